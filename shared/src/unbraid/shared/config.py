@@ -1,0 +1,133 @@
+"""Settings that every method has. This module is light enough for `--help` to import."""
+
+import dataclasses
+import difflib
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_type_hints
+
+from annotated_types import Ge, Gt, Le, Lt
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from unbraid.shared.errors import InputError, Limits
+
+__all__ = [
+    "Count",
+    "Fraction",
+    "NonNegative",
+    "Positive",
+    "Seed",
+    "Settings",
+    "TrainConfig",
+    "Whole",
+    "flag",
+    "preset_named",
+]
+
+T = TypeVar("T")
+
+Count = Annotated[int, Ge(1)]
+Whole = Annotated[int, Ge(0)]
+Seed = Annotated[int, Ge(0), Lt(2**32)]
+Positive = Annotated[float, Gt(0)]
+NonNegative = Annotated[float, Ge(0)]
+Fraction = Annotated[float, Ge(0), Le(1)]
+
+
+def flag(field: str) -> str:
+    """The command-line spelling of a field."""
+    return "--" + field.replace("_", "-")
+
+
+def preset_named(presets: Mapping[str, T], name: str) -> T:
+    """Look a preset up, or list those that exist."""
+    if name not in presets:
+        raise InputError(f"--preset: there is no {name!r}. Choose from {', '.join(presets)}.")
+    return presets[name]
+
+
+@functools.cache
+def _adapters(kind: type) -> dict[str, TypeAdapter[Any]]:
+    hints = get_type_hints(kind, include_extras=True)
+    rules = ConfigDict(allow_inf_nan=False)
+    return {f.name: TypeAdapter(hints[f.name], config=rules) for f in dataclasses.fields(kind)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A frozen dataclass that holds its fields to their annotations."""
+
+    def _fields(self) -> dict[str, TypeAdapter[Any]]:
+        kind: type = type(self)
+        return _adapters(kind)
+
+    def __post_init__(self) -> None:
+        for name, adapter in self._fields().items():
+            value = getattr(self, name)
+            try:
+                object.__setattr__(self, name, adapter.validate_python(value))
+            except ValidationError as error:
+                rule = error.errors()[0]["msg"].replace("Input should", "it should")
+                raise InputError(f"{flag(name)} cannot be {value!r}: {rule}.") from None
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        known = self._fields()
+        for name in changes.keys() - known.keys():
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise InputError(f"There is no setting called {name}.{hint}")
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Settings):
+    """How a model is trained, whichever the method."""
+
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
+        {"steps", "max_minutes", "checkpoint_every", "validate_every", "log_every", "device"}
+        | {"precision", "workers", "tracker", "skip_bad", "max_pixels"}
+    )
+    """Fields that may differ when a run is resumed."""
+
+    steps: Count = 1000
+    """Optimiser steps. Raise it to train a finished run further."""
+    max_minutes: Positive | None = None
+    """Stop and save after this long in the training loop. The same command goes on from there."""
+    seed: Seed = 0
+    """Sets the first weights, the order of the data and all noise."""
+    batch_size: Count = 32
+    """Samples in one forward pass."""
+    accumulate: Count = 1
+    """Forward passes whose gradients are averaged into one step."""
+    learning_rate: Positive = 1e-3
+    """AdamW's peak learning rate."""
+    weight_decay: NonNegative = 0.0
+    """AdamW's weight decay."""
+    warmup_steps: Whole = 0
+    """Steps over which the learning rate rises from zero."""
+    schedule: Literal["constant", "cosine", "exponential"] = "cosine"
+    """How the learning rate falls."""
+    half_life: Count = 100_000
+    """Steps in which the exponential schedule halves the learning rate."""
+    clip: Positive | None = 1.0
+    """Largest gradient norm."""
+    checkpoint_every: Count = 500
+    """Steps between checkpoints."""
+    validate_every: Count = 250
+    """Steps between passes over the held-out samples."""
+    log_every: Count = 25
+    """Steps between lines of log.jsonl."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """auto is bf16 where the processor has it, fp16 on older GPUs, and fp32 elsewhere."""
+    workers: Whole = 0
+    """Processes that load batches; 0 loads them in the training process."""
+    tracker: Literal["tensorboard", "wandb"] | None = None
+    """Also log to this tracker, which must be installed."""
+    skip_bad: bool = False
+    """Go on without files that cannot be read, and list them."""
+    max_pixels: Count = Limits.max_pixels
+    """Refuse an image with more pixels than this."""

@@ -1,0 +1,53 @@
+"""Writing files whole or not at all, and where caches go."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from unbraid.shared.errors import InputError
+
+__all__ = ["atomic", "cache_folder", "file_stamp", "make_folder"]
+
+
+def make_folder(folder: Path, cure: str = "Choose another place.") -> Path:
+    """Create `folder` if need be, and make sure that it can be written to."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot create the folder {folder}: {error.strerror}. {cure}") from error
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"The folder {folder} is read-only. {cure}")
+    return folder
+
+
+def cache_folder(*parts: str) -> Path:
+    """A folder under `UNBRAID_CACHE`, or else under the user's cache folder."""
+    root = os.environ.get("UNBRAID_CACHE") or platformdirs.user_cache_dir("unbraid")
+    return make_folder(Path(root).expanduser().joinpath(*parts), "Point UNBRAID_CACHE elsewhere.")
+
+
+def file_stamp(path: Path) -> str:
+    """Text that changes when the file does, for files too large to hash on every use."""
+    status = path.stat()
+    return f"{path.resolve()}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+@contextmanager
+def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once the block has ended without error.
+
+    `durable` also flushes it to the disk first, so that it survives a power cut.
+    """
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
+    try:
+        yield scratch
+        if durable:
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
