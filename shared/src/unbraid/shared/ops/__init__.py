@@ -1,0 +1,11 @@
+"""Fused attention ops. Letters: B batch, N tokens, K slots, D width.
+
+Every op takes `backend`. `reference` is the equation written plainly, `fused` is the same result
+from matrix products, and `auto` picks the fastest one that serves the inputs.
+"""
+
+from unbraid.shared.ops._dispatch import Backend
+from unbraid.shared.ops._mixture import MixtureStep, mixture_step
+from unbraid.shared.ops._slot_attention import SlotAttentionStep, slot_attention_step
+
+__all__ = ["Backend", "MixtureStep", "SlotAttentionStep", "mixture_step", "slot_attention_step"]
