@@ -1,0 +1,85 @@
+"""Opening the arrays of an .npz, .npy or HDF5 file without loading large ones."""
+
+import hashlib
+import os
+import shutil
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unbraid.shared.errors import InputError, require
+from unbraid.shared.storage import atomic, cache_folder, file_stamp
+
+ARRAY_SUFFIXES = frozenset({".npz", ".npy", ".h5", ".hdf5"})
+
+_LOADED_WHOLE = 64 << 20  # bytes; larger members of an .npz are unpacked and memory-mapped
+
+
+class ArrayFile:
+    """Named arrays in a file. The one array of an .npy file is called `images`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._kind = path, path.suffix.lower()
+        try:
+            self.names = self._list()
+        except (OSError, zipfile.BadZipFile) as error:
+            raise self._unreadable(error) from error
+
+    def _list(self) -> list[str]:
+        if self._kind == ".npy":
+            return ["images"]
+        if self._kind == ".npz":
+            with zipfile.ZipFile(self.path) as archive:
+                return [name.removesuffix(".npy") for name in archive.namelist()]
+        with require("h5py", "hdf5").File(self.path) as file:
+            return [name for name, item in file.items() if hasattr(item, "shape")]
+
+    def _unreadable(self, error: Exception) -> InputError:
+        return InputError(f"{self.path} cannot be read: {error}. Copy or save it again.")
+
+    def find(self, names: Sequence[str]) -> Any | None:
+        """The first of these arrays that the file has. It has `shape`, `dtype` and indexing."""
+        name = next((name for name in names if name in self.names), None)
+        if name is None:
+            return None
+        try:
+            if self._kind == ".npy":
+                return np.load(self.path, mmap_mode="r")
+            return self._member(name) if self._kind == ".npz" else _Hdf5Array(self.path, name)
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise self._unreadable(error) from error
+
+    def _member(self, name: str) -> Any:
+        with zipfile.ZipFile(self.path) as archive, archive.open(f"{name}.npy") as member:
+            if archive.getinfo(f"{name}.npy").file_size <= _LOADED_WHOLE:
+                return np.lib.format.read_array(member, allow_pickle=False)
+            key = hashlib.sha256(f"{file_stamp(self.path)}:{name}".encode()).hexdigest()
+            unpacked = cache_folder("arrays") / f"{key}.npy"
+            if not unpacked.exists():
+                with atomic(unpacked) as scratch, scratch.open("wb") as copy:
+                    shutil.copyfileobj(member, copy)
+        return np.load(unpacked, mmap_mode="r")
+
+
+class _Hdf5Array:
+    """An HDF5 data set that each process opens for itself, as loader workers must."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self._path, self._name = path, name
+        self._opened: dict[int, Any] = {}
+        self.shape, self.dtype = self._data().shape, self._data().dtype
+
+    def _data(self) -> Any:
+        if os.getpid() not in self._opened:
+            self._opened[os.getpid()] = require("h5py", "hdf5").File(self._path)[self._name]
+        return self._opened[os.getpid()]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._data()[index]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_opened": {}}

@@ -1,0 +1,147 @@
+"""Images held as arrays, in a file, in memory or in a torch data set."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from unbraid.shared.data._archives import ArrayFile
+from unbraid.shared.data._images import unit_range
+from unbraid.shared.data._sets import ImageSet, Truth
+from unbraid.shared.errors import InputError
+
+_IMAGE_KEYS, _MASK_KEYS = ("images", "image"), ("masks", "mask")
+_ROUNDING = 1e-3
+
+
+class ArrayImages(ImageSet):
+    """A stack or list of images, channels first or last, with optional masks.
+
+    Args:
+        images: uint8, deeper integers, or floats in 0..1.
+        masks: Per image, labels `(H, W)` or one binary mask per object `(K, H, W)`. A trailing
+            axis of 1 is dropped.
+        background_labels: How many of the first labels are background.
+    """
+
+    def __init__(self, images: Any, masks: Any | None = None, background_labels: int = 1) -> None:
+        self.images, self.masks, self.background_labels = images, masks, background_labels
+        self.has_truth = masks is not None
+        if masks is not None and _count(masks) != len(self):
+            raise InputError(f"There are {len(self)} images but {_count(masks)} masks.")
+
+    @classmethod
+    def from_file(cls, path: Path, background_labels: int = 1) -> "ArrayImages":
+        """From an .npz or HDF5 file with `images` (or `image`) and maybe `masks` (or `mask`)."""
+        file = ArrayFile(path)
+        images = file.find(_IMAGE_KEYS)
+        if images is None:
+            held = ", ".join(file.names) or "nothing"
+            raise InputError(f"{path} has no array called images or image; it holds {held}.")
+        if len(images.shape) not in {3, 4}:
+            raise InputError(f"{path}: images must be (N,H,W) or (N,H,W,C), not {images.shape}.")
+        found = cls(images, file.find(_MASK_KEYS), background_labels)
+        found.origin = str(path)
+        return found
+
+    def __len__(self) -> int:
+        return _count(self.images)
+
+    def pixels(self, index: int) -> Tensor:
+        return _as_pixels(self.images[index], f"Image {index} of {self.origin}")
+
+    def truth(self, index: int) -> Truth:
+        if self.masks is None:
+            return super().truth(index)
+        return _as_truth(self.masks[index], self.background_labels, self.origin)
+
+
+class DatasetImages(ImageSet):
+    """A torch data set whose items are images, `(image, mask or anything)` pairs, or mappings."""
+
+    def __init__(self, dataset: Any, background_labels: int = 1) -> None:
+        self.dataset, self.background_labels = dataset, background_labels
+        self.origin = f"the {type(dataset).__name__} given"
+        self.has_truth = len(dataset) > 0 and self._item(0)[1] is not None
+
+    def _item(self, index: int) -> tuple[Any, Any | None]:
+        item = self.dataset[index]
+        if isinstance(item, Mapping):
+            image, mask = (
+                next((item[key] for key in keys if key in item), None)
+                for keys in (_IMAGE_KEYS, _MASK_KEYS)
+            )
+            if image is None:
+                raise InputError(f"Items of {self.origin} need an `image`, but have {list(item)}.")
+            return image, mask
+        if isinstance(item, tuple | list):
+            is_mask = len(item) > 1 and (
+                isinstance(item[1], Image.Image) or len(getattr(item[1], "shape", ())) >= 2
+            )
+            return item[0], item[1] if is_mask else None
+        return item, None
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def pixels(self, index: int) -> Tensor:
+        return _as_pixels(self._item(index)[0], f"Image {index} of {self.origin}")
+
+    def truth(self, index: int) -> Truth:
+        if not self.has_truth:
+            return super().truth(index)
+        return _as_truth(self._item(index)[1], self.background_labels, self.origin)
+
+
+def _count(stack: Any) -> int:
+    return int(stack.shape[0]) if hasattr(stack, "shape") else len(stack)
+
+
+def _as_array(item: Any) -> NDArray[Any]:
+    if isinstance(item, Tensor):
+        item = (item.float() if item.is_floating_point() else item).detach().cpu().numpy()
+    return np.array(item)
+
+
+def _as_pixels(item: Any, what: str) -> Tensor:
+    if isinstance(item, Image.Image) and item.mode in {"P", "CMYK", "LA"}:
+        item = item.convert("RGBA")
+    array = _as_array(item)
+    if array.ndim == 2:
+        array = array[None]
+    elif array.ndim == 3 and array.shape[-1] in {1, 3, 4} and array.shape[0] not in {1, 3}:
+        array = array.transpose(2, 0, 1)
+    if array.ndim != 3 or len(array) not in {1, 3, 4} or array.dtype.kind not in "buif":
+        raise InputError(
+            f"{what} is {array.dtype} of shape {array.shape}, not a grey or RGB image."
+        )
+    if array.dtype.kind == "f":
+        if not -_ROUNDING <= array.min() <= array.max() <= 1 + _ROUNDING:
+            raise InputError(
+                f"{what} has values from {array.min():g} to {array.max():g}. "
+                "Give floats in 0..1, without normalising them, or uint8."
+            )
+        array = array.astype(np.float32).clip(0, 1)
+    elif array.dtype != np.uint8:
+        array = unit_range(array)
+    if len(array) == 4:
+        array = unit_range(array)
+        array = array[:3] * array[3] + (1 - array[3])
+    return torch.from_numpy(array).expand(3, -1, -1)
+
+
+def _as_truth(item: Any, background_labels: int, origin: str) -> Truth:
+    mask = _as_array(item)
+    if mask.ndim > 2 and mask.shape[-1] == 1:
+        mask = mask[..., 0]
+    if mask.ndim == 3:
+        mask = mask[0] if len(mask) == 1 else mask.argmax(0)
+    if mask.ndim != 2 or (mask.dtype.kind == "f" and (mask != mask.round()).any()):
+        raise InputError(f"Masks of {origin} must be integer labels (H,W) or binary (K,H,W).")
+    labels = torch.from_numpy(mask.astype(np.int64))
+    return Truth((labels - background_labels + 1).clamp_min(0), ignore=labels < 0)

@@ -1,0 +1,79 @@
+"""Reading every file once before the work starts, so that none fails an hour into it."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from unbraid.shared.data._sets import ImageSet
+from unbraid.shared.errors import InputError, InputWarning
+from unbraid.shared.progress import track
+
+T = TypeVar("T")
+
+_BAD_FILES_SHOWN = 10
+_QUEUE = 256
+
+
+class CheckedImages(NamedTuple):
+    """The readable images, why each other one was skipped, and a hash of the readable ones."""
+
+    images: ImageSet
+    skipped: list[str]
+    fingerprint: str
+
+
+def check_images(images: ImageSet, *, skip_bad: bool, masks: bool = False) -> CheckedImages:
+    """Decode every image, and with `masks` its truth too. A broken one is refused or skipped."""
+
+    def inspect(index: int) -> bytes | str:
+        try:
+            size = images.pixels(index).shape[1:]
+            for mask in images.truth(index) if masks else ():
+                if mask is not None and mask.shape != size:
+                    raise InputError(
+                        f"{images.name(index)} in {images.origin} is {size[1]}x{size[0]} but its "
+                        f"mask is {mask.shape[-1]}x{mask.shape[0]}. Give both the same size."
+                    )
+        except InputError as error:
+            return str(error)
+        return images.digest(index)
+
+    good, bad, fingerprint = [], [], hashlib.sha256()
+    results = check_each(inspect, len(images), threads=images.encoded)
+    for index, result in enumerate(results):
+        if isinstance(result, str):
+            bad.append(result)
+        else:
+            good.append(index)
+            fingerprint.update(result)
+    settle_bad_files(bad, len(images), images.origin, skip_bad=skip_bad)
+    return CheckedImages(images.subset(good) if bad else images, bad, fingerprint.hexdigest())
+
+
+def check_each(inspect: Callable[[int], T], count: int, *, threads: bool) -> Iterator[T]:
+    """`inspect` of 0..count-1, in order, with progress."""
+
+    def in_threads() -> Iterator[T]:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+            for start in range(0, count, _QUEUE):
+                yield from pool.map(inspect, range(start, min(start + _QUEUE, count)))
+
+    return track(in_threads() if threads else map(inspect, range(count)), "Checking files", count)
+
+
+def settle_bad_files(bad: list[str], total: int, origin: str, *, skip_bad: bool) -> None:
+    """Refuse the data, or with `skip_bad` warn of each file that is left out."""
+    if bad and (not skip_bad or len(bad) == total):
+        lines = bad[:_BAD_FILES_SHOWN]
+        if len(bad) > len(lines):
+            lines.append(f"... and {len(bad) - len(lines)} more.")
+        if len(bad) == total:
+            lines.append(f"Nothing in {origin} can be read.")
+        else:
+            lines.append(f"Pass --skip-bad to go on with the other {total - len(bad)} of {total}.")
+        raise InputError("\n".join(lines))
+    for reason in bad:
+        warnings.warn(f"Skipped: {reason}", InputWarning, stacklevel=3)

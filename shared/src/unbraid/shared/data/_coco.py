@@ -1,0 +1,162 @@
+"""Images with COCO instance annotations."""
+
+import codecs
+import hashlib
+import json
+import sqlite3
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from unbraid.shared.data._sets import ImageFiles, Truth
+from unbraid.shared.errors import InputError, InputWarning, Limits, require
+from unbraid.shared.storage import atomic, cache_folder, file_stamp
+
+_SCHEMA = """
+CREATE TABLE images (id, name, height, width);
+CREATE TABLE objects (image, category, crowd, shape);
+CREATE TABLE notes (text);
+"""
+
+
+class CocoImages(ImageFiles):
+    """The images that a COCO file lists. Instances count from 1 in the file's order.
+
+    The file is streamed once into an index in the cache, so its size does not matter. Classes are
+    the category ids, shifted up by one if the file uses id 0.
+    """
+
+    has_truth = True
+
+    def __init__(
+        self, annotations: Path, root: Path | None = None, max_pixels: int = Limits.max_pixels
+    ) -> None:
+        self.annotations, self._index = annotations, _index(annotations)
+        self._images = self._query("SELECT id, name, height, width FROM images ORDER BY rowid")
+        if not self._images:
+            raise InputError(f"{annotations} lists no images. Is it a COCO instances file?")
+        for (note,) in self._query("SELECT text FROM notes"):
+            warnings.warn(f"{annotations}: {note}", InputWarning, stacklevel=2)
+        self._shift = int(self._query("SELECT MIN(category) FROM objects")[0][0] == 0)
+        names = [name for _, name, _, _ in self._images]
+        super().__init__(root or _image_root(annotations, names), names, max_pixels)
+
+    def _query(self, sql: str, *values: object) -> list[Any]:
+        with closing(sqlite3.connect(self._index)) as database:
+            return database.execute(sql, values).fetchall()
+
+    def truth(self, index: int) -> Truth:
+        image, name, height, width = self._images[index]
+        instances, classes = np.zeros((2, height, width), np.int64)
+        overlap, crowd = np.zeros((2, height, width), bool)
+        sql = "SELECT category, crowd, shape FROM objects WHERE image = ? ORDER BY rowid"
+        label = 0
+        for category, is_crowd, shape in self._query(sql, image):
+            try:
+                mask = _decode(json.loads(shape), height, width)
+            except (TypeError, ValueError, KeyError) as error:
+                raise InputError(
+                    f"{self.annotations} has a broken mask for {name}: {error}. Export it again."
+                ) from error
+            if is_crowd:
+                crowd |= mask
+                continue
+            label += 1
+            overlap |= mask & (instances > 0)
+            instances[mask], classes[mask] = label, category + self._shift
+        return Truth(*(torch.from_numpy(a) for a in (instances, classes, overlap, crowd)))
+
+
+def is_coco_file(path: Path) -> bool:
+    """Whether a JSON file has the list of image files that a COCO file has."""
+    try:
+        first = next(_stream(path, "images"), None)
+    except InputError:
+        return False
+    return isinstance(first, dict) and "file_name" in first
+
+
+def _image_root(annotations: Path, names: list[str]) -> Path:
+    here, split = annotations.parent, annotations.stem.removeprefix("instances_")
+    places = [
+        base / folder
+        for base in (here, here.parent)
+        for folder in (split, f"images/{split}", "", "images", "data")
+    ]
+    for place in places:
+        if any((place / name).is_file() for name in names[:20]):
+            return place
+    raise InputError(
+        f"{annotations} names images such as {names[0]}, which are neither beside it nor in "
+        f"images/ or {split}/. Move them there."
+    )
+
+
+def _decode(shape: Any, height: int, width: int) -> NDArray[np.bool_]:
+    masks = require("pycocotools.mask", "coco")
+    if isinstance(shape, list):
+        shape = masks.merge(masks.frPyObjects(shape, height, width))
+    elif shape["size"] != [height, width]:
+        raise ValueError(f"its size is {shape['size']}, not {[height, width]}")
+    elif isinstance(shape["counts"], list):
+        shape = masks.frPyObjects(shape, height, width)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools on NumPy 2
+        return np.asarray(masks.decode(shape), bool)
+
+
+def _stream(path: Path, key: str) -> Iterator[Any]:
+    ijson = require("ijson", "coco")
+    with path.open("rb") as file:
+        if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+            file.seek(0)
+        try:
+            yield from ijson.items(file, f"{key}.item", use_float=True)
+        except (ijson.JSONError, UnicodeError) as error:
+            cause = str(error).splitlines()[0].rstrip(".")
+            raise InputError(
+                f"{path} is not valid UTF-8 JSON: {cause}. Export it again."
+            ) from error
+
+
+def _index(path: Path) -> Path:
+    index = cache_folder("coco") / f"{hashlib.sha256(file_stamp(path).encode()).hexdigest()}.sqlite"
+    if not index.exists():
+        with atomic(index) as scratch, closing(sqlite3.connect(scratch)) as database, database:
+            database.executescript(_SCHEMA)
+            try:
+                _fill(database, path)
+            except (KeyError, TypeError, AttributeError) as error:
+                raise InputError(
+                    f"{path} is not a COCO instances file: an entry has a missing or wrong field "
+                    f"({error})."
+                ) from error
+    return index
+
+
+def _fill(database: sqlite3.Connection, path: Path) -> None:
+    for image in _stream(path, "images"):
+        name = PurePosixPath(image["file_name"].replace("\\", "/")).as_posix()
+        listed = (image["id"], name, int(image["height"]), int(image["width"]))
+        database.execute("INSERT INTO images VALUES (?, ?, ?, ?)", listed)
+    dropped = {"only a box": 0, "a polygon of fewer than three points": 0}
+    for entry in _stream(path, "annotations"):
+        given = shape = entry.get("segmentation")
+        if isinstance(shape, list):
+            shape = [polygon for polygon in shape if len(polygon) >= 6]
+        if not shape:
+            dropped["a polygon of fewer than three points" if given else "only a box"] += 1
+            continue
+        row = (entry["image_id"], entry["category_id"], entry.get("iscrowd"), json.dumps(shape))
+        database.execute("INSERT INTO objects VALUES (?, ?, ?, ?)", row)
+    database.execute("CREATE INDEX by_image ON objects (image)")
+    for cause, count in dropped.items():
+        if count:
+            note = f"dropped {count} annotation(s) with {cause}."
+            database.execute("INSERT INTO notes VALUES (?)", (note,))

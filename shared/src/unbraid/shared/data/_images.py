@@ -1,0 +1,127 @@
+"""Reading one image or label file the way its maker meant it."""
+
+import functools
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+from torch import Tensor
+
+from unbraid.shared.errors import InputError, InputWarning, Limits
+
+_HEIC = frozenset({".heic", ".heif"})
+IMAGE_SUFFIXES = _HEIC | {
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".webp", ".avif", ".jp2", ".ppm", ".pgm"),
+}
+
+_pillow_limit = threading.RLock()
+
+
+def read_image(path: str | os.PathLike[str], *, max_pixels: int = Limits.max_pixels) -> Tensor:
+    """Read an image upright, as float `(3, H, W)` in 0..1.
+
+    Transparent pixels are laid over white. Integer data deeper than 8 bits is divided by the
+    smallest of 8, 10, 12, 14 and 16 bits that holds it. Any other data outside 0..1 is stretched
+    from its least to its greatest value.
+    """
+    return as_float(read_pixels(Path(path), max_pixels)).contiguous()
+
+
+def read_labels(path: str | os.PathLike[str], *, max_pixels: int = Limits.max_pixels) -> Tensor:
+    """Read a mask as int64 `(H, W)`: grey values, or the indices of a palette image."""
+    labels = np.array(_decode(Path(path), max_pixels))
+    if labels.ndim == 3:
+        colours = labels[..., :3] if labels.shape[-1] > 2 else labels[..., :1]
+        if (colours != colours[..., :1]).any():
+            raise InputError(f"{path} holds colours, not labels. Save it as grey or palette PNG.")
+        labels = labels[..., 0]
+    return torch.from_numpy(labels.astype(np.int64))
+
+
+def as_float(pixels: Tensor) -> Tensor:
+    """Pixels in 0..1, from either uint8 or float."""
+    return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
+
+
+def read_pixels(path: Path, max_pixels: int) -> Tensor:
+    """As `read_image`, but 8-bit files stay uint8, a quarter of the memory."""
+    image = _decode(path, max_pixels)
+    if image.mode in {"I", "F"} or image.mode.startswith("I;16"):
+        return torch.from_numpy(unit_range(np.asarray(image))).expand(3, -1, -1)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
+
+
+def unit_range(values: NDArray[Any]) -> NDArray[np.float32]:
+    """Bring data that is not 8-bit into 0..1, by the rule of `read_image`."""
+    data = np.nan_to_num(values.astype(np.float32), nan=0, posinf=0, neginf=0)
+    low, high = float(data.min()), float(data.max())
+    if low >= 0 and values.dtype.kind in "iu" and high < 2**16:
+        low, high = 0, next(2**bits - 1 for bits in range(8, 17, 2) if high < 2**bits)
+    elif low >= 0 and high <= 1:
+        return data
+    return ((data - low) / (high - low or 1)).astype(np.float32)
+
+
+@functools.cache
+def _enable_heic() -> bool:
+    try:
+        import pillow_heif
+    except ImportError:
+        return False
+    pillow_heif.register_heif_opener()
+    return True
+
+
+@contextmanager
+def _own_limit() -> Iterator[None]:
+    """Lift Pillow's global pixel limit for a moment; `max_pixels` stands in for it."""
+    with _pillow_limit:
+        saved, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = saved
+
+
+def _decode(path: Path, max_pixels: int) -> Image.Image:
+    has_heic = _enable_heic()
+    try:
+        if path.stat().st_size == 0:
+            raise InputError(f"{path} is empty (0 bytes). Copy it again or remove it.")
+        with _own_limit():
+            image = Image.open(path)
+        with image:
+            pixels = image.width * image.height
+            if pixels > max_pixels:
+                raise InputError(
+                    f"{path} is {image.width}x{image.height}, over the limit of {max_pixels:,} "
+                    "pixels. Shrink it or raise --max-pixels."
+                )
+            if image.format in {"TIFF", "GIF"} and getattr(image, "is_animated", False):
+                message = f"{path} holds several frames; only the first is read."
+                warnings.warn(message, InputWarning, stacklevel=3)
+            with _own_limit() if pixels > (Image.MAX_IMAGE_PIXELS or 0) else nullcontext():
+                return ImageOps.exif_transpose(image)
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist. Check the path.") from error
+    except UnidentifiedImageError as error:
+        if path.suffix.lower() in _HEIC and not has_heic:
+            raise InputError(
+                f"{path} is HEIC, which needs a decoder: pip install pillow-heif."
+            ) from error
+        raise InputError(f"{path} is not an image, or is damaged. Replace or remove it.") from error
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+        raise InputError(f"{path} cannot be read: {error}. Copy it again or remove it.") from error

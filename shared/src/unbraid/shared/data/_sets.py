@@ -1,0 +1,119 @@
+"""The interface that every image data set has, and the simplest sets."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from unbraid.shared.data._images import as_float, read_pixels
+from unbraid.shared.errors import InputError, Limits
+
+
+class Truth(NamedTuple):
+    """The true masks of one image, each `(H, W)`. A field is None where the data lacks it."""
+
+    instances: Tensor | None
+    """0 is background, and each object has a label of its own."""
+    classes: Tensor | None = None
+    """0 is background, and objects of one class share a label."""
+    ignore: Tensor | None = None
+    """Pixels of unknown truth: overlaps and outlines."""
+    crowd: Tensor | None = None
+    """Regions with too many objects to tell apart."""
+
+
+class ImageSet(Dataset[Tensor], ABC):
+    """Named images, read one at a time, with or without true masks.
+
+    Indexing gives float `(3, H, W)` in 0..1.
+    """
+
+    origin: str = "images in memory"
+    """Where the images are from, for messages."""
+    has_truth: bool = False
+    encoded: bool = False
+    """Whether reading an image means decoding a file, so that a resized copy is worth keeping."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def pixels(self, index: int) -> Tensor:
+        """The upright image `(3, H, W)`, as uint8 or as float in 0..1."""
+
+    def __getitem__(self, index: int) -> Tensor:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        return as_float(self.pixels(index))
+
+    def name(self, index: int) -> str:
+        """A relative path or number that no other image of the set has."""
+        return f"{index:06d}"
+
+    def truth(self, index: int) -> Truth:
+        """The true masks, at the image's size."""
+        raise InputError(f"{self.origin} has no masks.")
+
+    def digest(self, index: int) -> bytes:
+        """A hash of the image's content."""
+        pixels = np.ascontiguousarray(self.pixels(index).numpy())
+        return hashlib.sha256(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes()).digest()
+
+    def subset(self, indices: Sequence[int]) -> "ImageSet":
+        """These images only, under their own names."""
+        return _Subset(self, indices)
+
+
+class _Subset(ImageSet):
+    def __init__(self, whole: ImageSet, indices: Sequence[int]) -> None:
+        self.whole, self.indices = whole, indices
+        self.origin, self.has_truth, self.encoded = whole.origin, whole.has_truth, whole.encoded
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def pixels(self, index: int) -> Tensor:
+        return self.whole.pixels(self.indices[index])
+
+    def name(self, index: int) -> str:
+        return self.whole.name(self.indices[index])
+
+    def truth(self, index: int) -> Truth:
+        return self.whole.truth(self.indices[index])
+
+    def digest(self, index: int) -> bytes:
+        return self.whole.digest(self.indices[index])
+
+
+class ImageFiles(ImageSet):
+    """Image files, named by their paths relative to `root`."""
+
+    encoded = True
+
+    def __init__(
+        self, root: Path, names: Sequence[str], max_pixels: int = Limits.max_pixels
+    ) -> None:
+        self.root, self.names, self.max_pixels = root, names, max_pixels
+        self.origin = str(root)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def path(self, index: int) -> Path:
+        """Where the file is."""
+        return self.root / self.names[index]
+
+    def pixels(self, index: int) -> Tensor:
+        return read_pixels(self.path(index), self.max_pixels)
+
+    def name(self, index: int) -> str:
+        return self.names[index]
+
+    def digest(self, index: int) -> bytes:
+        with self.path(index).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()

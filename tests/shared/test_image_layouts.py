@@ -1,0 +1,238 @@
+import json
+import pickle
+import shutil
+import tracemalloc
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from pycocotools.coco import COCO
+from torch.utils.data import TensorDataset
+
+from unbraid.shared import InputError, InputWarning
+from unbraid.shared.data import Scenes, View, _archives, check_images, open_images
+
+
+def names(images):
+    return [images.name(i) for i in range(len(images))]
+
+
+def save_picture(path, shade=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (7, 5), (shade,) * 3).save(path)
+
+
+@pytest.fixture
+def stack():
+    random = np.random.default_rng(0)
+    return random.integers(256, size=(4, 6, 8, 3), dtype=np.uint8), random.integers(
+        6, size=(4, 6, 8)
+    )
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_coco_masks_equal_pycocotools(material):
+    root = material / "data/coco"
+    images, coco = open_images(root, "eval"), COCO(root / "annotations/instances_val2017.json")
+    assert names(images) == [image["file_name"] for image in coco.dataset["images"]]
+    crowds = 0
+    for index, image in enumerate(coco.dataset["images"]):
+        truth, label, cover = images.truth(index), 0, 0
+        for annotation in coco.imgToAnns[image["id"]]:
+            mask = torch.from_numpy(coco.annToMask(annotation)).bool()
+            if annotation["iscrowd"]:
+                crowds += 1
+                assert truth.crowd[mask].all()
+                continue
+            label, cover = label + 1, cover + mask.long()
+            assert torch.equal((truth.instances == label) & ~truth.ignore, mask & ~truth.ignore)
+            assert (truth.classes[mask & ~truth.ignore] == annotation["category_id"]).all()
+        assert (truth.ignore == (cover > 1)).all()
+    assert crowds
+
+
+def test_training_on_coco_never_opens_its_annotations(tmp_path):
+    for name in ("train2017/a.jpg", "val2017/b.jpg"):
+        save_picture(tmp_path / name)
+    (tmp_path / "annotations").mkdir()
+    for split in ("train", "val"):
+        (tmp_path / f"annotations/instances_{split}2017.json").write_text("{broken")
+    images = open_images(tmp_path, "train")
+    assert (names(images), images.has_truth) == (["a.jpg"], False)
+    assert names(open_images(tmp_path)) == ["train2017/a.jpg", "val2017/b.jpg"]
+    with pytest.raises(InputError, match=r"instances_val2017\.json is not valid"):
+        open_images(tmp_path, "eval")
+
+
+def test_a_coco_file_is_streamed(tmp_path):
+    save_picture(tmp_path / "a.png")
+    annotation = {"image_id": 1, "category_id": 0, "segmentation": [[0, 0, 6, 0, 6, 4] * 40]}
+    others = [annotation | {"image_id": 2}] * 6000
+    image = {"id": 1, "file_name": "a.png", "height": 5, "width": 7}
+    small = annotation | {"segmentation": [[0, 0, 6, 0, 6, 4]]}
+    path = tmp_path / "labels.json"
+    path.write_text(json.dumps({"images": [image], "annotations": [*others, small]}))
+    open_images(shutil.copy(path, tmp_path / "warm.json"))
+    tracemalloc.start()
+    images = open_images(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 3
+    assert images.truth(0).classes.unique().tolist() == [0, 1]  # category 0 is not background
+
+
+def test_voc(material):
+    root = material / "data/voc_sample"
+    with pytest.warns(InputWarning, match="no validation part"):
+        images = open_images(root, "eval")
+    assert names(images) == names(open_images(root, "train")) == ["2007_000063.jpg"]
+    truth = images.truth(0)
+    for mask, kind in ((truth.instances, "Object"), (truth.classes, "Class")):
+        raw = np.array(Image.open(root / f"VOCdevkit/VOC2012/Segmentation{kind}/2007_000063.png"))
+        assert np.array_equal(mask.masked_fill(truth.ignore, 255), raw)
+    assert len(open_images(root)) == 4
+
+
+def test_clevr(material):
+    root = material / "data/clevr_sample"
+    images = open_images(root, "train")
+    assert names(images) == ["CLEVR_image_0.png", "CLEVR_image_1.png"]
+    for k in range(11):
+        mask = np.array(Image.open(root / f"CLEVR_mask_1_{k}.png").convert("L")) > 127
+        assert np.array_equal(images.truth(1).instances == k, mask)
+
+
+def test_movi(tmp_path):
+    mask = np.arange(35, dtype=np.uint8).reshape(5, 7) % 3
+    for frame in ("train/0/0", "train/0/1", "validation/9/0"):
+        save_picture(tmp_path / f"{frame}.jpg")
+        Image.fromarray(mask).save(tmp_path / f"{frame}_mask.png")
+        (tmp_path / f"{frame}_instances.json").write_text('{"category": [4, 0]}')
+    assert names(open_images(tmp_path, "train")) == ["0/0.jpg", "0/1.jpg"]
+    truth = open_images(tmp_path, "eval").truth(0)
+    assert np.array_equal(truth.instances, mask)
+    assert np.array_equal(truth.classes, np.array([0, 5, 1])[mask])
+
+
+@pytest.mark.parametrize("form", ["npz", "mapped npz", "hdf5", "one-hot", "channels first"])
+def test_array_files(tmp_path, monkeypatch, stack, form):
+    images, masks = stack
+    path = tmp_path / ("data.h5" if form == "hdf5" else "data.npz")
+    if form == "hdf5":
+        with h5py.File(path, "w") as file:
+            file.update(image=images, mask=masks[..., None], num_actual_objects=np.ones(4))
+    elif form == "one-hot":
+        np.savez(path, image=images, mask=255 * (masks[:, None] == np.c_[:6][..., None])[..., None])
+    elif form == "channels first":
+        np.savez(path, images=images.transpose(0, 3, 1, 2) / 255, masks=masks)
+    else:
+        np.savez_compressed(path, images=images, masks=masks)
+    if form == "mapped npz":
+        monkeypatch.setattr(_archives, "_LOADED_WHOLE", 0)
+    opened = open_images(path, background_labels=4)
+    assert isinstance(opened.images, np.memmap) == (form == "mapped npz")
+    opened = pickle.loads(pickle.dumps(opened))
+    np.testing.assert_allclose(opened[2].permute(1, 2, 0), images[2] / 255, atol=1e-6)
+    assert np.array_equal(opened.truth(2).instances, np.array([0, 0, 0, 0, 1, 2])[masks[2]])
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_python_objects(stack):
+    images, masks = stack
+    tensor = torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+    forms = [
+        (images, False),
+        (tensor, False),
+        ((images, masks), True),
+        ([Image.fromarray(image) for image in images], False),
+        (TensorDataset(tensor, torch.arange(4)), False),
+        (TensorDataset(tensor, torch.from_numpy(masks)), True),
+        ([{"image": image, "mask": mask} for image, mask in zip(images, masks, strict=True)], True),
+    ]
+    for data, masked in forms:
+        opened = open_images(data)
+        torch.testing.assert_close(torch.stack(list(opened)), tensor)
+        assert opened.has_truth == masked
+        assert not masked or np.array_equal(opened.truth(1).instances, masks[1])
+    with pytest.raises(InputError, match="without normalising"):
+        open_images(tensor * 2 - 1)[0]
+    with pytest.raises(InputError, match="batch axis"):
+        open_images(tensor[0])
+
+
+def test_parts_need_both_train_and_val(tmp_path):
+    for name in ("train/10.png", "train/9.png", "car/1.png"):
+        save_picture(tmp_path / name)
+    assert names(open_images(tmp_path, "train")) == ["car/1.png", "train/9.png", "train/10.png"]
+    (tmp_path / "car").rename(tmp_path / "val")
+    assert names(open_images(tmp_path, "train")) == ["9.png", "10.png"]
+    assert names(open_images(tmp_path, "eval")) == ["1.png"]
+    with pytest.raises(InputError, match="Choose from train, val"):
+        open_images(tmp_path, split="test")
+
+
+def test_a_link_that_loops_is_followed_once(tmp_path):
+    save_picture(tmp_path / "a/1.png")
+    (tmp_path / "a/again").symlink_to(tmp_path)
+    assert names(open_images(tmp_path)) == ["a/1.png"]
+
+
+def test_unknown_data_is_refused(tmp_path):
+    with pytest.raises(InputError, match="does not exist"):
+        open_images(tmp_path / "nowhere")
+    with pytest.raises(InputError, match="is empty"):
+        open_images(tmp_path)
+    (tmp_path / "notes.txt").write_text("hello")
+    for path in (tmp_path, tmp_path / "notes.txt"):
+        with pytest.raises(InputError, match=r"Known layouts.*COCO.*VOC"):
+            open_images(path)
+    np.savez(tmp_path / "a.npz", pictures=np.zeros((2, 4, 4)))
+    with pytest.raises(InputError, match="it holds pictures"):
+        open_images(tmp_path / "a.npz")
+    np.savez(tmp_path / "b.npz", images=np.array([{}], dtype=object))
+    with pytest.raises(InputError, match="cannot be read"):
+        open_images(tmp_path / "b.npz")
+
+
+def test_broken_files_are_refused_or_skipped(photo_folder):
+    whole = check_images(open_images(photo_folder), skip_bad=False)
+    (photo_folder / "bad.jpg").write_bytes(b"junk")
+    with pytest.raises(InputError, match=r"(?s)bad\.jpg.*--skip-bad"):
+        check_images(open_images(photo_folder), skip_bad=False)
+    with pytest.warns(InputWarning, match=r"bad\.jpg"):
+        checked = check_images(open_images(photo_folder), skip_bad=True)
+    assert names(checked.images) == names(whole.images)
+    assert checked.fingerprint == whole.fingerprint
+    assert len(checked.skipped) == 1
+
+
+def test_a_mask_of_another_size_is_refused(stack):
+    with pytest.raises(InputError, match="is 8x6 but its mask is 5x6"):
+        check_images(open_images((stack[0], stack[1][..., :5])), skip_bad=False, masks=True)
+
+
+def test_scenes_agree_with_their_masks_and_factors():
+    scenes, counts, repeats = Scenes(200, size=64), set(), 0
+    for image, mask, factors in map(scenes.scene, range(200)):
+        counts.add(len(factors))
+        repeats += len(np.unique(factors[:, 4:], axis=0)) < len(factors)
+        assert len(np.unique(image[mask == 0], axis=0)) == 1
+        for label, (x, y, radius, _, *colour) in enumerate(factors, 1):
+            rows, columns = np.nonzero(mask == label)
+            assert np.allclose(image[rows, columns] / 255, colour)
+            assert np.hypot(columns.mean() / 64 - x, rows.mean() / 64 - y) < radius / 2
+    assert counts == {3, 4, 5}
+    assert repeats > 100
+    assert torch.equal(Scenes(9, size=64)[5], scenes[5])
+    assert not torch.equal(Scenes(9, size=64, seed=1)[5], scenes[5])
+
+
+def test_views():
+    image = torch.rand(3, 4, 8)
+    assert torch.equal(View(4, 4, crop=True, flip=True)(image), image[..., 2:6].flip(-1))
+    picture = Image.fromarray(Scenes(1, size=64).scene(0).image)
+    wanted = np.array(picture.resize((20, 12), Image.Resampling.BICUBIC)) / 255
+    resized = View(12, 20)(torch.from_numpy(np.array(picture)).permute(2, 0, 1))
+    np.testing.assert_allclose(resized.permute(1, 2, 0), wanted, atol=2 / 255)
