@@ -1,0 +1,21 @@
+"""Networks that turn inputs into features, and the cache of frozen ones."""
+
+from unbraid.shared.encoders._backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, FeatureKind
+from unbraid.shared.encoders._cache import FeatureCache, Features
+from unbraid.shared.encoders._conv import ConvEncoder
+from unbraid.shared.encoders._position import grid_positions
+from unbraid.shared.encoders._slot_attention import SlotAttention, Slots, SlotUpdate
+
+__all__ = [
+    "IMAGENET_MEAN",
+    "IMAGENET_STD",
+    "Backbone",
+    "ConvEncoder",
+    "FeatureCache",
+    "FeatureKind",
+    "Features",
+    "SlotAttention",
+    "SlotUpdate",
+    "Slots",
+    "grid_positions",
+]

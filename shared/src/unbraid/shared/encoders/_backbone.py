@@ -1,0 +1,140 @@
+"""Frozen vision transformers, through `transformers`."""
+
+import hashlib
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import torch
+from torch import Tensor, nn
+
+from unbraid.shared.errors import InputError, InputWarning, require
+
+FeatureKind = Literal["tokens", "queries", "keys"]
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+_FAMILIES = {"dinov2": {}, "dinov2_with_registers": {}, "vit": {"add_pooling_layer": False}}
+_PROJECTIONS = {"queries": r".*\.(query|q_proj)", "keys": r".*\.(key|k_proj)"}
+
+
+class Backbone(nn.Module):
+    """DINOv2 or DINO, frozen: images in 0..1 to a grid of features.
+
+    Args:
+        name: A hub id such as `facebook/dinov2-small`, or a folder made by `save_pretrained`.
+        kinds: What to concatenate per patch: the output `tokens`, and the last block's `queries`
+            and `keys`.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, kinds: Sequence[FeatureKind] = ("tokens",)) -> None:
+        super().__init__()
+        folder = Path(name).expanduser()
+        self.name = str(folder.resolve()) if folder.is_dir() else name
+        self.kinds = tuple(kinds)
+        self.vit = _load(self.name).requires_grad_(False).eval()
+        self.patch_size: int = self.vit.config.patch_size
+        self.width: int = self.vit.config.hidden_size * len(self.kinds)
+        self.fingerprint = _fingerprint(self.vit)
+        """A hash of the weights."""
+        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN)[:, None, None], persistent=False)
+        self.register_buffer("std", torch.tensor(IMAGENET_STD)[:, None, None], persistent=False)
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode."""
+        return super().train(False)
+
+    def grid(self, height: int, width: int) -> tuple[int, int]:
+        """The rows and columns of patches in an image of this size."""
+        if height % self.patch_size or width % self.patch_size:
+            nearest = max(round(height / self.patch_size), 1) * self.patch_size
+            raise InputError(
+                f"{self.name} needs sides that are multiples of {self.patch_size}, not "
+                f"{width}x{height}. Try --image-size {nearest}."
+            )
+        return height // self.patch_size, width // self.patch_size
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Tensor:
+        """From `(B, 3, H, W)` to `(B, width, H / patch_size, W / patch_size)`."""
+        rows, columns = self.grid(*images.shape[-2:])
+        options = {"interpolate_pos_encoding": True} if self.vit.config.model_type == "vit" else {}
+        found: dict[str, Tensor] = {}
+        with ExitStack() as hooks:
+            for kind in _PROJECTIONS.keys() & self.kinds:
+                layers = [m for n, m in self.vit.named_modules() if re.match(_PROJECTIONS[kind], n)]
+                hooks.enter_context(
+                    layers[-1].register_forward_hook(lambda _, __, y, k=kind: found.update({k: y}))
+                )
+            found["tokens"] = self.vit((images - self.mean) / self.std, **options).last_hidden_state
+        patches = torch.cat([found[kind][:, -rows * columns :] for kind in self.kinds], -1)
+        return patches.reshape(len(images), rows, columns, -1).permute(0, 3, 1, 2)
+
+    def expect(self, fingerprint: str) -> None:
+        """Warn unless these are the weights that a run was trained on."""
+        if fingerprint != self.fingerprint:
+            message = f"{self.name} has other weights than the backbone this run was trained on."
+            warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def _load(name: str) -> Any:
+    transformers = require("transformers", "pretrained")
+    with _quiet(transformers.logging):
+        try:
+            return _from_pretrained(transformers, name, local_files_only=True)
+        except InputError:
+            raise
+        except Exception:  # not on this machine yet; the hub's clients raise many types
+            try:
+                return _from_pretrained(transformers, name, local_files_only=False)
+            except InputError:
+                raise
+            except Exception as error:
+                cause = re.split(r"\.?\n|\. ", str(error).strip())[0][:200]
+                raise InputError(
+                    f"--backbone: cannot load {name}: {cause}. Check the name and the network, or "
+                    "give a local folder that holds config.json and model.safetensors."
+                ) from error
+
+
+def _from_pretrained(transformers: Any, name: str, *, local_files_only: bool) -> Any:
+    options = {"local_files_only": local_files_only, "trust_remote_code": False}
+    config = transformers.AutoConfig.from_pretrained(name, **options)
+    if config.model_type not in _FAMILIES:
+        raise InputError(f"--backbone: {name} is a {config.model_type} model, not DINO or DINOv2.")
+    model, loading = transformers.AutoModel.from_pretrained(
+        name,
+        dtype=torch.float32,
+        output_loading_info=True,
+        **options,
+        **_FAMILIES[config.model_type],
+    )
+    if missing := sorted(loading["missing_keys"]):
+        raise InputError(f"--backbone: {name} lacks weights such as {missing[0]}. Fetch it again.")
+    return model
+
+
+@contextmanager
+def _quiet(logging: Any) -> Iterator[None]:
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _fingerprint(module: nn.Module) -> str:
+    # Sorted and without names, which differ between versions of transformers.
+    hashes = (hashlib.sha256(p.contiguous().numpy().data).digest() for p in module.parameters())
+    return hashlib.sha256(b"".join(sorted(hashes))).hexdigest()

@@ -1,0 +1,119 @@
+"""What a model sees of an image, computed once and kept on disk."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from unbraid.shared.data import ImageSet, View
+from unbraid.shared.encoders._backbone import Backbone
+from unbraid.shared.errors import InputError
+from unbraid.shared.progress import track
+from unbraid.shared.storage import atomic, cache_folder
+
+_RECIPE = 1  # raise this when decoding or resizing changes its results
+
+
+class FeatureCache:
+    """Frozen features of images, or without a backbone their resized pixels.
+
+    There is one memory-mapped float16 file per image and view, named by a hash of the image's
+    content, the backbone's weights and the view. A changed file therefore gets a new entry, and a
+    moved one keeps its old. The backbone sees one image at a time, in float32, so a result never
+    depends on the other images.
+    """
+
+    def __init__(self, backbone: Backbone | None) -> None:
+        self.backbone = backbone
+        self._maker = "pixels" if backbone is None else f"{backbone.fingerprint}{backbone.kinds}"
+
+    def compute(self, pixels: Tensor, view: View) -> Tensor:
+        """`(C, h, w)` for one image, with the cache's rounding but without touching the disk."""
+        result = view(pixels)
+        if self.backbone is not None:
+            device = self.backbone.mean.device
+            with torch.autocast(device.type, enabled=False):
+                result = self.backbone(result[None].to(device))[0].cpu()
+        return result.half().float()
+
+    def get(self, images: ImageSet, index: int, view: View) -> Tensor:
+        """`(C, h, w)` for one image. Only images that come from files are kept."""
+        if not images.encoded:
+            return self.compute(images.pixels(index), view)
+        return _read(self._entry(images, index, view))
+
+    def fill(self, images: ImageSet, views: Sequence[View]) -> "Features":
+        """Compute whatever is missing. Item `i * len(views) + v` is view v of image i."""
+        if self.backbone is None and not images.encoded:
+            return _Computed(self, images, views)
+        keys = np.empty((len(images), len(views)), "S64")
+        title = "Resizing" if self.backbone is None else "Computing features"
+        for index in track(range(len(images)), title, len(images)):
+            keys[index] = [self._entry(images, index, view).stem for view in views]
+        return _Stored(cache_folder("features"), keys.ravel())
+
+    def _entry(self, images: ImageSet, index: int, view: View) -> Path:
+        recipe = f"{_RECIPE}{self._maker}{view}".encode()
+        key = hashlib.sha256(recipe + images.digest(index)).hexdigest()
+        path = _path(cache_folder("features"), key)
+        try:
+            np.load(path, mmap_mode="r")
+        except (OSError, ValueError, EOFError):  # absent, or cut short
+            array = self.compute(images.pixels(index), view).permute(1, 2, 0).half().contiguous()
+            try:
+                path.parent.mkdir(exist_ok=True)
+                with atomic(path, durable=False) as scratch:
+                    np.save(scratch, array.numpy())
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write to the cache in {path.parent.parent}: {error}. "
+                    "Free some space, or point UNBRAID_CACHE elsewhere."
+                ) from error
+        return path
+
+
+class Features(Dataset[Tensor], ABC):
+    """Float `(C, h, w)` tensors, each read when it is asked for."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    def batch(self, indices: Sequence[int]) -> Tensor:
+        """`(B, C, h, w)`, with channels last in memory."""
+        return torch.stack([self[i].permute(1, 2, 0) for i in indices]).permute(0, 3, 1, 2)
+
+
+class _Stored(Features):
+    def __init__(self, folder: Path, keys: np.typing.NDArray[np.bytes_]) -> None:
+        self.folder, self.keys = folder, keys
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return _read(_path(self.folder, self.keys[index].decode()))
+
+
+class _Computed(Features):
+    def __init__(self, cache: FeatureCache, images: ImageSet, views: Sequence[View]) -> None:
+        self.cache, self.images, self.views = cache, images, views
+
+    def __len__(self) -> int:
+        return len(self.images) * len(self.views)
+
+    def __getitem__(self, index: int) -> Tensor:
+        image, view = divmod(index, len(self.views))
+        return self.cache.compute(self.images.pixels(image), self.views[view])
+
+
+def _path(folder: Path, key: str) -> Path:
+    return folder / key[:2] / f"{key}.npy"
+
+
+def _read(path: Path) -> Tensor:
+    return torch.from_numpy(np.load(path, mmap_mode="c")).float().permute(2, 0, 1)

@@ -1,0 +1,125 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from PIL import Image
+from torch.testing import assert_close
+
+from unbraid.shared import InputError
+from unbraid.shared.data import View, open_images
+from unbraid.shared.encoders import Backbone, ConvEncoder, FeatureCache, SlotAttention
+
+VIEWS = [View(28, 42), View(28, 42, flip=True)]
+
+
+def normalised(images):
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    return (images - mean) / std
+
+
+def test_slot_attention_equals_projecting_the_tokens():
+    layer = SlotAttention(6, 4, iterations=3).double()
+    tokens, noise = torch.randn(2, 11, 6).double().requires_grad_(), torch.randn(2, 3, 4).double()
+    k, v = (project(layer.norm_tokens(tokens)) for project in (layer.key, layer.value))
+    slots = layer.start_mean + layer.start_log_scale.exp() * noise
+    for _ in range(3):
+        attention = (k @ layer.query(layer.norm_slots(slots)).mT / 2).softmax(-1)
+        share = (attention + 1e-8) / (attention + 1e-8).sum(1, keepdim=True)
+        slots = layer.update(share.mT @ v, slots)
+
+    actual = layer(tokens, noise)
+    assert_close(tuple(actual), (slots, attention))
+    leaves = [tokens, *layer.parameters()]
+    assert_close(*(torch.autograd.grad(s.square().sum(), leaves) for s in (actual.slots, slots)))
+
+
+def test_conv_encoder_moves_with_its_image():
+    encoder, images = ConvEncoder(3, 8, strides=(2, 1), kernel=3), torch.rand(1, 3, 24, 32)
+    features = encoder(images)
+    assert features.shape == (1, 8, 12, 16)
+    assert_close(encoder(images.roll(2, -1))[..., 4:-2], features[..., 3:-3])
+
+
+@pytest.mark.parametrize("family", ["Dinov2", "Dinov2WithRegisters", "ViT"])
+def test_backbone_gives_the_patch_tokens_of_a_non_square_image(tmp_path, family):
+    config = getattr(transformers, f"{family}Config")(
+        hidden_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=32, patch_size=8
+    )
+    vit = getattr(transformers, f"{family}Model")(config).eval()
+    vit.save_pretrained(tmp_path)
+    images = torch.rand(2, 3, 16, 40)
+    options = {"interpolate_pos_encoding": True} if family == "ViT" else {}
+    tokens = vit(normalised(images), **options).last_hidden_state
+
+    backbone = Backbone(str(tmp_path), ["keys", "tokens", "queries"]).train()
+    features = backbone(images)
+    assert features.shape == (2, 48, 2, 5)
+    assert_close(features[:, 16:32, 1, 3], tokens[:, -2])
+    assert not torch.allclose(features[:, :16], features[:, 32:])
+    assert not backbone.vit.training
+    assert not any(p.requires_grad for p in backbone.parameters())
+    with pytest.raises(InputError, match="multiples of 8"):
+        backbone(torch.rand(1, 3, 16, 20))
+
+
+def test_a_backbone_that_cannot_be_loaded_is_named(tmp_path):
+    with pytest.raises(InputError, match="--backbone: cannot load"):
+        Backbone(str(tmp_path))
+    transformers.BertConfig().save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="a bert model"):
+        Backbone(str(tmp_path))
+
+
+@pytest.fixture
+def counted(tiny_dinov2, tmp_path, monkeypatch):
+    monkeypatch.setenv("UNBRAID_CACHE", str(tmp_path / "cache"))
+    backbone, calls = Backbone(tiny_dinov2), []
+    backbone.register_forward_hook(lambda _, images, __: calls.extend(images[0]))
+    return backbone, calls
+
+
+def test_the_backbone_runs_once_per_image_and_view(counted, photo_folder):
+    backbone, calls = counted
+    images = open_images(photo_folder)
+    features = FeatureCache(backbone).fill(images, VIEWS)
+    moved = open_images(photo_folder.rename(photo_folder.with_name("moved")))
+    again = FeatureCache(backbone)
+    again.fill(moved, VIEWS)
+    assert torch.equal(again.get(moved, 5, VIEWS[1]), features[11])
+    assert len(calls) == len(features) == 24
+    direct = backbone(VIEWS[1](moved.pixels(5))[None])
+    assert_close(features.batch([11]), direct, atol=1e-3, rtol=1e-3)
+
+
+def test_a_changed_file_is_noticed_even_with_its_size_and_date_kept(counted, tmp_path):
+    backbone, calls = counted
+    cache, path = FeatureCache(backbone), tmp_path / "a.bmp"
+    Image.new("RGB", (9, 9), "red").save(path)
+    before, status = cache.get(open_images(path), 0, VIEWS[0]), path.stat()
+    Image.new("RGB", (9, 9), "blue").save(path)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert not torch.equal(cache.get(open_images(path), 0, VIEWS[0]), before)
+    assert len(calls) == 2
+
+
+def test_other_weights_or_preprocessing_get_entries_of_their_own(counted, photo_folder, tmp_path):
+    backbone, _ = counted
+    images = open_images(photo_folder)
+    transformers.Dinov2Model(backbone.vit.config).save_pretrained(tmp_path / "other")
+    results = [
+        FeatureCache(backbone).get(images, 0, VIEWS[0]),
+        FeatureCache(backbone).get(images, 0, View(28, 42, crop=True)),
+        FeatureCache(Backbone(backbone.name, ["keys"])).get(images, 0, VIEWS[0]),
+        FeatureCache(Backbone(str(tmp_path / "other"))).get(images, 0, VIEWS[0]),
+    ]
+    assert len({result.numpy().tobytes() for result in results}) == 4
+
+
+def test_an_entry_that_was_cut_short_is_made_again(counted, photo_folder):
+    cache, images = FeatureCache(counted[0]), open_images(photo_folder)
+    before = cache.get(images, 0, VIEWS[0])
+    (entry,) = Path(os.environ["UNBRAID_CACHE"]).rglob("*.npy")
+    entry.write_bytes(entry.read_bytes()[:-20])
+    assert torch.equal(cache.get(images, 0, VIEWS[0]), before)
