@@ -1,0 +1,42 @@
+"""Randomness that depends on the seed and the step alone, so that resuming has no state to lose."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+
+@contextmanager
+def seeded(*key: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch, on the CPU and on `device`, from `key`. The caller's state is put back after."""
+    seed = int(np.random.SeedSequence([len(key), *key]).generate_state(1)[0])
+    others = [] if device is None or device.type == "cpu" else [device]
+    with torch.random.fork_rng(others, device_type=others[0].type if others else "cpu"):
+        torch.default_generator.manual_seed(seed)
+        for other in others:
+            module = torch.get_device_module(other)
+            (module.manual_seed_all if other.type == "cuda" else module.manual_seed)(seed)
+        yield
+
+
+class Epochs:
+    """An endless stream of shuffled passes over `count` samples, cut into equal batches."""
+
+    def __init__(self, count: int, batch_size: int, seed: int) -> None:
+        self.count, self.batch_size, self.seed = count, batch_size, seed
+        self._epoch, self._order = -1, np.arange(0)
+
+    def __call__(self, batch: int) -> NDArray[np.int64]:
+        """The indices in batch number `batch`."""
+        epochs, places = np.divmod(batch * self.batch_size + np.arange(self.batch_size), self.count)
+        return np.concatenate(
+            [self._shuffle(int(e))[places[epochs == e]] for e in np.unique(epochs)]
+        )
+
+    def _shuffle(self, epoch: int) -> NDArray[np.int64]:
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._order = np.random.default_rng([self.seed, epoch]).permutation(self.count)
+        return self._order

@@ -1,0 +1,211 @@
+"""Run folders: everything needed to evaluate, apply or resume a model."""
+
+import dataclasses
+import json
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from torch import nn
+
+from unbraid.shared.config import TrainConfig, flag
+from unbraid.shared.data import OUTPUT_MARKER
+from unbraid.shared.errors import InputError
+from unbraid.shared.storage import atomic, make_folder
+from unbraid.shared.training._checkpoints import load_weights, read_tensors, write_tensors
+
+C = TypeVar("C", bound=TrainConfig)
+
+FORMAT_VERSION = 1
+"""The version of the run folders that this code writes, and the newest that it reads."""
+
+_LIBRARIES = ("unbraid-shared", "torch", "accelerate", "numpy", "pillow", "transformers")
+
+
+class Run:
+    """A run folder. `record` is its `config.json`."""
+
+    def __init__(self, path: Path, record: dict[str, Any]) -> None:
+        self.path, self.record = path, record
+        self._weights, self._log = path / "model.safetensors", path / "log.jsonl"
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], method: str) -> "Run":
+        """Open a run that `method` made."""
+        folder = Path(path).expanduser()
+        file = folder / "config.json"
+        if not file.is_file():
+            cause = "has no config.json" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {cause}. Give a folder made by `{method} train`.")
+        try:
+            record = json.loads(file.read_bytes())
+            version, maker = int(record["format_version"]), record["method"]
+            if version <= FORMAT_VERSION:
+                record["settings"].keys(), record["data"]["fingerprint"]
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+            raise InputError(f"{file} is damaged, or is not an Unbraid run's: {cause}.") from error
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has format version {version}, and this Unbraid reads up to "
+                f"{FORMAT_VERSION}. Upgrade Unbraid."
+            )
+        if maker != method:
+            raise InputError(f"{folder} is a run of {maker}, not of {method}.")
+        return cls(folder, record)
+
+    @classmethod
+    def preset_at(cls, path: Path, method: str) -> str | None:
+        """The preset of the run at `path`, if there is one, so that it resumes on any device."""
+        return (
+            cls.open(path, method).record.get("preset") if (path / "config.json").exists() else None
+        )
+
+    @classmethod
+    def resumable(cls, path: Path, method: str, config: TrainConfig) -> "Run | None":
+        """The run at `path` that `config` continues, or None if the place is free."""
+        if not (path / "config.json").exists():
+            if _occupied(path):
+                raise InputError(f"--out: {path} holds other files. Choose a new or empty folder.")
+            return None
+        run = cls.open(path, method)
+        before = run.settings(type(config))
+        changes = [
+            f"{flag(name)} {getattr(before, name)} (now {value})"
+            for name, value in dataclasses.asdict(config).items()
+            if name not in config.FREE_ON_RESUME and value != getattr(before, name)
+        ]
+        if config.steps < run.step:
+            changes.append(f"{run.step} steps done (now --steps {config.steps})")
+        if changes:
+            raise InputError(
+                f"{path} is a run with other settings: {', '.join(changes)}. "
+                "Use those to resume it, or choose another --out."
+            )
+        return run
+
+    @classmethod
+    @contextmanager
+    def start(
+        cls, path: Path, method: str, config: TrainConfig, facts: Mapping[str, Any]
+    ) -> Iterator["Run"]:
+        """Create or resume a run, and keep other commands out of it during the block.
+
+        `facts` joins `config.json`. Its `data` entry has a `fingerprint`, which a resumed run
+        must share, and an `origin` for messages.
+        """
+        cls.resumable(path, method, config)
+        with _locked(make_folder(path)):
+            run = cls.resumable(path, method, config)
+            if run and run.record["data"]["fingerprint"] != facts["data"]["fingerprint"]:
+                raise InputError(
+                    f"{path} was trained on other data ({run.record['data'].get('origin')}, as it "
+                    "was then). Use that data to resume it, or choose another --out."
+                )
+            if run is None or run.step < config.steps:
+                record = {
+                    "format_version": FORMAT_VERSION,
+                    "method": method,
+                    "seed": config.seed,
+                    "settings": dataclasses.asdict(config),
+                    "versions": _versions(method),
+                    **facts,
+                }
+                text = json.dumps(record, indent=2) + "\n"
+                with atomic(path / "config.json") as scratch:
+                    scratch.write_text(text)
+                run = cls(path, json.loads(text))
+            yield run
+
+    def settings(self, kind: type[C]) -> C:
+        """The settings that the run was trained with."""
+        try:
+            return kind().replace(**self.record["settings"])
+        except InputError as error:
+            raise InputError(f"{self.path / 'config.json'}: {error}") from error
+
+    @property
+    def step(self) -> int:
+        """How many steps the saved model has had."""
+        if not self._weights.exists():
+            return 0
+        return int(read_tensors(self._weights, facts_only=True)[1].get("step", 0))
+
+    def save_model(self, model: nn.Module, step: int) -> None:
+        """Write `model.safetensors`."""
+        write_tensors(self._weights, model.state_dict(), {"step": step})
+
+    def load_model(self, model: nn.Module) -> None:
+        """Fill `model` from `model.safetensors`, strictly."""
+        if not self._weights.exists():
+            raise InputError(f"{self.path} has no model.safetensors yet. Train it further.")
+        load_weights(model, read_tensors(self._weights)[0], self._weights)
+
+    def history(self) -> list[dict[str, float]]:
+        """The lines of `log.jsonl`, less any that a crash cut short."""
+        rows = []
+        for line in self._log.read_bytes().splitlines() if self._log.exists() else ():
+            with suppress(ValueError):
+                rows.append(json.loads(line))
+        return rows
+
+    def log(self, row: Mapping[str, float]) -> None:
+        """Add a line to `log.jsonl`."""
+        with self._log.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    def rewind_log(self, step: int) -> None:
+        """Forget the lines after `step`, which are about to be done again."""
+        rows = [row for row in self.history() if row["step"] <= step]
+        with atomic(self._log) as scratch:
+            scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def output_folder(path: str | os.PathLike[str], kind: str, *, run: Run | None = None) -> Path:
+    """Claim a folder for results of one `kind`: a new or empty one, or one that has such results.
+
+    `run` allows that run's own folder too.
+    """
+    folder = Path(path).expanduser()
+    if run is not None and folder.resolve() == run.path.resolve():
+        return make_folder(folder)
+    marker = folder / OUTPUT_MARKER
+    if (folder / "config.json").exists():
+        raise InputError(f"--out: {folder} is a run's folder. Choose a new or empty one.")
+    if _occupied(folder) and not (marker.is_file() and marker.read_text() == kind):
+        raise InputError(f"--out: {folder} holds other files. Choose a new or empty folder.")
+    make_folder(folder, "Choose another place with --out.")
+    marker.write_text(kind)
+    return folder
+
+
+def _occupied(path: Path) -> bool:
+    if path.exists() and not path.is_dir():
+        raise InputError(f"--out: {path} is a file. Give a folder.")
+    return path.exists() and any(not child.name.startswith(".") for child in path.iterdir())
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(f"{folder} is in use by another command. Wait for it to end.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _versions(method: str) -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in (f"unbraid-{method}", *_LIBRARIES):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

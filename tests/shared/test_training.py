@@ -1,0 +1,222 @@
+import json
+import math
+import signal
+
+import numpy as np
+import pytest
+import torch
+from safetensors import SafetensorError
+from torch import nn
+from torch.testing import assert_close
+
+from unbraid.shared import InputError, InputWarning, TrainingError
+from unbraid.shared.config import TrainConfig
+from unbraid.shared.training import (
+    Epochs,
+    Losses,
+    Run,
+    _checkpoints,
+    fit,
+    learning_rate,
+    output_folder,
+    seeded,
+)
+
+BASE = TrainConfig(steps=20, batch_size=8, learning_rate=0.1, precision="fp32", device="cpu")
+FACTS = {"data": {"fingerprint": "a", "origin": "here"}}
+with seeded(0):
+    X = torch.randn(50, 3)
+TRUE = torch.tensor([1.0, -2.0, 0.5])
+
+
+class Regression(nn.Module):
+    def __init__(self, noise=0.1, hook=lambda step: 0):
+        super().__init__()
+        self.weight, self.noise, self.hook = nn.Parameter(torch.zeros(3, 1)), noise, hook
+
+    def forward(self, x, step):
+        guess = (x + self.noise * torch.randn_like(x)) @ self.weight
+        self.dtype = guess.dtype
+        error = (guess[:, 0].float() - (x * TRUE).sum(1)).square().mean()
+        extra = torch.tensor(float(self.hook(step) or 0))
+        return Losses(error + extra, {"error": error, "extra": extra})
+
+
+def batches_of(config):
+    order = Epochs(len(X), config.batch_size, config.seed)
+    return lambda number: X[order(number)]
+
+
+def train(path, model=None, facts=FACTS, validate=None, **changes):
+    config, model = BASE.replace(**changes), model or Regression()
+    with Run.start(path, "toy", config, facts) as run:
+        fit(model, batches_of(config), config, run, validate=validate)
+    return model.weight.detach()[:, 0], run
+
+
+def stop_at(when):
+    return Regression(hook=lambda step: step == when and signal.raise_signal(signal.SIGINT))
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("bf16", torch.bfloat16), ("fp32", torch.float32)]
+)
+def test_it_learns_in_each_precision(tmp_path, precision, dtype):
+    model = Regression(noise=0)
+    weight, run = train(tmp_path, model, steps=200, precision=precision)
+    assert_close(weight, TRUE, atol=0.03, rtol=0)
+    assert model.dtype == dtype
+    run.load_model(loaded := Regression())
+    assert torch.equal(loaded.weight, model.weight)
+
+
+def test_it_equals_a_plain_loop_with_clipping_and_a_schedule(tmp_path):
+    config = BASE.replace(clip=0.5, warmup_steps=5, weight_decay=0.1)
+    model, batches = Regression(noise=0), batches_of(config)
+    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.1)
+    for step in range(20):
+        rate = 0.1 * min(1, (step + 1) / 5) * math.cos(math.pi * step / 40) ** 2
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.zero_grad()
+        model(batches(step), step).total.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        optimiser.step()
+    weight, _ = train(tmp_path, Regression(noise=0), clip=0.5, warmup_steps=5, weight_decay=0.1)
+    assert_close(weight, model.weight.detach()[:, 0])
+
+
+def test_accumulating_equals_a_larger_batch(tmp_path):
+    whole, _ = train(tmp_path / "a", Regression(noise=0), batch_size=12, clip=3)
+    parts, _ = train(tmp_path / "b", Regression(noise=0), batch_size=4, accumulate=3, clip=3)
+    assert_close(whole, parts)
+
+
+def test_the_exponential_schedule_halves():
+    config = BASE.replace(schedule="exponential", half_life=7)
+    assert learning_rate(config, 14) == pytest.approx(0.025)
+
+
+def test_every_epoch_has_each_sample_once():
+    order = Epochs(10, 4, seed=0)
+    first, second = np.concatenate([order(i) for i in range(5)]).reshape(2, 10)
+    assert sorted(first) == sorted(second) == list(range(10))
+    assert list(first) != list(second)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_ctrl_c_saves_and_resuming_is_exact(tmp_path, workers):
+    straight, _ = train(tmp_path / "a")
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "b", stop_at(6), workers=workers)
+    assert Run.open(tmp_path / "b", "toy").step == 7
+    resumed, run = train(tmp_path / "b", workers=workers)
+    assert torch.equal(resumed, straight)
+    assert [row["step"] for row in run.history()] == [7, 20]
+
+
+def test_the_time_budget_stops_and_saves(tmp_path):
+    _, run = train(tmp_path / "a", max_minutes=1e-9)
+    assert run.step == 1
+    assert torch.equal(train(tmp_path / "a")[0], train(tmp_path / "b")[0])
+
+
+def test_validation_is_periodic_and_disturbs_nothing(tmp_path):
+    model, state = Regression(), torch.get_rng_state()
+
+    def validate():
+        assert not model.training
+        return {"error": float(model(X, 0).total)}
+
+    weight, run = train(tmp_path / "a", model, validate=validate, validate_every=8)
+    scores = {row["step"]: row["val_error"] for row in run.history() if "val_error" in row}
+    assert list(scores) == [0, 8, 16, 20]
+    assert scores[20] < scores[0] / 2
+    assert torch.equal(weight, train(tmp_path / "b")[0])
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path):
+    straight, run = train(tmp_path, checkpoint_every=5, log_every=5)
+    older, newest = sorted((tmp_path / "checkpoints").iterdir())
+    newest.write_bytes(newest.read_bytes()[:-9])
+    with pytest.warns(InputWarning, match="damaged"):
+        resumed, _ = train(tmp_path, checkpoint_every=5, log_every=5)
+    assert older.name == "step-000000015.safetensors"
+    assert torch.equal(resumed, straight)
+    assert [row["step"] for row in run.history()] == [5, 10, 15, 20]
+
+
+def test_a_failed_write_leaves_the_last_checkpoint(tmp_path, monkeypatch):
+    train(tmp_path, steps=5)
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*.safetensors")}
+
+    def fill_the_disk(tensors, path, metadata):
+        path.write_bytes(b"half")
+        raise SafetensorError("No space left on device")
+
+    monkeypatch.setattr(_checkpoints, "save_file", fill_the_disk)
+    with pytest.raises(TrainingError, match=r"No space left.*intact"):
+        train(tmp_path)
+    assert {file: file.read_bytes() for file in tmp_path.rglob("*.safetensors")} == before
+
+
+def test_a_non_finite_term_is_named(tmp_path):
+    model = Regression(hook=lambda step: math.nan if step == 12 else 0)
+    with pytest.raises(TrainingError, match=r"`extra` is nan.*step-000000010"):
+        train(tmp_path, model, checkpoint_every=5)
+
+
+def test_a_run_is_resumed_only_as_itself(tmp_path):
+    train(tmp_path)
+    with pytest.raises(InputError, match=r"--seed 0 \(now 1\)"):
+        train(tmp_path, seed=1)
+    with pytest.raises(InputError, match="other data"):
+        train(tmp_path, facts={"data": {"fingerprint": "b"}})
+    with pytest.raises(InputError, match="20 steps done"):
+        train(tmp_path, steps=10)
+    with pytest.raises(InputError, match="a run of toy, not of psa"):
+        Run.open(tmp_path, "psa")
+    with Run.start(tmp_path, "toy", BASE, FACTS), pytest.raises(InputError, match="in use"):
+        train(tmp_path)
+    assert train(tmp_path, steps=30)[1].step == 30
+
+
+def test_damaged_and_newer_runs_are_refused(tmp_path):
+    _, run = train(tmp_path)
+    with pytest.raises(InputError, match="does not fit"):
+        run.load_model(nn.Linear(3, 1))
+    (tmp_path / "config.json").write_text(json.dumps(run.record | {"format_version": 2}))
+    with pytest.raises(InputError, match="format version 2"):
+        Run.open(tmp_path, "toy")
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(InputError, match="damaged"):
+        Run.open(tmp_path, "toy")
+
+
+def test_other_peoples_folders_are_left_alone(tmp_path):
+    train(tmp_path / "run")
+    (output_folder(tmp_path / "out", "masks") / "file").touch()
+    assert output_folder(tmp_path / "out", "masks") == tmp_path / "out"
+    for claim in (
+        lambda: train(tmp_path),
+        lambda: train(tmp_path / "out"),
+        lambda: train(tmp_path / "out/file"),
+        lambda: output_folder(tmp_path / "run", "masks"),
+        lambda: output_folder(tmp_path / "out", "scores"),
+    ):
+        with pytest.raises(InputError, match="--out"):
+            claim()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"steps": 0}, "--steps cannot be 0"),
+        ({"learning_rate": math.nan}, "--learning-rate cannot be nan"),
+        ({"schedule": "step"}, "'constant', 'cosine' or 'exponential'"),
+        ({"step": 3}, "Did you mean steps"),
+    ],
+)
+def test_impossible_settings(changes, message):
+    with pytest.raises(InputError, match=message):
+        BASE.replace(**changes)
