@@ -1,0 +1,60 @@
+"""Turning functions into a command with verbs."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Annotated, Any, TypeVar
+
+import tyro
+
+from unbraid.shared.cli._terminal import print_error, terminal
+from unbraid.shared.config import Settings, flag
+from unbraid.shared.errors import InputError, TrainingError
+
+S = TypeVar("S")
+
+Flags = Annotated[S, tyro.conf.arg(name="")]
+"""Marks a parameter whose fields become flags of their own."""
+
+_arguments: ContextVar[Sequence[str]] = ContextVar("arguments", default=())
+
+
+def given_flags(parsed: Settings) -> dict[str, Any]:
+    """The fields of `parsed` that were typed, so that a preset can fill in the others."""
+    typed = {word.partition("=")[0].replace("_", "-") for word in _arguments.get()}
+    return {
+        name: value
+        for name, value in dataclasses.asdict(parsed).items()
+        if {flag(name), flag(f"no_{name}")} & typed
+    }
+
+
+def run_command(
+    program: str,
+    description: str,
+    verbs: Mapping[str, Callable[..., None]],
+    arguments: Sequence[str] | None = None,
+) -> int:
+    """Run the verb that `arguments` names, and return the exit status.
+
+    A user's mistake gives 2, failed training or a failing disk 1, and Ctrl-C 130.
+    """
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    token = _arguments.set(words)
+    try:
+        with terminal():
+            tyro.extras.subcommand_cli_from_dict(
+                dict(verbs), prog=program, description=description, args=words or ["--help"]
+            )
+    except SystemExit as request:
+        return int(request.code or 0)
+    except (InputError, TrainingError, OSError) as error:
+        print_error(str(error))
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print_error("Interrupted.")
+        return 130
+    finally:
+        _arguments.reset(token)
+    return 0

@@ -1,0 +1,75 @@
+"""Messages, progress and tables, as a terminal or a log file should get them."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from unbraid.shared.errors import InputWarning
+from unbraid.shared.progress import Update, displayed_by, log
+
+
+def print_error(message: str) -> None:
+    """Say what went wrong, with no traceback."""
+    print(f"error: {message}", file=sys.stderr)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str = "") -> None:
+    """Print aligned columns, whole at any terminal width."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    print()
+    for row in (header, *rows):
+        print("   ".join(map(str.ljust, row, widths)).rstrip())
+    print(f"{caption}\n" if caption else "", flush=True)
+
+
+class _Stderr(logging.Handler):
+    """Looks `sys.stderr` up for each message, because a progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def terminal() -> Iterator[None]:
+    """Show the library's messages, warnings and progress during the block."""
+    with ExitStack() as stack:
+        handler = _Stderr()
+        log.addHandler(handler)
+        stack.callback(log.removeHandler, handler)
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.INFO)
+
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("always", InputWarning)
+        usual, said = warnings.showwarning, set()
+
+        def show(message: Warning | str, category: type[Warning], *rest: Any) -> None:
+            if not issubclass(category, InputWarning):
+                usual(message, category, *rest)
+            elif str(message) not in said:
+                said.add(str(message))
+                log.warning(message)
+
+        warnings.showwarning = show  # type: ignore[assignment]
+        if sys.stderr.isatty():
+            stack.enter_context(displayed_by(_bar))
+        yield
+
+
+@contextmanager
+def _bar(title: str, total: int, start: int) -> Iterator[Update]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        *("{task.description}", progress.BarColumn(), progress.MofNCompleteColumn()),
+        *(progress.TimeRemainingColumn(), "left  {task.fields[note]}"),
+    )
+    console = Console(stderr=True)
+    with progress.Progress(*columns, console=console, transient=True, refresh_per_second=2) as bars:
+        bar = bars.add_task(title, total=total, completed=start, note="")
+        yield lambda done, note: bars.update(bar, completed=done, note=note)

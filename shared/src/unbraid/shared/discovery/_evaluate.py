@@ -1,0 +1,208 @@
+"""Scoring a model beside its baselines, one image at a time."""
+
+import dataclasses
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from unbraid.shared.data import ImageSet, Truth, centre_square
+from unbraid.shared.discovery._baselines import grid_masks, kmeans_masks
+from unbraid.shared.discovery._finder import Finder, to_labels
+from unbraid.shared.metrics import SegmentationProtocol, segmentation_scores
+from unbraid.shared.progress import track
+from unbraid.shared.report import Report, Table, paint_labels, to_picture
+
+_CODA_SIDE = 512
+_EXAMPLES = 8
+_HEADINGS = {
+    "fg_ari": "FG-ARI",
+    "mbo": "mBO",
+    "miou": "mIoU",
+    "mbo_class": "class mBO",
+    "miou_class": "class mIoU",
+}
+
+
+class Example(NamedTuple):
+    """One image, kept for the report."""
+
+    name: str
+    image: Image.Image
+    inputs: Tensor
+    pictures: Mapping[str, Image.Image]
+    """The truth and each row's masks."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """How a model and its baselines did."""
+
+    scores: dict[str, dict[str, float]]
+    """Row, then score, to the mean over images. It is empty for data without masks."""
+    protocol: SegmentationProtocol
+    num_slots: int
+    images: int
+    without_objects: int
+    """Images with no true object, which the protocol may skip."""
+    slots_in_use: float
+    """The mean number of slots that win at least 1% of an image."""
+    examples: list[Example]
+
+    def table(self) -> Table:
+        """The scores, and how they were taken."""
+        names = [name for name in _HEADINGS if name in self.scores.get("model", {})]
+        rows = [[row, *(f"{s[name]:.3f}" for name in names)] for row, s in self.scores.items()]
+        frame = "whole frame" if self.protocol == "standard" else f"{_CODA_SIDE} px centre crop"
+        caption = (
+            f"{self.images} images, {self.num_slots} slots, {self.protocol} protocol, {frame}."
+        )
+        if self.without_objects:
+            caption += f" Images with no object: {self.without_objects}"
+            caption += " (skipped)." if self.protocol == "standard" else "."
+        return Table(["", *(_HEADINGS[name] for name in names)], rows, caption)
+
+    def warnings(self) -> list[str]:
+        """What looks wrong, in plain words."""
+        found = []
+        if self.num_slots > 1 and self.slots_in_use < 1.5:
+            found.append(
+                "The slots have collapsed: one of them takes nearly all of each image. "
+                "Train for longer, or with another seed."
+            )
+        model = self.scores.get("model", {})
+        names = [name for name in ("fg_ari", "mbo") if name in model]
+        for row, scores in self.scores.items():
+            if row != "model" and names and all(scores[name] >= model[name] for name in names):
+                found.append(f"The model does no better than the `{row}` baseline.")
+        return found
+
+    def add_pictures(self, report: Report, note: str = "") -> None:
+        """Show each example beside its true masks, the model's and the baselines'."""
+        header = ["image", *self.examples[0].pictures]
+        rows = [(e.name, [e.image, *e.pictures.values()]) for e in self.examples]
+        report.gallery("Masks", header, rows, f"{note} The images are evenly spaced, not chosen.")
+
+
+def evaluate(
+    model: Finder,
+    images: ImageSet,
+    *,
+    protocol: SegmentationProtocol = "standard",
+    untrained: Finder | None = None,
+    others: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
+    seed: int = 0,
+) -> Evaluation:
+    """Score `model`, the `untrained` one, a `grid` of blocks, and `kmeans` on the model's input.
+
+    All have the same number of slots, input and protocol. `others` adds rows, each a function from
+    that input to soft masks. Without true masks, only the examples are looked at.
+    """
+    rows: dict[str, Callable[[Tensor], Tensor]] = {"model": lambda x: model.find(x).masks}
+    if untrained is not None:
+        rows["untrained"] = lambda x: untrained.find(x).masks
+    blocks = grid_masks(model.num_slots, (240, 240))
+    rows["grid"] = lambda _: blocks
+    rows["kmeans"] = lambda x: kmeans_masks(x, model.num_slots, seed)
+    rows |= others or {}
+
+    view = dataclasses.replace(model.view, crop=protocol == "coda")
+    shown = set(torch.linspace(0, len(images) - 1, _EXAMPLES).round().long().tolist())
+    indices = range(len(images)) if images.has_truth else sorted(shown)
+    means, examples, in_use, without_objects = _Means(), [], 0, 0
+    for index in track(indices, "Scoring", len(indices)):
+        inputs = model.cache.get(images, index, view)
+        truth = images.truth(index) if images.has_truth else None
+        if truth is not None:
+            truth = Truth(*(m if m is None else _framed(m, protocol) for m in truth))
+        picture = _picture(images, index, protocol) if index in shown else None
+        reference = None if truth is None else _finest(truth)
+        if reference is not None:
+            size = tuple(reference.shape)
+        else:
+            assert picture is not None
+            size = picture.size[::-1]
+        labels = {row: to_labels(find(inputs), size).cpu() for row, find in rows.items()}
+        in_use += int((labels["model"].flatten().bincount() >= 0.01 * math.prod(size)).sum())
+        if truth is not None and reference is not None:
+            without_objects += not reference.any()
+            means.add(truth, labels, protocol)
+        if picture is not None:
+            examples.append(_example(images.name(index), picture, inputs, reference, labels))
+    count = len(indices)
+    return Evaluation(
+        means.result(), protocol, model.num_slots, count, without_objects, in_use / count, examples
+    )
+
+
+class _Means:
+    """Running means of each row's scores, leaving out the images that a score skips."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self.counts: Counter[tuple[str, str]] = Counter()
+
+    def add(
+        self, truth: Truth, labels: Mapping[str, Tensor], protocol: SegmentationProtocol
+    ) -> None:
+        predictions = torch.stack(list(labels.values()))
+        ignore = truth.ignore
+        if protocol == "standard" and truth.crowd is not None:
+            ignore = truth.crowd if ignore is None else ignore | truth.crowd
+        if ignore is not None:
+            ignore = ignore.expand_as(predictions)
+        for suffix, true in (("", truth.instances), ("_class", truth.classes)):
+            if true is None:
+                continue
+            true = true.expand_as(predictions)
+            scores = segmentation_scores(true, predictions, ignore, protocol=protocol)
+            for name, values in scores._asdict().items():
+                for row, value in zip(labels, values.tolist(), strict=True):
+                    self.sums[row][name + suffix] += 0 if math.isnan(value) else value
+                    self.counts[row, name + suffix] += not math.isnan(value)
+
+    def result(self) -> dict[str, dict[str, float]]:
+        return {
+            row: {
+                name: total / (self.counts[row, name] or math.nan) for name, total in sums.items()
+            }
+            for row, sums in self.sums.items()
+        }
+
+
+def _finest(truth: Truth) -> Tensor | None:
+    return truth.classes if truth.instances is None else truth.instances
+
+
+def _framed(mask: Tensor, protocol: SegmentationProtocol) -> Tensor:
+    if protocol == "standard":
+        return mask
+    square = centre_square(mask)[None, None].double()
+    return functional.interpolate(square, _CODA_SIDE, mode="nearest-exact")[0, 0].to(mask.dtype)
+
+
+def _picture(images: ImageSet, index: int, protocol: SegmentationProtocol) -> Image.Image:
+    if protocol == "standard":
+        return to_picture(images.pixels(index))
+    return to_picture(centre_square(images.pixels(index))).resize((_CODA_SIDE, _CODA_SIDE))
+
+
+def _example(
+    name: str,
+    image: Image.Image,
+    inputs: Tensor,
+    truth: Tensor | None,
+    labels: Mapping[str, Tensor],
+) -> Example:
+    over = image if min(image.size) > 128 else None
+    pictures = {} if truth is None else {"truth": paint_labels(truth - 1, over, blank=truth == 0)}
+    pictures |= {row: paint_labels(found, over) for row, found in labels.items() if row != "grid"}
+    for picture in (image, *pictures.values()):
+        picture.thumbnail((_CODA_SIDE, _CODA_SIDE))
+    return Example(name, image, inputs, pictures)

@@ -1,0 +1,20 @@
+"""Figures, the HTML report, and exports."""
+
+from unbraid.shared.report._exports import CocoWriter, write_json, write_mask
+from unbraid.shared.report._figures import curves, new_figure
+from unbraid.shared.report._page import Report, Table
+from unbraid.shared.report._pictures import paint_labels, to_picture
+from unbraid.shared.report._runs import add_run
+
+__all__ = [
+    "CocoWriter",
+    "Report",
+    "Table",
+    "add_run",
+    "curves",
+    "new_figure",
+    "paint_labels",
+    "to_picture",
+    "write_json",
+    "write_mask",
+]

@@ -1,0 +1,38 @@
+"""Plots. They never touch pyplot, so they need no display and leave the user's figures alone."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+
+_NOT_CURVES = frozenset({"step", "seconds", "learning_rate"})
+
+
+def new_figure(panels: int, columns: int = 3, height: float = 2.8) -> tuple[Figure, list[Any]]:
+    """A figure with that many plain axes, in rows of `columns`."""
+    columns = min(columns, panels)
+    rows = -(-panels // columns)
+    figure = Figure(figsize=(3.8 * columns, height * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, i + 1) for i in range(panels)]
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def curves(history: Sequence[Mapping[str, float]]) -> Figure:
+    """A panel for each logged term, with its held-out value where there is one."""
+    keys = (key.removeprefix("val_") for row in history for key in row if key not in _NOT_CURVES)
+    names = sorted(dict.fromkeys(keys), key=lambda name: name != "loss") or ["loss"]
+    figure, axes = new_figure(len(names))
+    for name, panel in zip(names, axes, strict=True):
+        values: list[float] = []
+        for key, label, style in ((name, "training", "C0-"), (f"val_{name}", "held out", "C1.-")):
+            if points := [(row["step"], row[key]) for row in history if key in row]:
+                panel.plot(*zip(*points, strict=True), style, label=label)
+                values += [value for _, value in points]
+        if values and 0 < 20 * min(values) < max(values):
+            panel.set_yscale("log")
+        panel.set(title=name.replace("_", " "), xlabel="step")
+        if values:
+            panel.legend(frameon=False)
+    return figure

@@ -1,0 +1,80 @@
+"""One self-contained HTML page that answers "did it work?"."""
+
+import base64
+import io
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+from PIL import Image
+
+from unbraid.shared.storage import atomic
+
+_THUMBNAIL = 256
+
+
+class Table(NamedTuple):
+    """Text cells under a header, for the page and for the terminal."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+
+
+class Report:
+    """A page of sections in the order added, under its warnings. All text is shown as text."""
+
+    def __init__(self, title: str, summary: str = "") -> None:
+        self.title, self.summary = title, summary
+        self.warnings: list[str] = []
+        self._sections: list[dict[str, Any]] = []
+
+    def gallery(
+        self,
+        title: str,
+        header: Sequence[str],
+        rows: Sequence[tuple[str, Sequence[Image.Image | None]]],
+        note: str = "",
+    ) -> None:
+        """Add named rows of pictures."""
+        cells = [(name, [p and _thumbnail(p) for p in pictures]) for name, pictures in rows]
+        self._sections.append({"title": title, "note": note, "header": header, "gallery": cells})
+
+    def figure(self, title: str, figure: Figure, note: str = "") -> None:
+        """Add a plot."""
+        data = io.BytesIO()
+        figure.savefig(data, format="png", dpi=130)
+        width = round(figure.get_figwidth() * 96)
+        self._sections.append(
+            {"title": title, "note": note, "figure": _uri(data, "png"), "width": width}
+        )
+
+    def table(self, title: str, table: Table, *, folded: bool = False) -> None:
+        """Add a table; a `folded` one opens on a click."""
+        self._sections.append(
+            {"title": title, "note": table.caption, "table": table, "folded": folded}
+        )
+
+    def save(self, path: Path) -> None:
+        """Write the page."""
+        template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+        page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
+            title=self.title, summary=self.summary, warnings=self.warnings, sections=self._sections
+        )
+        with atomic(path) as scratch:
+            scratch.write_text(page, "utf-8", "backslashreplace")
+
+
+def _thumbnail(picture: Image.Image) -> dict[str, Any]:
+    small, data = picture.copy(), io.BytesIO()
+    small.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    tiny = max(small.size) <= 128
+    small.save(data, "png" if tiny else "jpeg", quality=85)
+    return {"source": _uri(data, "png" if tiny else "jpeg"), "tiny": tiny}
+
+
+def _uri(data: io.BytesIO, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"

@@ -1,0 +1,41 @@
+"""Tensors as pictures."""
+
+import colorsys
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+_FIRST = "0072b2 e69f00 009e73 d55e00 cc79a7 56b4e9 f0e442 8c564b 7b3fbf 999999"
+_COLOURS = np.array(
+    [list(bytes.fromhex(code)) for code in _FIRST.split()]
+    + [[255 * c for c in colorsys.hsv_to_rgb(i * 0.618 % 1, 0.7, 0.9)] for i in range(246)]
+).astype(np.uint8)
+
+
+def to_picture(pixels: Tensor) -> Image.Image:
+    """From uint8, or float in 0..1, `(3, H, W)`."""
+    if pixels.is_floating_point():
+        pixels = (pixels.detach().float().clamp(0, 1) * 255).round().byte()
+    return Image.fromarray(pixels.permute(1, 2, 0).contiguous().cpu().numpy())
+
+
+def paint_labels(
+    labels: Tensor, over: Image.Image | None = None, *, blank: Tensor | None = None
+) -> Image.Image:
+    """Give each label of `(H, W)` a colour, and the pixels in `blank` black.
+
+    With `over`, tint that picture instead, and outline the segments.
+    """
+    index = labels.cpu().numpy()
+    colours = _COLOURS[index.astype(np.uint8)]
+    if blank is not None:
+        colours[blank.cpu().numpy()] = 0
+    if over is None:
+        return Image.fromarray(colours)
+    tinted = np.array(Image.blend(over, Image.fromarray(colours), 0.5))
+    if min(index.shape) >= 96:  # on a smaller picture the outlines would hide it
+        width = max(min(index.shape) // 400, 1)
+        tinted[width:][index[width:] != index[:-width]] = 255
+        tinted[:, width:][index[:, width:] != index[:, :-width]] = 255
+    return Image.fromarray(tinted)
