@@ -1,0 +1,6 @@
+"""`python -m unbraid.psa`."""
+
+from unbraid.psa.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,97 @@
+"""The report of a run, after training or evaluation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from unbraid.psa.inference import TrainedPSA
+from unbraid.psa.model import Output
+from unbraid.shared import discovery
+from unbraid.shared.data import ImageSet
+from unbraid.shared.discovery import Evaluation, Example, to_labels
+from unbraid.shared.progress import log
+from unbraid.shared.report import Report, add_run, to_picture
+
+_LEAST_EXPLAINED = 0.05
+
+
+def write_training_report(model: TrainedPSA, images: ImageSet, held_out: bool) -> None:
+    """Report on images of the training data, without looking at any labels."""
+    unlabelled = images.subset(range(len(images)))
+    unlabelled.has_truth = False
+    result = discovery.evaluate(model, unlabelled, untrained=model.variant(untrained=True))
+    summary = (
+        f"The images shown were {'held out of' if held_out else 'used in'} training. "
+        "For scores against true masks, run `psa eval`."
+    )
+    skipped = model.run.record["data"]["skipped"]
+    write_report(model, result, model.run.path / "report.html", summary, [], skipped)
+
+
+def write_report(
+    model: TrainedPSA,
+    result: Evaluation,
+    path: Path,
+    summary: str,
+    notes: Sequence[str],
+    skipped: Sequence[str],
+) -> None:
+    """Pictures, then scores, then how the run was trained."""
+    config, run = model.config, model.run
+    outputs = [model.reconstruct(example.inputs) for example in result.examples]
+    explained = _explained(outputs)
+    what = "pixels" if config.backbone is None else "frozen features"
+    report = Report(
+        f"PSA: {run.path.resolve().name}",
+        f"{config.variant} with {config.num_slots} slots and the {config.decoder} decoder, after "
+        f"{run.step} steps. {summary} The slots explain {max(explained, 0):.0%} of the variance of "
+        f"the {what} shown.",
+    )
+    troubles = result.warnings()
+    if explained < _LEAST_EXPLAINED:
+        troubles.append(f"The slots reconstruct the {what} hardly better than their mean does.")
+    for trouble in troubles:
+        log.warning(trouble)
+    report.warnings += [*notes, *troubles]
+
+    result.add_pictures(report, f"The model's masks come from the {config.masks}.")
+    header = ["image", "reconstruction"] if config.backbone is None else ["image"]
+    report.gallery(
+        "Each slot",
+        [*header, *(f"slot {slot}" for slot in range(config.num_slots))],
+        [("", _slots(model, *pair)) for pair in zip(result.examples, outputs, strict=True)],
+        "What each slot paints, under the decoder's mask."
+        if config.backbone is None and outputs[0].decoded.layers is not None
+        else "The part of the image that each slot takes.",
+    )
+    if result.scores:
+        table = result.table()
+        report.table(
+            "Scores", table._replace(caption=f"{table.caption} Masks from the {config.masks}.")
+        )
+    add_run(report, run, skipped)
+    report.save(path)
+
+
+def _explained(outputs: Sequence[Output]) -> float:
+    target = torch.cat([output.target for output in outputs])
+    error = torch.cat([output.decoded.reconstruction for output in outputs]) - target
+    return 1 - float(error.square().mean() / target.var((0, 2, 3)).mean().clamp_min(1e-12))
+
+
+def _slots(model: TrainedPSA, example: Example, output: Output) -> list[Image.Image]:
+    image, decoded = example.image, output.decoded
+    pictures: list[Tensor] = [decoded.reconstruction[0]] if model.config.backbone is None else []
+    if pictures and decoded.layers is not None and decoded.masks is not None:
+        masks = decoded.masks[0, :, None]
+        pictures += list(decoded.layers[0] * masks + (1 - masks))
+    drawn = [to_picture(p).resize(image.size, Image.Resampling.NEAREST) for p in pictures]
+    if len(drawn) <= 1:
+        labels = to_labels(model.find(example.inputs).masks, image.size[::-1]).cpu().numpy()
+        faded = Image.blend(image, Image.new("RGB", image.size, "white"), 0.9)
+        slots = (Image.fromarray(labels == slot) for slot in range(model.num_slots))
+        drawn += [Image.composite(image, faded, mask) for mask in slots]
+    return [image, *drawn]

@@ -1,0 +1,200 @@
+"""Settings and presets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Annotated, Literal
+
+from annotated_types import Ge, Le, Lt, MinLen
+
+from unbraid.shared.config import Count, Positive, TrainConfig, Whole
+from unbraid.shared.errors import InputError
+
+__all__ = ["PRESETS", "PSAConfig"]
+
+_Share = Annotated[float, Ge(0), Lt(1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PSAConfig(TrainConfig):
+    """How objects are found. The defaults are those of the scenes-cpu preset."""
+
+    steps: Count = 4000
+    batch_size: Count = 16
+    learning_rate: Positive = 2e-3
+    warmup_steps: Whole = 50
+    clip: Positive | None = 0.05
+
+    variant: Literal["psa", "psa-proj", "sa"] = "psa"
+    """psa runs EM on the tokens themselves, psa-proj on projections; sa is plain slot attention."""
+    num_slots: Annotated[int, Ge(1), Le(255)] = 7
+    """Allow one per object and one for the background."""
+    slot_width: Annotated[int, Ge(3)] = 32
+    """Dimensions of a slot."""
+    iterations: Count = 3
+    """Rounds of EM, or of slot attention, per image."""
+    start: Literal["tokens", "noise", "learned"] = "tokens"
+    """Where EM starts: groups of the image's tokens, N(0, I), or a learned Gaussian. Not for sa."""
+    refine: bool = False
+    """Pass the slots through a GRU and an MLP after each round of EM."""
+    sample_slots: bool = False
+    """In training, decode a draw from each slot's Gaussian instead of its mean."""
+    var_floor: Positive = 0.1
+    """Added to each slot's variance."""
+    prune: _Share | None = None
+    """Drop slots whose π is at most this. They skip the decoder."""
+    masks: Literal["attention", "decoder"] = "attention"
+    """Where masks come from."""
+
+    image_size: Annotated[int, Ge(8)] = 32
+    """The whole frame is resized to this many pixels a side."""
+    backbone: str | None = None
+    """A DINO or DINOv2 hub id or folder, whose features are reconstructed. None uses pixels."""
+    features: Annotated[tuple[Literal["tokens", "queries", "keys"], ...], MinLen(1)] = ("tokens",)
+    """Which of the backbone's features to concatenate; queries and keys are its last block's."""
+    feature_encoder: Literal["affinity", "mlp"] = "affinity"
+    """What turns frozen features into tokens. mlp needs tens of thousands of photos."""
+    encoder_width: Count = 32
+    """Channels of the conv encoder, which is used when there is no backbone."""
+    encoder_strides: Annotated[tuple[Count, ...], MinLen(1)] = (1,)
+    """The stride of each of its layers."""
+    encoder_kernel: Count = 3
+    """Its kernel size."""
+
+    decoder: Literal["broadcast", "noa", "mlp", "transformer"] = "mlp"
+    """How slots become a reconstruction. noa, the non-additive decoder, has no masks."""
+    decoder_width: Count = 128
+    """Its hidden width."""
+    decoder_depth: Count = 3
+    """Its hidden layers or blocks; noa always has four."""
+    decoder_kernel: Count = 3
+    """The broadcast decoder's kernel size."""
+    decoder_upsamplings: Whole = 1
+    """How many of the broadcast decoder's layers double the grid."""
+    decoder_heads: Count = 4
+    """The transformer's attention heads."""
+    patch_size: Count = 4
+    """Pixels a side that the mlp and transformer decoders predict at once."""
+
+    flip: bool = False
+    """Also train on mirror images."""
+    hold_out: _Share = 0.05
+    """The share of the training images, up to 256 of them, kept for the validation curve."""
+    split: str | None = None
+    """The part of the data to train on, by name. By default, its training part."""
+    background_labels: Whole = 1
+    """How many of the first labels of array masks are background. Only eval reads them."""
+
+    def check(self) -> None:
+        """Refuse settings that cannot go together."""
+        rules = {
+            "--decoder noa has no masks; use --masks attention.": (
+                self.decoder == "noa" and self.masks == "decoder"
+            ),
+            "--prune cannot be used with --decoder noa, which needs every slot.": (
+                self.decoder == "noa" and self.prune is not None
+            ),
+            "--sample-slots needs the variances of --variant psa or psa-proj.": (
+                self.variant == "sa" and self.sample_slots
+            ),
+            "--encoder-kernel and --decoder-kernel must be odd.": (
+                self.encoder_kernel % 2 == 0 or self.decoder_kernel % 2 == 0
+            ),
+            "--decoder-upsamplings cannot exceed --decoder-depth.": (
+                self.decoder == "broadcast" and self.decoder_upsamplings > self.decoder_depth
+            ),
+            "--decoder-width must be a multiple of --decoder-heads.": (
+                self.decoder == "transformer" and self.decoder_width % self.decoder_heads != 0
+            ),
+        }
+        for message, broken in rules.items():
+            if broken:
+                raise InputError(message)
+
+
+_SCENES = PSAConfig()
+_PHOTOS = PSAConfig(
+    backbone="facebook/dinov2-small",
+    features=("queries", "keys", "tokens"),
+    image_size=336,
+    slot_width=36,
+    var_floor=0.5,
+    steps=1000,
+    batch_size=8,
+    clip=1.0,
+    validate_every=100,
+    flip=True,
+)
+_PAPER = PSAConfig(
+    variant="psa-proj",
+    start="learned",
+    refine=True,
+    var_floor=1e-3,
+    image_size=64,
+    slot_width=64,
+    encoder_width=64,
+    encoder_strides=(1, 1, 1, 1),
+    encoder_kernel=5,
+    decoder="broadcast",
+    decoder_width=64,
+    decoder_depth=4,
+    decoder_kernel=5,
+    decoder_upsamplings=3,
+    masks="decoder",
+    steps=500_000,
+    batch_size=64,
+    learning_rate=4e-4,
+    warmup_steps=10_000,
+    schedule="exponential",
+    clip=1.0,
+    checkpoint_every=2500,
+    validate_every=2500,
+    log_every=100,
+    workers=4,
+)
+
+PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
+    {
+        "scenes-cpu": _SCENES,
+        "scenes-gpu": _SCENES.replace(
+            image_size=64,
+            slot_width=64,
+            encoder_width=64,
+            encoder_strides=(1, 1),
+            decoder_width=512,
+            steps=30_000,
+            batch_size=64,
+            learning_rate=1e-3,
+            warmup_steps=500,
+            workers=4,
+        ),
+        "photos-cpu": _PHOTOS,
+        "photos-gpu": _PHOTOS.replace(
+            backbone="facebook/dinov2-base",
+            image_size=448,
+            decoder_width=1024,
+            steps=10_000,
+            batch_size=32,
+            learning_rate=5e-4,
+            warmup_steps=500,
+            validate_every=500,
+            workers=4,
+        ),
+        "clevr": _PAPER,
+        "objectsroom": _PAPER.replace(background_labels=4),
+        "voc": _PAPER.replace(
+            backbone="facebook/dino-vitb16",
+            feature_encoder="mlp",
+            image_size=224,
+            num_slots=6,
+            slot_width=256,
+            decoder="mlp",
+            decoder_width=2048,
+            decoder_depth=3,
+            masks="attention",
+            steps=250_000,
+            flip=True,
+        ),
+    }
+)
+"""Named settings. `train` picks among the first four by the data and the device."""

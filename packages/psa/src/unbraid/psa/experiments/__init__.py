@@ -1,0 +1,5 @@
+"""Experiments on data with known answers."""
+
+from unbraid.psa.experiments._demo import demo
+
+__all__ = ["demo"]

@@ -1,0 +1,24 @@
+"""The demo: learn to find generated shapes, and score the result on new scenes."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from unbraid.psa.evaluation import evaluate
+from unbraid.psa.training import train
+from unbraid.shared.data import ArrayImages, Scenes
+from unbraid.shared.discovery import Evaluation
+
+_TRAINING_SCENES, _TEST_SCENES = 16_384, 500
+
+
+def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
+    """Train on generated scenes, and score on others, which are kept as `test.npz` in `out`."""
+    scenes = Scenes(_TRAINING_SCENES, seed=0)
+    images = ArrayImages(np.stack([scenes.scene(i).image for i in range(len(scenes))]))
+    images.origin = scenes.origin
+    model = train(images, out, preset=preset or "scenes-cpu", **settings)
+    test = model.run.path / "test.npz"
+    Scenes(_TEST_SCENES, seed=1).save(test)
+    return evaluate(model, test, model.run.path)

@@ -1,0 +1,112 @@
+"""Layers that turn an image's tokens into slots."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from unbraid.psa._start import start_from_tokens
+from unbraid.shared.encoders import SlotAttention, SlotUpdate
+from unbraid.shared.ops import Backend, mixture_step
+
+__all__ = ["Mixture", "PlainSlotAttention", "ProbabilisticSlotAttention"]
+
+
+class Mixture(NamedTuple):
+    """One image's slots, as a diagonal Gaussian mixture."""
+
+    mean: Tensor
+    """μ, `(B, K, D)`."""
+    var: Tensor
+    """σ², `(B, K, D)`."""
+    weight: Tensor
+    """π, `(B, K)`."""
+    attention: Tensor
+    """A, `(B, N, K)`, summing to one over the slots."""
+
+
+class ProbabilisticSlotAttention(nn.Module):
+    """Fits a Gaussian mixture to each image's tokens z by rounds of EM that gradients flow through.
+
+        A[n, j] ∝ π[j] Normal(Wk z[n]; Wq μ[j], σ²[j])
+        μ[j], σ²[j] = mean and variance of Wv z under A[:, j]        π[j] = mean of A[:, j]
+
+    Args:
+        width: D, of tokens and slots alike.
+        iterations: Rounds of EM.
+        project: Learn Wq, Wk and Wv, as PSA-Proj does. They start as the identity.
+        start: `noise` draws μ from N(0, I) with σ² = 1; `learned` learns that Gaussian and σ²;
+            `tokens` starts from groups of the image's own tokens.
+        refine: Pass μ through a GRU and an MLP after each round.
+        var_floor: Added to σ².
+        backend: Which implementation of `mixture_step` to run.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        iterations: int = 3,
+        project: bool = False,
+        start: Literal["noise", "learned", "tokens"] = "noise",
+        refine: bool = False,
+        var_floor: float = 1e-2,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        self.width, self.iterations, self.start = width, iterations, start
+        self.var_floor, self.backend = var_floor, backend
+        self.query, self.key, self.value = (_projection(width, project) for _ in range(3))
+        self.update = SlotUpdate(width, 2 * width) if refine else None
+        if start == "learned":
+            self.start_mean, self.start_log_scale, self.start_log_var = (
+                nn.Parameter(torch.zeros(width)) for _ in range(3)
+            )
+
+    def forward(self, tokens: Tensor, noise: Tensor) -> Mixture:
+        """Group `tokens` `(B, N, D)` into K slots, from standard normal `noise` `(B, K, D)`."""
+        # Distances between tokens and means need more digits than half precision has.
+        with torch.autocast(tokens.device.type, enabled=False):
+            tokens = tokens.to(noise.dtype)
+            k, v = self.key(tokens), self.value(tokens)
+            mean, var = self._first(v, noise)
+            log_weight = noise.new_zeros(noise.shape[:2])
+            for _ in range(self.iterations):
+                step = mixture_step(
+                    self.query(mean), var, log_weight, k, v,
+                    var_floor=self.var_floor, backend=self.backend,
+                )  # fmt: skip
+                mean = step.mean if self.update is None else self.update(step.mean, mean)
+                var, log_weight = step.var, (step.weight + 1e-8).log()
+        return Mixture(mean, var, step.weight, step.responsibilities)
+
+    def _first(self, values: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        if self.start == "tokens":
+            share = start_from_tokens(values, noise[:, 0], noise.shape[1])
+            return share @ values, torch.full_like(noise, self.var_floor)
+        if self.start == "learned":
+            mean = self.start_mean + self.start_log_scale.exp() * noise
+            return mean, self.start_log_var.exp().expand_as(noise)
+        return noise, torch.ones_like(noise)
+
+
+class PlainSlotAttention(nn.Module):
+    """Slot attention as a `Mixture` of points: σ² is 0, and π is each slot's share of attention."""
+
+    def __init__(self, width: int, *, iterations: int = 3, backend: Backend = "auto") -> None:
+        super().__init__()
+        self.width = width
+        self.layer = SlotAttention(width, width, iterations=iterations, backend=backend)
+
+    def forward(self, tokens: Tensor, noise: Tensor) -> Mixture:
+        """As `ProbabilisticSlotAttention.forward`."""
+        slots, attention = self.layer(tokens, noise)
+        return Mixture(slots, torch.zeros_like(slots), attention.mean(1), attention)
+
+
+def _projection(width: int, learned: bool) -> nn.Module:
+    if not learned:
+        return nn.Identity()
+    linear = nn.Linear(width, width, bias=False)
+    nn.init.eye_(linear.weight)
+    return linear

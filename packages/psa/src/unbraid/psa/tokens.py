@@ -1,0 +1,108 @@
+"""Encoders from pixels or frozen features `(B, C, H, W)` to tokens `(B, h, w, D)`."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unbraid.shared.encoders import ConvEncoder, grid_positions
+
+__all__ = ["AffinityTokens", "ConvTokens", "MlpTokens", "Standardise"]
+
+
+class Standardise(nn.Module):
+    """Centres each channel, and gives each of `groups` runs of channels a mean variance of one."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, channels: int, groups: int = 1) -> None:
+        super().__init__()
+        self.groups = groups
+        self.register_buffer("mean", torch.zeros(channels, 1, 1))
+        self.register_buffer("scale", torch.ones(channels, 1, 1))
+
+    def adapt(self, features: Tensor) -> None:
+        """Take the statistics from a sample."""
+        var, mean = torch.var_mean(features.movedim(1, -1).flatten(0, 2), 0, correction=0)
+        self.mean[:, 0, 0] = mean
+        pooled = var.view(self.groups, -1).mean(1, keepdim=True)
+        self.scale.view(self.groups, -1).copy_(pooled.sqrt().clamp_min(1e-6))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Standardise `(B, C, H, W)`."""
+        return (features - self.mean).div_(self.scale)
+
+
+class MlpTokens(nn.Module):
+    """Adds a linear code of each cell's position, then applies an MLP and a layer norm."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.place = nn.Linear(2, channels)
+        self.mlp = nn.Sequential(
+            nn.Linear(channels, channels), nn.LeakyReLU(inplace=True), nn.Linear(channels, width)
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Encode."""
+        cells = features.movedim(1, -1)
+        place = self.place(grid_positions(cells.shape[1:3], device=cells.device))
+        tokens = self.mlp(cells + place.unflatten(0, cells.shape[1:3])).float()
+        return functional.layer_norm(tokens, tokens.shape[-1:])
+
+
+class ConvTokens(nn.Sequential):
+    """A conv net, then `MlpTokens`."""
+
+    def __init__(
+        self, channels: int, width: int, *, hidden: int, strides: Sequence[int], kernel: int
+    ) -> None:
+        super().__init__(ConvEncoder(channels, hidden, strides, kernel), MlpTokens(hidden, width))
+
+
+class AffinityTokens(nn.Module):
+    """Pulls each patch towards the similar patches near it, so that an object's tokens bunch up.
+
+    From u = unit(W x), each round r sets u[n] to unit(Σ_m a[n, m] u[m]), where
+
+        a[n, m] = relu(u[n] · u[m] - threshold[r])² (far + exp(-‖p[n] - p[m]‖² / 2 reach²))
+
+    and p is the position. Nearness keeps two objects of one kind apart. The token is u with p
+    appended. All of W, the thresholds, `far`, `reach` and the weight of p are learned.
+    """
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.project = nn.Parameter(torch.randn(channels, width - 2))
+        self.thresholds = nn.Parameter(torch.tensor([0.25, 0.33, 0.41]))
+        self.log_far = nn.Parameter(torch.tensor(math.log(0.1)))
+        self.log_reach = nn.Parameter(torch.tensor(math.log(0.5)))
+        self.position_weight = nn.Parameter(torch.tensor(0.2))
+
+    @torch.no_grad()
+    def adapt(self, features: Tensor) -> None:
+        """Start W at the principal components of a sample of centred features."""
+        cells = features.movedim(1, -1).flatten(0, 2)
+        axes = torch.linalg.eigh((cells.T @ cells).cpu().double()).eigenvectors.flip(1)
+        count = min(self.project.shape)
+        # Entries of size one, like the random start's, so that Adam turns the axes gently.
+        self.project[:, :count] = axes[:, :count].to(self.project) * len(axes) ** 0.5
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Encode."""
+        grid = features.shape[2:]
+        u = functional.normalize(features.flatten(2).mT @ self.project, dim=-1)
+        positions = grid_positions(grid, device=features.device)
+        distances = (positions[:, None] - positions).square().sum(-1)
+        nearness = self.log_far.exp() + (distances * (-2 * self.log_reach).exp() / -2).exp()
+        for threshold in self.thresholds:
+            similarity = u @ u.mT
+            affinity = (similarity - threshold).relu().square() * nearness.to(similarity.dtype)
+            u = functional.normalize(affinity @ u, dim=-1)
+        tokens = torch.cat(
+            [u.float(), (self.position_weight * positions).expand(len(u), -1, -1)], -1
+        )
+        return (tokens * math.sqrt(tokens.shape[-1])).reshape(len(u), *grid, -1)

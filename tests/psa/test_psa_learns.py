@@ -1,0 +1,31 @@
+import shutil
+
+import pytest
+
+from unbraid import psa
+from unbraid.psa.experiments import demo
+from unbraid.shared.data import open_images
+
+
+def test_it_learns_to_find_generated_objects(tmp_path):
+    scores = demo(tmp_path, steps=700, device="cpu").scores
+    assert scores["model"]["fg_ari"] > 0.8
+    assert scores["model"]["fg_ari"] > scores["untrained"]["fg_ari"] + 0.2
+    assert scores["model"]["fg_ari"] > scores["kmeans"]["fg_ari"]
+    assert scores["model"]["mbo"] > 0.55
+
+
+@pytest.mark.filterwarnings("default::unbraid.shared.InputWarning")
+def test_it_beats_k_means_on_real_photos(material, tmp_path):
+    """Real DINOv2, at a small size: trained on 60 photos, scored on the other 97 of that part."""
+    photos = open_images(material / "data/coco", "eval", split="train2017")
+    (tmp_path / "photos").mkdir()
+    for index in range(60):
+        shutil.copy(photos.path(index), tmp_path / "photos")
+    model = psa.train(tmp_path / "photos", tmp_path / "run", image_size=224, flip=False, steps=150)
+    scores = psa.evaluate(model, photos.subset(range(60, len(photos)))).scores
+    for baseline in ("kmeans", "untrained", "grid"):
+        assert scores["model"]["fg_ari"] > scores[baseline]["fg_ari"] + 0.02
+        assert scores["model"]["mbo"] > scores[baseline]["mbo"] + 0.01
+    losses = [row["val_loss"] for row in model.run.history() if "val_loss" in row]
+    assert losses[-1] < 0.95 * losses[0]
