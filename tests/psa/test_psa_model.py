@@ -56,7 +56,7 @@ def test_affinity_tokens_follow_their_equation():
     encoder, features = AffinityTokens(5, 6), torch.randn(1, 5, 2, 3)
     places = torch.tensor([(y, x) for y in (-1 / 2, 1 / 2) for x in (-2 / 3, 0, 2 / 3)])
     u = features[0].flatten(1).T @ encoder.project
-    for threshold in encoder.thresholds:
+    for threshold in (0.35, 0.43, 0.51):
         u = u / u.norm(dim=1, keepdim=True)
         near = 0.1 + (-torch.cdist(places, places).square() / (2 * 0.5**2)).exp()
         u = torch.stack(
@@ -157,7 +157,6 @@ def test_presets_run(name):
         {"decoder": "noa", "prune": 0.1},
         {"decoder": "noa", "masks": "decoder"},
         {"decoder": "noa", "image_size": 24},
-        {"variant": "sa", "sample_slots": True},
         {"decoder": "transformer", "decoder_heads": 3},
         {"patch_size": 5},
     ],

@@ -10,16 +10,14 @@ from tyro.conf import Positional, arg
 
 from unbraid import psa
 from unbraid.psa.config import PSAConfig
-from unbraid.shared.cli import Flags, given_flags, print_table, run_command
-from unbraid.shared.config import Count, Settings, Whole
-from unbraid.shared.errors import Limits
+from unbraid.shared.cli import Flags, Reading, RunFolder, given_flags, print_table, run_command
+from unbraid.shared.config import Whole
 
 if TYPE_CHECKING:
     from unbraid.shared.discovery import Evaluation
 
 __all__ = ["main"]
 
-_Run = Annotated[Positional[Path], arg(metavar="RUN")]
 _Data = Annotated[Positional[Path], arg(metavar="DATA")]
 
 
@@ -42,15 +40,11 @@ class _Model:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Reading(Settings):
+class _Reading(Reading):
     """How the data is read."""
 
     split: str | None = None
     """The part of the data to use, by name."""
-    skip_bad: bool = False
-    """Go on without files that cannot be read, and list them."""
-    max_pixels: Count = Limits.max_pixels
-    """Refuse an image with more pixels than this."""
 
 
 def _demo(config: Flags[PSAConfig], out: Path | None = None, preset: str | None = None) -> None:
@@ -81,7 +75,7 @@ def _train(data: _Data, out: Path, config: Flags[PSAConfig], preset: str | None 
 
 
 def _eval(
-    run: _Run,
+    run: RunFolder,
     data: _Data,
     model: Flags[_Model],
     reading: Flags[_Reading],
@@ -112,7 +106,7 @@ def _eval(
 
 
 def _segment(
-    run: _Run, images: _Data, out: Path, model: Flags[_Model], reading: Flags[_Reading]
+    run: RunFolder, images: _Data, out: Path, model: Flags[_Model], reading: Flags[_Reading]
 ) -> None:
     """Write masks, overlays, a table of objects, slot vectors and a COCO file.
 

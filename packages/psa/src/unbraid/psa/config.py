@@ -7,8 +7,7 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Le, Lt, MinLen
 
-from unbraid.shared.config import Count, Positive, TrainConfig, Whole
-from unbraid.shared.errors import InputError
+from unbraid.shared.config import Count, Positive, TrainConfig, Whole, refuse_broken
 
 __all__ = ["PRESETS", "PSAConfig"]
 
@@ -19,9 +18,9 @@ _Share = Annotated[float, Ge(0), Lt(1)]
 class PSAConfig(TrainConfig):
     """How objects are found. The defaults are those of the scenes-cpu preset."""
 
-    steps: Count = 4000
+    steps: Count = 3000
     batch_size: Count = 16
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 5e-3
     warmup_steps: Whole = 50
     clip: Positive | None = 0.05
 
@@ -37,9 +36,9 @@ class PSAConfig(TrainConfig):
     """Where EM starts: groups of the image's tokens, N(0, I), or a learned Gaussian. Not for sa."""
     refine: bool = False
     """Pass the slots through a GRU and an MLP after each round of EM."""
-    sample_slots: bool = False
-    """In training, decode a draw from each slot's Gaussian instead of its mean."""
-    var_floor: Positive = 0.1
+    sample_slots: bool = True
+    """In training, decode a draw from each slot's Gaussian instead of its mean. Not for sa."""
+    var_floor: Positive = 0.2
     """Added to each slot's variance."""
     prune: _Share | None = None
     """Drop slots whose π is at most this. They skip the decoder."""
@@ -94,9 +93,6 @@ class PSAConfig(TrainConfig):
             "--prune cannot be used with --decoder noa, which needs every slot.": (
                 self.decoder == "noa" and self.prune is not None
             ),
-            "--sample-slots needs the variances of --variant psa or psa-proj.": (
-                self.variant == "sa" and self.sample_slots
-            ),
             "--encoder-kernel and --decoder-kernel must be odd.": (
                 self.encoder_kernel % 2 == 0 or self.decoder_kernel % 2 == 0
             ),
@@ -107,9 +103,7 @@ class PSAConfig(TrainConfig):
                 self.decoder == "transformer" and self.decoder_width % self.decoder_heads != 0
             ),
         }
-        for message, broken in rules.items():
-            if broken:
-                raise InputError(message)
+        refuse_broken(rules)
 
 
 _SCENES = PSAConfig()
@@ -119,8 +113,10 @@ _PHOTOS = PSAConfig(
     image_size=336,
     slot_width=36,
     var_floor=0.5,
-    steps=1000,
+    sample_slots=False,
+    steps=600,
     batch_size=8,
+    learning_rate=2e-3,
     clip=1.0,
     validate_every=100,
     flip=True,
@@ -130,6 +126,7 @@ _PAPER = PSAConfig(
     start="learned",
     refine=True,
     var_floor=1e-3,
+    sample_slots=False,
     image_size=64,
     slot_width=64,
     encoder_width=64,

@@ -124,7 +124,7 @@ class MlpDecoder(_MaskedDecoder):
 
 
 class NoADecoder(nn.Module):
-    """The non-additive decoder: all slots, concatenated, go through four transposed convolutions."""
+    """The non-additive decoder: the concatenated slots go through four transposed convolutions."""
 
     def __init__(self, width: int, num_slots: int, shape: Shape, *, hidden: int) -> None:
         super().__init__()

@@ -39,13 +39,14 @@ def evaluate(
     images = open_images(
         data, "eval", split=split, background_labels=background_labels, max_pixels=max_pixels
     )
-    images, skipped, fingerprint = check_images(images, skip_bad=skip_bad, masks=images.has_truth)
+    checked = check_images(images, skip_bad=skip_bad, masks=images.has_truth)
+    images = checked.images
     folder = None if out is None else output_folder(out, "eval", run=model.run)
 
     notes = []
     if not images.has_truth:
         notes.append(f"{images.origin} has no masks, so there are pictures but no scores.")
-    elif fingerprint == model.run.record["data"]["fingerprint"]:
+    elif checked.fingerprint == model.run.record["data"]["fingerprint"]:
         notes.append("These are the images that the model was trained on.")
     for note in notes:
         warnings.warn(note, InputWarning, stacklevel=2)
@@ -60,5 +61,5 @@ def evaluate(
     if folder is not None:
         write_json(Path(folder, "metrics.json"), result.scores)
         summary = f"Evaluated on {images.origin}."
-        write_report(model, result, folder / "report.html", summary, notes, skipped)
+        write_report(model, result, folder / "report.html", summary, notes, checked.skipped)
     return result

@@ -145,9 +145,11 @@ def load(
         raise InputError(f"--num-slots: this run's noa decoder takes exactly {trained.num_slots}.")
     if backbone is not None and trained.backbone is None:
         raise InputError(f"--backbone: {folder.path} was trained on pixels, and has no backbone.")
-    cache = feature_cache(config, place)
+    with folder.reading():
+        frozen = folder.record["backbones"]["features"] if trained.backbone else {}
+    cache = feature_cache(config.replace(backbone=backbone or frozen.get("id")), place)
     if cache.backbone is not None:
-        cache.backbone.expect(folder.record["backbones"]["features"]["fingerprint"])
+        cache.backbone.expect(frozen["fingerprint"])
     model = new_model(config, cache)
     folder.load_model(model)
     return TrainedPSA(folder, config, model.to(place), cache)

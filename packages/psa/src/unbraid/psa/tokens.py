@@ -11,6 +11,8 @@ from unbraid.shared.encoders import ConvEncoder, grid_positions
 
 __all__ = ["AffinityTokens", "ConvTokens", "MlpTokens", "Standardise"]
 
+_THRESHOLDS = (0.35, 0.43, 0.51)  # rising, since each round makes all neighbours more alike
+
 
 class Standardise(nn.Module):
     """Centres each channel, and gives each of `groups` runs of channels a mean variance of one."""
@@ -68,19 +70,16 @@ class AffinityTokens(nn.Module):
 
     From u = unit(W x), each round r sets u[n] to unit(Σ_m a[n, m] u[m]), where
 
-        a[n, m] = relu(u[n] · u[m] - threshold[r])² (far + exp(-‖p[n] - p[m]‖² / 2 reach²))
+        a[n, m] = relu(u[n] · u[m] - threshold[r])² (0.1 + exp(-2 ‖p[n] - p[m]‖²))
 
-    and p is the position. Nearness keeps two objects of one kind apart. The token is u with p
-    appended. All of W, the thresholds, `far`, `reach` and the weight of p are learned.
+    and p is the position in -1..1. Nearness keeps two objects of one kind apart. The token is u
+    with 0.2 p appended. Only W is learned: left to the reconstruction loss, the weight of p grows
+    and the slots turn into tiles.
     """
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         self.project = nn.Parameter(torch.randn(channels, width - 2))
-        self.thresholds = nn.Parameter(torch.tensor([0.25, 0.33, 0.41]))
-        self.log_far = nn.Parameter(torch.tensor(math.log(0.1)))
-        self.log_reach = nn.Parameter(torch.tensor(math.log(0.5)))
-        self.position_weight = nn.Parameter(torch.tensor(0.2))
 
     @torch.no_grad()
     def adapt(self, features: Tensor) -> None:
@@ -97,12 +96,10 @@ class AffinityTokens(nn.Module):
         u = functional.normalize(features.flatten(2).mT @ self.project, dim=-1)
         positions = grid_positions(grid, device=features.device)
         distances = (positions[:, None] - positions).square().sum(-1)
-        nearness = self.log_far.exp() + (distances * (-2 * self.log_reach).exp() / -2).exp()
-        for threshold in self.thresholds:
+        nearness = 0.1 + (-2 * distances).exp()
+        for threshold in _THRESHOLDS:
             similarity = u @ u.mT
             affinity = (similarity - threshold).relu().square() * nearness.to(similarity.dtype)
             u = functional.normalize(affinity @ u, dim=-1)
-        tokens = torch.cat(
-            [u.float(), (self.position_weight * positions).expand(len(u), -1, -1)], -1
-        )
+        tokens = torch.cat([u.float(), (0.2 * positions).expand(len(u), -1, -1)], -1)
         return (tokens * math.sqrt(tokens.shape[-1])).reshape(len(u), *grid, -1)

@@ -1,7 +1,6 @@
 """Training a run, from a user's data to its report."""
 
 import os
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +14,12 @@ from unbraid.psa._report import write_training_report
 from unbraid.psa.config import PRESETS, PSAConfig
 from unbraid.psa.inference import TrainedPSA, feature_cache, new_model
 from unbraid.psa.losses import Objective
-from unbraid.shared.config import preset_named
+from unbraid.shared.config import choose
 from unbraid.shared.data import ImageSet, View, check_images, open_images
 from unbraid.shared.encoders import IMAGENET_MEAN, IMAGENET_STD, FeatureCache, Features
 from unbraid.shared.errors import InputError
 from unbraid.shared.progress import log
-from unbraid.shared.training import Epochs, Run, check_setup, fit
+from unbraid.shared.training import Epochs, Run, check_setup, fit, mean_losses
 
 __all__ = ["train"]
 
@@ -53,11 +52,12 @@ def train(
         name, config = None, early
     else:
         name = preset or Run.preset_at(path, "psa") or _suitable_preset(images, device, settings)
-        config = preset_named(PRESETS, name).replace(**settings)
+        config = choose("--preset", name, PRESETS).replace(**settings)
     config.check()
     Run.resumable(path, "psa", config)
 
-    images, skipped, fingerprint = check_images(images, skip_bad=config.skip_bad)
+    checked = check_images(images, skip_bad=config.skip_bad)
+    images = checked.images
     log.info(f"{len(images)} images from {images.origin}; preset {name or 'given'}, on {device}.")
     cache = feature_cache(config, device)
     model = new_model(config, cache)
@@ -66,21 +66,19 @@ def train(
         "data": {
             "origin": images.origin,
             "images": len(images),
-            "fingerprint": fingerprint,
-            "skipped": skipped,
+            "fingerprint": checked.fingerprint,
+            "skipped": checked.skipped,
         },
         **_input_facts(config, cache),
     }
     used, held_out = _hold_out(images, config.hold_out)
     with Run.start(path, "psa", config, facts) as run:
-        finished = run.step >= config.steps
-        if finished:
-            log.info(f"{path} has had its {run.step} steps. Raise --steps to train it further.")
+        if run.finished(config):
             run.load_model(model)
         else:
             _fit(Objective(model, config.prune), config, run, cache, used, held_out)
         trained = TrainedPSA(run, config, model.to(device), cache)
-        if not (finished and (path / "report.html").exists()):
+        if run.changed or not (path / "report.html").exists():
             write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
     return trained
 
@@ -141,22 +139,17 @@ def _fit(
     inputs = cache.fill(used, views if config.flip else views[:1])
     held_inputs = cache.fill(held_out, views[:1])
 
-    def device() -> torch.device:
-        return next(objective.parameters()).device
-
     def initialise() -> None:
         if cache.backbone is not None:
             count = min(max(_ADAPT_ELEMENTS // inputs[0].numel(), 1), len(inputs))
-            sample = Epochs(len(inputs), count, config.seed)(0)
-            objective.model.adapt(inputs.batch(sample.tolist()).to(device()))
+            sample = inputs.batch(Epochs(len(inputs), count, config.seed)(0).tolist())
+            objective.model.adapt(sample.to(next(objective.parameters()).device))
 
     def validate() -> dict[str, float]:
-        means: dict[str, float] = defaultdict(float)
-        for indices in torch.arange(len(held_inputs)).split(config.batch_size):
-            total, terms = objective(held_inputs.batch(indices.tolist()).to(device()))
-            for name, value in {"loss": total, **terms}.items():
-                means[name] += float(value) * len(indices) / len(held_inputs)
-        return means
+        parts = torch.arange(len(held_inputs)).tensor_split(
+            -(-len(held_inputs) // config.batch_size)
+        )
+        return mean_losses(objective, (held_inputs.batch(part.tolist()) for part in parts))
 
     fit(
         objective,

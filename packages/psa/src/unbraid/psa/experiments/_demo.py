@@ -20,5 +20,5 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     images.origin = scenes.origin
     model = train(images, out, preset=preset or "scenes-cpu", **settings)
     test = model.run.path / "test.npz"
-    Scenes(_TEST_SCENES, seed=1).save(test)
+    Scenes(_TEST_SCENES, seed=1000).save(test)
     return evaluate(model, test, model.run.path)
