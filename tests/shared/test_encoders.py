@@ -107,6 +107,7 @@ def test_a_changed_file_is_noticed_even_with_its_size_and_date_kept(counted, tmp
 def test_other_weights_or_preprocessing_get_entries_of_their_own(counted, photo_folder, tmp_path):
     backbone, _ = counted
     images = open_images(photo_folder)
+    torch.manual_seed(1)
     transformers.Dinov2Model(backbone.vit.config).save_pretrained(tmp_path / "other")
     results = [
         FeatureCache(backbone).get(images, 0, VIEWS[0]),

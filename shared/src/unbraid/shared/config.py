@@ -21,8 +21,9 @@ __all__ = [
     "Settings",
     "TrainConfig",
     "Whole",
+    "choose",
     "flag",
-    "preset_named",
+    "refuse_broken",
 ]
 
 T = TypeVar("T")
@@ -40,11 +41,18 @@ def flag(field: str) -> str:
     return "--" + field.replace("_", "-")
 
 
-def preset_named(presets: Mapping[str, T], name: str) -> T:
-    """Look a preset up, or list those that exist."""
-    if name not in presets:
-        raise InputError(f"--preset: there is no {name!r}. Choose from {', '.join(presets)}.")
-    return presets[name]
+def choose(what: str, name: str, choices: Mapping[str, T]) -> T:
+    """Look up the `name` given for the flag `what`, or list those that exist."""
+    if name not in choices:
+        raise InputError(f"{what}: there is no {name!r}. Choose from {', '.join(choices)}.")
+    return choices[name]
+
+
+def refuse_broken(rules: Mapping[str, bool]) -> None:
+    """Raise the first message whose rule is broken."""
+    for message, broken in rules.items():
+        if broken:
+            raise InputError(message)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -22,7 +23,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], caption: s
     print()
     for row in (header, *rows):
         print("   ".join(map(str.ljust, row, widths)).rstrip())
-    print(f"{caption}\n" if caption else "", flush=True)
+    print(f"{textwrap.fill(caption, 100)}\n" if caption else "", flush=True)
 
 
 class _Stderr(logging.Handler):

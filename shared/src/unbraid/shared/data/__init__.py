@@ -1,27 +1,58 @@
 """Readers, data sets and generators."""
 
+from unbraid.shared.data._archives import ARRAY_SUFFIXES, ArrayFile
 from unbraid.shared.data._arrays import ArrayImages
+from unbraid.shared.data._augment import FeatureAugment, ImageAugment, TableAugment, VolumeAugment
 from unbraid.shared.data._checks import CheckedImages, check_images
-from unbraid.shared.data._files import OUTPUT_MARKER
-from unbraid.shared.data._images import read_image, read_labels
+from unbraid.shared.data._classic import Labelled, Parts, read_cifar10, read_mnist
+from unbraid.shared.data._files import OUTPUT_MARKER, existing, list_files
+from unbraid.shared.data._images import IMAGE_SUFFIXES, read_image, read_labels
 from unbraid.shared.data._layouts import open_images
 from unbraid.shared.data._scenes import Scene, Scenes
 from unbraid.shared.data._sets import ImageFiles, ImageSet, Truth
+from unbraid.shared.data._tables import TABLE_SUFFIXES, read_table
 from unbraid.shared.data._view import View, centre_square
+from unbraid.shared.data._volumes import (
+    VOLUME_SUFFIXES,
+    ArrayVolumes,
+    VolumeFiles,
+    VolumeView,
+    read_volume,
+)
 
 __all__ = [
+    "ARRAY_SUFFIXES",
+    "IMAGE_SUFFIXES",
     "OUTPUT_MARKER",
+    "TABLE_SUFFIXES",
+    "VOLUME_SUFFIXES",
+    "ArrayFile",
     "ArrayImages",
+    "ArrayVolumes",
     "CheckedImages",
+    "FeatureAugment",
+    "ImageAugment",
     "ImageFiles",
     "ImageSet",
+    "Labelled",
+    "Parts",
     "Scene",
     "Scenes",
+    "TableAugment",
     "Truth",
     "View",
+    "VolumeAugment",
+    "VolumeFiles",
+    "VolumeView",
     "centre_square",
     "check_images",
+    "existing",
+    "list_files",
     "open_images",
+    "read_cifar10",
     "read_image",
     "read_labels",
+    "read_mnist",
+    "read_table",
+    "read_volume",
 ]

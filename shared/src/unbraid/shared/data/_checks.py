@@ -18,11 +18,19 @@ _QUEUE = 256
 
 
 class CheckedImages(NamedTuple):
-    """The readable images, why each other one was skipped, and a hash of the readable ones."""
+    """What a check found."""
 
     images: ImageSet
+    """The readable ones."""
     skipped: list[str]
-    fingerprint: str
+    """Why each other one was left out."""
+    digests: dict[int, str]
+    """A short hash of each readable image, by its place in the set that was checked."""
+
+    @property
+    def fingerprint(self) -> str:
+        """One hash of all the readable images."""
+        return hashlib.sha256("".join(self.digests.values()).encode()).hexdigest()
 
 
 def check_images(images: ImageSet, *, skip_bad: bool, masks: bool = False) -> CheckedImages:
@@ -41,19 +49,18 @@ def check_images(images: ImageSet, *, skip_bad: bool, masks: bool = False) -> Ch
             return str(error)
         return images.digest(index)
 
-    good, bad, fingerprint = [], [], hashlib.sha256()
-    results = check_each(inspect, len(images), threads=images.encoded)
+    digests, bad = {}, []
+    results = _check_each(inspect, len(images), threads=images.encoded)
     for index, result in enumerate(results):
         if isinstance(result, str):
             bad.append(result)
         else:
-            good.append(index)
-            fingerprint.update(result)
-    settle_bad_files(bad, len(images), images.origin, skip_bad=skip_bad)
-    return CheckedImages(images.subset(good) if bad else images, bad, fingerprint.hexdigest())
+            digests[index] = result[:8].hex()
+    _settle(bad, len(images), images.origin, skip_bad=skip_bad)
+    return CheckedImages(images.subset(list(digests)) if bad else images, bad, digests)
 
 
-def check_each(inspect: Callable[[int], T], count: int, *, threads: bool) -> Iterator[T]:
+def _check_each(inspect: Callable[[int], T], count: int, *, threads: bool) -> Iterator[T]:
     """`inspect` of 0..count-1, in order, with progress."""
 
     def in_threads() -> Iterator[T]:
@@ -64,7 +71,7 @@ def check_each(inspect: Callable[[int], T], count: int, *, threads: bool) -> Ite
     return track(in_threads() if threads else map(inspect, range(count)), "Checking files", count)
 
 
-def settle_bad_files(bad: list[str], total: int, origin: str, *, skip_bad: bool) -> None:
+def _settle(bad: list[str], total: int, origin: str, *, skip_bad: bool) -> None:
     """Refuse the data, or with `skip_bad` warn of each file that is left out."""
     if bad and (not skip_bad or len(bad) == total):
         lines = bad[:_BAD_FILES_SHOWN]

@@ -48,6 +48,6 @@ def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
         names += [
             (prefix / file).as_posix()
             for file in files
-            if file[0] != "." and Path(file).suffix.lower() in suffixes
+            if file[0] != "." and file.lower().endswith(tuple(suffixes))
         ]
     return sorted(names, key=lambda name: (natural_key(name), name))

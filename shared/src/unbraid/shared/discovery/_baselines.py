@@ -5,10 +5,9 @@ import warnings
 import torch
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-_threads = ThreadpoolController()
+from unbraid.shared.metrics import one_thread
 
 
 def grid_masks(count: int, size: tuple[int, ...]) -> Tensor:
@@ -31,8 +30,7 @@ def kmeans_masks(features: Tensor, count: int, seed: int = 0) -> Tensor:
     """
     cells = features.flatten(1).T.cpu().numpy()
     kmeans = KMeans(min(count, len(cells)), n_init=3, random_state=seed)
-    # On so few points, threads only fight torch's for the cores.
-    with _threads.limit(limits=1), warnings.catch_warnings():
+    with one_thread(), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer colours than clusters
         distances = torch.from_numpy(kmeans.fit_transform(cells))
     return -distances.T.reshape(-1, *features.shape[1:])

@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.utils.data import Dataset
 
-from unbraid.shared.data import ImageSet, View
+from unbraid.shared.data import ImageSet, View, VolumeView
 from unbraid.shared.encoders._backbone import Backbone
 from unbraid.shared.errors import InputError
 from unbraid.shared.progress import track
 from unbraid.shared.storage import atomic, cache_folder
 
+_View = View | VolumeView
 _RECIPE = 1  # raise this when decoding or resizing changes its results
 
 
@@ -25,29 +27,32 @@ class FeatureCache:
     There is one memory-mapped float16 file per image and view, named by a hash of the image's
     content, the backbone's weights and the view. A changed file therefore gets a new entry, and a
     moved one keeps its old. The backbone sees one image at a time, in float32, so a result never
-    depends on the other images.
+    depends on the other images. With `grid`, its features are averaged onto that many cells a side.
     """
 
-    def __init__(self, backbone: Backbone | None) -> None:
-        self.backbone = backbone
+    def __init__(self, backbone: Backbone | None, grid: int | None = None) -> None:
+        self.backbone, self.grid = backbone, grid
         self._maker = "pixels" if backbone is None else f"{backbone.fingerprint}{backbone.kinds}"
+        self._maker += f"{grid or ''}"
 
-    def compute(self, pixels: Tensor, view: View) -> Tensor:
+    def compute(self, pixels: Tensor, view: _View) -> Tensor:
         """`(C, h, w)` for one image, with the cache's rounding but without touching the disk."""
         result = view(pixels)
         if self.backbone is not None:
             device = self.backbone.mean.device
             with torch.autocast(device.type, enabled=False):
                 result = self.backbone(result[None].to(device))[0].cpu()
+            if self.grid is not None:
+                result = functional.adaptive_avg_pool2d(result, self.grid)
         return result.half().float()
 
-    def get(self, images: ImageSet, index: int, view: View) -> Tensor:
+    def get(self, images: ImageSet, index: int, view: _View) -> Tensor:
         """`(C, h, w)` for one image. Only images that come from files are kept."""
         if not images.encoded:
             return self.compute(images.pixels(index), view)
         return _read(self._entry(images, index, view))
 
-    def fill(self, images: ImageSet, views: Sequence[View]) -> "Features":
+    def fill(self, images: ImageSet, views: Sequence[_View]) -> "Features":
         """Compute whatever is missing. Item `i * len(views) + v` is view v of image i."""
         if self.backbone is None and not images.encoded:
             return _Computed(self, images, views)
@@ -57,14 +62,14 @@ class FeatureCache:
             keys[index] = [self._entry(images, index, view).stem for view in views]
         return _Stored(cache_folder("features"), keys.ravel())
 
-    def _entry(self, images: ImageSet, index: int, view: View) -> Path:
+    def _entry(self, images: ImageSet, index: int, view: _View) -> Path:
         recipe = f"{_RECIPE}{self._maker}{view}".encode()
         key = hashlib.sha256(recipe + images.digest(index)).hexdigest()
         path = _path(cache_folder("features"), key)
         try:
             np.load(path, mmap_mode="r")
         except (OSError, ValueError, EOFError):  # absent, or cut short
-            array = self.compute(images.pixels(index), view).permute(1, 2, 0).half().contiguous()
+            array = self.compute(images.pixels(index), view).movedim(0, -1).half().contiguous()
             try:
                 path.parent.mkdir(exist_ok=True)
                 with atomic(path, durable=False) as scratch:
@@ -85,7 +90,7 @@ class Features(Dataset[Tensor], ABC):
 
     def batch(self, indices: Sequence[int]) -> Tensor:
         """`(B, C, h, w)`, with channels last in memory."""
-        return torch.stack([self[i].permute(1, 2, 0) for i in indices]).permute(0, 3, 1, 2)
+        return torch.stack([self[i].movedim(0, -1) for i in indices]).movedim(-1, 1)
 
 
 class _Stored(Features):
@@ -100,7 +105,7 @@ class _Stored(Features):
 
 
 class _Computed(Features):
-    def __init__(self, cache: FeatureCache, images: ImageSet, views: Sequence[View]) -> None:
+    def __init__(self, cache: FeatureCache, images: ImageSet, views: Sequence[_View]) -> None:
         self.cache, self.images, self.views = cache, images, views
 
     def __len__(self) -> int:
@@ -116,4 +121,4 @@ def _path(folder: Path, key: str) -> Path:
 
 
 def _read(path: Path) -> Tensor:
-    return torch.from_numpy(np.load(path, mmap_mode="c")).float().permute(2, 0, 1)
+    return torch.from_numpy(np.load(path, mmap_mode="c")).float().movedim(-1, 0)

@@ -5,7 +5,15 @@ from matrix products, and `auto` picks the fastest one that serves the inputs.
 """
 
 from unbraid.shared.ops._dispatch import Backend
+from unbraid.shared.ops._kernel_density import kernel_log_density
 from unbraid.shared.ops._mixture import MixtureStep, mixture_step
 from unbraid.shared.ops._slot_attention import SlotAttentionStep, slot_attention_step
 
-__all__ = ["Backend", "MixtureStep", "SlotAttentionStep", "mixture_step", "slot_attention_step"]
+__all__ = [
+    "Backend",
+    "MixtureStep",
+    "SlotAttentionStep",
+    "kernel_log_density",
+    "mixture_step",
+    "slot_attention_step",
+]

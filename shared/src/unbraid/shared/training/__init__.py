@@ -1,7 +1,7 @@
 """The one training loop, and the run folders that it fills. It knows no method."""
 
 from unbraid.shared.training._devices import check_setup, pick_device, pick_precision
-from unbraid.shared.training._loop import Batches, Losses, fit
+from unbraid.shared.training._loop import Batches, Losses, fit, mean_losses
 from unbraid.shared.training._random import Epochs, seeded
 from unbraid.shared.training._run import FORMAT_VERSION, Run, output_folder
 from unbraid.shared.training._schedule import learning_rate
@@ -15,6 +15,7 @@ __all__ = [
     "check_setup",
     "fit",
     "learning_rate",
+    "mean_losses",
     "output_folder",
     "pick_device",
     "pick_precision",

@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -69,6 +69,15 @@ def fit(
     finally:
         trainer.accelerator.end_training()
     return trainer.step
+
+
+def mean_losses(objective: nn.Module, batches: Iterable[Any]) -> dict[str, float]:
+    """An objective's loss and terms, averaged over `batches`: the usual way to `validate`."""
+    device, rows = next(objective.parameters()).device, []
+    for batch in batches:
+        total, terms = objective(send_to_device(batch, device), 0)
+        rows.append({"loss": total, **terms})
+    return {name: sum(float(row[name]) for row in rows) / len(rows) for name in rows[0]}
 
 
 class _Trainer:

@@ -16,6 +16,7 @@ from torch import nn
 from unbraid.shared.config import TrainConfig, flag
 from unbraid.shared.data import OUTPUT_MARKER
 from unbraid.shared.errors import InputError
+from unbraid.shared.progress import log
 from unbraid.shared.storage import atomic, make_folder
 from unbraid.shared.training._checkpoints import load_weights, read_tensors, write_tensors
 
@@ -32,6 +33,8 @@ class Run:
 
     def __init__(self, path: Path, record: dict[str, Any]) -> None:
         self.path, self.record = path, record
+        self.changed = False
+        """Whether a model has been saved through this object."""
         self._weights, self._log = path / "model.safetensors", path / "log.jsonl"
 
     @classmethod
@@ -42,22 +45,30 @@ class Run:
         if not file.is_file():
             cause = "has no config.json" if folder.exists() else "does not exist"
             raise InputError(f"{folder} {cause}. Give a folder made by `{method} train`.")
-        try:
-            record = json.loads(file.read_bytes())
-            version, maker = int(record["format_version"]), record["method"]
-            if version <= FORMAT_VERSION:
-                record["settings"].keys(), record["data"]["fingerprint"]
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
-            raise InputError(f"{file} is damaged, or is not an Unbraid run's: {cause}.") from error
+        run = cls(folder, {})
+        with run.reading():
+            run.record = json.loads(file.read_bytes())
+            version = int(run.record["format_version"])
         if version > FORMAT_VERSION:
             raise InputError(
                 f"{folder} has format version {version}, and this Unbraid reads up to "
                 f"{FORMAT_VERSION}. Upgrade Unbraid."
             )
+        with run.reading():
+            maker, _ = run.record["method"], run.record["data"]["fingerprint"]
         if maker != method:
             raise InputError(f"{folder} is a run of {maker}, not of {method}.")
-        return cls(folder, record)
+        return run
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Within the block, a missing or misshapen entry of `record` is blamed on the file."""
+        try:
+            yield
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+            file = self.path / "config.json"
+            raise InputError(f"{file} is damaged, or is not an Unbraid run's: {cause}.") from error
 
     @classmethod
     def preset_at(cls, path: Path, method: str) -> str | None:
@@ -124,10 +135,16 @@ class Run:
 
     def settings(self, kind: type[C]) -> C:
         """The settings that the run was trained with."""
-        try:
+        with self.reading():
             return kind().replace(**self.record["settings"])
-        except InputError as error:
-            raise InputError(f"{self.path / 'config.json'}: {error}") from error
+
+    def finished(self, config: TrainConfig) -> bool:
+        """Whether the run has had all its steps. If so, the user is told."""
+        if done := self.step >= config.steps:
+            log.info(
+                f"{self.path} has had its {self.step} steps. Raise --steps to train it further."
+            )
+        return done
 
     @property
     def step(self) -> int:
@@ -139,6 +156,7 @@ class Run:
     def save_model(self, model: nn.Module, step: int) -> None:
         """Write `model.safetensors`."""
         write_tensors(self._weights, model.state_dict(), {"step": step})
+        self.changed = True
 
     def load_model(self, model: nn.Module) -> None:
         """Fill `model` from `model.safetensors`, strictly."""

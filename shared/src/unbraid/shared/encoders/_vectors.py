@@ -1,0 +1,121 @@
+"""Encoders that give one vector per sample. Each has a `width`: the size of that vector."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from unbraid.shared.encoders._backbone import IMAGENET_MEAN, IMAGENET_STD
+from unbraid.shared.errors import InputError
+
+
+class ConvNet(nn.Sequential):
+    """Convolutions with batch norm, over images or (with `dimensions=3`) volumes.
+
+    Args:
+        channels: Of the input.
+        widths: Of each 3-wide convolution.
+        strides: Likewise.
+        dimensions: 2 or 3.
+        grid: The result is averaged onto this many cells a side. 1 forgets where things are.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        widths: Sequence[int],
+        strides: Sequence[int],
+        *,
+        dimensions: int = 2,
+        grid: int = 1,
+    ) -> None:
+        super().__init__()
+        conv, norm, pool = {
+            2: (nn.Conv2d, nn.BatchNorm2d, nn.AdaptiveAvgPool2d),
+            3: (nn.Conv3d, nn.BatchNorm3d, nn.AdaptiveAvgPool3d),
+        }[dimensions]
+        for width, stride in zip(widths, strides, strict=True):
+            self.extend(
+                [conv(channels, width, 3, stride, 1, bias=False), norm(width), nn.ReLU(True)]
+            )
+            channels = width
+        self.extend([pool(grid), nn.Flatten()])
+        self.width: int = channels * grid**dimensions
+
+
+class Mlp(nn.Sequential):
+    """Linear layers with batch norm, over rows `(B, F)`."""
+
+    def __init__(self, features: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        for width in widths:
+            self.extend(
+                [nn.Linear(features, width, bias=False), nn.BatchNorm1d(width), nn.ReLU(True)]
+            )
+            features = width
+        self.width = features
+
+
+class PooledMlp(nn.Sequential):
+    """`Mlp` on the standardised mean of a grid of frozen features `(B, C, h, w)`."""
+
+    def __init__(self, channels: int, widths: Sequence[int]) -> None:
+        mlp = Mlp(channels, widths)
+        super().__init__(
+            nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.BatchNorm1d(channels, affine=False), mlp
+        )
+        self.width = mlp.width
+
+
+class ResNet18(nn.Module):
+    """torchvision's ResNet-18 without its classifier, over RGB images in 0..1.
+
+    `small_stem` puts one 3×3 convolution in place of the stem, for images of about 32 pixels.
+    """
+
+    width = 512
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, *, small_stem: bool = False) -> None:
+        from torchvision.models import resnet18  # takes a second, and only this class needs it
+
+        super().__init__()
+        self.net = resnet18()
+        self.net.fc = nn.Identity()
+        if small_stem:
+            self.net.conv1, self.net.maxpool = nn.Conv2d(3, 64, 3, 1, 1, bias=False), nn.Identity()
+        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN)[:, None, None], persistent=False)
+        self.register_buffer("std", torch.tensor(IMAGENET_STD)[:, None, None], persistent=False)
+
+    def load_pretrained(self, name: str) -> None:
+        """Load a hub id such as `timm/resnet18.a1_in1k`, or a local folder or safetensors file."""
+        weights = {k: v for k, v in _fetch(name).items() if not k.startswith("fc.")}
+        try:
+            self.net.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError(f"--pretrained: {name} does not hold a standard ResNet-18.") from error
+
+    def forward(self, images: Tensor) -> Tensor:
+        """From `(B, 3, H, W)` to `(B, 512)`."""
+        vectors: Tensor = self.net((images - self.mean) / self.std)
+        return vectors
+
+
+def _fetch(name: str) -> dict[str, Tensor]:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    path, file = Path(name).expanduser(), "model.safetensors"
+    try:
+        if path.exists():
+            return load_file(path / file if path.is_dir() else path)
+        kept = try_to_load_from_cache(name, file)
+        return load_file(kept if isinstance(kept, str) else hf_hub_download(name, file))
+    except Exception as error:  # the hub's clients raise many types
+        cause = str(error).strip().splitlines()[0][:200].rstrip(".")
+        raise InputError(
+            f"--pretrained: cannot load {name}: {cause}. Check the name and the network, or give a "
+            f"local folder that holds {file}."
+        ) from error

@@ -1,0 +1,93 @@
+"""Linear probes, with chance levels and intervals that respect repeated subjects."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+_RESAMPLES = 500
+
+
+class Probe(NamedTuple):
+    """A held-out score, what guessing would give, and a 95% interval."""
+
+    score: float
+    chance: float
+    low: float
+    high: float
+
+
+def linear_probe(
+    fit_codes: ArrayLike,
+    fit_values: ArrayLike,
+    test_codes: ArrayLike,
+    test_values: ArrayLike,
+    *,
+    categorical: bool = True,
+    subjects: ArrayLike | None = None,
+    seed: int = 0,
+) -> Probe | None:
+    """Read an attribute from standardised codes `(M, D)` with a linear model.
+
+    Categories get logistic regression and balanced accuracy, over the classes that both parts have.
+    Numbers get ridge regression and R², clipped at 0. The interval comes from resampling the test
+    rows' `subjects`, and for categories is no narrower than Wilson's for that many subjects.
+    The result is None where the attribute does not vary in both parts.
+    """
+    x, y, test_x, test_y = (np.asarray(a) for a in (fit_codes, fit_values, test_codes, test_values))
+    units = np.arange(len(test_y)) if subjects is None else np.asarray(subjects)
+    if categorical:
+        fit, test = np.isin(y, test_y), np.isin(test_y, y)
+        x, y, test_x, test_y, units = x[fit], y[fit], test_x[test], test_y[test], units[test]
+    if min(len(np.unique(y)), len(np.unique(test_y))) < 2:
+        return None
+    reader = (
+        LogisticRegression(class_weight="balanced", max_iter=300)
+        if categorical
+        else RidgeCV(np.logspace(-2, 4, 7))
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        guess = make_pipeline(StandardScaler(), reader).fit(x, y).predict(test_x)
+
+    score = _balanced_accuracy(test_y, guess) if categorical else _r2(test_y, guess)
+    _, unit = np.unique(units, return_inverse=True)
+    point = score(np.ones(len(unit)))
+    random = np.random.default_rng(seed)
+    # The Bayesian bootstrap: its weights are never zero, so no resample loses a rare class.
+    draws = [score(random.exponential(size=unit.max() + 1)[unit]) for _ in range(_RESAMPLES)]
+    low, high = np.quantile(draws, [0.025, 0.975]).tolist()
+    if categorical:
+        # Resampling few subjects understates the doubt, and sees none in a perfect score.
+        sizes = np.array([len(set(unit[test_y == value])) for value in np.unique(test_y)])
+        least, most = _wilson(point, len(sizes) ** 2 / (1 / sizes).sum())
+        low, high = min(low, least), max(high, most)
+    return Probe(point, 1 / len(np.unique(y)) if categorical else 0.0, low, high)
+
+
+def _wilson(rate: float, count: float) -> tuple[float, float]:
+    pull = 1.96**2 / count
+    centre, reach = rate + pull / 2, math.sqrt(pull * (rate * (1 - rate) + pull / 4))
+    return max(float((centre - reach) / (1 + pull)), 0), min(
+        float((centre + reach) / (1 + pull)), 1
+    )
+
+
+def _balanced_accuracy(truth: NDArray[Any], guess: NDArray[Any]) -> Callable[[NDArray[Any]], float]:
+    classes, right = np.unique(truth, return_inverse=True)[1], truth == guess
+    return lambda w: float(np.mean(np.bincount(classes, w * right) / np.bincount(classes, w)))
+
+
+def _r2(truth: NDArray[Any], guess: NDArray[Any]) -> Callable[[NDArray[Any]], float]:
+    def score(w: NDArray[Any]) -> float:
+        spread = w @ (truth - np.average(truth, weights=w)) ** 2
+        return max(1 - float(w @ (truth - guess) ** 2 / spread), 0.0)
+
+    return score

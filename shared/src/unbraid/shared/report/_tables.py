@@ -1,0 +1,64 @@
+"""Writing tables in which a user's text stays text."""
+
+import csv
+import math
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from unbraid.shared.errors import InputError, InputWarning, require
+from unbraid.shared.storage import atomic, make_folder
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+
+def check_table_path(path: Path) -> None:
+    """Refuse a place that `write_table` could not write to, before the work that fills it."""
+    if path.suffix.lower() not in {*_DELIMITERS, ".xlsx"} or path.is_dir():
+        raise InputError(f"--out: {path} must be a file that ends in .csv, .tsv or .xlsx.")
+    make_folder(path.parent)
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write CSV, TSV or xlsx, by the suffix. Text is quoted, or in xlsx stored as text cells."""
+    check_table_path(path)
+    with atomic(path) as scratch:
+        if path.suffix.lower() == ".xlsx":
+            _write_workbook(scratch, header, rows)
+            return
+        risky = None
+        with scratch.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
+            delimiter = _DELIMITERS[path.suffix.lower()]
+            csv.writer(file, delimiter=delimiter).writerow(header)
+            writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
+            for row in rows:
+                writer.writerow(row)
+                risky = risky or next((c for c in row if _like_a_formula(c)), None)
+    if risky:
+        message = f"A spreadsheet would take {risky!r} in {path} for a formula. Import it as text."
+        warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def _like_a_formula(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.startswith(("=", "+", "-", "@"))
+
+
+def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    cells, book = (
+        require("openpyxl.cell.cell", "tables"),
+        require("openpyxl", "tables").Workbook(True),
+    )
+    sheet = book.create_sheet()
+
+    def stored(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value if math.isfinite(value) else None
+        cell = cells.WriteOnlyCell(sheet, cells.ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        cell.data_type, cell.number_format = "s", "@"
+        return cell
+
+    sheet.append([stored(name) for name in header])
+    for row in rows:
+        sheet.append([stored(value) for value in row])
+    book.save(path)

@@ -1,0 +1,128 @@
+import csv
+import warnings
+
+import nibabel
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from unbraid.shared import InputError, InputWarning
+from unbraid.shared.data import VolumeView, read_table, read_volume
+from unbraid.shared.report import write_table
+
+TEXT = ["id", "subject", "group", "site"]
+
+
+def from_text(folder, content, **options):
+    (folder / "t.csv").write_text(content, "utf-8")
+    return read_table(folder / "t.csv", **options)
+
+
+@pytest.mark.cases("table")
+def test_table(inputs, tmp_path, name, case):
+    if case.get("error") == "duplicate_column":
+        with pytest.raises(InputError, match=r"duplicate_columns\.csv.*f3 appears twice"):
+            read_table(inputs / name)
+        return
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        table = read_table(inputs / name)
+    assert bool(caught) == ("spelling" in name)
+    if "error" in case:  # it takes knowing the columns, so tests/sepclr has the warning itself
+        assert table.groupby("subject")["group"].nunique().idxmax() == case["mentions"][0]
+        return
+    clean = pd.read_csv(inputs / "tables/clean.csv", dtype=dict.fromkeys(TEXT, "str"))
+    for row, column, value in case.get("except_cells", []):
+        clean.loc[row, column] = np.nan if value is None else value
+    pd.testing.assert_frame_equal(table, clean, check_dtype=False, atol=1e-9, rtol=0)
+    assert list(table.select_dtypes(exclude="number")) == TEXT
+    if "text_on_export" in case:
+        write_table(tmp_path / "out.xlsx", list(table), table.itertuples(index=False))
+        cells = next(openpyxl.load_workbook(tmp_path / "out.xlsx").active.iter_cols(min_row=2))
+        assert [(c.value, c.data_type) for c in cells] == [(text, "s") for text in clean["id"]]
+
+
+@given(
+    st.lists(st.floats(-1e9, 1e9).map(lambda x: round(x, 4)), min_size=1, max_size=5),
+    st.sampled_from([(",", "."), (";", ","), ("\t", "."), ("\t", ","), (",", ",")]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_numbers_survive_any_dialect(tmp_path_factory, values, dialect, encoding):
+    path, (delimiter, mark) = tmp_path_factory.mktemp("table") / "t.csv", dialect
+    with path.open("w", newline="", encoding=encoding) as file:
+        rows = [["Zoë; a, b", f"{value:.4f}".replace(".", mark)] for value in values]
+        csv.writer(file, delimiter=delimiter).writerows([["name", "größe"], *rows])
+    assert read_table(path).to_dict("list") == {
+        "name": ["Zoë; a, b"] * len(values),
+        "größe": values,
+    }
+
+
+def test_thousands_are_never_guessed(tmp_path):
+    assert from_text(tmp_path, "a;b\n1.234;0,5\n")["a"][0] == 1234
+    assert from_text(tmp_path, 'a,b\n"1,234",0.5\n')["a"][0] == 1234
+    with pytest.raises(InputError, match="1,234 in the column a"):
+        from_text(tmp_path, "a;b\n1,234;5\n")
+
+
+def test_ids_stay_text_and_row_names_are_no_feature(tmp_path):
+    table = from_text(tmp_path, ",patient_id,MouseID,code,zip,lipid\n1,2,3,4,01,6\n", text=["code"])
+    assert list(table.select_dtypes("number")) == ["lipid"]
+    assert list(from_text(tmp_path, '"a","b"\n"1",2,3\n"2",4,5\n').select_dtypes("number")) == [
+        "a",
+        "b",
+    ]
+
+
+def test_a_stray_cell_is_pointed_at(tmp_path):
+    with pytest.warns(InputWarning, match="column b is read as text, because line 7 holds '<0.5'"):
+        from_text(tmp_path, "a,b\n" + "1,2\n" * 5 + "1,<0.5\n")
+
+
+def test_case_is_kept_where_it_may_be_the_meaning(tmp_path):
+    assert from_text(tmp_path, "gene,x\nAA,1\nAa,1\naa,1\n")["gene"].nunique() == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "empty"),
+        ("a,b\n", "no rows"),
+        ("a,b,c\n1,2,3\n1,2,3,4\n1,2,3\n", "line 3 has 4"),
+        ("a,b,c\n1,2,3\n1,2\n", "line 3 has 2"),
+    ],
+)
+def test_broken_tables(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        from_text(tmp_path, text)
+
+
+def test_csv_keeps_text_as_it_is_and_warns_of_formulas(tmp_path):
+    with pytest.warns(InputWarning, match="formula"):
+        write_table(tmp_path / "a.csv", ["id", "x"], [["007", 1.5], ["=A1", -2.0]])
+    assert (tmp_path / "a.csv").read_text().split() == ["id,x", '"007",1.5', '"=A1",-2.0']
+
+
+@pytest.mark.cases("volume")
+def test_volume(inputs, name, case):
+    clean = nibabel.load(inputs / case.get("same_as", name)).get_fdata()
+    volume = read_volume(inputs / name)
+    assert (volume.shape, volume.dtype) == ((1, 12, 10, 8), torch.float32)
+    np.testing.assert_allclose(volume[0], clean, atol=1e-4)
+
+
+def test_real_volumes(material, tmp_path):
+    folder = material / "data/nifti_sample"
+    volume = read_volume(folder / "anatomical.nii")  # stored LAS, big-endian
+    assert np.array_equal(volume[0].flip(0), nibabel.load(folder / "anatomical.nii").get_fdata())
+    torch.testing.assert_close(
+        VolumeView(16)(volume), VolumeView(16)(3 * volume + 7), atol=1e-4, rtol=0
+    )
+    with pytest.raises(InputError, match="128x96x24x2"):
+        read_volume(folder / "example4d.nii.gz")
+    (tmp_path / "cut.nii").write_bytes((folder / "anatomical.nii").read_bytes()[:5000])
+    with pytest.raises(InputError, match=r"cut\.nii"):
+        read_volume(tmp_path / "cut.nii")
