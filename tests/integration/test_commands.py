@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-METHODS = ["psa"]
+METHODS = ["psa", "sepclr"]
 PARTS = ["cli", "config", "data", "discovery", "encoders", "metrics", "ops", "report", "training"]
 
 

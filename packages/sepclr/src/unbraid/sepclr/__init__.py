@@ -1,0 +1,43 @@
+"""SepCLR: separate what is specific to patients from what they share with controls."""
+
+from typing import TYPE_CHECKING
+
+from unbraid.sepclr.config import PRESETS, SepCLRConfig
+from unbraid.shared.lazy import lazy_attributes
+
+if TYPE_CHECKING:
+    from unbraid.sepclr.estimator import SepCLR
+    from unbraid.sepclr.evaluation import Evaluation, evaluate
+    from unbraid.sepclr.inference import TrainedSepCLR, load
+    from unbraid.sepclr.model import TwoSpaces, build_model
+    from unbraid.sepclr.objective import Criterion
+    from unbraid.sepclr.training import train
+
+__all__ = [
+    "PRESETS",
+    "Criterion",
+    "Evaluation",
+    "SepCLR",
+    "SepCLRConfig",
+    "TrainedSepCLR",
+    "TwoSpaces",
+    "build_model",
+    "evaluate",
+    "load",
+    "train",
+]
+
+__getattr__ = lazy_attributes(
+    __name__,
+    {
+        "Criterion": "objective",
+        "Evaluation": "evaluation",
+        "SepCLR": "estimator",
+        "TrainedSepCLR": "inference",
+        "TwoSpaces": "model",
+        "build_model": "model",
+        "evaluate": "evaluation",
+        "load": "inference",
+        "train": "training",
+    },
+)

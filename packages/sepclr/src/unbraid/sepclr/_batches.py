@@ -1,0 +1,60 @@
+"""Batches that hold both groups, however unequal they are."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unbraid.sepclr._split import Rows
+from unbraid.sepclr.cohort import Cohort
+from unbraid.sepclr.config import SepCLRConfig
+from unbraid.sepclr.objective import Batch
+from unbraid.shared.encoders import Features
+from unbraid.shared.errors import InputError
+from unbraid.shared.training import Epochs
+
+
+class Batches:
+    """Each group fills half a batch from its own shuffled passes, or less if it has fewer rows."""
+
+    def __init__(
+        self,
+        samples: Features,
+        attributes: Tensor,
+        is_target: Rows,
+        rows: Rows,
+        config: SepCLRConfig,
+    ) -> None:
+        self.samples, self.attributes = samples, attributes
+        self.groups = [np.flatnonzero(rows & side) for side in (~is_target, is_target)]
+        shares = (config.batch_size // 2, config.batch_size - config.batch_size // 2)
+        self.orders = [
+            Epochs(len(group), min(share, len(group)), 2 * config.seed + side)
+            for side, (group, share) in enumerate(zip(self.groups, shares, strict=True))
+        ]
+
+    def __call__(self, number: int) -> Batch:
+        background, target = (
+            g[order(number)] for g, order in zip(self.groups, self.orders, strict=True)
+        )
+        rows = np.concatenate([background, target])
+        return Batch(self.samples.batch(rows.tolist()), len(background), self.attributes[rows])
+
+
+def supervision(cohort: Cohort, training: Rows, config: SepCLRConfig) -> tuple[Tensor, list[bool]]:
+    """The values `(M, A)` of `config.attributes`, NaN where unknown, and which are categories."""
+    columns, categorical = [], []
+    for name in cohort.supervised:
+        attribute = cohort.attributes[name]
+        usable = attribute.known & training & cohort.is_target
+        if len(np.unique(attribute.values[usable])) < 2:
+            raise InputError(
+                f"--attributes: {name} does not vary among the target's training rows."
+            )
+        values = attribute.values
+        if attribute.categorical:
+            values = np.unique(values, return_inverse=True)[1]
+        elif config.scale_attributes:
+            values = (values - values[usable].min()) / np.ptp(values[usable])
+        columns.append(np.where(attribute.known, values, np.nan))
+        categorical.append(attribute.categorical)
+    return torch.tensor(np.reshape(columns, (-1, len(cohort))).T, dtype=torch.float32), categorical

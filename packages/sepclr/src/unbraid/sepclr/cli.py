@@ -1,0 +1,145 @@
+"""The `sepclr` command. Heavy imports wait until a verb runs."""
+
+import shlex
+import textwrap
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from tyro.conf import Positional, arg
+
+from unbraid import sepclr
+from unbraid.sepclr.config import Columns, SepCLRConfig
+from unbraid.shared.cli import Flags, Reading, RunFolder, given_flags, print_table, run_command
+
+if TYPE_CHECKING:
+    from unbraid.sepclr.evaluation import Evaluation
+
+__all__ = ["main"]
+
+_Data = Annotated[Positional[tuple[Path, ...]], arg(metavar="DATA")]
+
+
+def _demo(config: Flags[SepCLRConfig], out: Path | None = None, preset: str | None = None) -> None:
+    """Generate a cohort with a planted factor, train on it, and score it. Needs no download.
+
+    Args:
+        out: The run folder. By default runs/sepclr-demo-SEED.
+        preset: Settings to use in place of the demo's own, which are a smaller photos-cpu.
+    """
+    from unbraid.sepclr.experiments import demo
+
+    out = out or Path("runs", f"sepclr-demo-{config.seed}")
+    _show(demo(out, preset=preset, **given_flags(config)), out)
+
+
+def _train(data: _Data, out: Path, config: Flags[SepCLRConfig], preset: str | None = None) -> None:
+    """Learn the two spaces, and score them on held-out subjects. The same command again resumes.
+
+    Args:
+        data: A CSV, TSV or xlsx table; an .npz of images and labels; a folder with a subfolder per
+            group; or two or more folders, one per group.
+        out: The run folder: new, empty, or the run to resume.
+        preset: table; photos, medical or volumes, each with -cpu or -gpu; digits-on-cifar, celeba,
+            chexpert or odir. Its settings replace the defaults shown here. By default it suits the
+            data and the device.
+    """
+    model = sepclr.train(data, out, preset=preset, **given_flags(config))
+    if model.evaluation is not None:
+        _show(model.evaluation, out)
+    print(f"Next: {shlex.join(['sepclr', 'embed', str(out), *map(str, data)])} --out codes.csv")
+
+
+def _eval(
+    run: RunFolder,
+    data: _Data,
+    columns: Flags[Columns],
+    reading: Flags[Reading],
+    out: Path | None = None,
+    device: str = "auto",
+    backbone: str | None = None,
+) -> None:
+    """Score a run on the subjects that it never saw, beside PCA and contrastive PCA.
+
+    Args:
+        run: A folder made by train or demo. Columns default to the ones that it was trained with.
+        data: The run's own data, or another cohort.
+        out: Where metrics.json and report.html go. By default RUN/eval/ and the data's name.
+        device: auto, cpu, cuda, cuda:N or mps.
+        backbone: Another place that holds the run's frozen backbone.
+    """
+    model = sepclr.load(run, device=device, backbone=backbone)
+    out = out or run / "eval" / "-".join(path.resolve().stem for path in data)
+    _show(sepclr.evaluate(model, data, out, **asdict(reading), **given_flags(columns)), out)
+
+
+def _embed(
+    run: RunFolder,
+    data: _Data,
+    out: Path,
+    reading: Flags[Reading],
+    id: str | None = None,
+    path: str | None = None,
+    device: str = "auto",
+    backbone: str | None = None,
+) -> None:
+    """Write each sample's id with its common and salient codes. The data needs no groups.
+
+    Args:
+        run: A folder made by train or demo.
+        data: Samples of the kind that the run was trained on.
+        out: A .csv, .tsv or .xlsx file.
+        id: The column that names each row, if it is not the run's.
+        path: The column of paths, if it is not the run's.
+        device: auto, cpu, cuda, cuda:N or mps.
+        backbone: Another place that holds the run's frozen backbone.
+    """
+    columns = {name: value for name, value in (("id", id), ("path", path)) if value is not None}
+    model = sepclr.load(run, device=device, backbone=backbone)
+    table = model.embed(data, out, **asdict(reading), **columns)
+    print(f"Wrote {len(table)} rows to {out}")
+
+
+def _reproduce(
+    name: Positional[Literal["digits-on-cifar", "sprites-on-digits"]],
+    data: Path,
+    out: Path,
+    config: Flags[SepCLRConfig],
+    study: Literal["main", "pretrained", "ablation", "independence"] = "main",
+    seeds: tuple[int, ...] = (0,),
+    preset: Literal["cpu", "short", "paper"] | None = None,
+) -> None:
+    """Run one of the paper's experiments, and print it beside the published figures.
+
+    Args:
+        name: The experiment.
+        data: A folder that holds MNIST and CIFAR-10 somewhere inside it.
+        out: A folder for the runs and their table. The same command again resumes.
+        study: Which table to make. Only digits-on-cifar has more than main.
+        seeds: A run is made for each row and each of these.
+        preset: The budget. By default short for ablation and independence, and otherwise cpu.
+    """
+    from unbraid.sepclr.experiments import reproduce
+
+    print_table(
+        *reproduce(name, data, out, study=study, seeds=seeds, preset=preset, **given_flags(config))
+    )
+    print(f"Report: {out / 'report.html'}")
+
+
+def _show(result: "Evaluation", out: Path) -> None:
+    if result.cells["model"]:
+        print_table(*result.table())
+    print(textwrap.fill(result.verdict(), 100))
+    print(f"Report: {out / 'report.html'}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run `sepclr`, and return its exit status."""
+    return run_command(
+        "sepclr",
+        "Separate what is specific to patients from what they share with controls.",
+        {"demo": _demo, "train": _train, "eval": _eval, "embed": _embed, "reproduce": _reproduce},
+        arguments,
+    )

@@ -1,0 +1,251 @@
+"""Settings and presets."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from types import MappingProxyType
+from typing import Annotated, Any, ClassVar, Literal
+
+from annotated_types import Ge, Le, Lt, MinLen
+from pydantic import BeforeValidator
+
+from unbraid.shared.config import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Settings,
+    TrainConfig,
+    Whole,
+    refuse_broken,
+)
+from unbraid.shared.errors import InputError
+
+__all__ = ["PRESETS", "Columns", "SepCLRConfig"]
+
+
+def _as_names(value: Any) -> tuple[str, ...]:
+    single = isinstance(value, str) or not hasattr(value, "__iter__")
+    return (str(value),) if single else tuple(map(str, value))
+
+
+_Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+_Layers = Annotated[tuple[Count, ...], MinLen(1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns(Settings):
+    """What the columns of the data mean."""
+
+    group: str | None = None
+    """The column of groups. By default the one called group, or an array file's labels."""
+    background: _Names = ()
+    """The group or groups of controls; all others are target. By default control, or label 0."""
+    id: str | None = None
+    """The column that names each row. By default the one called id, else paths or row numbers."""
+    subject: str | None = None
+    """The column of people or animals, whose rows stay together. By default the one so called."""
+    subject_pattern: str | None = None
+    """A regular expression for the part of that column that names the subject, such as '[^_]+'."""
+    features: _Names = ()
+    """The columns to learn from. By default all the other numeric ones."""
+    path: str | None = None
+    """The column of image or NIfTI paths, relative to the table. By default the one so called."""
+    covariates: _Names = ()
+    """Columns that belong to the common space, such as site or age. They are only probed."""
+    probe: _Names = ()
+    """Columns that belong to the salient space, such as a subtype. They are only probed."""
+    attributes: _Names = ()
+    """Columns that supervise training: each gets one salient coordinate of its own."""
+    split: str | None = None
+    """A column that says train on the rows to train on. By default subjects are drawn by lot."""
+
+    def columns(self) -> "Columns":
+        """These settings alone."""
+        return Columns(**{field.name: getattr(self, field.name) for field in fields(Columns)})
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            re.compile(self.subject_pattern or "")
+        except re.error as error:
+            raise InputError(f"--subject-pattern is not a regular expression: {error}.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SepCLRConfig(TrainConfig, Columns):
+    """How the two spaces are learned. The defaults are those of the photos-cpu preset."""
+
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = TrainConfig.FREE_ON_RESUME | {"epochs"}
+
+    steps: Count = 1500
+    epochs: Positive | None = None
+    """Set the steps from this many passes over the training rows, unless --steps is given."""
+    batch_size: Annotated[int, Ge(4)] = 128
+    """Samples in one forward pass: half background and half target."""
+    learning_rate: Positive = 3e-3
+    warmup_steps: Whole = 50
+    clip: Positive | None = None
+    hold_out: Annotated[float, Ge(0), Lt(1)] = 0.25
+    """The share of subjects kept out of training, on which all scores are taken."""
+
+    objective: Literal["sepclr", "simclr", "simclr-supcon"] = "sepclr"
+    """simclr learns one space from both groups; simclr-supcon learns s from the group label."""
+    independence: Literal["kjem", "none", "kmi", "mmd", "tc", "club", "vub", "l1out"] = "kjem"
+    """The term that keeps the two spaces apart."""
+    direction: Literal["c-to-s", "s-to-c", "both"] = "both"
+    """Which code predicts the other, for club, vub and l1out."""
+    common_weight: NonNegative = 1.0
+    """λ_C, on the common space's alignment and uniformity."""
+    salient_weight: NonNegative = 10.0
+    """λ_S, on the salient space's."""
+    infoless_weight: NonNegative = 10.0
+    """β, on keeping the background's salient codes at zero."""
+    independence_weight: NonNegative = 10.0
+    """λ, on the independence term."""
+    attribute_weight: NonNegative = 100.0
+    """On the terms of --attributes, which replace λ_S's and β's."""
+    scale_attributes: bool = True
+    """Bring numeric --attributes to 0..1 first, the scale that their kernel expects."""
+    tau: Positive = 0.5
+    """The variance of the kernel."""
+    positives: Count = 1
+    """Positive views of each sample, beside the first."""
+
+    common_dim: Count = 32
+    """Dimensions of the common code."""
+    salient_dim: Count = 32
+    """Dimensions of the salient code. With --attributes it is their number."""
+    projector_width: Whole = 128
+    """The hidden width of the projectors, after which the losses apply. 0 leaves them out."""
+    encoder: Literal["conv", "resnet18", "frozen", "mlp"] = "conv"
+    """conv is for images and volumes, mlp for tables; frozen is an MLP on --backbone's features."""
+    widths: _Layers = (32, 64, 128, 128)
+    """The layers of conv, mlp and frozen."""
+    strides: _Layers = (1, 2, 2, 1)
+    """The strides of conv's layers."""
+    grid: Count = 1
+    """Cells a side that conv pools onto. Above 1 the code can say where things are."""
+    small_stem: bool = False
+    """Give resnet18 a 3x3 stem, for images of about 32 pixels."""
+    pretrained: str | None = None
+    """Start resnet18 from a hub id, such as timm/resnet18.a1_in1k, or a local folder."""
+    backbone: str = "facebook/dinov2-small"
+    """The hub id or folder of frozen's DINO or DINOv2."""
+    backbone_size: Count = 224
+    """Pixels a side of the images that it sees."""
+    image_size: Annotated[int, Ge(4)] = 32
+    """Images and volumes are resized to this many pixels a side."""
+    view_size: Annotated[int, Ge(4)] | None = None
+    """Pixels a side that the encoder sees, after cropping. By default --image-size."""
+
+    crop_area: Annotated[float, Ge(0.01), Le(1)] = 0.4
+    """Views: the least share of an image that a crop keeps."""
+    flip: bool = True
+    """Views: mirror half of the images."""
+    degrees: NonNegative = 0.0
+    """Views: the most that images and volumes are turned."""
+    shift: Fraction = 0.0
+    """Views: the furthest that they are moved, as a share of the side."""
+    jitter: Fraction = 0.4
+    """Views: the most that brightness, contrast and saturation change; hue, a quarter of it."""
+    grey: Fraction = 0.2
+    """Views: how often the colour is removed."""
+    noise: NonNegative = 0.0
+    """Views: the standard deviation of added noise."""
+    mask: Fraction = 0.0
+    """Views: how often a table's cell is set to its column's mean."""
+    redraw: Fraction = 0.0
+    """Views: how often a table's cell is taken from another row of its group."""
+    borrow: NonNegative = 0.0
+    """Views: the salient encoder's also get this much of the difference between two controls."""
+
+    def check(self, kind: str) -> None:
+        """Refuse settings that cannot go together, or with this `kind` of data."""
+        suited = {"table": ["mlp"], "volumes": ["conv"], "images": ["conv", "resnet18", "frozen"]}
+        rules = {
+            f"--encoder {self.encoder} cannot read {kind} data. Use {' or '.join(suited[kind])}, "
+            "or leave --preset out.": self.encoder not in suited[kind],
+            "--widths and --strides must be equally long.": (
+                self.encoder == "conv" and len(self.widths) != len(self.strides)
+            ),
+            "--pretrained needs --encoder resnet18 and --no-small-stem.": (
+                self.pretrained is not None and (self.encoder != "resnet18" or self.small_stem)
+            ),
+            "--attributes needs --objective sepclr.": (
+                bool(self.attributes) and self.objective != "sepclr"
+            ),
+        }
+        refuse_broken(rules)
+
+
+_PHOTOS = SepCLRConfig()
+_MEDICAL = _PHOTOS.replace(
+    image_size=64,
+    widths=(16, 32, 64, 128, 128),
+    strides=(2, 1, 2, 2, 2),
+    steps=1000,
+    crop_area=0.8,
+    flip=False,
+    degrees=10,
+    shift=0.05,
+    jitter=0.3,
+    grey=0,
+    noise=0.02,
+)
+_RESNET = {"encoder": "resnet18", "batch_size": 256, "workers": 4}
+_GPU = _RESNET | {"image_size": 160, "view_size": 128, "steps": 10_000, "learning_rate": 1e-3}
+_PAPER = _PHOTOS.replace(
+    **_RESNET,
+    epochs=250,
+    learning_rate=3e-4,
+    warmup_steps=0,
+    schedule="constant",
+    salient_weight=1000,
+    infoless_weight=1000,
+    crop_area=0.2,
+)
+_PAPER_MEDICAL = _PAPER.replace(
+    epochs=200,
+    pretrained="timm/resnet18.a1_in1k",
+    salient_weight=1,
+    image_size=256,
+    view_size=224,
+    **{
+        name: getattr(_MEDICAL, name) for name in ("crop_area", "flip", "degrees", "jitter", "grey")
+    },
+)
+
+PRESETS: Mapping[str, SepCLRConfig] = MappingProxyType(
+    {
+        "photos-cpu": _PHOTOS,
+        "photos-gpu": _PHOTOS.replace(**_GPU),
+        "medical-cpu": _MEDICAL,
+        "medical-gpu": _MEDICAL.replace(**_GPU),
+        "volumes-cpu": _MEDICAL.replace(
+            image_size=32, widths=(16, 32, 64, 64), strides=(2, 2, 1, 2), batch_size=32, jitter=0.1
+        ),
+        "volumes-gpu": _MEDICAL.replace(
+            image_size=96, widths=(32, 64, 128, 256, 256), batch_size=32, jitter=0.1, steps=10_000
+        ),
+        "table": _PHOTOS.replace(
+            encoder="mlp",
+            widths=(128,),
+            common_dim=16,
+            salient_dim=8,
+            projector_width=0,
+            steps=500,
+            learning_rate=1e-2,
+            infoless_weight=30,
+            validate_every=100,
+            redraw=0.1,
+            noise=0.5,
+            borrow=0.7,
+        ),
+        "digits-on-cifar": _PAPER.replace(batch_size=512, small_stem=True, view_size=24),
+        "celeba": _PAPER.replace(common_dim=16, salient_dim=16, image_size=160, view_size=128),
+        "chexpert": _PAPER_MEDICAL.replace(infoless_weight=10),
+        "odir": _PAPER_MEDICAL.replace(infoless_weight=100),
+    }
+)
+"""Named settings. `train` picks among the first seven by the data and the device."""

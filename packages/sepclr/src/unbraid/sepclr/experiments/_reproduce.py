@@ -1,0 +1,145 @@
+"""The paper's experiments, as tables of runs."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from unbraid.sepclr.config import PRESETS, SepCLRConfig
+from unbraid.sepclr.evaluation import held_out_scores
+from unbraid.sepclr.experiments._digits import digits_on_cifar
+from unbraid.sepclr.experiments._sprites import ATTRIBUTES, sprites_on_digits
+from unbraid.sepclr.training import train
+from unbraid.shared.config import choose
+from unbraid.shared.errors import InputError
+from unbraid.shared.progress import log
+from unbraid.shared.report import Table, summarise_seeds
+from unbraid.shared.training import output_folder
+
+Changes = Mapping[str, Any]
+
+
+class _Experiment(NamedTuple):
+    data: Callable[[Path], Mapping[str, Any]]
+    columns: Changes
+    presets: Mapping[str, SepCLRConfig]
+    studies: Mapping[str, Mapping[str, Changes]]
+    """Each study's rows, as changes to the preset."""
+    headings: Mapping[str, str]
+    published: Mapping[str, Sequence[float]]
+
+
+_NO_KJEM = {"independence": "none"}
+_BOUNDS = {
+    f"{bound} {direction}": {"independence": bound, "direction": direction}
+    for bound in ("club", "vub", "l1out")
+    for direction in ("c-to-s", "s-to-c", "both")
+}
+_DIGITS_CPU = PRESETS["photos-cpu"].replace(view_size=24, steps=6000, validate_every=500)
+_DIGITS = _Experiment(
+    digits_on_cifar,
+    {"probe": "digit", "covariates": "object", "split": "part"},
+    {
+        "cpu": _DIGITS_CPU,
+        "short": _DIGITS_CPU.replace(steps=800),
+        "paper": PRESETS["digits-on-cifar"],
+    },
+    {
+        "main": {"model": {}, "no k-JEM": _NO_KJEM},
+        "pretrained": {
+            "pretrained ResNet-18": {
+                "encoder": "resnet18",
+                "pretrained": "timm/resnet18.a1_in1k",
+                "small_stem": False,
+            }
+        },
+        "ablation": {
+            "model": {},
+            "no k-JEM": _NO_KJEM,
+            "no infoless": {"infoless_weight": 0},
+            "neither": {"infoless_weight": 0, **_NO_KJEM},
+            "simclr": {"objective": "simclr"},
+            "simclr-supcon": {"objective": "simclr-supcon"},
+        },
+        "independence": {
+            "model": {},
+            "no k-JEM": _NO_KJEM,
+            **{name: {"independence": name} for name in ("kmi", "mmd", "tc")},
+            **_BOUNDS,
+        },
+    },
+    {
+        "digit_from_salient": "digit from s",
+        "digit_from_common": "digit from c",
+        "object_from_salient": "object from s",
+        "object_from_common": "object from c",
+        "delta": "δ",
+    },
+    {
+        "published": (0.962, 0.110, 0.104, 0.732, 32.0),
+        "published, no k-JEM": (0.956, 0.944, 0.090, 0.420, 145.8),
+        "published, conv encoder": (0.756, 0.288, 0.162, 0.526, 96.8),
+        "published, SepVAE": (0.906, 0.178, 0.106, 0.366, 81.2),
+    },
+)
+_SPRITES_CPU = PRESETS["medical-cpu"].replace(
+    widths=(16, 32, 64, 64, 64), strides=(2, 2, 1, 2, 2), grid=4, steps=3000, validate_every=500
+)
+_SPRITES = _Experiment(
+    sprites_on_digits,
+    {"attributes": ATTRIBUTES, "scale_attributes": False, "split": "part"},
+    {
+        "cpu": _SPRITES_CPU,
+        "paper": PRESETS["digits-on-cifar"].replace(
+            image_size=64, view_size=None, small_stem=False
+        ),
+    },
+    {"main": {"model": {}}},
+    {"mig": "mean MIG", **{f"mig_{name}": name for name in ATTRIBUTES}},
+    {"published": (0.831,)},
+)
+_EXPERIMENTS = {"digits-on-cifar": _DIGITS, "sprites-on-digits": _SPRITES}
+
+
+def reproduce(
+    name: str,
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    study: str = "main",
+    seeds: Sequence[int] = (0,),
+    preset: str | None = None,
+    **settings: Any,
+) -> Table:
+    """Train a run per row of `study` and per seed under `out`, and return their table.
+
+    Finished runs are kept, so the same call again goes on where it stopped. `preset` is `cpu`,
+    `paper`, or `short`, which the studies with many rows default to.
+    """
+    experiment = choose("NAME", name, _EXPERIMENTS)
+    rows = choose("--study", study, experiment.studies)
+    preset = preset or ("short" if len(rows) > 2 else "cpu")
+    base = choose("--preset", preset, experiment.presets)
+    if "seed" in settings or not seeds:
+        raise InputError("Give one or more --seeds, and no --seed.")
+    for seed in seeds:
+        base.replace(**settings, seed=seed)
+    arrays = experiment.data(Path(data))
+    folder = output_folder(out, name)
+
+    results: dict[str, list[dict[str, float]]] = {row: [] for row in rows}
+    for row, changes in rows.items():
+        for seed in seeds:
+            log.info(f"{row}, seed {seed}")
+            run = folder / preset / re.sub(r"\W+", "-", row.lower()) / f"seed-{seed}"
+            options = {**experiment.columns, **changes, **settings, "seed": seed}
+            model = train(arrays, run, preset=base, report=row == "model", **options)
+            scores = model.evaluation.scores["model"] if model.evaluation else None
+            results[row].append(scores or held_out_scores(model, model.read(arrays)))
+    published = {
+        row: dict(zip(experiment.headings, values, strict=False))
+        for row, values in experiment.published.items()
+    }
+    title = f"{name}: {study} study, {preset} preset"
+    return summarise_seeds(folder, title, results, experiment.headings, published)

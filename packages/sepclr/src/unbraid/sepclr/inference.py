@@ -1,0 +1,201 @@
+"""Applying a trained run to new samples."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from unbraid.sepclr._findings import Evaluation
+from unbraid.sepclr._inputs import Inputs, Preprocessing, describe_missing
+from unbraid.sepclr.cohort import Cohort, read_cohort
+from unbraid.sepclr.config import SepCLRConfig
+from unbraid.sepclr.model import TwoSpaces, build_model
+from unbraid.shared.encoders import Features
+from unbraid.shared.errors import InputError, Limits
+from unbraid.shared.progress import log, track
+from unbraid.shared.report import check_table_path, write_table
+from unbraid.shared.training import Run, pick_device, seeded
+
+__all__ = ["Embedding", "TrainedSepCLR", "load"]
+
+_BATCH_ELEMENTS, _LARGEST_BATCH = 1 << 19, 128
+
+
+class Embedding(NamedTuple):
+    """The codes of M samples."""
+
+    common: NDArray[np.float32]
+    salient: NDArray[np.float32]
+    projected: NDArray[np.float32]
+    """s after its projector, where training puts the background at 0."""
+
+
+class TrainedSepCLR:
+    """A run's model with its preprocessing. Make one with `load` or `train`."""
+
+    def __init__(
+        self,
+        run: Run,
+        config: SepCLRConfig,
+        model: TwoSpaces,
+        inputs: Inputs,
+        encoder: nn.Module | None = None,
+    ) -> None:
+        self.run, self.config, self.model, self.inputs = run, config, model.eval(), inputs
+        self._encoder = encoder
+        self.evaluation: Evaluation | None = None
+        """The held-out scores, if this comes from `train`."""
+
+    @property
+    def device(self) -> torch.device:
+        """Where the model is."""
+        return next(self.model.parameters()).device
+
+    def untrained(self) -> "TrainedSepCLR":
+        """The same model with the random weights that it had before any training."""
+        model = new_model(self.config, self.inputs, self._encoder).to(self.device)
+        return TrainedSepCLR(self.run, self.config, model, self.inputs, self._encoder)
+
+    def read(
+        self,
+        data: Any,
+        *,
+        labelled: bool = True,
+        skip_bad: bool = False,
+        max_pixels: int = Limits.max_pixels,
+        **columns: Any,
+    ) -> Cohort:
+        """Read `data` with the run's columns, or others. Features are matched by name."""
+        own = {"features": self.inputs.preprocessing.features, "split": None}
+        if not labelled:
+            own["id"] = None
+        chosen = self.config.columns().replace(**own | columns)
+        if len(chosen.features) != len(self.inputs.preprocessing.features):
+            raise InputError(f"--features: the run takes {len(own['features'] or ())} features.")
+        return read_cohort(
+            data,
+            chosen,
+            labelled=labelled,
+            usual_id=self.config.id,
+            skip_bad=skip_bad,
+            max_pixels=max_pixels,
+        )
+
+    @torch.no_grad()
+    def encode(self, inputs: Features) -> Embedding:
+        """The codes of prepared inputs, in float32.
+
+        Every batch is padded to one size, so that a row's answer does not depend on the others.
+        """
+        size = min(max(_BATCH_ELEMENTS // inputs[0].numel(), 1), _LARGEST_BATCH)
+        starts, parts = range(0, len(inputs), size), []
+        for start in track(starts, "Encoding", len(starts)):
+            rows = np.arange(start, start + size).clip(max=len(inputs) - 1)
+            codes = self.model(inputs.batch(rows.tolist()).to(self.device))
+            parts.append([code.cpu() for code in (*codes, self.model.project(codes).salient)])
+        return Embedding(
+            *(torch.cat(part)[: len(inputs)].numpy() for part in zip(*parts, strict=True))
+        )
+
+    def embed(
+        self, data: Any, out: str | os.PathLike[str] | None = None, **options: Any
+    ) -> pd.DataFrame:
+        """The columns `id`, `common_0`... and `salient_0`..., also written to `out` if it is given.
+
+        `data` needs no groups. `options` are those of `read`.
+        """
+        if out is not None:
+            _check_out(Path(out).expanduser())
+        cohort = self.read(data, labelled=False, **options)
+        if note := describe_missing(cohort):
+            log.info(note)
+        codes = self.encode(self.inputs(cohort))
+        table = pd.concat(
+            [pd.DataFrame({"id": cohort.ids})]
+            + [
+                pd.DataFrame(getattr(codes, name)).add_prefix(f"{name}_")
+                for name in ("common", "salient")
+            ],
+            axis=1,
+        )
+        if out is not None:
+            write_table(Path(out).expanduser(), list(table.columns), table.itertuples(index=False))
+        return table
+
+
+def _check_out(path: Path) -> None:
+    check_table_path(path)
+    if not path.exists():
+        return
+    try:
+        read = pd.read_excel if path.suffix.lower() == ".xlsx" else pd.read_table
+        ours = "common_0" in "".join(map(str, read(path, nrows=0).columns))
+    except (ValueError, OSError):
+        ours = path.stat().st_size == 0
+    if not ours:
+        raise InputError(f"--out: {path} exists and is not an embedding. Choose another file.")
+
+
+def new_model(config: SepCLRConfig, inputs: Inputs, encoder: nn.Module | None) -> TwoSpaces:
+    """The model that a run with these settings starts from."""
+    with seeded(config.seed):
+        return build_model(config, inputs.shape, encoder)
+
+
+def input_facts(inputs: Inputs, encoder: nn.Module | None) -> dict[str, Any]:
+    """What `config.json` has to say about the inputs, for `load` to read."""
+    backbone, backbones = inputs.cache.backbone, {}
+    if backbone is not None:
+        backbones["features"] = {"id": backbone.name, "fingerprint": backbone.fingerprint}
+    own = None if encoder is None else type(encoder).__name__
+    return {
+        "preprocessing": asdict(inputs.preprocessing),
+        "backbones": backbones,
+        "own_encoder": own,
+    }
+
+
+def load(
+    run: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    encoder: nn.Module | None = None,
+    backbone: str | None = None,
+) -> TrainedSepCLR:
+    """Open a run folder.
+
+    Args:
+        run: The folder.
+        device: Where to put the model.
+        encoder: For a run trained with a module of your own, another instance of that module. A run
+            folder holds its weights, but never code.
+        backbone: Another place that holds the run's frozen backbone.
+    """
+    folder, place = Run.open(run, "sepclr"), pick_device(device)
+    config = folder.settings(SepCLRConfig)
+    with folder.reading():
+        own, preprocessing = (
+            folder.record["own_encoder"],
+            Preprocessing(**folder.record["preprocessing"]),
+        )
+        frozen = folder.record["backbones"].get("features")
+    if own and encoder is None:
+        raise InputError(
+            f"{folder.path} was trained with your own {own}. In Python, pass one as `encoder`."
+        )
+    inputs = Inputs(
+        config.replace(backbone=backbone or frozen["id"]) if frozen else config,
+        preprocessing,
+        place,
+    )
+    if inputs.cache.backbone is not None:
+        inputs.cache.backbone.expect(frozen["fingerprint"])
+    model = new_model(config, inputs, encoder)
+    folder.load_model(model)
+    return TrainedSepCLR(folder, config, model.to(place), inputs, encoder)

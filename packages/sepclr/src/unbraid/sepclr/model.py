@@ -1,0 +1,129 @@
+"""Two encoders of one architecture that share no weights."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unbraid.sepclr.config import SepCLRConfig
+from unbraid.shared.encoders import ConvNet, Mlp, PooledMlp, ResNet18
+from unbraid.shared.errors import InputError
+
+__all__ = ["Branch", "Codes", "TwoSpaces", "build_model"]
+
+
+class Codes(NamedTuple):
+    """The common code c and the salient code s, each `(B, D)`."""
+
+    common: Tensor
+    salient: Tensor
+
+
+class Branch(nn.Module):
+    """An encoder whose `width` outputs become a code of `dim`, and the projector of that code."""
+
+    def __init__(self, encoder: nn.Module, width: int, dim: int, projector_width: int) -> None:
+        super().__init__()
+        self.encoder, self.head, self.projector = encoder, nn.Linear(width, dim), nn.Sequential()
+        if projector_width:
+            self.projector.extend([Mlp(dim, [projector_width]), nn.Linear(projector_width, dim)])
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The code, before the projector."""
+        code: Tensor = self.head(self.encoder(inputs).flatten(1))
+        return code
+
+
+class TwoSpaces(nn.Module):
+    """A common and a salient branch. Without a salient one, as for SimCLR, s is c.
+
+    Inputs that are not `view_size` a side are resized first.
+    """
+
+    def __init__(
+        self, common: Branch, salient: Branch | None, view_size: int | None = None
+    ) -> None:
+        super().__init__()
+        self.common, self.salient, self.view_size = common, salient, view_size
+
+    def forward(self, inputs: Tensor, salient_inputs: Tensor | None = None) -> Codes:
+        """The codes that probes read and `embed` writes."""
+        common = self.common(self._sized(inputs))
+        if self.salient is None:
+            return Codes(common, common)
+        return Codes(
+            common, self.salient(self._sized(inputs if salient_inputs is None else salient_inputs))
+        )
+
+    def project(self, codes: Codes) -> Codes:
+        """The codes that the losses see: c has unit length, and the background's s is near 0."""
+        common = functional.normalize(_full(self.common.projector(codes.common)), dim=-1)
+        if self.salient is None:
+            return Codes(common, common)
+        return Codes(common, _full(self.salient.projector(codes.salient)))
+
+    def _sized(self, inputs: Tensor) -> Tensor:
+        if inputs.ndim < 4:
+            return inputs
+        mode, layout = (
+            ("bilinear", torch.channels_last)
+            if inputs.ndim == 4
+            else ("trilinear", torch.channels_last_3d)
+        )
+        if self.view_size not in (None, inputs.shape[-1]):
+            inputs = functional.interpolate(inputs, self.view_size, mode=mode)
+        return inputs.contiguous(memory_format=layout)
+
+
+def _full(code: Tensor) -> Tensor:
+    return code.to(torch.promote_types(code.dtype, torch.float32))
+
+
+def build_model(
+    config: SepCLRConfig, shape: tuple[int, ...], encoder: nn.Module | None = None
+) -> TwoSpaces:
+    """A new model for samples of `shape`: `(F,)`, `(C, H, W)` or `(C, X, Y, Z)`.
+
+    `encoder` is a module of your own, from a batch to vectors. Each space gets a copy of it.
+    Pretrained weights are not loaded here.
+    """
+    view_size = config.view_size if len(shape) > 1 and config.encoder != "frozen" else None
+    seen = shape if view_size is None else (shape[0], *[view_size] * (len(shape) - 1))
+
+    def branch(dim: int, projector_width: int) -> Branch:
+        if encoder is not None:
+            return Branch(copy.deepcopy(encoder), _width(encoder, seen), dim, projector_width)
+        made = _encoder(config, shape)
+        return Branch(made, made.width, dim, projector_width)
+
+    common, salient = branch(config.common_dim, config.projector_width), None
+    if config.attributes:  # the coordinates that follow attributes are the code itself
+        salient = branch(len(config.attributes), 0)
+    elif config.objective != "simclr":
+        salient = branch(config.salient_dim, config.projector_width)
+    return TwoSpaces(common, salient, view_size)
+
+
+def _encoder(config: SepCLRConfig, shape: tuple[int, ...]) -> ConvNet | Mlp | PooledMlp | ResNet18:
+    match config.encoder:
+        case "conv":
+            axes = len(shape) - 1
+            return ConvNet(
+                shape[0], config.widths, config.strides, dimensions=axes, grid=config.grid
+            )
+        case "resnet18":
+            return ResNet18(small_stem=config.small_stem)
+        case "frozen":
+            return PooledMlp(shape[0], config.widths)
+        case "mlp":
+            return Mlp(shape[0], config.widths)
+
+
+def _width(encoder: nn.Module, shape: tuple[int, ...]) -> int:
+    try:
+        with torch.no_grad():
+            return int(copy.deepcopy(encoder).cpu().eval()(torch.zeros(2, *shape))[0].numel())
+    except (RuntimeError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"The encoder given cannot take a batch of {shape}: {error}") from error

@@ -1,0 +1,156 @@
+"""From a batch to the weighted sum of the terms."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unbraid.sepclr import losses
+from unbraid.sepclr.config import SepCLRConfig
+from unbraid.sepclr.independence import KernelPenalty, TotalCorrelation, VariationalBound
+from unbraid.sepclr.model import TwoSpaces
+from unbraid.shared.data import FeatureAugment, ImageAugment, TableAugment, VolumeAugment
+from unbraid.shared.training import Losses
+
+__all__ = ["Batch", "Criterion", "Objective"]
+
+
+class Batch(NamedTuple):
+    """Background samples, then target samples."""
+
+    inputs: Tensor
+    background: int
+    """How many rows come before the first target."""
+    attributes: Tensor
+    """`(B, A)`, NaN where unknown."""
+
+
+class Criterion(nn.Module):
+    """L = λ_C [align(c) + 2 unif(c)] + λ_S [align(s) + 2 unif(s°)] + β infoless + λ k-JEM.
+
+    The config may swap k-JEM for another term, the whole for a baseline, or the salient terms for
+    supervised ones, whose attributes are `categorical` or not.
+    """
+
+    def __init__(self, config: SepCLRConfig, categorical: Sequence[bool] = ()) -> None:
+        super().__init__()
+        self.config, self.categorical = config, categorical
+        dims = (config.common_dim, len(categorical) or config.salient_dim)
+        self.penalty: nn.Module | None = None
+        match config.independence if config.objective == "sepclr" else "none":
+            case "kjem" | "kmi" | "mmd" as kernel:
+                self.penalty = KernelPenalty(kernel, config.tau)
+            case "club" | "vub" | "l1out" as bound:
+                self.penalty = VariationalBound(bound, config.direction, *dims)
+            case "tc":
+                self.penalty = TotalCorrelation(*dims)
+
+    def forward(
+        self, c: Tensor, s: Tensor, is_target: Tensor, attributes: Tensor | None = None
+    ) -> Losses:
+        """Score projected codes `(V, B, D)`. With `attributes`, s has one view."""
+        config, tau = self.config, self.config.tau
+        if config.objective != "sepclr":
+            return self._baseline(c, s, is_target)
+        if attributes is None:
+            terms = losses.sepclr_terms(c, s, is_target, tau)
+            weights = {
+                "common_align": config.common_weight,
+                "common_uniformity": 2 * config.common_weight,
+                "salient_align": config.salient_weight,
+                "salient_uniformity": 2 * config.salient_weight,
+                "infoless": config.infoless_weight,
+            }
+        else:
+            terms = losses.contrast_terms("common", c, tau)
+            weights = dict.fromkeys(terms, config.common_weight)
+            terms["attributes"] = losses.attribute_loss(
+                s[0], attributes, self.categorical, is_target, tau
+            )
+            weights["attributes"] = config.attribute_weight
+        if self.penalty is not None:
+            kept = losses.without_background(s, is_target).expand(len(c), -1, -1)
+            penalties = [self.penalty(*views, is_target) for views in zip(c, kept, strict=True)]
+            value, critic = (torch.stack(parts).mean() for parts in zip(*penalties, strict=True))
+            terms[config.independence], weights[config.independence] = (
+                value,
+                config.independence_weight,
+            )
+            if not isinstance(self.penalty, KernelPenalty):
+                terms["critic"], weights["critic"] = critic, 1.0
+        return Losses(torch.stack([weights[name] * terms[name] for name in terms]).sum(), terms)
+
+    def _baseline(self, c: Tensor, s: Tensor, is_target: Tensor) -> Losses:
+        tau = self.config.tau
+        if self.config.objective == "simclr":
+            terms = {"simclr": losses.info_nce(c, tau)}
+        else:
+            terms = {
+                "simclr": losses.info_nce(c, tau, rows=~is_target),
+                "supcon": losses.info_nce(functional.normalize(s, dim=-1), tau, labels=is_target),
+            }
+        return Losses(torch.stack(list(terms.values())).sum(), terms)
+
+
+class Objective(nn.Module):
+    """The model as the training loop sees it: it draws the views, encodes them and scores them."""
+
+    def __init__(
+        self, model: TwoSpaces, config: SepCLRConfig, kind: str, categorical: Sequence[bool] = ()
+    ) -> None:
+        super().__init__()
+        self.model, self.criterion = model, Criterion(config, categorical)
+        self.views, self.supervised = config.positives + 1, bool(categorical)
+        self.augment, self.borrow = _augmentation(config, kind), config.borrow
+
+    def forward(self, batch: Batch, step: int = 0) -> Losses:
+        """Score one batch."""
+        inputs, count = batch.inputs, len(batch.inputs)
+        is_target = torch.arange(count, device=inputs.device) >= batch.background
+        # A table's cells are redrawn within a group, or controls would get the patients' values.
+        parts = inputs.tensor_split([batch.background]) if inputs.ndim == 2 else [inputs]
+        size = self.model.view_size
+        views = torch.cat([self.augment(part, size) for _ in range(self.views) for part in parts])
+        salient_views = inputs if self.supervised else views
+        if self.borrow:
+            # Whatever varies among controls is not salient, so s should not move along with it.
+            controls = salient_views[: batch.background]
+            picks = torch.randint(len(controls), (2, len(salient_views)), device=inputs.device)
+            salient_views = salient_views + self.borrow * (controls[picks[0]] - controls[picks[1]])
+        codes = self.model.project(self.model(views, salient_views))
+        c, s = (code.unflatten(0, (-1, count)) for code in codes)
+        with torch.autocast(inputs.device.type, enabled=False):
+            result: Losses = self.criterion(
+                c, s, is_target, batch.attributes if self.supervised else None
+            )
+        return result
+
+
+def _augmentation(config: SepCLRConfig, kind: str) -> Callable[[Tensor, int | None], Tensor]:
+    if kind == "table":
+        return TableAugment(mask=config.mask, redraw=config.redraw, noise=config.noise)
+    if kind == "volumes":
+        return VolumeAugment(
+            degrees=config.degrees,
+            shift=config.shift,
+            zoom=(1 - config.crop_area) / 3,
+            gain=config.jitter,
+            noise=config.noise,
+        )
+    if config.encoder == "frozen":
+        return FeatureAugment(area=config.crop_area, noise=config.jitter)
+    return ImageAugment(
+        area=config.crop_area,
+        stretch=min(4 / 3, 1 / config.crop_area**0.5),
+        flip=config.flip,
+        degrees=config.degrees,
+        shift=config.shift,
+        brightness=config.jitter,
+        contrast=config.jitter,
+        saturation=config.jitter,
+        hue=config.jitter / 4,
+        grey=config.grey,
+        noise=config.noise,
+    )

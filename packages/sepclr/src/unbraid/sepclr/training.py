@@ -1,0 +1,153 @@
+"""Training a run, from a user's cohort to its report."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from unbraid.sepclr._batches import Batches, supervision
+from unbraid.sepclr._inputs import Inputs, Preprocessing, describe_missing
+from unbraid.sepclr._split import fingerprint, save_split, training_rows
+from unbraid.sepclr.cohort import Cohort, read_cohort
+from unbraid.sepclr.config import PRESETS, SepCLRConfig
+from unbraid.sepclr.evaluation import evaluate_cohort
+from unbraid.sepclr.inference import TrainedSepCLR, input_facts, new_model
+from unbraid.sepclr.objective import Objective
+from unbraid.shared.config import choose
+from unbraid.shared.data import ImageSet
+from unbraid.shared.encoders import ResNet18
+from unbraid.shared.progress import log
+from unbraid.shared.training import Run, check_setup, fit, mean_losses
+
+__all__ = ["train"]
+
+_VALIDATION_BATCHES = 4
+
+
+def train(
+    data: Any,
+    out: str | os.PathLike[str],
+    *,
+    preset: str | SepCLRConfig | None = None,
+    encoder: str | nn.Module | None = None,
+    report: bool = True,
+    **settings: Any,
+) -> TrainedSepCLR:
+    """Train on `data`, or resume, and write the run folder `out`.
+
+    Args:
+        data: A path or paths in a known layout, a DataFrame, `(samples, labels)`, a mapping like an
+            .npz file's, or a torch data set of `(sample, label)`.
+        out: A new or empty folder, or the run to resume.
+        preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
+        encoder: The name of an encoder, or a module of your own from a batch to vectors.
+        report: Score the held-out rows and write the report. The result is kept as `evaluation`.
+        **settings: Fields of `SepCLRConfig` that replace the preset's.
+    """
+    path, module = Path(out).expanduser(), encoder if isinstance(encoder, nn.Module) else None
+    if isinstance(encoder, str):
+        settings["encoder"] = encoder
+    if "pretrained" in settings and settings["pretrained"] is not None:
+        settings.setdefault("encoder", "resnet18")
+    name = None if isinstance(preset, SepCLRConfig) else preset or Run.preset_at(path, "sepclr")
+    base = (
+        preset
+        if isinstance(preset, SepCLRConfig)
+        else choose("--preset", name or "photos-cpu", PRESETS)
+    )
+    config = base.replace(**settings)
+    device = check_setup(config)
+    cohort = read_cohort(data, config, skip_bad=config.skip_bad, max_pixels=config.max_pixels)
+    if preset is None and name is None:
+        name = _suitable_preset(cohort, device)
+        config = PRESETS[name].replace(**settings)
+    config.check(cohort.kind)
+    training = training_rows(cohort, config.hold_out, config.seed)
+    if config.epochs is not None and "steps" not in settings:
+        per_step = config.batch_size * config.accumulate
+        config = config.replace(steps=math.ceil(config.epochs * training.sum() / per_step))
+    Run.resumable(path, "sepclr", config)
+
+    _describe(cohort, training, f"preset {name or 'given'}, on {device}")
+    trained = _fit(cohort, training, config, path, device, module, {"preset": name})
+    if report and not training.all():
+        fresh = trained.run.changed or not (path / "report.html").exists()
+        trained.evaluation = evaluate_cohort(trained, cohort, path if fresh else None)
+    return trained
+
+
+def _suitable_preset(cohort: Cohort, device: torch.device) -> str:
+    family: str = cohort.kind
+    if not isinstance(cohort.samples, ImageSet):
+        return "table"
+    if family == "images":
+        some = (cohort.samples[int(i)] for i in np.linspace(0, len(cohort) - 1, 9))
+        family = (
+            "medical" if all((image - image[0]).abs().mean() < 0.01 for image in some) else "photos"
+        )
+    return f"{family}-{'cpu' if device.type == 'cpu' else 'gpu'}"
+
+
+def _describe(cohort: Cohort, training: np.typing.NDArray[np.bool_], setup: str) -> None:
+    what = f"rows of {len(cohort.features)} features" if cohort.features else cohort.kind
+    log.info(f"{len(cohort)} {what} from {cohort.origin}; {setup}.")
+    background = ", ".join(sorted(set(cohort.groups[~cohort.is_target])))
+    log.info(f"Groups: {cohort.census()}. Background: {background}.")
+    held = f"{(~training).sum()} rows"
+    if cohort.has_subjects:
+        held += f" of {len(set(cohort.subjects[~training]))} subjects"
+    log.info(f"Held out: {held}.")
+    if note := describe_missing(cohort):
+        log.info(note)
+
+
+def _fit(
+    cohort: Cohort,
+    training: np.typing.NDArray[np.bool_],
+    config: SepCLRConfig,
+    path: Path,
+    device: torch.device,
+    encoder: nn.Module | None,
+    facts: Mapping[str, Any],
+) -> TrainedSepCLR:
+    inputs = Inputs(config, Preprocessing.fit(cohort, training), device)
+    model = new_model(config, inputs, encoder)
+    for part in model.modules() if config.pretrained and encoder is None else ():
+        if isinstance(part, ResNet18):
+            part.load_pretrained(str(config.pretrained))
+    attributes, categorical = supervision(cohort, training, config)
+    objective = Objective(model, config, cohort.kind, categorical)
+    data = {
+        "origin": cohort.origin,
+        "rows": len(cohort),
+        "fingerprint": fingerprint(cohort, training),
+        "skipped": cohort.skipped,
+    }
+    with Run.start(
+        path, "sepclr", config, {**facts, "data": data, **input_facts(inputs, encoder)}
+    ) as run:
+        if run.finished(config):
+            run.load_model(model)
+            return TrainedSepCLR(run, config, model.to(device), inputs, encoder)
+        save_split(path / "split.csv", cohort, training)
+        samples = inputs(cohort)
+
+        def validate() -> dict[str, float]:
+            held_out = Batches(samples, attributes, cohort.is_target, ~training, config)
+            return mean_losses(objective, map(held_out, range(_VALIDATION_BATCHES)))
+
+        batches = Batches(samples, attributes, cohort.is_target, training, config)
+        fit(
+            objective,
+            batches,
+            config,
+            run,
+            model=model,
+            validate=None if training.all() else validate,
+        )
+    return TrainedSepCLR(run, config, model, inputs, encoder)

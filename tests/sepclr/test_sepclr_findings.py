@@ -1,0 +1,90 @@
+"""Planted answers are found, and nothing is found where nothing was planted."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+from unbraid import sepclr
+from unbraid.sepclr._linear import contrastive_axes
+from unbraid.sepclr._subtypes import find_subtypes
+from unbraid.sepclr.experiments import demo
+
+QUICK = {"steps": 400, "precision": "fp32"}
+
+
+def test_a_planted_subtype_is_recovered(cohort_table, tmp_path):
+    table = cohort_table(subtype=5)
+    model = sepclr.train(table, tmp_path, probe="kind", covariates="site", **QUICK)
+    result = model.evaluation
+    assert result.scores["model"]["kind_from_salient"] > 0.95
+    assert (
+        result.scores["model"]["kind_from_salient"]
+        > result.scores["pca"]["kind_from_salient"] + 0.1
+    )
+    assert "fall into 3 subtypes" in result.verdict()
+    assert result.warnings == []
+    found = pd.read_csv(tmp_path / "subtypes.csv", dtype=str).merge(table, on="id")
+    assert adjusted_rand_score(found["kind"], found["subtype"]) > 0.9
+    drivers = (
+        (tmp_path / "report.html").read_text().split("ratio of spreads")[1].split("<tr><td>")[1:6]
+    )
+    assert {row.partition("<")[0] for row in drivers} <= {f"f{i}" for i in range(9)}
+
+
+@pytest.mark.parametrize("repeats", [1, 4])
+def test_controls_against_controls_is_no_finding(cohort_table, tmp_path, repeats):
+    table = cohort_table(400 // repeats, repeats=repeats)
+    result = sepclr.train(table, tmp_path, **QUICK).evaluation
+    assert result.verdict().startswith("No finding")
+    assert "No finding" in (tmp_path / "report.html").read_text()
+    assert not (tmp_path / "subtypes.csv").exists()
+
+
+@pytest.mark.parametrize(
+    "design", ["one scanner alters patients", "patients have a site of their own"]
+)
+def test_a_planted_site_effect_raises_the_warning(cohort_table, tmp_path, design):
+    table = cohort_table(site=3)
+    if "own" in design:
+        table = table[(table["group"] == "patient") == (table["site"] == "Oslo")]
+    warnings = sepclr.train(table, tmp_path, covariates="site", **QUICK).evaluation.warnings
+    assert "site can be read from the salient space" in warnings[0]
+    assert warnings[0] in (tmp_path / "report.html").read_text()
+    assert any("alone tells targets from controls" in text for text in warnings) == (
+        "own" in design
+    )
+
+
+def test_supervised_attributes_each_get_their_coordinate(cohort_table, tmp_path):
+    table = cohort_table(1200, subtype=6)
+    table["dose"] = np.random.default_rng(1).uniform(10, 50, 1200)
+    table[["f20", "f21", "f22"]] += (table["dose"] * (table["group"] == "patient")).to_numpy()[
+        :, None
+    ]
+    model = sepclr.train(table, tmp_path, attributes=("kind", "dose"), **QUICK)
+    assert model.evaluation.scores["model"]["mig"] > 0.5
+    patients = table[table["group"] == "patient"]
+    assert abs(np.corrcoef(model.embed(patients)["salient_1"], patients["dose"])[0, 1]) > 0.9
+
+
+def test_the_demos_factor_moves_into_the_salient_space(tmp_path):
+    scores = demo(tmp_path, steps=400).scores
+    assert scores["model"]["mark_from_salient"] > 0.7
+    assert scores["model"]["tissue_from_common"] > 0.7
+    assert (
+        scores["model"]["delta"]
+        < min(scores[row]["delta"] for row in ("untrained", "pca", "cpca")) - 50
+    )
+
+
+def test_a_stretched_blob_is_no_subtype():
+    codes = np.random.default_rng(0).normal(size=(400, 3)) * [5, 1, 1]
+    assert not find_subtypes(codes, np.arange(400), np.arange(400) % 2 == 0, 0).believable
+
+
+def test_contrastive_pca_finds_the_direction_that_only_targets_vary_along():
+    random = np.random.default_rng(0)
+    background, target = random.normal(size=(2, 5000, 3)) * [[[5, 1, 1]], [[5, 1, 3]]]
+    assert abs(contrastive_axes(target, background, 0, 1)[0, 0]) > 0.99
+    assert abs(contrastive_axes(target, background, 1, 1)[2, 0]) > 0.99
