@@ -100,6 +100,13 @@ def test_unknown_names_get_a_list_of_what_is_there(cohort_table, columns, messag
         read_cohort(cohort_table(40), Columns(**columns))
 
 
+def test_a_misspelt_control_is_pointed_out(cohort_table):
+    table = cohort_table(40)
+    table.loc[0, "group"] = "control."
+    with pytest.warns(InputWarning, match="a slip for control"):
+        read_cohort(table, Columns())
+
+
 def test_a_group_that_is_too_small(cohort_table, tmp_path):
     table = cohort_table(40)
     table.loc[6:, "group"] = "control"

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -145,6 +146,10 @@ def _listed(names: Iterable[str], most: int = 30) -> str:
     return ", ".join(shown)
 
 
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip(" .,;").removesuffix("s")
+
+
 def _as_text(column: pd.Series) -> NDArray[np.str_]:
     """Missing cells become empty, and 1.0 becomes 1."""
     cells = ("" if pd.isna(cell) else cell for cell in column)
@@ -280,10 +285,8 @@ class _Table:
         if background == set(sizes):
             raise InputError(f"{self.origin} has no group besides the background. {census}")
         for name in sizes.keys() - background:
-            if name.casefold() in {control.casefold() for control in background}:
-                _warn(
-                    f"{self.origin}: {name} is a target group, though only its case sets it apart."
-                )
+            for twin in (control for control in background if _plain(control) == _plain(name)):
+                _warn(f"{self.origin}: {name} counts as a target group. Is it a slip for {twin}?")
         return groups, ~np.isin(groups, list(background))
 
     def attributes(

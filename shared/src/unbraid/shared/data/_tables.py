@@ -32,6 +32,7 @@ _NUMBER = {
     )
     for mark, group in ((".", ","), (",", "."))
 }
+_DRESSED_NUMBER = re.compile(r"\W*\d[\d.,．]*\W*")  # such as 5%, $5, (5) or <5
 _MOSTLY = 0.8
 _SHORTEST_WORD = 4  # below this, case can be the meaning, as in the genotypes AA, Aa and aa
 
@@ -64,7 +65,7 @@ def read_table(path: str | os.PathLike[str], *, text: Collection[str] = ()) -> "
         else:
             _warn_of_strays(file, name, cells, lines)
             table[name] = pandas.Series(_one_spelling(file, name, cells), dtype="str")
-    return pandas.DataFrame(table)
+    return pandas.DataFrame(table).dropna(how="all").reset_index(drop=True)
 
 
 def _text(cell: Any) -> str | None:
@@ -115,8 +116,8 @@ def _warn_of_strays(path: Path, name: str, cells: Sequence[Any], lines: Sequence
         ([(n, c) for n, c in present if mark not in _decimal_marks([c])] for mark in _NUMBER),
         key=len,
     )
-    with_units = all(re.fullmatch(r"[$€£]? ?[-+]?[\d.,]+ ?[%$€£]?", str(c)) for _, c in strays)
-    if with_units or len(strays) <= (1 - _MOSTLY) * len(present):
+    dressed = all(_DRESSED_NUMBER.fullmatch(str(cell)) for _, cell in strays)
+    if dressed or len(strays) <= (1 - _MOSTLY) * len(present):
         line, cell = strays[0]
         message = f"{path}: the column {name} is read as text, because line {line} holds {cell!r}."
         warnings.warn(message, InputWarning, stacklevel=3)

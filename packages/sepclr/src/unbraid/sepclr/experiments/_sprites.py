@@ -13,7 +13,7 @@ from unbraid.shared.data import ImageSet, read_mnist
 ATTRIBUTES = ("shape", "scale", "rotation", "x", "y")
 
 _SHAPES = ("square", "ellipse", "heart")
-_SIDE, _RADIUS, _MARGIN = 64, 10, 14  # pixels; the radius is that of a sprite of scale 1
+_SIDE, _RADIUS, _MARGIN = 64, 13, 16  # pixels; the radius is that of a sprite of scale 1
 _TRAINING_SAMPLES, _TEST_SAMPLES = 50_000, 8000
 _AXIS = np.arange(-_MARGIN, _MARGIN, dtype=np.float32) + 0.5
 
