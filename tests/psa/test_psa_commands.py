@@ -107,9 +107,10 @@ def test_no_command_overwrites_a_run(trained, photo_folder, tmp_path):
     assert run("eval", trained, data, "--out", other) == 2
     assert run("segment", trained, photo_folder, "--out", other) == 2
     assert run("segment", trained, photo_folder, "--out", photo_folder) == 2
-    assert run("eval", other, data) == 0
+    assert run("eval", other, data, "--out", other) == 2
+    assert run("eval", other, data) == run("eval", other, data, "--num-slots", 3) == 0
     assert before.items() <= snapshot(other).items()
-    assert len(list(other.glob("eval/*/metrics.json"))) == 1
+    assert len(list(other.glob("eval/*/metrics.json"))) == 2
 
 
 @pytest.mark.parametrize(
@@ -151,4 +152,5 @@ def test_skip_bad_goes_on_and_lists_the_files(trained, photo_folder, tmp_path, c
     for _ in range(2):  # the second pass must not take the first one's masks for photos
         assert run("segment", trained, photo_folder, "--out", out, "--skip-bad") == 0
         assert len(np.load(out / "slots.npy")) == 12
+    assert run("segment", trained, out / "overlays", "--out", out) == 2
     assert "cut.png" in (out / "skipped.txt").read_text()

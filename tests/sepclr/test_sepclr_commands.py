@@ -20,7 +20,7 @@ from unbraid.sepclr.cli import main
 from unbraid.sepclr.experiments import _digits, _sprites
 from unbraid.sepclr.experiments._demo import planted_cohort
 from unbraid.sepclr.objective import Batch, Objective
-from unbraid.shared import InputError
+from unbraid.shared import InputError, InputWarning
 from unbraid.shared.data import read_table
 
 FLAGS = ["--steps", "4", "--probe", "kind", "--covariates", "site"]
@@ -60,7 +60,9 @@ def test_eval_never_scores_a_subject_that_was_trained_on(trained, cohort_table):
     table, split = read_table(trained.parent / "t.csv"), pd.read_csv(trained / "split.csv")
     revisit = table.sample(frac=1, random_state=0).assign(f5=lambda t: t["f5"] + 0.1)
     held_out = (split["part"] == "test").sum()
-    assert f"scored on {held_out} rows" in sepclr.evaluate(trained, revisit).method
+    with pytest.warns(InputWarning, match="--new-subjects"):
+        assert f"scored on {held_out} rows" in sepclr.evaluate(trained, revisit).method
+    assert "rows of this data" in sepclr.evaluate(trained, revisit, new_subjects=True).method
     other = cohort_table(80, seed=1).rename(columns={"f0": "<b>f0</b>"})
     assert "40 rows of this data, and are scored on 40" in sepclr.evaluate(trained, other).method
     with pytest.raises(InputError, match="nothing to score"):
@@ -79,6 +81,12 @@ def test_embed_keeps_ids_and_depends_on_the_row_alone(trained, tmp_path, suffix)
     assert list(written)[1::16] == ["common_0", "salient_0"]
     assert np.array_equal(written.iloc[:, 1:].astype("float32"), whole.iloc[[100, 0, 3], 1:])
     assert run("embed", trained, tmp_path / "few.csv", "--out", tmp_path / "few.csv") == 2
+
+
+def test_other_units_are_pointed_out(trained):
+    table = read_table(trained.parent / "t.csv")
+    with pytest.warns(InputWarning, match="f4.*same units"):
+        sepclr.load(trained).embed(table.assign(f4=table["f4"] * 18 + 100))
 
 
 def test_resuming_is_exact_and_a_finished_run_is_left_alone(trained, tmp_path):
@@ -155,7 +163,7 @@ def test_each_encoder_trains_and_comes_back_from_its_folder(tmp_path, tiny_dinov
     ids=lambda changes: str(*changes.values()),
 )
 def test_each_variant_lowers_its_loss(cohort_table, tmp_path, changes):
-    model = sepclr.train(cohort_table(subtype=5), tmp_path, steps=100, report=False, **changes)
+    model = sepclr.train(cohort_table(subtype=5), tmp_path, steps=100, score=False, **changes)
     losses = [row["val_loss"] for row in model.run.history() if "val_loss" in row]
     assert losses[-1] < losses[0] - 0.5
 
@@ -205,7 +213,7 @@ def test_reproduce_gives_mean_and_spread_beside_the_published(
     assert run("reproduce", name, *flags) == 0
     scores = json.loads((tmp_path / "metrics.json").read_text())
     seeds = [
-        json.loads(f.read_text())["model"][score] for f in tmp_path.glob("*/model/*/metrics.json")
+        json.loads(f.read_text())["model"][score] for f in tmp_path.glob("model/*/metrics.json")
     ]
     assert scores["model"][score] == pytest.approx(np.mean(seeds))
     assert scores["model"][f"{score}_std"] == pytest.approx(np.std(seeds, ddof=1))

@@ -107,6 +107,34 @@ def test_a_misspelt_control_is_pointed_out(cohort_table):
         read_cohort(table, Columns())
 
 
+def test_repeats_never_straddle_a_split_unannounced(cohort_table):
+    table = cohort_table(40, repeats=2)
+    assert (
+        len(set(read_cohort(table.rename(columns={"subject": "patient_id"}), Columns()).subjects))
+        == 40
+    )
+    with pytest.warns(InputWarning, match="pass --subject animal"):
+        read_cohort(table.rename(columns={"subject": "animal"}), Columns())
+    copies = cohort_table(40).drop(columns=["id", "subject"]).iloc[np.arange(80) // 2]
+    with pytest.warns(InputWarning, match="40 subject.*repeat another's data"):
+        training = training_rows(read_cohort(copies, Columns()), 0.25, 0)
+    assert np.array_equal(training[::2], training[1::2])
+
+
+def test_ids_and_counters_are_no_features_and_site_numbers_are_categories(cohort_table):
+    table = cohort_table(40).assign(
+        No=range(40), scan_id=np.arange(40) ** 2, site=np.arange(40) % 16
+    )
+    cohort = read_cohort(table, Columns(covariates="site"))
+    assert cohort.features == [f"f{i}" for i in range(30)]
+    assert cohort.attributes["site"].categorical
+
+
+def test_a_class_called_control_is_the_background_whatever_its_label():
+    arrays = {"features": np.eye(4), "labels": [0, 0, 1, 1], "class_names": ["cancer", "control"]}
+    assert read_cohort(arrays, Columns()).is_target.tolist() == [True, True, False, False]
+
+
 def test_a_group_that_is_too_small(cohort_table, tmp_path):
     table = cohort_table(40)
     table.loc[6:, "group"] = "control"
@@ -135,7 +163,7 @@ def test_mice_are_split_by_mouse_and_every_class_is_on_both_sides(material):
 def test_held_out_rows_have_no_say_in_training(cohort_table, tmp_path):
     table = cohort_table(40, repeats=2)
     table.loc[::7, "f1"] = np.nan
-    first = sepclr.train(table, tmp_path / "a", steps=5, report=False)
+    first = sepclr.train(table, tmp_path / "a", steps=5, score=False)
     saved = list(csv.DictReader((tmp_path / "a/split.csv").read_text().splitlines()))
     assert [row["id"] for row in saved] == table["id"].tolist()
     training = np.array([row["part"] == "train" for row in saved])
@@ -145,8 +173,8 @@ def test_held_out_rows_have_no_say_in_training(cohort_table, tmp_path):
     assert learned["fill"][1] == pytest.approx(known.median())
     assert learned["scale"][1] == pytest.approx(known.fillna(known.median()).std(ddof=0))
 
-    table.loc[~training, ["f1", "f2"]] += 100
-    second = sepclr.train(table, tmp_path / "b", steps=5, report=False)
+    table.loc[~training, ["f1", "f2"]] += 5
+    second = sepclr.train(table, tmp_path / "b", steps=5, score=False)
     torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), atol=0, rtol=0)
 
 

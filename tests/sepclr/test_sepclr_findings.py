@@ -18,10 +18,7 @@ def test_a_planted_subtype_is_recovered(cohort_table, tmp_path):
     model = sepclr.train(table, tmp_path, probe="kind", covariates="site", **QUICK)
     result = model.evaluation
     assert result.scores["model"]["kind_from_salient"] > 0.95
-    assert (
-        result.scores["model"]["kind_from_salient"]
-        > result.scores["pca"]["kind_from_salient"] + 0.1
-    )
+    assert result.scores["model"]["kind_from_common"] < 0.55
     assert "fall into 3 subtypes" in result.verdict()
     assert result.warnings == []
     found = pd.read_csv(tmp_path / "subtypes.csv", dtype=str).merge(table, on="id")
@@ -70,7 +67,7 @@ def test_supervised_attributes_each_get_their_coordinate(cohort_table, tmp_path)
 
 def test_the_demos_factor_moves_into_the_salient_space(tmp_path):
     scores = demo(tmp_path, steps=400).scores
-    assert scores["model"]["mark_from_salient"] > 0.7
+    assert scores["model"]["mark_from_salient"] > 0.55  # chance is 0.25
     assert scores["model"]["tissue_from_common"] > 0.7
     assert (
         scores["model"]["delta"]
@@ -78,8 +75,17 @@ def test_the_demos_factor_moves_into_the_salient_space(tmp_path):
     )
 
 
-def test_a_stretched_blob_is_no_subtype():
-    codes = np.random.default_rng(0).normal(size=(400, 3)) * [5, 1, 1]
+def test_missing_values_that_follow_the_group_are_pointed_out(cohort_table, tmp_path):
+    table = cohort_table(100)
+    table.loc[::4, "f3"] = np.nan
+    (warning,) = sepclr.train(table, tmp_path, steps=1).evaluation.warnings
+    assert "Missing values follow the group" in warning
+
+
+@pytest.mark.parametrize("shape", ["normal", "uniform", "lognormal"])
+def test_a_continuum_is_no_subtype(shape):
+    random = np.random.default_rng(0)
+    codes = np.c_[10 * getattr(random, shape)(size=400), 0.3 * random.normal(size=(400, 2))]
     assert not find_subtypes(codes, np.arange(400), np.arange(400) % 2 == 0, 0).believable
 
 

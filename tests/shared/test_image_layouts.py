@@ -173,6 +173,30 @@ def test_parts_need_both_train_and_val(tmp_path):
         open_images(tmp_path, split="test")
 
 
+def test_masks_are_not_taken_for_photos(tmp_path):
+    for name in ("images/a.png", "masks/a.png", "b.tif", "b_mask.tif", "gas_mask.png"):
+        save_picture(tmp_path / name)
+    with pytest.warns(InputWarning, match="masks/ is taken for masks"):
+        assert names(open_images(tmp_path)) == ["b.tif", "gas_mask.png", "images/a.png"]
+
+
+def test_a_partly_annotated_folder_is_whole_except_for_scoring(tmp_path):
+    for name in ("a.png", "b.png"):
+        save_picture(tmp_path / name)
+    image = {"id": 1, "file_name": "a.png", "height": 5, "width": 7}
+    (tmp_path / "labels.json").write_text(json.dumps({"images": [image], "annotations": []}))
+    assert [len(open_images(tmp_path, purpose)) for purpose in ("train", "all", "eval")] == [
+        2,
+        2,
+        1,
+    ]
+
+
+def test_binary_masks_without_a_background_are_all_objects(stack):
+    masks = stack[1][:, None] == np.arange(1, 6)[:, None, None]
+    assert np.array_equal(open_images((stack[0], masks)).truth(0).instances, stack[1][0])
+
+
 def test_a_link_that_loops_is_followed_once(tmp_path):
     save_picture(tmp_path / "a/1.png")
     (tmp_path / "a/again").symlink_to(tmp_path)

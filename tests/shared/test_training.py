@@ -1,6 +1,8 @@
 import json
 import math
+import multiprocessing
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -104,7 +106,9 @@ def test_every_epoch_has_each_sample_once():
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_ctrl_c_saves_and_resuming_is_exact(tmp_path, workers):
+def test_ctrl_c_saves_and_resuming_is_exact(tmp_path, workers, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     straight, _ = train(tmp_path / "a")
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "b", stop_at(6), workers=workers)
@@ -112,6 +116,29 @@ def test_ctrl_c_saves_and_resuming_is_exact(tmp_path, workers):
     resumed, run = train(tmp_path / "b", workers=workers)
     assert torch.equal(resumed, straight)
     assert [row["step"] for row in run.history()] == [7, 20]
+
+
+def test_sigterm_saves_although_it_reaches_the_workers_too(tmp_path):
+    def terminate(step):
+        if step == 6:
+            for worker in multiprocessing.active_children():
+                worker.terminate()
+            signal.raise_signal(signal.SIGTERM)
+
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    try:
+        with pytest.raises(SystemExit):
+            train(tmp_path, Regression(hook=terminate), workers=1)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert Run.open(tmp_path, "toy").step == 7
+    assert not multiprocessing.active_children()
+
+
+def test_a_run_that_saved_nothing_can_start_over(tmp_path):
+    with pytest.raises(TrainingError, match="Nothing was saved"):
+        train(tmp_path, Regression(hook=lambda step: math.nan))
+    assert train(tmp_path, learning_rate=0.01)[1].step == 20
 
 
 def test_the_time_budget_stops_and_saves(tmp_path):
@@ -172,6 +199,8 @@ def test_a_run_is_resumed_only_as_itself(tmp_path):
         train(tmp_path, seed=1)
     with pytest.raises(InputError, match="other data"):
         train(tmp_path, facts={"data": {"fingerprint": "b"}})
+    with pytest.raises(InputError, match="backbone with other weights"):
+        train(tmp_path, facts=FACTS | {"backbones": {"features": {"fingerprint": "b"}}})
     with pytest.raises(InputError, match="20 steps done"):
         train(tmp_path, steps=10)
     with pytest.raises(InputError, match="a run of toy, not of psa"):

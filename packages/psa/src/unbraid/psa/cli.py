@@ -10,8 +10,15 @@ from tyro.conf import Positional, arg
 
 from unbraid import psa
 from unbraid.psa.config import PSAConfig
-from unbraid.shared.cli import Flags, Reading, RunFolder, given_flags, print_table, run_command
-from unbraid.shared.config import Whole
+from unbraid.shared.cli import (
+    Flags,
+    Reading,
+    RunFolder,
+    eval_folder,
+    given_flags,
+    print_table,
+    run_command,
+)
 
 if TYPE_CHECKING:
     from unbraid.shared.discovery import Evaluation
@@ -81,19 +88,19 @@ def _eval(
     reading: Flags[_Reading],
     out: Path | None = None,
     protocol: Literal["standard", "coda"] = "standard",
-    background_labels: Whole | None = None,
+    background_labels: int | None = None,
 ) -> None:
     """Score a run against true masks, beside baselines.
 
     Args:
         run: A folder made by train or demo.
         data: Images with masks. Of data in parts, the validation part is used.
-        out: Where metrics.json and report.html go. By default RUN/eval/ and the data's name.
+        out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
         protocol: standard scores the whole frame; coda scores a 512 px centre crop as CODA does.
         background_labels: How many of the first labels of array masks are background.
     """
     trained = psa.load(run, **asdict(model))
-    out = out or run / "eval" / data.resolve().stem
+    out = out or eval_folder(run, [data])
     result = psa.evaluate(
         trained,
         data,

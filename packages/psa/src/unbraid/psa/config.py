@@ -77,6 +77,8 @@ class PSAConfig(TrainConfig):
 
     flip: bool = False
     """Also train on mirror images."""
+    max_images: Count | None = None
+    """Train on a random sample of at most this many images, which bounds the feature cache."""
     hold_out: _Share = 0.05
     """The share of the training images, up to 256 of them, kept for the validation curve."""
     split: str | None = None
@@ -119,6 +121,7 @@ _PHOTOS = PSAConfig(
     learning_rate=2e-3,
     clip=1.0,
     validate_every=100,
+    max_images=1000,
     flip=True,
 )
 _PAPER = PSAConfig(
@@ -175,6 +178,7 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
             learning_rate=5e-4,
             warmup_steps=500,
             validate_every=500,
+            max_images=10_000,
             workers=4,
         ),
         "clevr": _PAPER,

@@ -12,7 +12,7 @@ from unbraid.shared.data import check_images, open_images
 from unbraid.shared.errors import InputWarning, Limits
 from unbraid.shared.metrics import SegmentationProtocol
 from unbraid.shared.report import write_json
-from unbraid.shared.training import output_folder
+from unbraid.shared.training import Run, output_folder
 
 __all__ = ["evaluate"]
 
@@ -20,7 +20,7 @@ __all__ = ["evaluate"]
 def evaluate(
     run: TrainedPSA | str | os.PathLike[str],
     data: Any,
-    out: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | Run | None = None,
     *,
     protocol: SegmentationProtocol = "standard",
     split: str | None = None,
@@ -41,7 +41,7 @@ def evaluate(
     )
     checked = check_images(images, skip_bad=skip_bad, masks=images.has_truth)
     images = checked.images
-    folder = None if out is None else output_folder(out, "eval", run=model.run)
+    folder = None if out is None else output_folder(out, "eval")
 
     notes = []
     if not images.has_truth:

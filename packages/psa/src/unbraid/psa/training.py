@@ -58,7 +58,8 @@ def train(
 
     checked = check_images(images, skip_bad=config.skip_bad)
     images = checked.images
-    log.info(f"{len(images)} images from {images.origin}; preset {name or 'given'}, on {device}.")
+    setup = f"preset {name}, on {device}" if name else f"on {device}"
+    log.info(f"{len(images)} images from {images.origin}; {setup}.")
     cache = feature_cache(config, device)
     model = new_model(config, cache)
     facts = {
@@ -71,7 +72,7 @@ def train(
         },
         **_input_facts(config, cache),
     }
-    used, held_out = _hold_out(images, config.hold_out)
+    used, held_out = _hold_out(images, config)
     with Run.start(path, "psa", config, facts) as run:
         if run.finished(config):
             run.load_model(model)
@@ -109,13 +110,13 @@ def _input_facts(config: PSAConfig, cache: FeatureCache) -> dict[str, Any]:
     }
 
 
-def _hold_out(images: ImageSet, fraction: float) -> tuple[ImageSet, ImageSet]:
+def _hold_out(images: ImageSet, config: PSAConfig) -> tuple[ImageSet, ImageSet]:
     """The images to train on, and those to validate on: the same ones for every seed."""
-    order = np.random.default_rng(0).permutation(len(images))
-    count = min(int(fraction * len(images)), _MOST_HELD_OUT, len(images) - 1)
-    return images.subset(sorted(order[count:].tolist())), images.subset(
-        sorted(order[:count].tolist())
-    )
+    order = np.random.default_rng(0).permutation(len(images))[: config.max_images].tolist()
+    if len(order) < len(images):
+        log.info(f"Using a random {len(order)} of them; --max-images changes that.")
+    count = min(int(config.hold_out * len(order)), _MOST_HELD_OUT)
+    return images.subset(sorted(order[count:])), images.subset(sorted(order[:count]))
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import mannwhitneyu
 
-from unbraid.sepclr._probing import Cell, Finding, read
+from unbraid.sepclr._probing import Cell, Finding, read, subject_means
 from unbraid.sepclr._split import ProbeSplit
 from unbraid.sepclr._subtypes import Subtypes
 from unbraid.sepclr.cohort import Attribute, Cohort
+from unbraid.shared.data import ImageSet
 from unbraid.shared.metrics import Probe
 from unbraid.shared.report import Table
 
@@ -35,7 +37,7 @@ class Evaluation:
     def verdict(self) -> str:
         """Whether there is anything specific to the target, and whether it falls into subtypes."""
         found, subtypes = self.finding, self.subtypes
-        evidence = f"AUC {found.auc:.2f}, p = {found.p_value:.2g}"
+        evidence = f"AUC {found.auc:.2f}, {_p(found.p_value)}"
         if not found.significant:
             cause = "" if found.decidable else " There are too few held-out subjects to tell."
             return (
@@ -46,15 +48,16 @@ class Evaluation:
         text = (
             f"Finding: held-out targets stand out from controls in the salient space ({evidence})."
         )
+        if self.warnings:
+            text += " The warnings say what else could explain that."
         if subtypes is None:
-            return f"{text} There are too few of them to look for subtypes."
+            return f"{text} There are too few targets to look for subtypes."
         figures = (
-            f"stability {subtypes.stability:.2f}; silhouette {subtypes.silhouette:.2f}, against "
-            f"{subtypes.null_silhouette:.2f} for a single blob"
+            f"stability {subtypes.stability:.2f}; gaps between them, {_p(subtypes.gap_p_value)}"
         )
         if subtypes.believable:
-            return f"{text} They fall into {subtypes.labels.max() + 1} subtypes ({figures})."
-        return f"{text} They form no stable subtypes ({figures})."
+            return f"{text} The targets fall into {subtypes.labels.max() + 1} subtypes ({figures})."
+        return f"{text} The targets show no clear subtypes ({figures})."
 
     def table(self) -> Table:
         """A line per probe, with the model's interval and every baseline, then δ."""
@@ -114,6 +117,30 @@ def confound_warnings(
                 "chance is 0.50). Whatever differs between the groups ends up salient, so its "
                 "effects will too."
             )
+
+
+def missingness_warnings(cohort: Cohort) -> Iterator[str]:
+    """Imputed cells sit at the centre, so a group with more of them differs for that alone."""
+    if isinstance(cohort.samples, ImageSet) or not (missing := np.isnan(cohort.samples)).any():
+        return
+    columns = np.flatnonzero(missing.any(0))
+    shares = np.c_[missing.mean(1), missing[:, columns]]
+    sides = [
+        subject_means(shares[s], cohort.subjects[s]) for s in (cohort.is_target, ~cohort.is_target)
+    ]
+    p_values = np.nan_to_num(mannwhitneyu(*sides, method="asymptotic").pvalue, nan=1)
+    if p_values.min() * len(p_values) < 0.01:
+        worst = int(p_values.argmin())
+        name = cohort.features[columns[worst - 1]] if worst else "all features"
+        yield (
+            f"Missing values follow the group: in {name}, {sides[0][:, worst].mean():.0%} of "
+            f"targets' and {sides[1][:, worst].mean():.0%} of controls'. That alone can produce a "
+            "finding."
+        )
+
+
+def _p(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
 
 
 def _clears_chance(probe: Probe) -> bool:

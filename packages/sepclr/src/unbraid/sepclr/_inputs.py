@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unbraid.sepclr._columns import warn
 from unbraid.sepclr.cohort import Cohort, Kind
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.shared.data import ImageSet, View, VolumeView
@@ -15,6 +16,7 @@ from unbraid.shared.encoders import Backbone, FeatureCache, Features
 from unbraid.shared.errors import InputError
 
 _FROZEN_GRID = 4
+_MOST_CLIPPED = 0.05
 _CLIP = 10.0  # standard deviations; one mistyped cell must not swamp a batch
 
 
@@ -47,7 +49,13 @@ class Preprocessing:
         """Impute and scale `(M, F)`."""
         centred = np.where(np.isnan(values), self.fill, values) - self.mean
         scale = np.where(np.array(self.scale) > 0, self.scale, np.inf)
-        return torch.from_numpy((centred / scale).clip(-_CLIP, _CLIP)).float()
+        scores = centred / scale
+        for column in np.flatnonzero((abs(scores) > _CLIP).mean(0) > _MOST_CLIPPED)[:5]:
+            warn(
+                f"Many values of {self.features[column]} lie over {_CLIP:g} standard deviations "
+                "from the training rows', and are clipped. Are they in the same units?"
+            )
+        return torch.from_numpy(scores.clip(-_CLIP, _CLIP)).float()
 
 
 class Inputs:

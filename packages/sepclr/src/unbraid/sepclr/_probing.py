@@ -90,14 +90,20 @@ def cell_scores(cells: Sequence[Cell]) -> dict[str, float]:
     return scores
 
 
+def subject_means(values: NDArray[Any], subjects: NDArray[Any]) -> NDArray[Any]:
+    """A row per subject, since repeats of one subject are not independent evidence."""
+    _, index = np.unique(subjects, return_inverse=True)
+    sums = np.zeros((index.max() + 1, values.shape[1]))
+    np.add.at(sums, index, values)
+    return np.asarray(sums / np.bincount(index)[:, None])
+
+
 def finding(salient: NDArray[Any], cohort: Cohort, split: ProbeSplit) -> Finding:
     """A one-sided Mann-Whitney test on each unseen subject's mean distance from the background."""
     origin = salient[split.fit & ~cohort.is_target].mean(0)
     distance = np.linalg.norm(salient - origin, axis=1)
-    sides = []
-    for side in (cohort.is_target, ~cohort.is_target):
-        _, subject = np.unique(cohort.subjects[split.test & side], return_inverse=True)
-        sides.append(np.bincount(subject, distance[split.test & side]) / np.bincount(subject))
+    rows = (split.test & cohort.is_target, split.test & ~cohort.is_target)
+    sides = [subject_means(distance[r, None], cohort.subjects[r])[:, 0] for r in rows]
     test = mannwhitneyu(*sides, alternative="greater")
     ranks = np.arange(sum(map(len, sides)))[::-1]
     best = mannwhitneyu(*np.split(ranks, [len(sides[0])]), alternative="greater")

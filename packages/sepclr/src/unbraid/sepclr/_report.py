@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 from sklearn.decomposition import PCA
+from sklearn.preprocessing import normalize
 
 from unbraid.sepclr._findings import Evaluation
 from unbraid.sepclr._split import ProbeSplit
@@ -18,6 +19,7 @@ from unbraid.sepclr.inference import Embedding, TrainedSepCLR
 from unbraid.shared.data import ImageSet, VolumeView
 from unbraid.shared.encoders import Features
 from unbraid.shared.report import Report, Table, add_run, new_figure, to_picture
+from unbraid.shared.training import Run
 
 _MOST_POINTS, _MOST_COLOURINGS, _QUERIES, _NEIGHBOURS, _FEATURES_SHOWN = 1500, 6, 6, 5, 15
 
@@ -34,6 +36,8 @@ def write_report(
     """The verdict and warnings, pictures of both spaces, scores, subtypes, then the training."""
     report = Report(f"SepCLR: {model.run.path.resolve().name}", result.verdict())
     report.warnings += [*result.warnings, *result.notes]
+    if not model.config.projector_width:  # training then sees the direction of c, not its length
+        codes = codes._replace(common=normalize(codes.common))
     report.figure(
         "The two spaces",
         _spaces(result, cohort, split, codes),
@@ -64,6 +68,13 @@ def write_report(
         report.table("Subtypes", _subtypes(result, cohort))
     add_run(report, model.run, cohort.skipped)
     report.save(path)
+
+
+def write_curves(run: Run, cohort: Cohort) -> None:
+    """The report of a run that was not scored."""
+    report = Report(f"SepCLR: {run.path.resolve().name}", "Not scored; `sepclr eval` does that.")
+    add_run(report, run, cohort.skipped)
+    report.save(run.path / "report.html")
 
 
 def _spaces(result: Evaluation, cohort: Cohort, split: ProbeSplit, codes: Embedding) -> Figure:

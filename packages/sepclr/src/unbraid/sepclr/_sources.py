@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from unbraid.shared.data import (
     ARRAY_SUFFIXES,
@@ -20,6 +19,7 @@ from unbraid.shared.data import (
     ImageFiles,
     ImageSet,
     VolumeFiles,
+    as_array,
     existing,
     list_files,
     read_table,
@@ -61,7 +61,7 @@ def open_source(data: Any, text: Sequence[str], max_pixels: int) -> Source:
             "Give a path, a DataFrame, (samples, labels), or a data set of such pairs."
         )
     if not hasattr(data, "shape") and isinstance(data[0], tuple):
-        labels = [np.asarray(label).item() for label in _Column(data, 1)]
+        labels = [as_array(label).item() for label in _Column(data, 1)]
         return _arrays("the data set given", {"images": _Column(data, 0), "labels": labels})
     return _arrays("the arrays given", {"images": data})
 
@@ -103,6 +103,7 @@ def _path(path: Path, text: Sequence[str], max_pixels: int) -> Source:
         table = pd.DataFrame({"id": names})
         if any("/" in name for name in names):
             table["group"] = [name.partition("/")[0] if "/" in name else None for name in names]
+            table["folder"] = [name.rpartition("/")[0] for name in names]
         return Source(str(path), table, files_of(root, names, max_pixels))
     if suffix in ARRAY_SUFFIXES:
         file = ArrayFile(path)
@@ -123,7 +124,14 @@ def _folders(folders: Sequence[Path], max_pixels: int) -> Source:
         if not names:
             raise InputError(f"{folder} is not a folder of images or volumes. {_KNOWN}")
         group = folder.resolve().name
-        rows += [{"id": f"{group}/{name}", "group": group} for name in names]
+        rows += [
+            {
+                "id": f"{group}/{name}",
+                "group": group,
+                "folder": f"{group}/{name}".rpartition("/")[0],
+            }
+            for name in names
+        ]
         paths += [str(folder / name) for name in names]
     origin = " and ".join(map(str, folders))
     return Source(origin, pd.DataFrame(rows), files_of(Path(), paths, max_pixels))
@@ -134,12 +142,13 @@ def _arrays(origin: str, arrays: Mapping[str, Any]) -> Source:
     if not keys:
         raise InputError(f"{origin} has no array called images; it holds {', '.join(arrays)}.")
     stack, samples = arrays[keys[0]], None
+    origin = stack.origin if isinstance(stack, ImageSet) else origin
     count = stack.shape[0] if hasattr(stack, "shape") else len(stack)
     if count == 0:
         raise InputError(f"{origin} holds no samples.")
     if isinstance(stack, pd.DataFrame):
         table = stack.rename(columns=str).reset_index(drop=True)
-    elif (axes := np.ndim(stack[0])) == 1:
+    elif (axes := as_array(stack[0]).ndim) == 1:
         table = pd.DataFrame([_numpy(stack[i]) for i in range(count)], dtype=float).add_prefix("x")
     else:
         table = pd.DataFrame(index=range(count))
@@ -163,5 +172,5 @@ def _arrays(origin: str, arrays: Mapping[str, Any]) -> Source:
 
 
 def _numpy(values: Any) -> Any:
-    array = np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values[:])
+    array = as_array(values[:])
     return array.astype(str) if array.dtype.kind == "S" else array

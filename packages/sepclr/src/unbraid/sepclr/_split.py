@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from unbraid.sepclr._columns import warn
 from unbraid.sepclr.cohort import Cohort
 from unbraid.shared.errors import InputError
-from unbraid.shared.storage import atomic
+from unbraid.shared.report import write_table
 from unbraid.shared.training import Run
 
 Rows = NDArray[np.bool_]
@@ -63,15 +64,10 @@ def save_split(path: Path, cohort: Cohort, training: Rows) -> None:
     """Write a row per sample: its id, subject, group, part and hash."""
     parts = np.where(training, "train", "test")
     columns = (cohort.ids, cohort.subjects, cohort.groups, parts, cohort.digests)
-    with (
-        atomic(path) as scratch,
-        scratch.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
-    ):
-        writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-        writer.writerows([("id", "subject", "group", "part", "hash"), *zip(*columns, strict=True)])
+    write_table(path, ("id", "subject", "group", "part", "hash"), zip(*columns, strict=True))
 
 
-def probe_split(run: Run, cohort: Cohort, seed: int) -> ProbeSplit:
+def probe_split(run: Run, cohort: Cohort, seed: int, new_subjects: bool) -> ProbeSplit:
     """Split `cohort` for scoring a run. A row is seen if it or its subject was trained on."""
     path = run.path / "split.csv"
     try:
@@ -86,8 +82,15 @@ def probe_split(run: Run, cohort: Cohort, seed: int) -> ProbeSplit:
         seen = np.array([trained for trained, _, _ in saved])
     else:
         seen = np.isin(cohort.digests, [digest for trained, digest, _ in saved if trained])
-    known = [subject for trained, _, subject in saved if trained and cohort.has_subjects]
-    seen = np.isin(cohort.subjects, [*known, *cohort.subjects[seen]])
+    seen = np.isin(cohort.subjects, cohort.subjects[seen])
+    if cohort.has_subjects and not new_subjects:
+        named = np.isin(cohort.subjects, [subject for trained, _, subject in saved if trained])
+        if count := len(set(cohort.subjects[named & ~seen])):
+            warn(
+                f"{count} subject(s) have new data under a name that was trained on, and are not "
+                "scored. If they are other people, pass --new-subjects."
+            )
+        seen |= named
     if seen.all():
         raise InputError(
             f"Every subject of {cohort.origin} was trained on, by its data or its name, so "

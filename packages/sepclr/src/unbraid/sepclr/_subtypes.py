@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import binom
 from sklearn.cluster import KMeans
-from sklearn.metrics import adjusted_rand_score, silhouette_score
+from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_score
 
+from unbraid.sepclr._probing import subject_means
 from unbraid.shared.metrics import one_thread
 
-_MOST_CLUSTERS, _RESAMPLES, _NULL_DRAWS, _MOST_ROWS = 10, 10, 39, 600
-_STABLE = 0.75
+_MOST_CLUSTERS, _RESAMPLES, _MOST_JUDGES = 10, 10, 2000
+_STABLE, _GAP_LEVEL = 0.75, 0.01
 
 
 class Subtypes(NamedTuple):
@@ -21,60 +23,57 @@ class Subtypes(NamedTuple):
     """A subtype per target row, numbered from the largest."""
     stability: float
     """The mean adjusted Rand index between partitions fitted on random halves of the subjects."""
-    silhouette: float
-    """Among the unseen subjects."""
-    null_silhouette: float
-    """The most that one Gaussian blob with their covariance reached in 39 tries."""
+    gap_p_value: float
+    """The weakest evidence that unseen subjects thin out between a cluster and its neighbour."""
 
     @property
     def believable(self) -> bool:
-        """Stable, and more clustered than a blob."""
-        return self.stability >= _STABLE and self.silhouette > self.null_silhouette
+        """Stable, and not just a continuum that has been cut up."""
+        return self.stability >= _STABLE and self.gap_p_value < _GAP_LEVEL
 
 
 def find_subtypes(
     codes: NDArray[Any], subjects: NDArray[Any], unseen: NDArray[np.bool_], seed: int
 ) -> Subtypes | None:
-    """Run k-means on the target rows' `codes`, with k chosen by silhouette among the `unseen` rows.
+    """Run k-means on the targets' `codes`. The `unseen` subjects choose k and judge the result.
 
-    Training spreads its own rows out and can clump them, so only unseen ones judge the clusters.
-    None says that there are too few of those.
+    Training can clump its own rows, which is why those have no say. Among the k whose clusters have
+    gaps between them, the best silhouette wins. None says that there are too few unseen subjects.
     """
-    random = np.random.default_rng(seed)
-    judges = _subject_means(codes[unseen], subjects[unseen])
-    judges = random.permutation(judges)[:_MOST_ROWS]
+    random, codes = np.random.default_rng(seed), codes.astype(float)
+    judges = random.permutation(subject_means(codes[unseen], subjects[unseen]))[:_MOST_JUDGES]
     counts = range(2, min(_MOST_CLUSTERS, len(np.unique(judges, axis=0)) // 4) + 1)
     if not counts:
         return None
 
-    def kmeans(points: NDArray[Any], count: int, starts: int = 5) -> KMeans:
-        return KMeans(count, n_init=starts, random_state=seed).fit(points)
+    def kmeans(points: NDArray[Any], count: int) -> KMeans:
+        return KMeans(count, n_init=5, random_state=seed).fit(points)
 
-    def silhouette(points: NDArray[Any], labels: NDArray[Any]) -> float:
-        return float(silhouette_score(points, labels)) if len(set(labels)) > 1 else -1.0
+    def merit(fit: KMeans) -> tuple[bool, float]:
+        labels = fit.predict(judges)
+        silhouette = silhouette_score(judges, labels) if len(set(labels)) > 1 else -1
+        return _gap(fit, judges) < _GAP_LEVEL, silhouette
 
     with one_thread():
-        fits = {count: kmeans(codes, count) for count in counts}
-        scores = {
-            k: silhouette(judges, fit.predict(judges.astype(codes.dtype)))
-            for k, fit in fits.items()
-        }
-        count = max(counts, key=scores.__getitem__)
-        spread = np.atleast_2d(np.cov(judges.T))
-        blobs = random.multivariate_normal(judges.mean(0), spread, (_NULL_DRAWS, len(judges)))
-        null = max(silhouette(blob, kmeans(blob, count, 1).labels_) for blob in blobs)
+        best = max((kmeans(codes, count) for count in counts), key=merit)
         names, partitions = np.unique(subjects), []
         for _ in range(_RESAMPLES):
-            half = np.isin(subjects, random.permutation(names)[: max(len(names) // 2, count)])
-            partitions.append(kmeans(codes[half], count).predict(codes))
+            half = np.isin(subjects, random.permutation(names)[: len(names) // 2])
+            partitions.append(kmeans(codes[half], best.n_clusters).predict(codes))
     stability = np.mean([adjusted_rand_score(*pair) for pair in combinations(partitions, 2)])
-    by_size = np.argsort(np.argsort(-np.bincount(fits[count].labels_), kind="stable"))
-    return Subtypes(by_size[fits[count].labels_], float(stability), scores[count], null)
+    by_size = np.argsort(np.argsort(-np.bincount(best.labels_), kind="stable"))
+    return Subtypes(by_size[best.labels_], float(stability), _gap(best, judges))
 
 
-def _subject_means(codes: NDArray[Any], subjects: NDArray[Any]) -> NDArray[Any]:
-    """Repeats of one subject lie close together, and would pass for a cluster."""
-    _, index = np.unique(subjects, return_inverse=True)
-    sums = np.zeros((index.max() + 1, codes.shape[1]))
-    np.add.at(sums, index, codes)
-    return np.asarray(sums / np.bincount(index)[:, None])
+def _gap(fit: KMeans, points: NDArray[Any]) -> float:
+    """Test the line from each centre to its nearest for fewer points midway than at either end.
+
+    A density with one peak, however flat or skewed, cannot dip between two places.
+    """
+    centres, labels, worst = fit.cluster_centers_, fit.predict(points), 0.0
+    for one, other in enumerate(pairwise_distances(centres).argsort(1)[:, 1]):
+        line = centres[other] - centres[one]
+        along = (points[np.isin(labels, (one, other))] - centres[one]) @ line / (line @ line)
+        start, middle, end = np.histogram(along, [-0.25, 0.25, 0.75, 1.25])[0]
+        worst = max(worst, float(binom.cdf(middle, middle + min(start, end), 0.5)))
+    return worst

@@ -11,7 +11,15 @@ from tyro.conf import Positional, arg
 
 from unbraid import sepclr
 from unbraid.sepclr.config import Columns, SepCLRConfig
-from unbraid.shared.cli import Flags, Reading, RunFolder, given_flags, print_table, run_command
+from unbraid.shared.cli import (
+    Flags,
+    Reading,
+    RunFolder,
+    eval_folder,
+    given_flags,
+    print_table,
+    run_command,
+)
 
 if TYPE_CHECKING:
     from unbraid.sepclr.evaluation import Evaluation
@@ -48,6 +56,8 @@ def _train(data: _Data, out: Path, config: Flags[SepCLRConfig], preset: str | No
     model = sepclr.train(data, out, preset=preset, **given_flags(config))
     if model.evaluation is not None:
         _show(model.evaluation, out)
+    else:
+        print(f"No rows were held out, so there are no scores. Report: {out / 'report.html'}")
     print(f"Next: {shlex.join(['sepclr', 'embed', str(out), *map(str, data)])} --out codes.csv")
 
 
@@ -57,6 +67,7 @@ def _eval(
     columns: Flags[Columns],
     reading: Flags[Reading],
     out: Path | None = None,
+    new_subjects: bool = False,
     device: str = "auto",
     backbone: str | None = None,
 ) -> None:
@@ -65,13 +76,15 @@ def _eval(
     Args:
         run: A folder made by train or demo. Columns default to the ones that it was trained with.
         data: The run's own data, or another cohort.
-        out: Where metrics.json and report.html go. By default RUN/eval/ and the data's name.
+        out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
+        new_subjects: These are other people, even where their names are those of the run's.
         device: auto, cpu, cuda, cuda:N or mps.
         backbone: Another place that holds the run's frozen backbone.
     """
     model = sepclr.load(run, device=device, backbone=backbone)
-    out = out or run / "eval" / "-".join(path.resolve().stem for path in data)
-    _show(sepclr.evaluate(model, data, out, **asdict(reading), **given_flags(columns)), out)
+    out = out or eval_folder(run, data)
+    options = asdict(reading) | given_flags(columns)
+    _show(sepclr.evaluate(model, data, out, new_subjects=new_subjects, **options), out)
 
 
 def _embed(
@@ -108,7 +121,7 @@ def _reproduce(
     config: Flags[SepCLRConfig],
     study: Literal["main", "pretrained", "ablation", "independence"] = "main",
     seeds: tuple[int, ...] = (0,),
-    preset: Literal["cpu", "short", "paper"] | None = None,
+    preset: Literal["cpu", "short", "fine-tune", "paper"] | None = None,
 ) -> None:
     """Run one of the paper's experiments, and print it beside the published figures.
 
@@ -118,7 +131,7 @@ def _reproduce(
         out: A folder for the runs and their table. The same command again resumes.
         study: Which table to make. Only digits-on-cifar has more than main.
         seeds: A run is made for each row and each of these.
-        preset: The budget. By default short for ablation and independence, and otherwise cpu.
+        preset: The budget. By default cpu for main, fine-tune for pretrained, and otherwise short.
     """
     from unbraid.sepclr.experiments import reproduce
 

@@ -57,6 +57,8 @@ class Columns(Settings):
     """Columns that belong to the salient space, such as a subtype. They are only probed."""
     attributes: _Names = ()
     """Columns that supervise training: each gets one salient coordinate of its own."""
+    categorical: _Names = ()
+    """Which of those three hold categories although they are numbers."""
     split: str | None = None
     """A column that says train on the rows to train on. By default subjects are drawn by lot."""
 
@@ -78,12 +80,13 @@ class SepCLRConfig(TrainConfig, Columns):
 
     FREE_ON_RESUME: ClassVar[frozenset[str]] = TrainConfig.FREE_ON_RESUME | {"epochs"}
 
-    steps: Count = 1500
+    steps: Count = 2000
     epochs: Positive | None = None
     """Set the steps from this many passes over the training rows, unless --steps is given."""
     batch_size: Annotated[int, Ge(4)] = 128
     """Samples in one forward pass: half background and half target."""
-    learning_rate: Positive = 3e-3
+    learning_rate: Positive = 6e-3
+    weight_decay: NonNegative = 0.2
     warmup_steps: Whole = 50
     clip: Positive | None = None
     hold_out: Annotated[float, Ge(0), Lt(1)] = 0.25
@@ -99,12 +102,14 @@ class SepCLRConfig(TrainConfig, Columns):
     """λ_C, on the common space's alignment and uniformity."""
     salient_weight: NonNegative = 10.0
     """λ_S, on the salient space's."""
-    infoless_weight: NonNegative = 10.0
+    infoless_weight: NonNegative = 100.0
     """β, on keeping the background's salient codes at zero."""
-    independence_weight: NonNegative = 10.0
+    independence_weight: NonNegative = 20.0
     """λ, on the independence term."""
     attribute_weight: NonNegative = 100.0
     """On the terms of --attributes, which replace λ_S's and β's."""
+    anchor_weight: NonNegative = 1000.0
+    """On pulling each of those coordinates straight towards its attribute. The paper has 0."""
     scale_attributes: bool = True
     """Bring numeric --attributes to 0..1 first, the scale that their kernel expects."""
     tau: Positive = 0.5
@@ -116,13 +121,13 @@ class SepCLRConfig(TrainConfig, Columns):
     """Dimensions of the common code."""
     salient_dim: Count = 32
     """Dimensions of the salient code. With --attributes it is their number."""
-    projector_width: Whole = 128
+    projector_width: Whole = 0
     """The hidden width of the projectors, after which the losses apply. 0 leaves them out."""
     encoder: Literal["conv", "resnet18", "frozen", "mlp"] = "conv"
     """conv is for images and volumes, mlp for tables; frozen is an MLP on --backbone's features."""
     widths: _Layers = (32, 64, 128, 128)
     """The layers of conv, mlp and frozen."""
-    strides: _Layers = (1, 2, 2, 1)
+    strides: _Layers = (2, 2, 1, 2)
     """The strides of conv's layers."""
     grid: Count = 1
     """Cells a side that conv pools onto. Above 1 the code can say where things are."""
@@ -147,9 +152,9 @@ class SepCLRConfig(TrainConfig, Columns):
     """Views: the most that images and volumes are turned."""
     shift: Fraction = 0.0
     """Views: the furthest that they are moved, as a share of the side."""
-    jitter: Fraction = 0.4
+    jitter: Fraction = 0.2
     """Views: the most that brightness, contrast and saturation change; hue, a quarter of it."""
-    grey: Fraction = 0.2
+    grey: Fraction = 0.1
     """Views: how often the colour is removed."""
     noise: NonNegative = 0.0
     """Views: the standard deviation of added noise."""
@@ -157,7 +162,7 @@ class SepCLRConfig(TrainConfig, Columns):
     """Views: how often a table's cell is set to its column's mean."""
     redraw: Fraction = 0.0
     """Views: how often a table's cell is taken from another row of its group."""
-    borrow: NonNegative = 0.0
+    borrow: NonNegative = 0.7
     """Views: the salient encoder's also get this much of the difference between two controls."""
 
     def check(self, kind: str) -> None:
@@ -171,6 +176,9 @@ class SepCLRConfig(TrainConfig, Columns):
             ),
             "--pretrained needs --encoder resnet18 and --no-small-stem.": (
                 self.pretrained is not None and (self.encoder != "resnet18" or self.small_stem)
+            ),
+            "--no-scale-attributes needs --anchor-weight 0.": (
+                not self.scale_attributes and self.anchor_weight > 0
             ),
             "--attributes needs --objective sepclr.": (
                 bool(self.attributes) and self.objective != "sepclr"
@@ -201,6 +209,13 @@ _PAPER = _PHOTOS.replace(
     learning_rate=3e-4,
     warmup_steps=0,
     schedule="constant",
+    weight_decay=0,
+    projector_width=128,
+    independence_weight=10,
+    anchor_weight=0,
+    borrow=0,
+    jitter=0.4,
+    grey=0.2,
     salient_weight=1000,
     infoless_weight=1000,
     crop_area=0.2,
@@ -233,14 +248,14 @@ PRESETS: Mapping[str, SepCLRConfig] = MappingProxyType(
             widths=(128,),
             common_dim=16,
             salient_dim=8,
-            projector_width=0,
             steps=500,
+            weight_decay=0,
+            independence_weight=10,
             learning_rate=1e-2,
             infoless_weight=30,
             validate_every=100,
             redraw=0.1,
             noise=0.5,
-            borrow=0.7,
         ),
         "digits-on-cifar": _PAPER.replace(batch_size=512, small_stem=True, view_size=24),
         "celeba": _PAPER.replace(common_dim=16, salient_dim=16, image_size=160, view_size=128),

@@ -77,7 +77,7 @@ class SepCLR(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             given.pop(name, None)
         with tempfile.TemporaryDirectory() as folder:
             options = {"seed": seed, "hold_out": 0, **given, **(self.settings or {})}
-            self.model_ = train((X, y), folder, report=False, **options)
+            self.model_ = train((X, y), folder, score=False, **options)
             self.history_ = self.model_.run.history()
         return self
 

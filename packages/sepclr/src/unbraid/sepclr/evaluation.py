@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
-from unbraid.sepclr._findings import Evaluation, confound_warnings
+from unbraid.sepclr._findings import Evaluation, confound_warnings, missingness_warnings
 from unbraid.sepclr._inputs import describe_missing
 from unbraid.sepclr._linear import flattened, linear_rivals
 from unbraid.sepclr._probing import Cell, cell_scores, finding, probe_all
@@ -19,7 +19,7 @@ from unbraid.sepclr.inference import Embedding, TrainedSepCLR, load
 from unbraid.shared.metrics import dci, mig, one_thread
 from unbraid.shared.progress import log
 from unbraid.shared.report import write_json, write_table
-from unbraid.shared.training import output_folder
+from unbraid.shared.training import Run, output_folder
 
 __all__ = ["Evaluation", "evaluate"]
 
@@ -29,16 +29,19 @@ _MOST_ROWS = 8000  # of each part; more would cost time and memory, and change n
 def evaluate(
     run: TrainedSepCLR | str | os.PathLike[str],
     data: Any,
-    out: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | Run | None = None,
+    *,
+    new_subjects: bool = False,
     **options: Any,
 ) -> Evaluation:
     """Score a run on the subjects of `data` that it was not trained on.
 
     With `out`, write `metrics.json`, `report.html` and, if there are any, `subtypes.csv` there.
+    `new_subjects` says that names shared with the run's subjects are a coincidence.
     `options` are those of `TrainedSepCLR.read`, such as other `probe` or `covariates` columns.
     """
     model = run if isinstance(run, TrainedSepCLR) else load(run)
-    return evaluate_cohort(model, model.read(data, **options), out)
+    return evaluate_cohort(model, model.read(data, **options), out, new_subjects)
 
 
 def held_out_scores(model: TrainedSepCLR, cohort: Cohort) -> dict[str, float]:
@@ -51,12 +54,15 @@ def held_out_scores(model: TrainedSepCLR, cohort: Cohort) -> dict[str, float]:
 
 
 def evaluate_cohort(
-    model: TrainedSepCLR, whole: Cohort, out: str | os.PathLike[str] | None
+    model: TrainedSepCLR,
+    whole: Cohort,
+    out: str | os.PathLike[str] | Run | None,
+    new_subjects: bool = False,
 ) -> Evaluation:
     """`evaluate`, for a cohort that has been read."""
-    cohort, split = _parts(model, whole)
+    cohort, split = _parts(model, whole, new_subjects)
     inputs = model.inputs(cohort)
-    folder = None if out is None else output_folder(out, "eval", run=model.run)
+    folder = None if out is None else output_folder(out, "eval")
     codes, untrained = model.encode(inputs), model.untrained().encode(inputs)
     dims = (codes.common.shape[1], codes.salient.shape[1])
     log.info("Probing both spaces and the baselines.")
@@ -65,6 +71,7 @@ def evaluate_cohort(
     with one_thread():
         cells = {row: list(probe_all(pair, cohort, split)) for row, pair in spaces.items()}
         warnings = list(confound_warnings(codes.salient, cells["model"], cohort, split))
+    warnings += missingness_warnings(cohort)
     found = finding(codes.projected, cohort, split)
     target = cohort.is_target
     subtypes = None
@@ -101,9 +108,11 @@ def evaluate_cohort(
     return result
 
 
-def _parts(model: TrainedSepCLR, cohort: Cohort) -> tuple[Cohort, ProbeSplit]:
+def _parts(
+    model: TrainedSepCLR, cohort: Cohort, new_subjects: bool = False
+) -> tuple[Cohort, ProbeSplit]:
     """The split for probes, with each part of each side cut down to a manageable size."""
-    split = probe_split(model.run, cohort, model.config.seed)
+    split = probe_split(model.run, cohort, model.config.seed, new_subjects)
     random, kept = np.random.default_rng(0), []
     for part in (split.fit, split.test):
         for side in (cohort.is_target, ~cohort.is_target):

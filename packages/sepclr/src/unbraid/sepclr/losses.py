@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from unbraid.shared.ops import kernel_log_density
 
 __all__ = [
     "alignment",
     "attribute_alignment",
+    "attribute_anchor",
     "attribute_loss",
     "contrast_terms",
     "info_nce",
@@ -108,6 +110,20 @@ def attribute_loss(
         silence = infoless(code, is_target, tau if is_category else _CONTINUOUS_TAU)
         losses.append(uniformity(without_background(code, is_target), tau) + (pairs + silence) / 2)
     return torch.stack(losses).mean()
+
+
+def attribute_anchor(
+    s: Tensor, attributes: Tensor, categorical: Sequence[bool], is_target: Tensor
+) -> Tensor:
+    """Pull each coordinate towards a place of its attribute's: 1.5 + 3a, or 1.5 + 1.5 × a category.
+
+    The pair term only asks similar samples to agree, which a constant satisfies, so a coordinate
+    whose attribute is hard to see stays constant for a long time. This term names a direction.
+    """
+    known = is_target[:, None] & attributes.isfinite()
+    columns = zip(attributes.nan_to_num().T, categorical, strict=True)
+    places = torch.stack([1.5 + (1.5 if is_category else 3) * a for a, is_category in columns], 1)
+    return _mean_over(functional.smooth_l1_loss(s, places.to(s), reduction="none", beta=0.1), known)
 
 
 def info_nce(

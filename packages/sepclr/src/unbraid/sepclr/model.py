@@ -39,23 +39,28 @@ class Branch(nn.Module):
 class TwoSpaces(nn.Module):
     """A common and a salient branch. Without a salient one, as for SimCLR, s is c.
 
-    Inputs that are not `view_size` a side are resized first.
+    Inputs are resized to `view_size` first, or with `whole_salient` only the common branch's are.
     """
 
     def __init__(
-        self, common: Branch, salient: Branch | None, view_size: int | None = None
+        self,
+        common: Branch,
+        salient: Branch | None,
+        view_size: int | None = None,
+        *,
+        whole_salient: bool = False,
     ) -> None:
         super().__init__()
         self.common, self.salient, self.view_size = common, salient, view_size
+        self.salient_size = None if whole_salient else view_size
 
     def forward(self, inputs: Tensor, salient_inputs: Tensor | None = None) -> Codes:
         """The codes that probes read and `embed` writes."""
-        common = self.common(self._sized(inputs))
+        common = self.common(_sized(inputs, self.view_size))
         if self.salient is None:
             return Codes(common, common)
-        return Codes(
-            common, self.salient(self._sized(inputs if salient_inputs is None else salient_inputs))
-        )
+        inputs = inputs if salient_inputs is None else salient_inputs
+        return Codes(common, self.salient(_sized(inputs, self.salient_size)))
 
     def project(self, codes: Codes) -> Codes:
         """The codes that the losses see: c has unit length, and the background's s is near 0."""
@@ -64,17 +69,14 @@ class TwoSpaces(nn.Module):
             return Codes(common, common)
         return Codes(common, _full(self.salient.projector(codes.salient)))
 
-    def _sized(self, inputs: Tensor) -> Tensor:
-        if inputs.ndim < 4:
-            return inputs
-        mode, layout = (
-            ("bilinear", torch.channels_last)
-            if inputs.ndim == 4
-            else ("trilinear", torch.channels_last_3d)
-        )
-        if self.view_size not in (None, inputs.shape[-1]):
-            inputs = functional.interpolate(inputs, self.view_size, mode=mode)
-        return inputs.contiguous(memory_format=layout)
+
+def _sized(inputs: Tensor, size: int | None) -> Tensor:
+    if inputs.ndim < 4:
+        return inputs
+    flat = inputs.ndim == 4
+    if size not in (None, inputs.shape[-1]):
+        inputs = functional.interpolate(inputs, size, mode="bilinear" if flat else "trilinear")
+    return inputs.contiguous(memory_format=torch.channels_last if flat else torch.channels_last_3d)
 
 
 def _full(code: Tensor) -> Tensor:
@@ -92,7 +94,7 @@ def build_model(
     view_size = config.view_size if len(shape) > 1 and config.encoder != "frozen" else None
     seen = shape if view_size is None else (shape[0], *[view_size] * (len(shape) - 1))
 
-    def branch(dim: int, projector_width: int) -> Branch:
+    def branch(dim: int, projector_width: int, seen: tuple[int, ...] = seen) -> Branch:
         if encoder is not None:
             return Branch(copy.deepcopy(encoder), _width(encoder, seen), dim, projector_width)
         made = _encoder(config, shape)
@@ -100,10 +102,10 @@ def build_model(
 
     common, salient = branch(config.common_dim, config.projector_width), None
     if config.attributes:  # the coordinates that follow attributes are the code itself
-        salient = branch(len(config.attributes), 0)
+        salient = branch(len(config.attributes), 0, shape)
     elif config.objective != "simclr":
         salient = branch(config.salient_dim, config.projector_width)
-    return TwoSpaces(common, salient, view_size)
+    return TwoSpaces(common, salient, view_size, whole_salient=bool(config.attributes))
 
 
 def _encoder(config: SepCLRConfig, shape: tuple[int, ...]) -> ConvNet | Mlp | PooledMlp | ResNet18:

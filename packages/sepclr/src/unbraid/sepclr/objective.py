@@ -70,6 +70,11 @@ class Criterion(nn.Module):
                 s[0], attributes, self.categorical, is_target, tau
             )
             weights["attributes"] = config.attribute_weight
+            if config.anchor_weight:
+                terms["anchor"] = losses.attribute_anchor(
+                    s[0], attributes, self.categorical, is_target
+                )
+                weights["anchor"] = config.anchor_weight
         if self.penalty is not None:
             kept = losses.without_background(s, is_target).expand(len(c), -1, -1)
             penalties = [self.penalty(*views, is_target) for views in zip(c, kept, strict=True)]
@@ -114,7 +119,7 @@ class Objective(nn.Module):
         size = self.model.view_size
         views = torch.cat([self.augment(part, size) for _ in range(self.views) for part in parts])
         salient_views = inputs if self.supervised else views
-        if self.borrow:
+        if self.borrow and not self.supervised:
             # Whatever varies among controls is not salient, so s should not move along with it.
             controls = salient_views[: batch.background]
             picks = torch.randint(len(controls), (2, len(salient_views)), device=inputs.device)

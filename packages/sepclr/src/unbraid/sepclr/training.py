@@ -12,6 +12,7 @@ from torch import nn
 
 from unbraid.sepclr._batches import Batches, supervision
 from unbraid.sepclr._inputs import Inputs, Preprocessing, describe_missing
+from unbraid.sepclr._report import write_curves
 from unbraid.sepclr._split import fingerprint, save_split, training_rows
 from unbraid.sepclr.cohort import Cohort, read_cohort
 from unbraid.sepclr.config import PRESETS, SepCLRConfig
@@ -35,7 +36,7 @@ def train(
     *,
     preset: str | SepCLRConfig | None = None,
     encoder: str | nn.Module | None = None,
-    report: bool = True,
+    score: bool = True,
     **settings: Any,
 ) -> TrainedSepCLR:
     """Train on `data`, or resume, and write the run folder `out`.
@@ -46,7 +47,7 @@ def train(
         out: A new or empty folder, or the run to resume.
         preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
         encoder: The name of an encoder, or a module of your own from a batch to vectors.
-        report: Score the held-out rows and write the report. The result is kept as `evaluation`.
+        score: Score the held-out rows for the report, and keep the result as `evaluation`.
         **settings: Fields of `SepCLRConfig` that replace the preset's.
     """
     path, module = Path(out).expanduser(), encoder if isinstance(encoder, nn.Module) else None
@@ -66,6 +67,9 @@ def train(
     if preset is None and name is None:
         name = _suitable_preset(cohort, device)
         config = PRESETS[name].replace(**settings)
+    if config.view_size and "image_size" in settings and "view_size" not in settings:
+        usual = base if name is None else PRESETS[name]
+        config = config.replace(view_size=config.view_size * config.image_size // usual.image_size)
     config.check(cohort.kind)
     training = training_rows(cohort, config.hold_out, config.seed)
     if config.epochs is not None and "steps" not in settings:
@@ -73,11 +77,13 @@ def train(
         config = config.replace(steps=math.ceil(config.epochs * training.sum() / per_step))
     Run.resumable(path, "sepclr", config)
 
-    _describe(cohort, training, f"preset {name or 'given'}, on {device}")
+    _describe(cohort, training, f"preset {name}, on {device}" if name else f"on {device}")
     trained = _fit(cohort, training, config, path, device, module, {"preset": name})
-    if report and not training.all():
-        fresh = trained.run.changed or not (path / "report.html").exists()
-        trained.evaluation = evaluate_cohort(trained, cohort, path if fresh else None)
+    fresh = trained.run.changed or not (path / "report.html").exists()
+    if score and not training.all():
+        trained.evaluation = evaluate_cohort(trained, cohort, trained.run if fresh else None)
+    elif fresh:
+        write_curves(trained.run, cohort)
     return trained
 
 

@@ -20,9 +20,14 @@ Flags = Annotated[S, tyro.conf.arg(name="")]
 _arguments: ContextVar[Sequence[str]] = ContextVar("arguments", default=())
 
 
+def typed_words() -> Sequence[str]:
+    """The arguments of the command that is running."""
+    return _arguments.get()
+
+
 def given_flags(parsed: Settings) -> dict[str, Any]:
     """The fields of `parsed` that were typed, so that a preset can fill in the others."""
-    typed = {word.partition("=")[0].replace("_", "-") for word in _arguments.get()}
+    typed = {word.partition("=")[0].replace("_", "-") for word in typed_words()}
     return {
         name: value
         for name, value in dataclasses.asdict(parsed).items()

@@ -1,7 +1,7 @@
 """Readers, data sets and generators."""
 
 from unbraid.shared.data._archives import ARRAY_SUFFIXES, ArrayFile
-from unbraid.shared.data._arrays import ArrayImages
+from unbraid.shared.data._arrays import ArrayImages, as_array
 from unbraid.shared.data._augment import FeatureAugment, ImageAugment, TableAugment, VolumeAugment
 from unbraid.shared.data._checks import CheckedImages, check_images
 from unbraid.shared.data._classic import Labelled, Parts, read_cifar10, read_mnist
@@ -10,7 +10,7 @@ from unbraid.shared.data._images import IMAGE_SUFFIXES, read_image, read_labels
 from unbraid.shared.data._layouts import open_images
 from unbraid.shared.data._scenes import Scene, Scenes
 from unbraid.shared.data._sets import ImageFiles, ImageSet, Truth
-from unbraid.shared.data._tables import TABLE_SUFFIXES, read_table
+from unbraid.shared.data._tables import TABLE_SUFFIXES, is_id_name, read_table
 from unbraid.shared.data._view import View, centre_square
 from unbraid.shared.data._volumes import (
     VOLUME_SUFFIXES,
@@ -44,9 +44,11 @@ __all__ = [
     "VolumeAugment",
     "VolumeFiles",
     "VolumeView",
+    "as_array",
     "centre_square",
     "check_images",
     "existing",
+    "is_id_name",
     "list_files",
     "open_images",
     "read_cifar10",

@@ -24,13 +24,17 @@ class ArrayImages(ImageSet):
 
     Args:
         images: uint8, deeper integers, or floats in 0..1.
-        masks: Per image, labels `(H, W)` or one binary mask per object `(K, H, W)`. A trailing
-            axis of 1 is dropped.
+        masks: Per image, labels `(H, W)` or binary masks `(K, H, W)`. If those cover the image
+            they are read as labels 0..K-1, and otherwise all are objects. A trailing axis of 1 is
+            dropped.
         background_labels: How many of the first labels are background.
     """
 
     def __init__(self, images: Any, masks: Any | None = None, background_labels: int = 1) -> None:
-        self.images, self.masks, self.background_labels = images, masks, background_labels
+        # Loader workers cannot touch a GPU.
+        self.images = images.cpu() if isinstance(images, Tensor) else images
+        self.masks = masks.cpu() if isinstance(masks, Tensor) else masks
+        self.background_labels = background_labels
         self.has_truth = masks is not None
         if masks is not None and _count(masks) != len(self):
             raise InputError(f"There are {len(self)} images but {_count(masks)} masks.")
@@ -43,8 +47,7 @@ class ArrayImages(ImageSet):
         if images is None:
             held = ", ".join(file.names) or "nothing"
             raise InputError(f"{path} has no array called images or image; it holds {held}.")
-        if len(images.shape) not in {3, 4}:
-            raise InputError(f"{path}: images must be (N,H,W) or (N,H,W,C), not {images.shape}.")
+        check_stack(tuple(images.shape), f"The images of {path}")
         found = cls(images, file.find(_MASK_KEYS), background_labels)
         found.origin = str(path)
         return found
@@ -98,11 +101,18 @@ class DatasetImages(ImageSet):
         return _as_truth(self._item(index)[1], self.background_labels, self.origin)
 
 
+def check_stack(shape: tuple[int, ...], what: str) -> None:
+    """Refuse an array that is one image, and not a stack of them."""
+    if len(shape) not in {3, 4} or (len(shape) == 3 and 3 in (shape[0], shape[-1])):
+        raise InputError(f"{what} are {shape}. They need a batch axis: (N,H,W,C) or (N,C,H,W).")
+
+
 def _count(stack: Any) -> int:
     return int(stack.shape[0]) if hasattr(stack, "shape") else len(stack)
 
 
-def _as_array(item: Any) -> NDArray[Any]:
+def as_array(item: Any) -> NDArray[Any]:
+    """A NumPy copy of an array, a picture, or a tensor on any device."""
     if isinstance(item, Tensor):
         item = (item.float() if item.is_floating_point() else item).detach().cpu().numpy()
     return np.array(item)
@@ -111,7 +121,7 @@ def _as_array(item: Any) -> NDArray[Any]:
 def _as_pixels(item: Any, what: str) -> Tensor:
     if isinstance(item, Image.Image) and item.mode in {"P", "CMYK", "LA"}:
         item = item.convert("RGBA")
-    array = _as_array(item)
+    array = as_array(item)
     if array.ndim == 2:
         array = array[None]
     elif array.ndim == 3 and array.shape[-1] in {1, 3, 4} and array.shape[0] not in {1, 3}:
@@ -136,9 +146,13 @@ def _as_pixels(item: Any, what: str) -> Tensor:
 
 
 def _as_truth(item: Any, background_labels: int, origin: str) -> Truth:
-    mask = _as_array(item)
+    mask = as_array(item)
     if mask.ndim > 2 and mask.shape[-1] == 1:
         mask = mask[..., 0]
+    if mask.ndim == 3 and len(mask) > 1 and not (covered := mask.any(0)).all():
+        return Truth(
+            torch.from_numpy((mask.argmax(0) + 1) * covered)
+        )  # no mask is the background's
     if mask.ndim == 3:
         mask = mask[0] if len(mask) == 1 else mask.argmax(0)
     if mask.ndim != 2 or (mask.dtype.kind == "f" and (mask != mask.round()).any()):

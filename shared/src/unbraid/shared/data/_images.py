@@ -29,7 +29,7 @@ _pillow_limit = threading.RLock()
 def read_image(path: str | os.PathLike[str], *, max_pixels: int = Limits.max_pixels) -> Tensor:
     """Read an image upright, as float `(3, H, W)` in 0..1.
 
-    Transparent pixels are laid over white. Integer data deeper than 8 bits is divided by the
+    Transparent pixels are laid over white. Grey data deeper than 8 bits is divided by the
     smallest of 8, 10, 12, 14 and 16 bits that holds it. Any other data outside 0..1 is stretched
     from its least to its greatest value.
     """
@@ -112,7 +112,14 @@ def _decode(path: Path, max_pixels: int) -> Image.Image:
                 message = f"{path} holds several frames; only the first is read."
                 warnings.warn(message, InputWarning, stacklevel=3)
             with _own_limit() if pixels > (Image.MAX_IMAGE_PIXELS or 0) else nullcontext():
-                return ImageOps.exif_transpose(image)
+                deep = image.mode in {"RGB", "RGBA"} and ";16" in str(image.tile[:1])
+                upright = ImageOps.exif_transpose(image)
+            if deep and np.asarray(upright)[..., :3].max() < 64:
+                message = (
+                    f"{path} is read nearly black: only its top 8 of 16 bits count. Rescale it."
+                )
+                warnings.warn(message, InputWarning, stacklevel=3)
+            return upright
     except InputError:
         raise
     except FileNotFoundError as error:

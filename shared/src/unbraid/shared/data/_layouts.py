@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from unbraid.shared.data._archives import ARRAY_SUFFIXES
-from unbraid.shared.data._arrays import ArrayImages, DatasetImages
+from unbraid.shared.data._arrays import ArrayImages, DatasetImages, check_stack
 from unbraid.shared.data._coco import CocoImages, is_coco_file
 from unbraid.shared.data._files import existing, list_files
 from unbraid.shared.data._images import IMAGE_SUFFIXES
@@ -47,13 +47,14 @@ def open_images(
         background_labels: How many of the first labels of array masks are background.
         max_pixels: Larger image files are refused.
     """
+    if background_labels < 0:
+        raise InputError(f"--background-labels cannot be {background_labels}: it is a count.")
     if isinstance(data, str | os.PathLike):
         images = _Layouts(purpose, split, background_labels, max_pixels).open(existing(data))
     elif isinstance(data, ImageSet):
         images = data
     elif hasattr(data, "shape"):
-        if len(data.shape) == 2 or (len(data.shape) == 3 and 3 in (data.shape[0], data.shape[-1])):
-            raise InputError(f"Images of shape {tuple(data.shape)} lack a batch axis; add one.")
+        check_stack(tuple(data.shape), "The images")
         images = ArrayImages(data)
     elif isinstance(data, tuple) and len(data) == 2 and len(getattr(data[0], "shape", ())) == 4:
         images = ArrayImages(*data, background_labels)
@@ -72,6 +73,25 @@ def open_images(
 def _first(patterns: tuple[str, ...], names: Mapping[str, object]) -> str | None:
     matches = (n for p in patterns for n in sorted(names)[::-1] if re.fullmatch(p, n, re.I))
     return next(matches, None)
+
+
+def _without_masks(root: Path, names: list[str]) -> list[str]:
+    """Leave out `<image>_mask.*`, CLEVR's masks, and a folder of masks beside `images`."""
+    stems = {name.rpartition(".")[0] for name in names}
+    kept, folders = [], set()
+    for name in names:
+        stem, inside = (
+            name.rpartition(".")[0],
+            re.match(r"(.*/)?(masks?|labels?|annotations)/", name),
+        )
+        if inside and (root / (inside[1] or "") / "images").is_dir():
+            folders.add(inside[0])
+        elif not ("CLEVR_mask_" in name or (stem.endswith("_mask") and stem[:-5] in stems)):
+            kept.append(name)
+    if folders:
+        message = f"{root}: {', '.join(sorted(folders)[:3])} is taken for masks, and is not read."
+        warnings.warn(message, InputWarning, stacklevel=2)
+    return kept
 
 
 class _Layouts:
@@ -160,15 +180,20 @@ class _Layouts:
             return ClevrImages(path, self.max_pixels)
         files = sorted(path.glob("[!.]*.json"), key=lambda f: (f.name != "instances.json", f))
         if coco := next((file for file in files[:8] if is_coco_file(file)), None):
-            return CocoImages(coco, None, self.max_pixels)
+            listed = CocoImages(coco, None, self.max_pixels)
+            if self.purpose == "eval":
+                return listed
+            # The file may cover only some of the photos that lie with them.
+            return self._folder(
+                listed.root / os.path.commonpath([Path(n).parent for n in listed.names])
+            )
         images = self._folder(path)
-        stems = {name.rpartition(".")[0] for name in images.names}
-        if sum(f"{stem}_mask" in stems for stem in stems) * 4 >= len(stems):
-            return MoviImages(path, self.max_pixels)
+        if (path / f"{images.names[0].rpartition('.')[0]}_mask.png").exists():
+            return MoviImages(path, images.names, self.max_pixels)
         return images
 
     def _folder(self, path: Path) -> ImageFiles:
-        names = list_files(path, IMAGE_SUFFIXES)
+        names = _without_masks(path, list_files(path, IMAGE_SUFFIXES))
         if names:
             return ImageFiles(path, names, self.max_pixels)
         if not any(path.iterdir()):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unbraid.shared.data._files import list_files
-from unbraid.shared.data._images import IMAGE_SUFFIXES, read_labels
+from unbraid.shared.data._images import read_labels
 from unbraid.shared.data._sets import ImageFiles, Truth
 from unbraid.shared.errors import InputError, Limits
 
@@ -42,10 +42,6 @@ class MoviImages(ImageFiles):
     """`<frame>.jpg` beside `<frame>_mask.png` and, optionally, `<frame>_instances.json`."""
 
     has_truth = True
-
-    def __init__(self, root: Path, max_pixels: int = Limits.max_pixels) -> None:
-        names = [n for n in list_files(root, IMAGE_SUFFIXES) if not n.endswith("_mask.png")]
-        super().__init__(root, names, max_pixels)
 
     def truth(self, index: int) -> Truth:
         stem = self.path(index).with_suffix("")

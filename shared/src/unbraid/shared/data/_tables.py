@@ -68,6 +68,11 @@ def read_table(path: str | os.PathLike[str], *, text: Collection[str] = ()) -> "
     return pandas.DataFrame(table).dropna(how="all").reset_index(drop=True)
 
 
+def is_id_name(heading: str) -> bool:
+    """Whether a heading is like `id`, `patient_id` or `MouseID`, or stands for a missing one."""
+    return bool(_ID_NAME.fullmatch(heading))
+
+
 def _text(cell: Any) -> str | None:
     return str(cell) or None
 
@@ -78,7 +83,7 @@ def _written(cells: Sequence[Any]) -> set[str]:
 
 
 def _holds_ids(name: str, cells: Sequence[Any]) -> bool:
-    return bool(_ID_NAME.fullmatch(name)) or any(map(_ID_VALUE.fullmatch, _written(cells)))
+    return is_id_name(name) or any(map(_ID_VALUE.fullmatch, _written(cells)))
 
 
 def _decimal_marks(cells: Sequence[Any]) -> list[str]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from unbraid.shared.data._arrays import as_array
 from unbraid.shared.data._files import existing
 from unbraid.shared.data._sets import ImageFiles, ImageSet
 from unbraid.shared.errors import InputError, require
@@ -46,13 +47,13 @@ class ArrayVolumes(ImageSet):
     origin = "volumes in memory"
 
     def __init__(self, volumes: Any) -> None:
-        self.volumes = volumes
+        self.volumes = volumes.cpu() if isinstance(volumes, Tensor) else volumes
 
     def __len__(self) -> int:
         return len(self.volumes)
 
     def pixels(self, index: int) -> Tensor:
-        volume = torch.from_numpy(np.asarray(self.volumes[index]).astype(np.float32))
+        volume = torch.from_numpy(as_array(self.volumes[index]).astype(np.float32))
         if volume.ndim != 4 or len(volume) != 1:
             raise InputError(f"Volume {index} is {tuple(volume.shape)}, not (1,X,Y,Z).")
         return volume

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from unbraid.shared.data import ImageSet
 from unbraid.shared.discovery._finder import Finder, to_labels
+from unbraid.shared.errors import InputError
 from unbraid.shared.progress import track
 from unbraid.shared.report import CocoWriter, paint_labels, to_picture, write_mask
 from unbraid.shared.storage import atomic
@@ -29,9 +30,12 @@ def segment_to_folder(
 
     They replace any that are there. `skipped.txt` lists the reasons in `skipped`, if any.
     """
+    if Path(images.origin).resolve().is_relative_to(out.resolve()) and Path(images.origin).exists():
+        raise InputError(f"--out: {out} holds the images themselves. Choose another folder.")
+    for old in ("instances.json", "objects.csv", "slots.npy", "skipped.txt"):
+        (out / old).unlink(missing_ok=True)
     for folder in ("masks", "overlays"):
         shutil.rmtree(out / folder, ignore_errors=True)
-    (out / "skipped.txt").unlink(missing_ok=True)
     if skipped:
         (out / "skipped.txt").write_text("\n".join([*skipped, ""]), "utf-8", "surrogateescape")
     with (

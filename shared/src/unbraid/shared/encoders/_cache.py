@@ -1,6 +1,8 @@
 """What a model sees of an image, computed once and kept on disk."""
 
 import hashlib
+import logging
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +13,14 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import Dataset
 
-from unbraid.shared.data import ImageSet, View, VolumeView
+from unbraid.shared.data import ArrayImages, ImageSet, View, VolumeView
 from unbraid.shared.encoders._backbone import Backbone
 from unbraid.shared.errors import InputError
-from unbraid.shared.progress import track
+from unbraid.shared.progress import log, track
 from unbraid.shared.storage import atomic, cache_folder
 
 _View = View | VolumeView
+_NOTABLE_BYTES = 10**9
 _RECIPE = 1  # raise this when decoding or resizing changes its results
 
 
@@ -60,16 +63,22 @@ class FeatureCache:
         title = "Resizing" if self.backbone is None else "Computing features"
         for index in track(range(len(images)), title, len(images)):
             keys[index] = [self._entry(images, index, view).stem for view in views]
+            if index == 0:
+                _announce(_path(cache_folder("features"), keys[0, 0].decode()), keys.size)
         return _Stored(cache_folder("features"), keys.ravel())
 
     def _entry(self, images: ImageSet, index: int, view: _View) -> Path:
         recipe = f"{_RECIPE}{self._maker}{view}".encode()
-        key = hashlib.sha256(recipe + images.digest(index)).hexdigest()
+        # A data set may give other pixels each time, so what is hashed must be what is encoded.
+        pixels = None if images.encoded else images.pixels(index)
+        digest = images.digest(index) if pixels is None else ArrayImages([pixels]).digest(0)
+        key = hashlib.sha256(recipe + digest).hexdigest()
         path = _path(cache_folder("features"), key)
         try:
             np.load(path, mmap_mode="r")
         except (OSError, ValueError, EOFError):  # absent, or cut short
-            array = self.compute(images.pixels(index), view).movedim(0, -1).half().contiguous()
+            pixels = images.pixels(index) if pixels is None else pixels
+            array = self.compute(pixels, view).movedim(0, -1).half().contiguous()
             try:
                 path.parent.mkdir(exist_ok=True)
                 with atomic(path, durable=False) as scratch:
@@ -114,6 +123,14 @@ class _Computed(Features):
     def __getitem__(self, index: int) -> Tensor:
         image, view = divmod(index, len(self.views))
         return self.cache.compute(self.images.pixels(image), self.views[view])
+
+
+def _announce(entry: Path, count: int) -> None:
+    size, free = entry.stat().st_size * count, shutil.disk_usage(entry).free
+    if size > min(_NOTABLE_BYTES, free):
+        level = logging.WARNING if size > free else logging.INFO
+        where = f"in {entry.parent.parent}, where {free / 1e9:.1f} GB are free"
+        log.log(level, f"This data's cache takes {size / 1e9:.1f} GB {where}.")
 
 
 def _path(folder: Path, key: str) -> Path:

@@ -14,8 +14,8 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
     if name == "auto":
         return torch.device(next(kind for kind, count in present.items() if count))
-    kind, _, number = str(name).partition(":")
-    if not (number or "0").isdigit() or int(number or 0) >= present.get(kind, 0):
+    kind, colon, number = str(name).partition(":")
+    if (colon and not number.isdecimal()) or int(number or 0) >= present.get(kind, 0):
         known = ", ".join(["auto", *(kind for kind, count in present.items() if count)])
         raise InputError(f"--device: this machine has no {str(name)!r}. Choose from {known}.")
     return torch.device(name)

@@ -124,11 +124,14 @@ class _Trainer:
             pin_memory=self.device.type == "cuda",
             generator=torch.Generator(),
         )
-        stream = iter(loader)
         if self.step == 0 and validate is not None:
             self.record(self.validated(validate))
         self.objective.train()
-        with _held_signals() as signals, task("Training", config.steps, self.step) as update:
+        with (
+            _held_signals() as signals,
+            _streaming(loader) as stream,
+            task("Training", config.steps, self.step) as update,
+        ):
             last = self.step >= config.steps
             if last:  # a crash came between the last checkpoint and the model
                 self.save()
@@ -181,7 +184,8 @@ class _Trainer:
         newest = self.checkpoints.newest
         kept = f"The last good checkpoint is {newest}." if newest else "Nothing was saved."
         return TrainingError(
-            f"{what} by step {self.step}. {kept} Try a lower --learning-rate or --precision fp32."
+            f"{what} by step {self.step}. {kept} Try --precision fp32, or a new run with a lower "
+            "--learning-rate."
         )
 
     def validated(self, validate: Callable[[], Mapping[str, float]]) -> dict[str, float]:
@@ -236,7 +240,18 @@ def _accelerator(config: TrainConfig, device: torch.device, run: Run) -> Acceler
 
 
 def _leave_signals_to_the_trainer(_worker: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """A terminal or a scheduler signals every process, and a dead worker would stop the saving."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
+@contextmanager
+def _streaming(loader: DataLoader[Any]) -> Iterator[Iterator[Any]]:
+    stream = iter(loader)
+    try:
+        yield stream
+    finally:  # workers that ignore SIGTERM have to be told to end
+        getattr(stream, "_shutdown_workers", lambda: None)()
 
 
 @contextmanager
@@ -255,7 +270,8 @@ def _held_signals() -> Iterator[list[int]]:
         caught.append(number)
         release()
 
-    before = {number: signal.signal(number, hold) for number in (signal.SIGINT, signal.SIGTERM)}
+    heeded = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, hold) for number in heeded}
     try:
         yield caught
     finally:

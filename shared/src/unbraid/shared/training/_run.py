@@ -85,6 +85,11 @@ class Run:
                 raise InputError(f"--out: {path} holds other files. Choose a new or empty folder.")
             return None
         run = cls.open(path, method)
+        if not any(path.glob("checkpoints/step-*")):
+            if not run.step:
+                return None  # it stopped before it had anything to lose
+            if run.step < config.steps:
+                raise InputError(f"{path} has no checkpoint to go on from. Choose another --out.")
         before = run.settings(type(config))
         changes = [
             f"{flag(name)} {getattr(before, name)} (now {value})"
@@ -117,6 +122,11 @@ class Run:
                 raise InputError(
                     f"{path} was trained on other data ({run.record['data'].get('origin')}, as it "
                     "was then). Use that data to resume it, or choose another --out."
+                )
+            if run and _hashes(run.record) != _hashes(facts):
+                raise InputError(
+                    f"{path} was trained on a backbone with other weights. Put those back to "
+                    "resume it, or choose another --out."
                 )
             if run is None or run.step < config.steps:
                 record = {
@@ -184,14 +194,14 @@ class Run:
             scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def output_folder(path: str | os.PathLike[str], kind: str, *, run: Run | None = None) -> Path:
+def output_folder(path: str | os.PathLike[str] | Run, kind: str) -> Path:
     """Claim a folder for results of one `kind`: a new or empty one, or one that has such results.
 
-    `run` allows that run's own folder too.
+    A run's folder is refused, unless it is given as the `Run` that is being made.
     """
+    if isinstance(path, Run):
+        return path.path
     folder = Path(path).expanduser()
-    if run is not None and folder.resolve() == run.path.resolve():
-        return make_folder(folder)
     marker = folder / OUTPUT_MARKER
     if (folder / "config.json").exists():
         raise InputError(f"--out: {folder} is a run's folder. Choose a new or empty one.")
@@ -200,6 +210,10 @@ def output_folder(path: str | os.PathLike[str], kind: str, *, run: Run | None = 
     make_folder(folder, "Choose another place with --out.")
     marker.write_text(kind)
     return folder
+
+
+def _hashes(facts: Mapping[str, Any]) -> list[str]:
+    return [backbone["fingerprint"] for backbone in facts.get("backbones", {}).values()]
 
 
 def _occupied(path: Path) -> bool:

@@ -21,4 +21,4 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     model = train(images, out, preset=preset or "scenes-cpu", **settings)
     test = model.run.path / "test.npz"
     Scenes(_TEST_SCENES, seed=1000).save(test)
-    return evaluate(model, test, model.run.path)
+    return evaluate(model, test, model.run)

@@ -15,13 +15,15 @@ from unbraid.shared.storage import atomic
 _SAMPLES, _SIDE = 6000, 32
 _TISSUES, _MARKS = ("rows", "columns", "checks", "rings"), ("disc", "ring", "cross", "square")
 _CONFIG = PRESETS["photos-cpu"].replace(
-    steps=1000,
+    steps=1200,
     widths=(32, 64, 64, 128),
-    strides=(2, 2, 1, 2),
     common_dim=8,
     salient_dim=8,
     crop_area=0.7,
-    view_size=None,
+    jitter=0.4,
+    grey=0.2,
+    independence_weight=40,
+    borrow=0.5,
     probe="mark",
     covariates="tissue",
 )

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,13 +37,16 @@ _BOUNDS = {
     for bound in ("club", "vub", "l1out")
     for direction in ("c-to-s", "s-to-c", "both")
 }
-_DIGITS_CPU = PRESETS["photos-cpu"].replace(view_size=24, steps=6000, validate_every=500)
+_DIGITS_CPU = PRESETS["photos-cpu"].replace(
+    view_size=24, common_dim=64, flip=False, steps=5000, validate_every=500
+)
 _DIGITS = _Experiment(
     digits_on_cifar,
-    {"probe": "digit", "covariates": "object", "split": "part"},
+    {"background": 0, "probe": "digit", "covariates": "object", "split": "part"},
     {
         "cpu": _DIGITS_CPU,
-        "short": _DIGITS_CPU.replace(steps=800),
+        "short": _DIGITS_CPU.replace(steps=500),
+        "fine-tune": _DIGITS_CPU.replace(view_size=32, steps=600, learning_rate=1e-3),
         "paper": PRESETS["digits-on-cifar"],
     },
     {
@@ -84,21 +88,36 @@ _DIGITS = _Experiment(
     },
 )
 _SPRITES_CPU = PRESETS["medical-cpu"].replace(
-    widths=(16, 32, 64, 64, 64), strides=(2, 2, 1, 2, 2), grid=4, steps=3000, validate_every=500
+    image_size=32,
+    view_size=16,
+    widths=(16, 32, 64, 64, 96, 128),
+    strides=(1, 2, 1, 2, 2, 2),
+    grid=2,
+    batch_size=64,
+    weight_decay=0.1,
+    independence_weight=10,
+    steps=5000,
+    validate_every=500,
 )
 _SPRITES = _Experiment(
     sprites_on_digits,
-    {"attributes": ATTRIBUTES, "scale_attributes": False, "split": "part"},
+    {"background": 0, "attributes": ATTRIBUTES, "split": "part"},
     {
         "cpu": _SPRITES_CPU,
         "paper": PRESETS["digits-on-cifar"].replace(
-            image_size=64, view_size=None, small_stem=False
+            image_size=64, view_size=None, small_stem=False, scale_attributes=False
         ),
     },
     {"main": {"model": {}}},
     {"mig": "mean MIG", **{f"mig_{name}": name for name in ATTRIBUTES}},
     {"published": (0.831,)},
 )
+_USUAL_PRESET = {
+    "main": "cpu",
+    "pretrained": "fine-tune",
+    "ablation": "short",
+    "independence": "short",
+}
 _EXPERIMENTS = {"digits-on-cifar": _DIGITS, "sprites-on-digits": _SPRITES}
 
 
@@ -114,29 +133,33 @@ def reproduce(
 ) -> Table:
     """Train a run per row of `study` and per seed under `out`, and return their table.
 
-    Finished runs are kept, so the same call again goes on where it stopped. `preset` is `cpu`,
-    `paper`, or `short`, which the studies with many rows default to.
+    Finished runs are kept, so the same call again goes on where it stopped. `preset` is `paper`,
+    or one of the CPU budgets `cpu`, `short` and `fine-tune`; each study has its usual one.
     """
     experiment = choose("NAME", name, _EXPERIMENTS)
     rows = choose("--study", study, experiment.studies)
-    preset = preset or ("short" if len(rows) > 2 else "cpu")
+    preset = preset or _USUAL_PRESET[study]
     base = choose("--preset", preset, experiment.presets)
     if "seed" in settings or not seeds:
         raise InputError("Give one or more --seeds, and no --seed.")
     for seed in seeds:
         base.replace(**settings, seed=seed)
     arrays = experiment.data(Path(data))
-    folder = output_folder(out, name)
+    folder = output_folder(out, f"{name} {study} {preset}")
 
     results: dict[str, list[dict[str, float]]] = {row: [] for row in rows}
     for row, changes in rows.items():
         for seed in seeds:
             log.info(f"{row}, seed {seed}")
-            run = folder / preset / re.sub(r"\W+", "-", row.lower()) / f"seed-{seed}"
-            options = {**experiment.columns, **changes, **settings, "seed": seed}
-            model = train(arrays, run, preset=base, report=row == "model", **options)
-            scores = model.evaluation.scores["model"] if model.evaluation else None
-            results[row].append(scores or held_out_scores(model, model.read(arrays)))
+            run = folder / re.sub(r"\W+", "-", row.lower()) / f"seed-{seed}"
+            options = {**experiment.columns, **settings, **changes, "seed": seed}
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*repeat another's data")  # photos are reused
+                model = train(
+                    arrays, run, preset=base, score=row == "model" and study == "main", **options
+                )
+                scores = model.evaluation.scores["model"] if model.evaluation else None
+                results[row].append(scores or held_out_scores(model, model.read(arrays)))
     published = {
         row: dict(zip(experiment.headings, values, strict=False))
         for row, values in experiment.published.items()

@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = {
+    f"{page.stem}-{number}": code
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_example_runs_and_its_assertions_hold(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "assert " in EXAMPLES[name]
+    exec(EXAMPLES[name], {})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
