@@ -96,17 +96,15 @@ def confound_warnings(
             yield f"{name} could not be probed: it does not vary among the targets of both parts."
         if attribute.salient:
             continue
-        probes = [cell.probe for cell in own if cell.space == "salient"]
-        if not any(cell.side == "target" for cell in own):  # as when all patients share one site
-            probes += filter(None, [read(salient, attribute, cohort, split, everyone)])
-        if leaks := [probe for probe in probes if _clears_chance(probe)]:
-            worst = max(leaks, key=lambda probe: probe.score - probe.chance)
+        leak = next((c.probe for c in own if (c.space, c.side) == ("salient", "target")), None)
+        leak = leak or read(salient, attribute, cohort, split, everyone)  # all patients at one site
+        if leak and _clears_chance(leak):
             yield (
-                f"The covariate {name} can be read from the salient space ({worst.score:.2f}, "
-                f"where chance is {worst.chance:.2f}). What looks specific to the target may be an "
+                f"The covariate {name} can be read from the salient space ({leak.score:.2f}, "
+                f"where chance is {leak.chance:.2f}). What looks specific to the target may be an "
                 f"effect of {name}."
             )
-        elif not probes:
+        elif leak is None:
             yield f"The covariate {name} could not be checked: it does not vary in both parts."
         values = attribute.values[:, None]
         design = values == np.unique(values)[:200] if attribute.categorical else values

@@ -14,6 +14,7 @@ from unbraid.shared.config import (
     Fraction,
     NonNegative,
     Positive,
+    Seed,
     Settings,
     TrainConfig,
     Whole,
@@ -91,6 +92,9 @@ class SepCLRConfig(TrainConfig, Columns):
     clip: Positive | None = None
     hold_out: Annotated[float, Ge(0), Lt(1)] = 0.25
     """The share of subjects kept out of training, on which all scores are taken."""
+
+    split_seed: Seed = 0
+    """Sets who is held out. It is apart from --seed, so that seeds can be compared on one split."""
 
     objective: Literal["sepclr", "simclr", "simclr-supcon"] = "sepclr"
     """simclr learns one space from both groups; simclr-supcon learns s from the group label."""
@@ -190,9 +194,14 @@ class SepCLRConfig(TrainConfig, Columns):
 _PHOTOS = SepCLRConfig()
 _MEDICAL = _PHOTOS.replace(
     image_size=64,
-    widths=(16, 32, 64, 128, 128),
-    strides=(2, 1, 2, 2, 2),
-    steps=1000,
+    widths=(16, 32, 32, 64, 128),
+    strides=(2, 2, 1, 2, 2),
+    grid=4,
+    steps=300,
+    batch_size=64,
+    validate_every=100,
+    infoless_weight=10,
+    borrow=0.3,
     crop_area=0.8,
     flip=False,
     degrees=10,
@@ -238,7 +247,12 @@ PRESETS: Mapping[str, SepCLRConfig] = MappingProxyType(
         "medical-cpu": _MEDICAL,
         "medical-gpu": _MEDICAL.replace(**_GPU),
         "volumes-cpu": _MEDICAL.replace(
-            image_size=32, widths=(16, 32, 64, 64), strides=(2, 2, 1, 2), batch_size=32, jitter=0.1
+            image_size=32,
+            widths=(16, 32, 64, 64),
+            strides=(2, 2, 1, 2),
+            batch_size=32,
+            jitter=0.1,
+            steps=600,
         ),
         "volumes-gpu": _MEDICAL.replace(
             image_size=96, widths=(32, 64, 128, 256, 256), batch_size=32, jitter=0.1, steps=10_000

@@ -112,7 +112,7 @@ def _parts(
     model: TrainedSepCLR, cohort: Cohort, new_subjects: bool = False
 ) -> tuple[Cohort, ProbeSplit]:
     """The split for probes, with each part of each side cut down to a manageable size."""
-    split = probe_split(model.run, cohort, model.config.seed, new_subjects)
+    split = probe_split(model.run, cohort, model.config.split_seed, new_subjects)
     random, kept = np.random.default_rng(0), []
     for part in (split.fit, split.test):
         for side in (cohort.is_target, ~cohort.is_target):

@@ -71,7 +71,7 @@ def train(
         usual = base if name is None else PRESETS[name]
         config = config.replace(view_size=config.view_size * config.image_size // usual.image_size)
     config.check(cohort.kind)
-    training = training_rows(cohort, config.hold_out, config.seed)
+    training = training_rows(cohort, config.hold_out, config.split_seed)
     if config.epochs is not None and "steps" not in settings:
         per_step = config.batch_size * config.accumulate
         config = config.replace(steps=math.ceil(config.epochs * training.sum() / per_step))

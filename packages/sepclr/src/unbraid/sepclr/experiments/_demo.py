@@ -23,7 +23,8 @@ _CONFIG = PRESETS["photos-cpu"].replace(
     jitter=0.4,
     grey=0.2,
     independence_weight=40,
-    borrow=0.5,
+    borrow=0.8,
+    weight_decay=0.4,
     probe="mark",
     covariates="tissue",
 )
