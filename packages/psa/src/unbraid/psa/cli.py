@@ -59,7 +59,7 @@ def _demo(config: Flags[PSAConfig], out: Path | None = None, preset: str | None 
 
     Args:
         out: The run folder. By default runs/psa-demo-SEED.
-        preset: By default scenes-cpu, whose settings replace the defaults shown here.
+        preset: By default scenes-cpu, for 1,600 steps. Its settings replace those shown here.
     """
     from unbraid.psa.experiments import demo
 

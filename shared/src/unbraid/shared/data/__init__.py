@@ -5,12 +5,17 @@ from unbraid.shared.data._arrays import ArrayImages, as_array
 from unbraid.shared.data._augment import FeatureAugment, ImageAugment, TableAugment, VolumeAugment
 from unbraid.shared.data._checks import CheckedImages, check_images
 from unbraid.shared.data._classic import Labelled, Parts, read_cifar10, read_mnist
+from unbraid.shared.data._digits import MovingDigits
 from unbraid.shared.data._files import OUTPUT_MARKER, existing, list_files
+from unbraid.shared.data._footage import Footage, Recording, open_footage
+from unbraid.shared.data._grids import FactorGrid
 from unbraid.shared.data._images import IMAGE_SUFFIXES, read_image, read_labels
 from unbraid.shared.data._layouts import open_images
+from unbraid.shared.data._motions import Clips, KnownMotions
 from unbraid.shared.data._scenes import Scene, Scenes
 from unbraid.shared.data._sets import ImageFiles, ImageSet, Truth
 from unbraid.shared.data._tables import TABLE_SUFFIXES, is_id_name, read_table
+from unbraid.shared.data._videos import VIDEO_SUFFIXES, Frame, read_video
 from unbraid.shared.data._view import View, centre_square
 from unbraid.shared.data._volumes import (
     VOLUME_SUFFIXES,
@@ -25,17 +30,25 @@ __all__ = [
     "IMAGE_SUFFIXES",
     "OUTPUT_MARKER",
     "TABLE_SUFFIXES",
+    "VIDEO_SUFFIXES",
     "VOLUME_SUFFIXES",
     "ArrayFile",
     "ArrayImages",
     "ArrayVolumes",
     "CheckedImages",
+    "Clips",
+    "FactorGrid",
     "FeatureAugment",
+    "Footage",
+    "Frame",
     "ImageAugment",
     "ImageFiles",
     "ImageSet",
+    "KnownMotions",
     "Labelled",
+    "MovingDigits",
     "Parts",
+    "Recording",
     "Scene",
     "Scenes",
     "TableAugment",
@@ -50,11 +63,13 @@ __all__ = [
     "existing",
     "is_id_name",
     "list_files",
+    "open_footage",
     "open_images",
     "read_cifar10",
     "read_image",
     "read_labels",
     "read_mnist",
     "read_table",
+    "read_video",
     "read_volume",
 ]

@@ -56,7 +56,7 @@ class ArrayImages(ImageSet):
         return _count(self.images)
 
     def pixels(self, index: int) -> Tensor:
-        return _as_pixels(self.images[index], f"Image {index} of {self.origin}")
+        return as_pixels(self.images[index], f"Image {index} of {self.origin}")
 
     def truth(self, index: int) -> Truth:
         if self.masks is None:
@@ -93,7 +93,7 @@ class DatasetImages(ImageSet):
         return len(self.dataset)
 
     def pixels(self, index: int) -> Tensor:
-        return _as_pixels(self._item(index)[0], f"Image {index} of {self.origin}")
+        return as_pixels(self._item(index)[0], f"Image {index} of {self.origin}")
 
     def truth(self, index: int) -> Truth:
         if not self.has_truth:
@@ -118,7 +118,8 @@ def as_array(item: Any) -> NDArray[Any]:
     return np.array(item)
 
 
-def _as_pixels(item: Any, what: str) -> Tensor:
+def as_pixels(item: Any, what: str) -> Tensor:
+    """uint8 or float `(3, H, W)`, from an image in any usual form. `what` names it in errors."""
     if isinstance(item, Image.Image) and item.mode in {"P", "CMYK", "LA"}:
         item = item.convert("RGBA")
     array = as_array(item)

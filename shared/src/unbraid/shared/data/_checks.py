@@ -56,7 +56,7 @@ def check_images(images: ImageSet, *, skip_bad: bool, masks: bool = False) -> Ch
             bad.append(result)
         else:
             digests[index] = result[:8].hex()
-    _settle(bad, len(images), images.origin, skip_bad=skip_bad)
+    settle(bad, len(images), images.origin, skip_bad=skip_bad)
     return CheckedImages(images.subset(list(digests)) if bad else images, bad, digests)
 
 
@@ -71,7 +71,7 @@ def _check_each(inspect: Callable[[int], T], count: int, *, threads: bool) -> It
     return track(in_threads() if threads else map(inspect, range(count)), "Checking files", count)
 
 
-def _settle(bad: list[str], total: int, origin: str, *, skip_bad: bool) -> None:
+def settle(bad: list[str], total: int, origin: str, *, skip_bad: bool) -> None:
     """Refuse the data, or with `skip_bad` warn of each file that is left out."""
     if bad and (not skip_bad or len(bad) == total):
         lines = bad[:_BAD_FILES_SHOWN]

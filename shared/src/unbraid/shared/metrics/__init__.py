@@ -7,6 +7,7 @@ from unbraid.shared.metrics._segmentation import (
     SegmentationScores,
     segmentation_scores,
 )
+from unbraid.shared.metrics._spikes import SpikeMatch, match_spikes, speed_correlation
 from unbraid.shared.metrics._threads import one_thread
 
 __all__ = [
@@ -14,9 +15,12 @@ __all__ = [
     "Probe",
     "SegmentationProtocol",
     "SegmentationScores",
+    "SpikeMatch",
     "dci",
     "linear_probe",
+    "match_spikes",
     "mig",
     "one_thread",
     "segmentation_scores",
+    "speed_correlation",
 ]

@@ -1,5 +1,6 @@
 """Figures, the HTML report, and exports."""
 
+from unbraid.shared.report._animations import check_animation_path, write_animation
 from unbraid.shared.report._exports import CocoWriter, write_json, write_mask
 from unbraid.shared.report._figures import curves, new_figure
 from unbraid.shared.report._page import Report, Table
@@ -13,12 +14,14 @@ __all__ = [
     "Report",
     "Table",
     "add_run",
+    "check_animation_path",
     "check_table_path",
     "curves",
     "new_figure",
     "paint_labels",
     "summarise_seeds",
     "to_picture",
+    "write_animation",
     "write_json",
     "write_mask",
     "write_table",

@@ -11,9 +11,10 @@ import jinja2
 from matplotlib.figure import Figure
 from PIL import Image
 
+from unbraid.shared.report._animations import write_gif
 from unbraid.shared.storage import atomic
 
-_THUMBNAIL = 256
+_THUMBNAIL, _FILM_FPS = 256, 5
 
 
 class Table(NamedTuple):
@@ -36,11 +37,13 @@ class Report:
         self,
         title: str,
         header: Sequence[str],
-        rows: Sequence[tuple[str, Sequence[Image.Image | None]]],
+        rows: Sequence[tuple[str, Sequence[Image.Image | Sequence[Image.Image] | None]]],
         note: str = "",
     ) -> None:
-        """Add named rows of pictures."""
-        cells = [(name, [p and _thumbnail(p) for p in pictures]) for name, pictures in rows]
+        """Add named rows of pictures. Several pictures in one cell play as a film."""
+        cells = [
+            (name, [_thumbnail(p) if p else None for p in pictures]) for name, pictures in rows
+        ]
         self._sections.append({"title": title, "note": note, "header": header, "gallery": cells})
 
     def figure(self, title: str, figure: Figure, note: str = "") -> None:
@@ -68,8 +71,12 @@ class Report:
             scratch.write_text(page, "utf-8", "backslashreplace")
 
 
-def _thumbnail(picture: Image.Image) -> dict[str, Any]:
-    small, data = picture.copy(), io.BytesIO()
+def _thumbnail(picture: Image.Image | Sequence[Image.Image]) -> dict[str, Any]:
+    data = io.BytesIO()
+    if not isinstance(picture, Image.Image):
+        write_gif(data, picture, _FILM_FPS)
+        return {"source": _uri(data, "gif"), "tiny": True}
+    small = picture.copy()
     small.thumbnail((_THUMBNAIL, _THUMBNAIL))
     tiny = max(small.size) <= 128
     small.save(data, "png" if tiny else "jpeg", quality=85)

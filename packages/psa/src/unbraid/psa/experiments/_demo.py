@@ -11,6 +11,7 @@ from unbraid.shared.data import ArrayImages, Scenes
 from unbraid.shared.discovery import Evaluation
 
 _TRAINING_SCENES, _TEST_SCENES = 16_384, 500
+_STEPS = 1600
 
 
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
@@ -18,6 +19,8 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     scenes = Scenes(_TRAINING_SCENES, seed=0)
     images = ArrayImages(np.stack([scenes.scene(i).image for i in range(len(scenes))]))
     images.origin = scenes.origin
+    if preset is None:
+        settings = {"steps": _STEPS, **settings}
     model = train(images, out, preset=preset or "scenes-cpu", **settings)
     test = model.run.path / "test.npz"
     Scenes(_TEST_SCENES, seed=1000).save(test)

@@ -1,0 +1,108 @@
+"""Frames that are decoded and resized once, and then read from the disk a few at a time."""
+
+import hashlib
+import uuid
+import zipfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unbraid.shared.data._view import View
+from unbraid.shared.errors import InputError
+from unbraid.shared.storage import atomic, cache_folder
+
+_RECIPE = 1  # raise this when decoding or resizing changes its results
+
+Reel = Iterable[tuple[float, Tensor]]
+"""One recording: each frame's own time, and its pixels."""
+
+
+@dataclass(frozen=True)
+class CachedFrames:
+    """The frames of one or more recordings, end to end in a file named by their hash."""
+
+    path: Path
+    size: int
+    lengths: NDArray[np.int64]
+    times: NDArray[np.float64]
+    aspect: float
+    """Width over height, before resizing."""
+    notes: tuple[str, ...]
+    """What was amiss in the source."""
+
+    def read(self, start: int, count: int) -> Tensor:
+        """uint8 `(count, 3, size, size)`. Only that part is mapped, and only for a moment."""
+        shape = (count, 3, self.size, self.size)
+        offset = start * 3 * self.size**2
+        return torch.from_numpy(np.array(np.memmap(self.path, np.uint8, "r", offset, shape)))
+
+
+def frame_bytes(pixels: Tensor, size: int) -> Tensor:
+    """A whole frame as a model sees it: uint8 `(3, size, size)`."""
+    return (View(size, size)(pixels) * 255).round().byte()
+
+
+def cache_frames(
+    key: str | None, size: int, reels: Callable[[Callable[[str], None]], Iterable[Reel]]
+) -> CachedFrames:
+    """The frames kept under `key`, or else those of `reels`, which is given a way to leave notes.
+
+    Without a key, as for data in memory, the frames are read anew.
+    """
+    folder = cache_folder("frames")
+    recipe = f"{_RECIPE}:{size}:{key}".encode(errors="backslashreplace")
+    index = folder / f"{hashlib.sha256(recipe).hexdigest()}.npz"
+    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(index) as f:
+        notes = tuple(f["notes"].tolist())
+        kept = CachedFrames(
+            folder / str(f["name"]), size, f["lengths"], f["times"], float(f["aspect"]), notes
+        )
+        if kept.path.stat().st_size == len(kept.times) * 3 * size**2:
+            return kept
+    try:
+        made = _write(folder, size, reels)
+        if key is not None:
+            with atomic(index, durable=False) as scratch:
+                np.savez(
+                    scratch,
+                    name=made.path.name,
+                    lengths=made.lengths,
+                    times=made.times,
+                    aspect=made.aspect,
+                    notes=np.array(made.notes, str),
+                )
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the cache in {folder}: {error}. "
+            "Free some space, or point UNBRAID_CACHE elsewhere."
+        ) from error
+    return made
+
+
+def _write(
+    folder: Path, size: int, reels: Callable[[Callable[[str], None]], Iterable[Reel]]
+) -> CachedFrames:
+    scratch, digest, aspect = folder / f".{uuid.uuid4().hex}.partial", hashlib.sha256(), 1.0
+    notes: list[str] = []
+    times: list[float] = []
+    ends = [0]
+    try:
+        with scratch.open("wb") as file:
+            for reel in reels(notes.append):
+                for seconds, pixels in reel:
+                    aspect = aspect if times else pixels.shape[2] / pixels.shape[1]
+                    data = frame_bytes(pixels, size).contiguous().numpy().tobytes()
+                    file.write(data)
+                    digest.update(data)
+                    times.append(seconds)
+                ends.append(len(times))
+        path = scratch.replace(folder / f"{digest.hexdigest()}.rgb")
+    finally:
+        scratch.unlink(missing_ok=True)
+    return CachedFrames(path, size, np.diff(ends), np.array(times), aspect, tuple(notes))

@@ -1,0 +1,44 @@
+"""Moving pictures, as GIF or MP4."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import BinaryIO
+
+from PIL import Image
+
+from unbraid.shared.errors import InputError, require
+from unbraid.shared.storage import atomic, make_folder
+
+_LEAST_MILLISECONDS = 20  # browsers play shorter GIF frames slowly
+
+
+def check_animation_path(path: Path) -> None:
+    """Refuse a place that `write_animation` could not write to, before the work that fills it."""
+    if path.suffix.lower() not in {".gif", ".mp4"} or path.is_dir():
+        raise InputError(f"--out: {path} must be a file that ends in .gif or .mp4.")
+    make_folder(path.parent)
+
+
+def write_animation(path: Path, frames: Sequence[Image.Image], fps: float) -> None:
+    """Write a looping GIF or an H.264 MP4, by the suffix."""
+    check_animation_path(path)
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        (write_gif if path.suffix.lower() == ".gif" else _write_mp4)(file, frames, fps)
+
+
+def write_gif(file: BinaryIO, frames: Sequence[Image.Image], fps: float) -> None:
+    """Write a looping GIF to an open file."""
+    length = max(round(100 / fps) * 10, _LEAST_MILLISECONDS)
+    frames[0].save(file, "gif", save_all=True, append_images=frames[1:], duration=length, loop=0)
+
+
+def _write_mp4(file: BinaryIO, frames: Sequence[Image.Image], fps: float) -> None:
+    av = require("av", "video")
+    with av.open(file, "w", format="mp4") as container:
+        stream = container.add_stream("h264", Fraction(fps).limit_denominator(1001), {"crf": "18"})
+        stream.width, stream.height = (side + side % 2 for side in frames[0].size)
+        stream.pix_fmt = "yuv420p"
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_image(frame)))
+        container.mux(stream.encode())
