@@ -81,18 +81,21 @@ def test_display_matrices_are_read_as_ffmpeg_defines_them(tmp_path, degrees, mir
 
 
 @pytest.mark.parametrize(
-    ("name", "rate", "fps", "stride"),
+    ("name", "count", "rate", "fps", "stride"),
     [
-        ("a.mp4", 30, 10, 3),
-        ("a.mp4", 25, 12.5, 2),
-        ("a.mkv", Fraction(30000, 1001), 9.99001, 3),
-        ("a%d: é.mp4", 4, 4, 1),
+        ("a.mp4", 1600, 30, 10, 3),
+        ("short.mp4", 100, 30, 30, 1),
+        ("a.mp4", 1600, 25, 12.5, 2),
+        ("a.mkv", 1600, Fraction(30000, 1001), 9.99001, 3),
+        ("a%d: é.mp4", 100, 4, 4, 1),
     ],
 )
-def test_the_usual_rate_takes_evenly_spaced_frames(tmp_path, name, rate, fps, stride):
-    footage = open_footage(counter(tmp_path / name, 100, rate), size=8)
+def test_the_usual_rate_takes_evenly_spaced_frames(tmp_path, name, count, rate, fps, stride):
+    footage = open_footage(counter(tmp_path / name, count, rate), size=8)
     assert footage.fps == pytest.approx(fps)
-    assert numbers(footage.recordings[0].read(0, 999)) == pytest.approx(range(0, 100, stride), abs=1)
+    assert numbers(footage.recordings[0].read(0, 25)) == pytest.approx(
+        range(0, 25 * stride, stride), abs=1
+    )
     assert footage.recordings[0].gaps == pytest.approx(1 / fps, abs=2e-3)
 
 
@@ -143,7 +146,7 @@ def test_a_tree_of_videos_and_folders_of_frames(tmp_path):
     with pytest.raises(InputError, match=r"broken\.mp4.*\n.*--skip-bad"):
         open_footage(tmp_path, size=8)
     with pytest.warns(InputWarning, match="Skipped"):
-        footage = open_footage(tmp_path, size=8, frame_rate=30, skip_bad=True)
+        footage = open_footage(tmp_path, size=8, fps=10, frame_rate=30, skip_bad=True)
     assert [r.name for r in footage.recordings] == ["day1/a.mp4", "day1/take"]
     assert numbers(footage.recordings[1].read(0, 99)) == [0, 3, 6, 9]
 

@@ -1,6 +1,7 @@
 """Videos, folders of frames and arrays of sequences, as recordings at one rate and size."""
 
 import hashlib
+import math
 import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,6 +30,7 @@ from unbraid.shared.storage import file_stamp
 SEQUENCE_KEYS = ("sequences", "videos", "frames")
 
 _USUAL_FPS = 10.0
+_ENOUGH_FRAMES = 500
 _LAYOUTS = (
     f"Give video files ({', '.join(sorted(VIDEO_SUFFIXES))}), folders of frames, or an .npz, .npy "
     f"or HDF5 file with an array called {' or '.join(SEQUENCE_KEYS)}."
@@ -89,7 +91,8 @@ def open_footage(
     Args:
         data: A path; an array, list or data set of sequences; or a mapping like an .npz file's.
         size: The side of the square that whole frames are resized to.
-        fps: By default the videos' own rate, divided by the whole number that brings it nearest 10.
+        fps: By default the videos' own rate, divided by the whole number that brings it nearest 10
+            and leaves at least 500 frames.
         frame_rate: The rate of folders of frames and of arrays. By default `fps`.
         skip_bad: Go on without videos that cannot be read.
         max_pixels: Refuse larger frames.
@@ -147,25 +150,29 @@ def _find(path: Path) -> dict[str, Path | list[Path]]:
     return found
 
 
-def _thinned(rate: float) -> float:
-    return round(rate / max(round(rate / _USUAL_FPS - 0.01), 1), 6)
+def _thinned(rate: float, seconds: float = math.inf) -> float:
+    stride = min(round(rate / _USUAL_FPS - 0.01), rate * seconds / _ENOUGH_FRAMES)
+    return round(rate / max(int(stride), 1), 6)
 
 
 def _suitable_fps(
     sources: Sequence[Path | list[Path]], frame_rate: float | None, max_pixels: int
 ) -> float:
-    rates = []
+    paces, own = [], frame_rate or _USUAL_FPS
     for source in sources[:: -(-len(sources) // 15)]:
         with suppress(InputError):  # decoding reports it
-            rates.append(
-                _videos.pace(source, max_pixels).rate
+            paces.append(
+                _videos.pace(source, max_pixels)
                 if isinstance(source, Path)
-                else frame_rate or _USUAL_FPS
+                else _videos.Pace(own, len(source) / own)
             )
-    rate = statistics.median_low(rates or [_USUAL_FPS])
+    if not paces:
+        return _USUAL_FPS
+    rate = statistics.median_low(pace.rate for pace in paces)
+    seconds = len(sources) * statistics.mean(pace.seconds or math.inf for pace in paces)
     # Timestamps in whole milliseconds blur a rate, and one slightly too high repeats frames.
     exact = min(round(rate), round(rate * 1.001) / 1.001, key=lambda near: abs(near - rate))
-    return _thinned(exact if abs(exact - rate) < 0.002 * rate else rate)
+    return _thinned(exact if abs(exact - rate) < 0.002 * rate else rate, seconds)
 
 
 def _decode(

@@ -19,6 +19,8 @@ def summarise_seeds(
     results: Mapping[str, Sequence[Scores]],
     headings: Mapping[str, str],
     published: Mapping[str, Scores],
+    *,
+    downwards: bool = False,
 ) -> Table:
     """Write `metrics.json` and `report.html`, with means and spreads beside published figures.
 
@@ -28,6 +30,7 @@ def summarise_seeds(
         results: Each row's scores, per seed.
         headings: The scores to show, and what to call them.
         published: Rows to show for comparison.
+        downwards: Give each score a line, and not a column. It suits many scores.
     """
     metrics: dict[str, dict[str, float]] = {}
     for row, runs in results.items():
@@ -40,7 +43,7 @@ def summarise_seeds(
     metrics |= {row: dict(scores) for row, scores in published.items()}
 
     def cell(scores: Scores, name: str) -> str:
-        digits = 1 if name in _POINTS else 3
+        digits = 1 if name in _POINTS or abs(scores.get(name, 0)) >= 100 else 3
         return " ± ".join(
             f"{scores[key]:.{digits}f}" for key in (name, f"{name}_std") if key in scores
         )
@@ -51,6 +54,9 @@ def summarise_seeds(
         [[row, *(cell(scores, name) for name in headings)] for row, scores in metrics.items()],
         "One seed." if seeds == 1 else f"Mean and standard deviation over {seeds} seeds.",
     )
+    if downwards:
+        header, *lines = zip(table.header, *table.rows, strict=True)
+        table = Table(header, lines, table.caption)
     write_json(folder / "metrics.json", metrics)
     report = Report(title, "The runs are in the folders beside this page.")
     report.table("Scores", table)

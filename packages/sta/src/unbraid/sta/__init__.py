@@ -1,0 +1,40 @@
+"""Sparse Transformation Analysis: split the motion in video into a few transformations."""
+
+from typing import TYPE_CHECKING
+
+from unbraid.shared.lazy import lazy_attributes
+from unbraid.sta.config import PRESETS, STAConfig
+
+if TYPE_CHECKING:
+    from unbraid.sta.evaluation import Evaluation, evaluate
+    from unbraid.sta.fields import HelmholtzFields
+    from unbraid.sta.inference import Annotation, TrainedSTA, load
+    from unbraid.sta.model import SequenceVAE
+    from unbraid.sta.training import train
+
+__all__ = [
+    "PRESETS",
+    "Annotation",
+    "Evaluation",
+    "HelmholtzFields",
+    "STAConfig",
+    "SequenceVAE",
+    "TrainedSTA",
+    "evaluate",
+    "load",
+    "train",
+]
+
+__getattr__ = lazy_attributes(
+    __name__,
+    {
+        "Annotation": "inference",
+        "Evaluation": "evaluation",
+        "HelmholtzFields": "fields",
+        "SequenceVAE": "model",
+        "TrainedSTA": "inference",
+        "evaluate": "evaluation",
+        "load": "inference",
+        "train": "training",
+    },
+)

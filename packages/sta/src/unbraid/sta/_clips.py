@@ -1,0 +1,197 @@
+"""Where clips come from, and which are held out."""
+
+import csv
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from unbraid.shared.data import (
+    ARRAY_SUFFIXES,
+    ArrayFile,
+    Clips,
+    FactorGrid,
+    Footage,
+    KnownMotions,
+    MovingDigits,
+    Recording,
+    existing,
+    read_mnist,
+)
+from unbraid.shared.errors import InputError
+from unbraid.shared.storage import atomic
+from unbraid.sta.config import STAConfig
+
+JITTER = 0.06
+
+_MANY_RECORDINGS = 10
+_MOST_BLOCKS, _LEAST_BLOCK = 5, 32
+
+
+def generator_kind(data: Any) -> str | None:
+    """`digits` or `grid`, if `data` is something that clips are generated from."""
+    if isinstance(data, KnownMotions):
+        return "digits" if isinstance(data, MovingDigits) else "grid"
+    if not isinstance(data, str | os.PathLike):
+        return None
+    path = existing(data)
+    if path.is_dir():
+        places = (path, path / "raw", path / "MNIST/raw")
+        return "digits" if any(any(p.glob("*-images?idx3-ubyte*")) for p in places) else None
+    if path.suffix.lower() in ARRAY_SUFFIXES and {"images", "labels"} <= {*ArrayFile(path).names}:
+        return "grid"
+    return None
+
+
+def open_generator(data: Any, config: STAConfig, *, test: bool) -> KnownMotions | None:
+    """The generator that `data` is or names, if any. Of MNIST, the training or the test part."""
+    kind = generator_kind(data)
+    if kind is None or isinstance(data, KnownMotions):
+        return data if kind else None
+    if kind == "grid":
+        return FactorGrid(existing(data), config.image_size, config.moving)
+    parts = read_mnist(data)
+    return MovingDigits(
+        (parts.test if test else parts.train).images, str(data), JITTER * (not test)
+    )
+
+
+@dataclass(frozen=True)
+class Generated:
+    """Clips of a generator."""
+
+    source: KnownMotions
+    steps: int
+    size: int
+
+    @property
+    def motions(self) -> tuple[str, ...]:
+        """The names of the true motions."""
+        return self.source.motions
+
+    def draw(self, count: int, seed: Sequence[int]) -> Clips:
+        """Random clips."""
+        return self.source.draw(count, self.steps, self.size, seed)
+
+    def survey(self, most: int) -> tuple[Clips, list[str]]:
+        """The same clips every time, and what to call each."""
+        return self.draw(most, [0]), [f"clip {index}" for index in range(most)]
+
+
+class Span(NamedTuple):
+    """Consecutive frames of a recording."""
+
+    recording: Recording
+    first: int
+    length: int
+
+
+class Windows:
+    """Clips that each lie within one of `spans`. They are as long as most of the footage allows."""
+
+    def __init__(self, footage: Footage, spans: Sequence[Span], steps: int) -> None:
+        lengths = np.array([span.length for span in spans])
+        usual = np.quantile(lengths, 0.25, weights=lengths, method="inverted_cdf")
+        self.footage, self.spans, self.steps = footage, spans, min(steps, int(usual) - 1)
+        self.motions = footage.motions
+        self._ends = (lengths - self.steps).clip(min=0).cumsum()
+
+    def draw(self, count: int, seed: Sequence[int]) -> Clips:
+        """Random clips."""
+        chosen = np.random.default_rng(seed).integers(self._ends[-1], size=count)
+        return _stacked([self._window(number) for number in chosen.tolist()])
+
+    def survey(self, most: int) -> tuple[Clips, list[str]]:
+        """Evenly spaced clips, and where each is."""
+        chosen = np.unique(np.linspace(0, self._ends[-1] - 1, most).round().astype(int))
+        windows = [self._window(number) for number in chosen.tolist()]
+        places = [f"{w.recording.name}, {w.first / self.footage.fps:.1f} s" for w in windows]
+        return _stacked(windows), places
+
+    def _window(self, number: int) -> Span:
+        index = int(np.searchsorted(self._ends, number, side="right"))
+        recording, first, _ = self.spans[index]
+        offset = number - (int(self._ends[index - 1]) if index else 0)
+        return Span(recording, first + offset, self.steps + 1)
+
+
+ClipSource = Generated | Windows
+
+
+def _stacked(windows: Sequence[Span]) -> Clips:
+    def truth(name: str) -> torch.Tensor | None:
+        if getattr(windows[0].recording, name) is None:
+            return None
+        rows = [getattr(r, name)[first : first + length - 1] for r, first, length in windows]
+        return torch.from_numpy(np.stack(rows))
+
+    frames = torch.stack([recording.read(first, length) for recording, first, length in windows])
+    return Clips(frames, truth("spikes"), truth("speeds"))
+
+
+def split_footage(footage: Footage, share: float) -> dict[str, list[Span]]:
+    """Spans to `train` on and `held_out` ones, which share no frame. The same for every seed.
+
+    Of many recordings, whole ones are held out. Of a few, the ends of up to five equal parts are.
+    """
+    parts: dict[str, list[Span]] = {"train": [], "held_out": []}
+    recordings = footage.recordings
+    if len(recordings) >= _MANY_RECORDINGS:
+        order = np.random.default_rng(0).permutation(len(recordings))
+        held = set(order[: min(math.ceil(share * len(order)), len(order) - 1)].tolist())
+        for index, recording in enumerate(recordings):
+            parts["held_out" if index in held else "train"].append(
+                Span(recording, 0, recording.length)
+            )
+        return parts
+    for recording in recordings:
+        blocks = min(max(int(share * recording.length / _LEAST_BLOCK), 1), _MOST_BLOCKS)
+        for block in range(blocks):
+            first, end = (recording.length * edge // blocks for edge in (block, block + 1))
+            kept = min(math.ceil(share * (end - first)), end - first - 2)
+            kept = kept if kept >= 2 else 0
+            parts["train"].append(Span(recording, first, end - first - kept))
+            parts["held_out"] += [Span(recording, end - kept, kept)] if kept else []
+    return parts
+
+
+def _identity(recording: Recording) -> str:
+    return f"{recording.cached.path.stem[:16]}-{recording.start}"
+
+
+def write_split(path: Path, parts: Mapping[str, Sequence[Span]]) -> None:
+    """Keep which frames were trained on."""
+    with (
+        atomic(path) as scratch,
+        scratch.open("w", newline="", encoding="utf-8", errors="replace") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(["video", "hash", "part", "first_frame", "frames"])
+        for part, spans in parts.items():
+            writer.writerows([r.name, _identity(r), part, *place] for r, *place in spans)
+
+
+def unseen_spans(path: Path, footage: Footage) -> list[Span]:
+    """All of `footage`, less the frames that the split at `path` trained on."""
+    known: dict[str, list[tuple[int, int]]] = {}
+    trained_whole = set()
+    try:
+        with path.open(newline="", encoding="utf-8") as file:
+            for row in csv.DictReader(file):
+                place = int(row["first_frame"]), int(row["frames"])
+                known.setdefault(row["hash"], []).extend([place] * (row["part"] == "held_out"))
+                if row["part"] == "train":
+                    trained_whole.add((row["hash"], *place))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is missing or damaged. Run `sta train` again.") from error
+    return [
+        Span(recording, *place)
+        for recording in footage.recordings
+        if (_identity(recording), 0, recording.length) not in trained_whole
+        for place in dict.fromkeys(known.get(_identity(recording), [(0, recording.length)]))
+    ]

@@ -1,0 +1,181 @@
+"""The `sta` command. Heavy imports wait until a verb runs."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from tyro.conf import Positional, arg
+
+from unbraid import sta
+from unbraid.shared.cli import (
+    Flags,
+    Reading,
+    RunFolder,
+    eval_folder,
+    given_flags,
+    print_table,
+    run_command,
+)
+from unbraid.shared.config import Positive
+from unbraid.sta.config import STAConfig
+
+__all__ = ["main"]
+
+_Data = Annotated[Positional[Path], arg(metavar="DATA")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Reading(Reading):
+    """How the data is read."""
+
+    frame_rate: Positive | None = None
+    """The rate at which folders of frames, and arrays, were taken. By default as in training."""
+
+
+def _demo(config: Flags[STAConfig], out: Path | None = None, preset: str | None = None) -> None:
+    """Generate moving digits, train on them, and score on new ones. Needs no download.
+
+    Args:
+        out: The run folder. By default runs/sta-demo-SEED.
+        preset: By default a short digits-cpu, whose settings replace the defaults shown here.
+    """
+    from unbraid.sta.experiments import demo
+
+    out = out or Path("runs", f"sta-demo-{config.seed}")
+    print_table(*demo(out, preset=preset, **given_flags(config)).table())
+    print(f"Report: {out / 'report.html'}")
+    print(f"Next: {shlex.join(['sta', 'traverse', str(out)])} --out motions.gif")
+
+
+def _train(data: _Data, out: Path, config: Flags[STAConfig], preset: str | None = None) -> None:
+    """Train on footage, without labels, and score what was held out. The same command resumes.
+
+    Args:
+        data: A video, a folder of videos or frames, an .npz or HDF5 file of sequences, a factor
+            grid like Shapes3D, or a folder of MNIST.
+        out: The run folder: new, empty, or the run to resume.
+        preset: footage-cpu, footage-gpu, digits-cpu, grid-cpu, mnist or shapes3d. Its settings
+            replace the defaults shown here. By default it suits the data and the device.
+    """
+    trained = sta.train(data, out, preset=preset, **given_flags(config))
+    if trained.evaluation is not None:
+        print_table(*trained.evaluation.table())
+    print(f"Report: {out / 'report.html'}")
+    if "videos" in trained.run.record["data"]:
+        print(f"Next: {shlex.join(['sta', 'annotate', str(out), str(data)])} --out motions.csv")
+
+
+def _eval(
+    run: RunFolder,
+    data: _Data,
+    reading: Flags[_Reading],
+    out: Path | None = None,
+    device: str = "auto",
+) -> None:
+    """Score a run beside baselines, on the part of the data that it did not train on.
+
+    Args:
+        run: A folder made by train or demo.
+        data: Anything that train takes. True spikes, if it has them, are scored too.
+        out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    out = out or eval_folder(run, [data])
+    print_table(*sta.evaluate(sta.load(run, device=device), data, out, **asdict(reading)).table())
+    print(f"Report: {out / 'report.html'}")
+
+
+def _annotate(
+    run: RunFolder,
+    videos: Annotated[Positional[Path], arg(metavar="VIDEOS")],
+    out: Path,
+    reading: Flags[_Reading],
+    device: str = "auto",
+) -> None:
+    """Write when each motion occurs and how fast, and a table of its bouts.
+
+    Args:
+        run: A folder made by train or demo.
+        videos: A video, a folder of videos or frames, or a file of sequences.
+        out: A .csv, .tsv or .xlsx file. The bouts go beside it, as NAME.bouts.csv or the like.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    table, bouts = sta.load(run, device=device).export(videos, out, **asdict(reading))
+    print(f"Wrote {table} and {bouts}")
+
+
+def _traverse(
+    run: RunFolder,
+    out: Path,
+    frame: Annotated[Positional[Path | None], arg(metavar="FRAME")] = None,
+    fields: tuple[int, ...] = (),
+    speed: tuple[float, ...] = (1.0,),
+    steps: int | None = None,
+    seconds: float = 0.0,
+    part: Literal["both", "potential", "rotational"] = "both",
+    device: str = "auto",
+) -> None:
+    """Apply one field or several to a frame, and write the film.
+
+    Args:
+        run: A folder made by train or demo.
+        out: A .gif or .mp4 file.
+        frame: An image or a video. By default a frame from training.
+        fields: The fields to apply together, counted from 0. By default each alone, side by side.
+        speed: One for all, or one per field. 1 is the usual speed, and below 0 goes backwards.
+        steps: By default as many as a training clip has. The frames blur beyond that.
+        seconds: The moment to start from, if FRAME is a video.
+        part: Follow only one part of each field.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    sta.load(run, device=device).traverse(
+        frame, fields or None, speed=speed, steps=steps, seconds=seconds, part=part, out=out
+    )
+    print(f"Wrote {out}")
+
+
+def _reproduce(
+    name: Positional[Literal["mnist", "shapes3d"]],
+    data: Path,
+    config: Flags[STAConfig],
+    out: Path | None = None,
+    study: Literal["main", "baselines", "all"] = "main",
+    seeds: tuple[int, ...] = (0,),
+    preset: Literal["cpu", "paper"] = "cpu",
+) -> None:
+    """Run one of the paper's experiments, and print its scores.
+
+    Args:
+        name: The experiment.
+        data: A folder that holds MNIST or 3dshapes.h5 somewhere inside it, or a grid's file.
+        out: A folder for the runs and their table. By default runs/sta-NAME-PRESET. The same
+            command again resumes.
+        study: main trains the model; baselines trains the dense and the supervised one.
+        seeds: A run for each.
+        preset: The budget. Its settings replace the defaults shown here.
+    """
+    from unbraid.sta.experiments import reproduce
+
+    out = out or Path("runs", f"sta-{name}-{preset}")
+    settings = given_flags(config)
+    print_table(*reproduce(name, data, out, study=study, seeds=seeds, preset=preset, **settings))
+    print(f"Report: {out / 'report.html'}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run `sta`, and return its exit status."""
+    return run_command(
+        "sta",
+        "Split the motion in video into a few independent transformations.",
+        {
+            "demo": _demo,
+            "train": _train,
+            "eval": _eval,
+            "annotate": _annotate,
+            "traverse": _traverse,
+            "reproduce": _reproduce,
+        },
+        arguments,
+    )

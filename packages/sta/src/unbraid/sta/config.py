@@ -1,0 +1,165 @@
+"""The settings of a run, and named sets of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Annotated, Literal
+
+from annotated_types import Ge, Gt, Lt
+
+from unbraid.shared.config import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    TrainConfig,
+    Whole,
+    refuse_broken,
+)
+
+__all__ = ["PRESETS", "STAConfig"]
+
+_Chance = Annotated[float, Gt(0), Lt(1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class STAConfig(TrainConfig):
+    """The data, the model and its training. The defaults are the preset `footage-cpu`."""
+
+    fields: Count = 4
+    """K, the number of motions to look for. A motion and its reverse are two."""
+    fps: Positive | None = None
+    """Frames taken per second. By default about 10, or every frame of short footage."""
+    frame_rate: Positive | None = None
+    """The rate at which folders of frames, and arrays, were taken. By default --fps, or 10."""
+    image_size: Annotated[int, Ge(4)] = 40
+    """The side of the square that whole frames are resized to."""
+    clip_steps: Count = 6
+    """Frame pairs in a clip, or as many as short recordings allow."""
+    hold_out: Annotated[float, Ge(0), Lt(1)] = 0.2
+    """The share of the data kept out of training."""
+    moving: tuple[str, ...] = ()
+    """The factors of a grid that move. By default Shapes3D's hues and scale."""
+
+    coefficients: Literal["sparse", "dense", "supervised"] = "sparse"
+    """Spike and slab; or a baseline, with Gaussian coefficients or with the true spikes given."""
+    separate_spikes: bool = False
+    """Switch each field's potential and rotational parts apart."""
+    latent: Count = 48
+    """The size of z."""
+    width: Count = 256
+    """Hidden units of the decoder and the encoder."""
+    layers: Count = 3
+    """Coloured layers that the decoder paints over the background."""
+    field_width: Count = 64
+    """Hidden units of each potential and each rotational part."""
+    motion_width: Annotated[int, Ge(2)] = 256
+    """Hidden units of the network that infers spikes and speeds."""
+
+    noise: Positive = 0.75
+    """The likelihood's standard deviation, as a multiple of the frames' own."""
+    first_rate: _Chance = 0.1
+    """The prior's chance of a spike in a clip's first step."""
+    switch_rate: _Chance = 0.1
+    """The prior's chance that a spike differs from the one before."""
+    slab_scale: Positive = 0.2
+    """The scale of the speeds' prior, a Laplace distribution around 1."""
+    stage_one: Fraction = 0.5
+    """The share of the steps in which speeds are held at 1. A resumed run keeps its first count."""
+    first_temperature: Positive = 1.0
+    """Of the relaxed spikes, at the start."""
+    last_temperature: Positive = 0.5
+    """Of the relaxed spikes, from the end of stage one."""
+    spike_weight: NonNegative = 1.0
+    """Of KL(y)."""
+    slab_weight: NonNegative = 5.0
+    """Of KL(a)."""
+    divergence_weight: NonNegative = 1.0
+    """Of the loss that keeps the rotational parts free of divergence."""
+    hamilton_jacobi_weight: NonNegative = 1.0
+    """Of the Hamilton-Jacobi loss on the potentials."""
+    replay_weight: NonNegative = 300.0
+    """Of the loss that reads known speeds back from clips that the model draws itself."""
+
+    steps: Count = 2000
+    """Optimiser steps. Raise it to train a finished run further."""
+    batch_size: Annotated[int, Ge(2)] = 24
+    """Clips in one forward pass."""
+    learning_rate: Positive = 3e-3
+    """AdamW's peak learning rate."""
+    warmup_steps: Whole = 50
+    """Steps over which the learning rate rises from zero."""
+    clip: Positive | None = 100.0
+    """Largest gradient norm."""
+
+    def check(self) -> None:
+        """Refuse settings that contradict each other."""
+        refuse_broken(
+            {
+                "--separate-spikes needs --coefficients sparse.": (
+                    self.separate_spikes and self.coefficients != "sparse"
+                ),
+                "--fps cannot exceed --frame-rate.": (
+                    (self.fps or 0) > (self.frame_rate or self.fps or 0)
+                ),
+            }
+        )
+
+
+_FOOTAGE = STAConfig()
+_DIGITS = STAConfig(
+    fields=3,
+    image_size=28,
+    clip_steps=8,
+    hold_out=0.05,
+    width=384,
+    layers=1,
+    first_rate=0.37,
+    slab_scale=0.1,
+    stage_one=0.2,
+    steps=5000,
+    batch_size=32,
+    validate_every=500,
+)
+_GRID = _DIGITS.replace(
+    fields=4, image_size=32, clip_steps=7, hold_out=0.2, layers=4, first_rate=0.29, stage_one=0.8
+)
+_PAPER = {
+    "latent": 324,
+    "width": 1024,
+    "field_width": 256,
+    "motion_width": 512,
+    "steps": 90_000,
+    "stage_one": 75 / 90,
+    "batch_size": 128,
+    "learning_rate": 5e-4,
+    "slab_weight": 1,
+    "replay_weight": 0,
+    "checkpoint_every": 2500,
+    "validate_every": 2500,
+    "log_every": 100,
+    "workers": 4,
+}
+
+PRESETS: Mapping[str, STAConfig] = MappingProxyType(
+    {
+        "footage-cpu": _FOOTAGE,
+        "footage-gpu": _FOOTAGE.replace(
+            image_size=96,
+            latent=96,
+            width=512,
+            layers=6,
+            field_width=128,
+            steps=20_000,
+            batch_size=64,
+            learning_rate=1e-3,
+            validate_every=1000,
+            workers=4,
+        ),
+        "digits-cpu": _DIGITS,
+        "grid-cpu": _GRID,
+        "mnist": _DIGITS.replace(**_PAPER),
+        "shapes3d": _GRID.replace(**_PAPER, image_size=64, layers=6),
+    }
+)
+"""Named settings. `train` picks among them by the data and the device."""

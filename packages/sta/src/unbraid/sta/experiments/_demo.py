@@ -1,0 +1,35 @@
+"""The demo: find the three motions of generated digits."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from unbraid.shared.data import MovingDigits
+from unbraid.shared.storage import atomic
+from unbraid.sta._clips import JITTER
+from unbraid.sta.evaluation import Evaluation, evaluate
+from unbraid.sta.training import train
+
+_CHANGES = {"steps": 1400, "stage_one": 0.6, "hold_out": 0.15, "validate_every": 200}
+_SAVED_CLIPS = 200
+
+
+def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
+    """Train on digits that need no download, and score on others, kept as `test.npz` in `out`."""
+    digits = MovingDigits.bundled(JITTER)
+    settings = settings if preset else _CHANGES | settings
+    trained = train(digits, out, preset=preset or "digits-cpu", **settings)
+    config, held_out = trained.config, digits.split(trained.config.hold_out)[1]
+    frames, spikes, speeds = (held_out or digits).draw(
+        _SAVED_CLIPS, config.clip_steps, config.image_size, seed=0
+    )
+    with atomic(trained.run.path / "test.npz") as scratch:
+        np.savez_compressed(
+            scratch,
+            sequences=(frames * 255).round().byte().movedim(2, -1).numpy(),
+            spikes=np.asarray(spikes),
+            speeds=np.asarray(speeds),
+            motions=digits.motions,
+        )
+    return trained.evaluation or evaluate(trained, digits)

@@ -1,0 +1,78 @@
+"""The paper's experiments, as tables of runs."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from unbraid.shared.config import choose
+from unbraid.shared.data import ARRAY_SUFFIXES, MovingDigits, existing, list_files, read_mnist
+from unbraid.shared.errors import InputError
+from unbraid.shared.progress import log
+from unbraid.shared.report import Table, summarise_seeds
+from unbraid.shared.training import output_folder
+from unbraid.sta._clips import JITTER, generator_kind
+from unbraid.sta.config import PRESETS
+from unbraid.sta.evaluation import evaluate
+from unbraid.sta.training import train
+
+_PRESETS = {
+    "mnist": {"cpu": "digits-cpu", "paper": "mnist"},
+    "shapes3d": {"cpu": "grid-cpu", "paper": "shapes3d"},
+}
+_STUDIES = {
+    "main": {"model": "sparse"},
+    "baselines": {"dense": "dense", "supervised": "supervised"},
+    "all": {"model": "sparse", "dense": "dense", "supervised": "supervised"},
+}
+
+
+def reproduce(
+    name: str,
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    study: str = "main",
+    seeds: Sequence[int] = (0,),
+    preset: str = "cpu",
+    **settings: Any,
+) -> Table:
+    """Train a run per row of `study` and per seed under `out`, and return their table.
+
+    Finished runs are kept, so the same call again goes on where it stopped.
+    """
+    base = choose("--preset", preset, choose("NAME", name, _PRESETS))
+    rows = choose("--study", study, _STUDIES)
+    if "seed" in settings or "coefficients" in settings or not seeds:
+        raise InputError("Give one or more --seeds and a --study, and no --seed or --coefficients.")
+    for seed in seeds:
+        PRESETS[base].replace(**settings, seed=seed)
+    used, test = _digits(data) if name == "mnist" else (_grid(existing(data)),) * 2
+    folder = output_folder(out, f"{name} {preset}")
+
+    results: dict[str, list[dict[str, float]]] = {row: [] for row in rows}
+    for row, coefficients in rows.items():
+        for seed in seeds:
+            log.info(f"{row}, seed {seed}")
+            run = folder / row / f"seed-{seed}"
+            model = train(used, run, preset=base, coefficients=coefficients, seed=seed, **settings)
+            scored = model.evaluation if used is test else None
+            results[row].append((scored or evaluate(model, test, run / "test")).scores["model"])
+    names = dict.fromkeys(score for runs in results.values() for scores in runs for score in scores)
+    headings = {n: n.replace("_", " ") for n in names if "equivariance_error_" not in n}
+    title = f"{name}: {preset} preset"
+    return summarise_seeds(folder, title, results, headings, {}, downwards=True)
+
+
+def _digits(data: str | os.PathLike[str]) -> tuple[Any, Any]:
+    parts = read_mnist(data)
+    origin = f"MNIST in {data}"
+    return MovingDigits(parts.train.images, origin, JITTER), MovingDigits(parts.test.images, origin)
+
+
+def _grid(path: Path) -> Path:
+    files = [path] if path.is_file() else [path / n for n in list_files(path, ARRAY_SUFFIXES)]
+    named = [file for file in files if "shapes" in file.name.lower()] if files[1:] else files
+    if not named or generator_kind(named[0]) != "grid":
+        raise InputError(f"--data: {path} is no factor grid, and holds no file like 3dshapes.h5.")
+    return named[0]

@@ -1,0 +1,133 @@
+"""The sequence VAE, whose latent moves along a few of its fields at a time."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Laplace, Normal
+
+from unbraid.sta.config import STAConfig
+from unbraid.sta.fields import HelmholtzFields
+from unbraid.sta.networks import LayerDecoder, MotionEncoder
+
+__all__ = ["Motion", "Posterior", "SequenceVAE"]
+
+_STILL = 0.01  # of the usual squared change between frames; below it, spikes are held back
+
+
+class Posterior(NamedTuple):
+    """What a frame pair says of its step."""
+
+    logits: Tensor
+    """Of the spikes: `(B, T, K, 1)`, or `(B, T, K, 2)` for ∇u and r apart."""
+    slab: Laplace | Normal
+    """Of the speeds, or of dense coefficients: `(B, T, K)`."""
+
+
+class Motion(NamedTuple):
+    """The likeliest motion in each frame pair."""
+
+    probability: Tensor
+    """`(B, T, K)`: that the field, or either of its parts, is on."""
+    speed: Tensor
+    """`(B, T, K)`, were it on. 1 is the field's usual speed."""
+    moves: Tensor
+    """g, `(B, T, K, 1 or 2)`: what `SequenceVAE.play` takes."""
+
+
+class SequenceVAE(nn.Module):
+    """Frames are `(..., 3, size, size)` in 0..1. Call `adapt` once before training."""
+
+    mean: Tensor
+    spread: Tensor
+    change: Tensor
+    example: Tensor
+    speeds_free: Tensor
+    moments: Tensor
+
+    def __init__(self, config: STAConfig) -> None:
+        super().__init__()
+        self.config, size, count = config, config.image_size, config.fields
+        self.encoder = nn.Sequential(
+            nn.Flatten(-3),
+            nn.Linear(3 * size**2, 2 * config.width // 3 + 1),
+            nn.SiLU(),
+            nn.Linear(2 * config.width // 3 + 1, 2 * config.latent),
+        )
+        self.decoder = LayerDecoder(config.latent, config.width, config.layers, size)
+        self.fields = HelmholtzFields(count, config.latent, config.field_width, config.clip_steps)
+        self.motion = MotionEncoder(size, config.motion_width, (3 + config.separate_spikes) * count)
+        with torch.no_grad():
+            self.motion.out.bias.zero_()
+            self.motion.out.weight.view(count, -1, config.motion_width // 2)[:, :2] *= 0.05
+        self.log_diffusion = nn.Parameter(torch.full((count,), -3.0))
+        for name in ("mean", "example"):
+            self.register_buffer(name, torch.zeros(3, size, size))
+        for name in ("spread", "change"):
+            self.register_buffer(name, torch.ones(()))
+        self.register_buffer("speeds_free", torch.tensor(config.coefficients == "dense"))
+        self.register_buffer("moments", torch.full((2, count), 1e-3))
+
+    @torch.no_grad()
+    def adapt(self, clips: Tensor) -> None:
+        """Take the data's scale and background from some clips, `(B, T + 1, 3, size, size)`."""
+        frames = clips.flatten(0, 1)
+        self.example.copy_(frames[0])
+        self.mean.copy_(frames.mean(0))
+        self.spread.copy_((frames - self.mean).square().mean().sqrt().clamp_min(1e-3))
+        self.change.copy_(clips.diff(dim=1).square().mean().clamp_min(1e-9))
+        self.decoder.adapt(frames)
+
+    def _scaled(self, frames: Tensor) -> Tensor:
+        return (frames - self.mean).mul_(0.25 / self.spread)
+
+    def encode(self, frame: Tensor) -> Normal:
+        """q(z | x)."""
+        mean, log_variance = self.encoder(self._scaled(frame)).to(frame.dtype).chunk(2, -1)
+        return Normal(mean, (log_variance / 2 - 2).exp(), validate_args=False)
+
+    def posterior(self, clips: Tensor) -> Posterior:
+        """q(y, a | x_{t-1}, x_t). Two equal frames never have a spike."""
+        read = self.motion(self._scaled(clips)).unflatten(-1, (self.config.fields, -1))
+        change = clips.diff(dim=1).square_().mean((2, 3, 4)) / (_STILL * self.change)
+        logits = read[..., 2:] + 2 * change.clamp(1e-12, 1).log()[..., None, None]
+        scale = 0.3 * self.config.slab_scale * read[..., 1].clamp(-8, 4).exp()
+        if self.config.coefficients == "dense":
+            return Posterior(logits, Normal(0.5 + 3 * read[..., 0], scale, validate_args=False))
+        return Posterior(logits, Laplace(1 + 0.3 * read[..., 0], scale, validate_args=False))
+
+    def slab_prior(self) -> Laplace | Normal:
+        """p(a)."""
+        one = torch.ones_like(self.spread)
+        if self.config.coefficients == "dense":
+            return Normal(0 * one, one, validate_args=False)
+        return Laplace(one, self.config.slab_scale * one, validate_args=False)
+
+    @torch.no_grad()
+    def observe(self, coefficients: Tensor) -> None:
+        """Note dense coefficients `(B, T, K)`, whose usual size and sign stand for speed 1."""
+        powers = torch.stack([coefficients**2, coefficients**3])
+        self.moments.lerp_(powers.mean((1, 2)), 0.05)
+
+    @property
+    def unit(self) -> Tensor:
+        """`(K,)`: the coefficient that stands for speed 1. It is 1, unless they are dense."""
+        return self.moments[1] / self.moments[0]
+
+    def infer(self, clips: Tensor) -> Motion:
+        """The likeliest spikes and speeds. A dense coefficient is on past half its usual size."""
+        logits, slab = self.posterior(clips)
+        if self.config.coefficients == "dense":
+            speed = slab.mean / self.unit
+            return Motion((speed > 0.5).to(speed.dtype), speed, slab.mean[..., None])
+        speed = torch.where(self.speeds_free, slab.mean, 1)
+        return Motion(logits.sigmoid().amax(-1), speed, (logits > 0) * speed[..., None])
+
+    def play(self, frame: Tensor, moves: Tensor) -> Tensor:
+        """`(B, T + 1, 3, size, size)`: each `frame` as decoded, and then after each of `moves`."""
+        frames: Tensor = self.decoder(self.fields.follow(self.encode(frame).mean, moves))
+        return frames.clamp_(0, 1)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        """Predict clips from their first frames and their inferred motion."""
+        return self.play(clips[:, 0], self.infer(clips).moves)

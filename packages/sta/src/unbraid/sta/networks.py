@@ -1,0 +1,110 @@
+"""The networks that read and draw frames."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+__all__ = ["LayerDecoder", "MotionEncoder"]
+
+_LARGEST_MAP = 16
+
+
+class LayerDecoder(nn.Module):
+    """Adds a few layers to a learned background. Each is one colour under a soft mask.
+
+    Colour and shape are separate outputs, so a change of either needs no examples of the other.
+    """
+
+    unit: Tensor
+    still: Tensor
+
+    def __init__(self, latent: int, width: int, layers: int, size: int) -> None:
+        super().__init__()
+        self.layers = layers
+        self.hidden = nn.Sequential(
+            nn.Linear(latent, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
+        )
+        self.masks, self.colours = nn.Linear(width, layers * size**2), nn.Linear(width, 3 * layers)
+        self.background = nn.Parameter(torch.zeros(3, size, size))
+        self.register_buffer("unit", torch.ones(()))
+        self.register_buffer("still", torch.zeros(3, size, size))
+        with torch.no_grad():
+            self.masks.bias.sub_(1.5)
+            self.colours.weight.mul_(0.1)
+
+    @torch.no_grad()
+    def adapt(self, frames: Tensor) -> None:
+        """Start the background at the median of `frames`, and the colours at what differs."""
+        still = self.still.copy_(frames.median(0).values)
+        changes = (frames - still).movedim(1, -1).flatten(0, -2)
+        sizes = changes.square().mean(1)
+        self.unit.copy_((sizes.square().sum() / sizes.sum().clamp_min(1e-8)).sqrt().clamp_min(0.01))
+        typical = changes[(sizes > self.unit**2 / 4) | (sizes == sizes.max())]
+        groups = typical[typical.sum(1).argsort()].tensor_split(self.layers)
+        colours = torch.stack([group.mean(0) for group in groups], 1).nan_to_num()
+        self.colours.bias.copy_(colours.flatten() / self.unit)
+
+    def forward(self, z: Tensor) -> Tensor:
+        """From `(..., d)` to `(..., 3, size, size)`, about 0..1."""
+        hidden = self.hidden(z.flatten(0, -2))
+        masks = self.masks(hidden).sigmoid().view(len(hidden), self.layers, -1)
+        colours = (self.unit * self.colours(hidden)).view(-1, 3, self.layers)
+        background = (self.still + 0.1 * self.unit * self.background).flatten(1)
+        if self.layers == 1:  # the same sum, but far quicker on a CPU
+            frames = torch.addcmul(background, colours, masks)
+        else:
+            frames = torch.baddbmm(background, colours, masks)
+        return frames.view(*z.shape[:-1], *self.background.shape)
+
+
+class MotionEncoder(nn.Module):
+    """Reads each pair of neighbouring frames, and gives `outputs` numbers for it.
+
+    Frames are embedded once each. A pair is then its sum, its difference and their product, since
+    the same motion changes different pictures differently. It runs in full precision, under
+    autocast too: the differences are small.
+    """
+
+    def __init__(self, size: int, width: int, outputs: int) -> None:
+        super().__init__()
+        stages: list[nn.Module] = []
+        channels = 3
+        while not stages or size > _LARGEST_MAP:
+            wider = max(2 * channels, 8)
+            stages += [nn.Conv2d(channels, wider, 4, 2, 1), nn.ReLU(inplace=True)]
+            channels, size = wider, size // 2
+        self.maps, self.embed = nn.Sequential(*stages), nn.Linear(channels * size**2, width)
+        self.sums, self.differences = nn.BatchNorm1d(width), nn.BatchNorm1d(width)
+        self.mix = nn.Sequential(
+            *(nn.Linear(3 * width, width), nn.BatchNorm1d(width), nn.SiLU()),
+            *(nn.Linear(width, width // 2), nn.BatchNorm1d(width // 2), nn.SiLU()),
+        )
+        self.out = nn.Linear(width // 2, outputs)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """From `(B, T + 1, 3, size, size)` to `(B, T, outputs)`."""
+        with torch.autocast(frames.device.type, enabled=False):
+            pictures = frames.flatten(0, 1).to(
+                self.out.weight.dtype, memory_format=torch.channels_last
+            )
+            codes = self.embed(self.maps(pictures).movedim(1, -1).flatten(1))
+            codes = codes.unflatten(0, frames.shape[:2])
+            sums = self.sums((codes[:, 1:] + codes[:, :-1]).flatten(0, 1))
+            differences = self.differences(codes.diff(dim=1).flatten(0, 1))
+            mixed = self.mix(torch.cat([sums, differences, sums.roll(1, 1) * differences], 1))
+            result: Tensor = self.out(mixed).unflatten(0, (len(frames), -1))
+            return result
+
+    @contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """Keep the batches of this block out of the running statistics that inference uses."""
+        norms = {m: m.momentum for m in self.modules() if isinstance(m, nn.BatchNorm1d)}
+        try:
+            for norm in norms:
+                norm.momentum = 0.0
+            yield
+        finally:
+            for norm, momentum in norms.items():
+                norm.momentum = momentum

@@ -1,0 +1,172 @@
+"""Training a run, from a user's data to its report."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unbraid.shared.config import choose
+from unbraid.shared.data import Clips, KnownMotions, open_footage
+from unbraid.shared.errors import InputError
+from unbraid.shared.progress import log
+from unbraid.shared.training import Run, check_setup, fit, mean_losses
+from unbraid.sta._clips import (
+    ClipSource,
+    Generated,
+    Windows,
+    generator_kind,
+    open_generator,
+    split_footage,
+    write_split,
+)
+from unbraid.sta.config import PRESETS, STAConfig
+from unbraid.sta.evaluation import assess
+from unbraid.sta.inference import TrainedSTA, new_model
+from unbraid.sta.objective import Objective
+
+__all__ = ["train"]
+
+_ADAPT_CLIPS, _VALIDATION_CLIPS = 96, 64
+_GENERATED_FPS = 10.0
+_GPU_PRESETS = {"digits": "mnist", "grid": "shapes3d", None: "footage-gpu"}
+
+
+def train(
+    data: Any,
+    out: str | os.PathLike[str],
+    *,
+    preset: str | STAConfig | None = None,
+    **settings: Any,
+) -> TrainedSTA:
+    """Train on `data` without labels, or resume, and write the run folder `out`.
+
+    Args:
+        data: A path in a known layout; an array, list or data set of sequences; or a generator
+            such as `MovingDigits`.
+        out: A new or empty folder, or the run to resume.
+        preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
+        **settings: Fields of `STAConfig` that replace the preset's.
+    """
+    path, name = Path(out).expanduser(), None
+    config = (preset if isinstance(preset, STAConfig) else STAConfig()).replace(**settings)
+    device, kind = check_setup(config), generator_kind(data)
+    if not isinstance(preset, STAConfig):
+        usual = f"{kind or 'footage'}-cpu" if device.type == "cpu" else _GPU_PRESETS[kind]
+        name = preset or Run.preset_at(path, "sta") or usual
+        config = choose("--preset", name, PRESETS).replace(**settings)
+    config.check()
+    generator = open_generator(data, config, test=False)
+    if generator is not None and name is not None and "fields" not in settings:
+        config = config.replace(fields=len(generator.motions))
+    before = Run.resumable(path, "sta", config)
+
+    prepared = _footage(data, config) if generator is None else _generated(generator, config)
+    used, held_out, facts = prepared.used, prepared.held_out, prepared.facts
+    if config.coefficients == "supervised" and len(used.motions) != config.fields:
+        raise InputError(
+            "--coefficients supervised needs data with true spikes, and a field per motion; "
+            f"this has {len(used.motions)} known motions and --fields {config.fields}."
+        )
+    log.info(f"{prepared.summary}; {f'preset {name}, ' if name else ''}on {device}.")
+    stage_one = math.ceil(config.stage_one * config.steps)
+    if before is not None:
+        with before.reading():
+            stage_one = int(before.record["stage_one_steps"])
+    facts |= {"preset": name, "stage_one_steps": stage_one, "backbones": {}}
+    facts["preprocessing"] |= {
+        "frame": "whole",
+        "resize": "bicubic",
+        "size": [config.image_size] * 2,
+    }
+
+    model = new_model(config)
+    with Run.start(path, "sta", config, facts) as run:
+        if isinstance(used, Windows):
+            write_split(path / "split.csv", split_footage(used.footage, config.hold_out))
+        if run.finished(config):
+            run.load_model(model)
+        else:
+            _fit(Objective(model, stage_one), config, run, used, held_out)
+        trained = TrainedSTA(run, config, model.to(device))
+        if run.changed or not (path / "report.html").exists():
+            trained.evaluation = assess(trained, held_out or used, run, unseen=held_out is not None)
+    return trained
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    used: ClipSource
+    held_out: ClipSource | None
+    facts: dict[str, Any]
+    summary: str
+
+
+def _generated(generator: KnownMotions, config: STAConfig) -> _Prepared:
+    used, held_out = (
+        Generated(part, config.clip_steps, config.image_size) if len(part) else None
+        for part in generator.split(config.hold_out)
+    )
+    if used is None:
+        raise InputError(f"Nothing of {generator.origin} is left to train on. Lower --hold-out.")
+    facts = {
+        "data": {"origin": generator.origin, "fingerprint": generator.fingerprint, "skipped": []},
+        "preprocessing": {"fps": config.fps or _GENERATED_FPS, "aspect": 1.0},
+    }
+    summary = f"Clips of {', '.join(generator.motions)} from {generator.origin}"
+    return _Prepared(used, held_out, facts, summary)
+
+
+def _footage(data: Any, config: STAConfig) -> _Prepared:
+    footage = open_footage(
+        data,
+        size=config.image_size,
+        fps=config.fps,
+        frame_rate=config.frame_rate,
+        skip_bad=config.skip_bad,
+        max_pixels=config.max_pixels,
+    )
+    parts, recordings = split_footage(footage, config.hold_out), footage.recordings
+    used = Windows(footage, parts["train"], config.clip_steps)
+    held_out = Windows(footage, parts["held_out"], used.steps) if parts["held_out"] else None
+    frames = sum(recording.length for recording in recordings)
+    facts = {
+        "data": {
+            "origin": footage.origin,
+            "videos": len(recordings),
+            "frames": frames,
+            "fingerprint": footage.fingerprint,
+            "skipped": footage.skipped,
+        },
+        "preprocessing": {"fps": footage.fps, "aspect": recordings[0].cached.aspect},
+    }
+    summary = (
+        f"{frames} frames at {footage.fps:g} a second from {footage.origin}, in clips of "
+        f"{used.steps + 1}"
+    )
+    return _Prepared(used, held_out, facts, summary)
+
+
+@dataclass(frozen=True)
+class _Batches:
+    source: ClipSource
+    config: STAConfig
+
+    def __call__(self, number: int) -> Clips:
+        return self.source.draw(self.config.batch_size, [1, self.config.seed, number])
+
+
+def _fit(
+    objective: Objective, config: STAConfig, run: Run, used: ClipSource, held_out: ClipSource | None
+) -> None:
+    model = objective.model
+    validation = [] if held_out is None else [held_out.survey(_VALIDATION_CLIPS)[0]]
+    fit(
+        objective,
+        _Batches(used, config),
+        config,
+        run,
+        model=model,
+        validate=(lambda: mean_losses(objective, validation)) if validation else None,
+        initialise=lambda: model.adapt(used.survey(_ADAPT_CLIPS)[0].frames.to(model.mean.device)),
+    )
