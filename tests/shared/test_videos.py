@@ -85,7 +85,7 @@ def test_display_matrices_are_read_as_ffmpeg_defines_them(tmp_path, degrees, mir
     [
         ("a.mp4", 1600, 30, 10, 3),
         ("short.mp4", 100, 30, 30, 1),
-        ("a.mp4", 1600, 25, 12.5, 2),
+        ("a.mp4", 1600, 15, 7.5, 2),
         ("a.mkv", 1600, Fraction(30000, 1001), 9.99001, 3),
         ("a%d: é.mp4", 100, 4, 4, 1),
     ],

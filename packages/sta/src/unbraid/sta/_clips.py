@@ -30,7 +30,7 @@ from unbraid.sta.config import STAConfig
 JITTER = 0.06
 
 _MANY_RECORDINGS = 10
-_MOST_BLOCKS, _LEAST_BLOCK = 5, 32
+_MOST_BLOCKS, _LEAST_BLOCK = 5, 10
 
 
 def generator_kind(data: Any) -> str | None:

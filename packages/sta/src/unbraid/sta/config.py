@@ -38,6 +38,8 @@ class STAConfig(TrainConfig):
     """Frame pairs in a clip, or as many as short recordings allow."""
     hold_out: Annotated[float, Ge(0), Lt(1)] = 0.2
     """The share of the data kept out of training."""
+    jitter: NonNegative = 0.04
+    """The spread of a random shift, zoom and turn of half the clips, less the background."""
     moving: tuple[str, ...] = ()
     """The factors of a grid that move. By default Shapes3D's hues and scale."""
 
@@ -45,7 +47,12 @@ class STAConfig(TrainConfig):
     """Spike and slab; or a baseline, with Gaussian coefficients or with the true spikes given."""
     separate_spikes: bool = False
     """Switch each field's potential and rotational parts apart."""
-    latent: Count = 48
+    linear_start: bool = True
+    """Encode by principal components, start the fields by least squares, and infer the motion by
+    projecting onto them. The networks learn corrections. Otherwise they learn everything."""
+    centre_speeds: bool = False
+    """Take from each speed what its first frame alone predicts. It needs plenty of data."""
+    latent: Count = 64
     """The size of z."""
     width: Count = 256
     """Hidden units of the decoder and the encoder."""
@@ -62,9 +69,9 @@ class STAConfig(TrainConfig):
     """The prior's chance of a spike in a clip's first step."""
     switch_rate: _Chance = 0.1
     """The prior's chance that a spike differs from the one before."""
-    slab_scale: Positive = 0.2
+    slab_scale: Positive = 0.4
     """The scale of the speeds' prior, a Laplace distribution around 1."""
-    stage_one: Fraction = 0.5
+    stage_one: Fraction = 0.2
     """The share of the steps in which speeds are held at 1. A resumed run keeps its first count."""
     first_temperature: Positive = 1.0
     """Of the relaxed spikes, at the start."""
@@ -72,20 +79,20 @@ class STAConfig(TrainConfig):
     """Of the relaxed spikes, from the end of stage one."""
     spike_weight: NonNegative = 1.0
     """Of KL(y)."""
-    slab_weight: NonNegative = 5.0
+    slab_weight: NonNegative = 1.0
     """Of KL(a)."""
     divergence_weight: NonNegative = 1.0
     """Of the loss that keeps the rotational parts free of divergence."""
     hamilton_jacobi_weight: NonNegative = 1.0
     """Of the Hamilton-Jacobi loss on the potentials."""
-    replay_weight: NonNegative = 300.0
+    replay_weight: NonNegative = 0.0
     """Of the loss that reads known speeds back from clips that the model draws itself."""
 
-    steps: Count = 2000
+    steps: Count = 1000
     """Optimiser steps. Raise it to train a finished run further."""
     batch_size: Annotated[int, Ge(2)] = 24
     """Clips in one forward pass."""
-    learning_rate: Positive = 3e-3
+    learning_rate: Positive = 1e-3
     """AdamW's peak learning rate."""
     warmup_steps: Whole = 50
     """Steps over which the learning rate rises from zero."""
@@ -112,11 +119,17 @@ _DIGITS = STAConfig(
     image_size=28,
     clip_steps=8,
     hold_out=0.05,
+    jitter=0,
+    linear_start=False,
+    centre_speeds=True,
+    latent=48,
     width=384,
     layers=1,
     first_rate=0.37,
     slab_scale=0.1,
-    stage_one=0.2,
+    slab_weight=5,
+    replay_weight=300,
+    learning_rate=3e-3,
     steps=5000,
     batch_size=32,
     validate_every=500,

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Laplace, Normal
 
+from unbraid.sta import _linear
 from unbraid.sta.config import STAConfig
 from unbraid.sta.fields import HelmholtzFields
-from unbraid.sta.networks import LayerDecoder, MotionEncoder
+from unbraid.sta.networks import FrameEncoder, LayerDecoder, LinearCodec, MotionEncoder
 
 __all__ = ["Motion", "Posterior", "SequenceVAE"]
 
+_INPUT_SIZE, _POSE_WIDTH = 0.25, 64
+_EVIDENCE = 16.0  # logits per unit of projected speed
 _STILL = 0.01  # of the usual squared change between frames; below it, spikes are held back
 
 
@@ -22,6 +25,8 @@ class Posterior(NamedTuple):
     """Of the spikes: `(B, T, K, 1)`, or `(B, T, K, 2)` for ∇u and r apart."""
     slab: Laplace | Normal
     """Of the speeds, or of dense coefficients: `(B, T, K)`."""
+    pose_bias: Tensor
+    """What was taken from the slab's mean because the first frame alone predicts it."""
 
 
 class Motion(NamedTuple):
@@ -41,6 +46,7 @@ class SequenceVAE(nn.Module):
     mean: Tensor
     spread: Tensor
     change: Tensor
+    median: Tensor
     example: Tensor
     speeds_free: Tensor
     moments: Tensor
@@ -48,11 +54,10 @@ class SequenceVAE(nn.Module):
     def __init__(self, config: STAConfig) -> None:
         super().__init__()
         self.config, size, count = config, config.image_size, config.fields
-        self.encoder = nn.Sequential(
-            nn.Flatten(-3),
-            nn.Linear(3 * size**2, 2 * config.width // 3 + 1),
-            nn.SiLU(),
-            nn.Linear(2 * config.width // 3 + 1, 2 * config.latent),
+        self.encoder = (
+            LinearCodec(config.latent, size)
+            if config.linear_start
+            else FrameEncoder(config.latent, 2 * config.width // 3 + 1, size)
         )
         self.decoder = LayerDecoder(config.latent, config.width, config.layers, size)
         self.fields = HelmholtzFields(count, config.latent, config.field_width, config.clip_steps)
@@ -60,8 +65,17 @@ class SequenceVAE(nn.Module):
         with torch.no_grad():
             self.motion.out.bias.zero_()
             self.motion.out.weight.view(count, -1, config.motion_width // 2)[:, :2] *= 0.05
+            self.motion.out.weight *= 0.05 if config.linear_start else 1
+        self.pose_bias = None
+        if config.centre_speeds and config.coefficients != "dense":
+            last = nn.Linear(_POSE_WIDTH, count, bias=False)
+            nn.init.zeros_(last.weight)
+            self.pose_bias = nn.Sequential(
+                nn.LayerNorm(config.motion_width),
+                *(nn.Linear(config.motion_width, _POSE_WIDTH), nn.SiLU(), last),
+            )
         self.log_diffusion = nn.Parameter(torch.full((count,), -3.0))
-        for name in ("mean", "example"):
+        for name in ("mean", "median", "example"):
             self.register_buffer(name, torch.zeros(3, size, size))
         for name in ("spread", "change"):
             self.register_buffer(name, torch.ones(()))
@@ -76,25 +90,61 @@ class SequenceVAE(nn.Module):
         self.mean.copy_(frames.mean(0))
         self.spread.copy_((frames - self.mean).square().mean().sqrt().clamp_min(1e-3))
         self.change.copy_(clips.diff(dim=1).square().mean().clamp_min(1e-9))
-        self.decoder.adapt(frames)
+        self.decoder.adapt(frames, self.median.copy_(frames.median(0).values))
+
+    @torch.no_grad()
+    def fit_linear(self, clips: Tensor, spikes: Tensor | None = None) -> None:
+        """With `linear_start`, after `adapt`: fit the codes and affine fields to many clips."""
+        assert isinstance(self.encoder, LinearCodec)
+        frames = self._scaled(clips[:, :: clips.shape[1] // 2]).flatten(2).flatten(0, 1)
+        inward, outward = _linear.principal_components(frames, self.config.latent)
+        self.encoder.inward.copy_(inward)
+        self.encoder.outward.copy_(outward * self.spread / _INPUT_SIZE)
+        self.decoder.fade(self.mean)
+        affine = _linear.affine_fields(self.encode(clips).mean, self.config.fields, spikes)
+        self.fields.linear.copy_(affine[:, :-1])
+        self.fields.slope.copy_(affine[:, -1])
 
     def _scaled(self, frames: Tensor) -> Tensor:
-        return (frames - self.mean).mul_(0.25 / self.spread)
+        return (frames - self.mean).mul_(_INPUT_SIZE / self.spread)
 
     def encode(self, frame: Tensor) -> Normal:
         """q(z | x)."""
-        mean, log_variance = self.encoder(self._scaled(frame)).to(frame.dtype).chunk(2, -1)
+        mean, log_variance = self.encoder(self._scaled(frame))
         return Normal(mean, (log_variance / 2 - 2).exp(), validate_args=False)
+
+    def decode(self, z: Tensor) -> Tensor:
+        """The mean of p(x | z)."""
+        frames: Tensor = self.decoder(z)
+        return frames + self.encoder.decode(z) if isinstance(self.encoder, LinearCodec) else frames
 
     def posterior(self, clips: Tensor) -> Posterior:
         """q(y, a | x_{t-1}, x_t). Two equal frames never have a spike."""
-        read = self.motion(self._scaled(clips)).unflatten(-1, (self.config.fields, -1))
+        read, poses = self.motion(self._scaled(clips))
+        read = read.unflatten(-1, (self.config.fields, -1))
         change = clips.diff(dim=1).square_().mean((2, 3, 4)) / (_STILL * self.change)
         logits = read[..., 2:] + 2 * change.clamp(1e-12, 1).log()[..., None, None]
         scale = 0.3 * self.config.slab_scale * read[..., 1].clamp(-8, 4).exp()
+        speed, bias = 1 + 0.3 * read[..., 0], torch.zeros_like(scale)
+        projected = self._projected(clips) if self.config.linear_start else None
         if self.config.coefficients == "dense":
-            return Posterior(logits, Normal(0.5 + 3 * read[..., 0], scale, validate_args=False))
-        return Posterior(logits, Laplace(1 + 0.3 * read[..., 0], scale, validate_args=False))
+            mean = (0.5 if projected is None else projected) + 3 * read[..., 0]
+            return Posterior(logits, Normal(mean, scale, validate_args=False), bias)
+        if projected is not None:
+            least = _linear.LEAST_SPEED
+            logits = logits + _EVIDENCE * (projected.clamp_max(2 * least) - least)[..., None]
+            speed = speed - 1 + torch.where(projected > least / 2, projected, 1)
+        if self.pose_bias is not None:
+            bias = 0.1 * self.pose_bias(poses.detach()).to(speed.dtype)
+        return Posterior(logits, Laplace(speed - bias.detach(), scale, validate_args=False), bias)
+
+    @torch.no_grad()
+    def _projected(self, clips: Tensor) -> Tensor:
+        """The speeds `(B, T, K)` that best explain the steps between the frames' own codes."""
+        z = self.encode(clips).mean
+        with torch.autocast(clips.device.type, enabled=False):
+            values = self.fields(z[:, :-1], z.new_tensor((self.fields.horizon - 1) / 2))
+            return _linear.project(z.diff(dim=1), values.gradient + values.rotation)
 
     def slab_prior(self) -> Laplace | Normal:
         """p(a)."""
@@ -116,7 +166,7 @@ class SequenceVAE(nn.Module):
 
     def infer(self, clips: Tensor) -> Motion:
         """The likeliest spikes and speeds. A dense coefficient is on past half its usual size."""
-        logits, slab = self.posterior(clips)
+        logits, slab, _ = self.posterior(clips)
         if self.config.coefficients == "dense":
             speed = slab.mean / self.unit
             return Motion((speed > 0.5).to(speed.dtype), speed, slab.mean[..., None])
@@ -125,8 +175,7 @@ class SequenceVAE(nn.Module):
 
     def play(self, frame: Tensor, moves: Tensor) -> Tensor:
         """`(B, T + 1, 3, size, size)`: each `frame` as decoded, and then after each of `moves`."""
-        frames: Tensor = self.decoder(self.fields.follow(self.encode(frame).mean, moves))
-        return frames.clamp_(0, 1)
+        return self.decode(self.fields.follow(self.encode(frame).mean, moves)).clamp_(0, 1)
 
     def forward(self, clips: Tensor) -> Tensor:
         """Predict clips from their first frames and their inferred motion."""

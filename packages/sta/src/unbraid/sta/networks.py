@@ -6,9 +6,45 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-__all__ = ["LayerDecoder", "MotionEncoder"]
+__all__ = ["FrameEncoder", "LayerDecoder", "LinearCodec", "MotionEncoder"]
 
 _LARGEST_MAP = 16
+
+
+class FrameEncoder(nn.Module):
+    """An MLP from frames `(..., 3, size, size)` to the mean and log variance of z."""
+
+    def __init__(self, latent: int, width: int, size: int) -> None:
+        super().__init__()
+        self.hidden, self.out = nn.Linear(3 * size**2, width), nn.Linear(width, 2 * latent)
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
+        """Both are `(..., d)`."""
+        read: Tensor = self.out(nn.functional.silu(self.hidden(frames.flatten(-3))))
+        return read.to(frames.dtype).chunk(2, -1)
+
+
+class LinearCodec(nn.Module):
+    """An encoder and its inverse that are set once, from the data's principal components."""
+
+    inward: Tensor
+    outward: Tensor
+
+    def __init__(self, latent: int, size: int) -> None:
+        super().__init__()
+        self.size, self.log_variance = size, nn.Parameter(torch.zeros(latent))
+        self.register_buffer("inward", torch.zeros(3 * size**2, latent))
+        self.register_buffer("outward", torch.zeros(latent, 3 * size**2))
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
+        """The mean and log variance of z, in full precision: steps between codes are small."""
+        with torch.autocast(frames.device.type, enabled=False):
+            mean = frames.flatten(-3) @ self.inward
+        return mean, self.log_variance.expand_as(mean)
+
+    def decode(self, z: Tensor) -> Tensor:
+        """How the frame differs from the mean one."""
+        return (z @ self.outward).view(*z.shape[:-1], 3, self.size, self.size)
 
 
 class LayerDecoder(nn.Module):
@@ -35,9 +71,9 @@ class LayerDecoder(nn.Module):
             self.colours.weight.mul_(0.1)
 
     @torch.no_grad()
-    def adapt(self, frames: Tensor) -> None:
-        """Start the background at the median of `frames`, and the colours at what differs."""
-        still = self.still.copy_(frames.median(0).values)
+    def adapt(self, frames: Tensor, background: Tensor) -> None:
+        """Start from `background`, with the colours by which `frames` differ from it."""
+        still = self.still.copy_(background)
         changes = (frames - still).movedim(1, -1).flatten(0, -2)
         sizes = changes.square().mean(1)
         self.unit.copy_((sizes.square().sum() / sizes.sum().clamp_min(1e-8)).sqrt().clamp_min(0.01))
@@ -45,6 +81,13 @@ class LayerDecoder(nn.Module):
         groups = typical[typical.sum(1).argsort()].tensor_split(self.layers)
         colours = torch.stack([group.mean(0) for group in groups], 1).nan_to_num()
         self.colours.bias.copy_(colours.flatten() / self.unit)
+
+    @torch.no_grad()
+    def fade(self, background: Tensor) -> None:
+        """Start by drawing hardly more than `background`, to correct another decoder."""
+        self.still.copy_(background)
+        self.colours.bias.mul_(0.05)
+        self.colours.weight.mul_(0.5)
 
     def forward(self, z: Tensor) -> Tensor:
         """From `(..., d)` to `(..., 3, size, size)`, about 0..1."""
@@ -83,8 +126,8 @@ class MotionEncoder(nn.Module):
         )
         self.out = nn.Linear(width // 2, outputs)
 
-    def forward(self, frames: Tensor) -> Tensor:
-        """From `(B, T + 1, 3, size, size)` to `(B, T, outputs)`."""
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """From `(B, T + 1, 3, size, size)`: `(B, T, outputs)`, and the first frames' embeddings."""
         with torch.autocast(frames.device.type, enabled=False):
             pictures = frames.flatten(0, 1).to(
                 self.out.weight.dtype, memory_format=torch.channels_last
@@ -94,8 +137,7 @@ class MotionEncoder(nn.Module):
             sums = self.sums((codes[:, 1:] + codes[:, :-1]).flatten(0, 1))
             differences = self.differences(codes.diff(dim=1).flatten(0, 1))
             mixed = self.mix(torch.cat([sums, differences, sums.roll(1, 1) * differences], 1))
-            result: Tensor = self.out(mixed).unflatten(0, (len(frames), -1))
-            return result
+            return self.out(mixed).unflatten(0, (len(frames), -1)), codes[:, :-1]
 
     @contextmanager
     def unrecorded(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from torch.nn import functional
 from unbraid.shared.data import Clips
 from unbraid.shared.training import Losses
 from unbraid.sta import losses
+from unbraid.sta._jitter import jittered
 from unbraid.sta.model import SequenceVAE
 
 __all__ = ["Objective", "log_likelihood"]
@@ -29,11 +30,13 @@ class Objective(nn.Module):
         """In evaluation mode, the stage is that of the last training step."""
         model, config, frames = self.model, self.model.config, clips.frames
         step = self._step = step if self.training else self._step
+        if self.training and config.jitter:
+            frames = jittered(frames, model.median, config.jitter)
         dense = config.coefficients == "dense"
         free = dense or step >= self.stage_one
         model.speeds_free.fill_(free)
 
-        start, (logits, slab) = model.encode(frames[:, 0]), model.posterior(frames)
+        start, (logits, slab, bias) = model.encode(frames[:, 0]), model.posterior(frames)
         spikes, terms = self._spikes(logits, clips.spikes, step)
         moves = spikes * slab.rsample()[..., None] if free else spikes
         path = model.fields.follow(start.rsample(), moves)
@@ -42,13 +45,16 @@ class Objective(nn.Module):
         best = losses.frame_log_likelihood(frames[:1], frames[:1], deviation)
         standard = Normal(0 * start.mean, 1, validate_args=False)
         terms |= {
-            "frames": best - losses.frame_log_likelihood(model.decoder(path), frames, deviation),
+            "frames": best - losses.frame_log_likelihood(model.decode(path), frames, deviation),
             "start_kl": kl_divergence(start, standard).sum(1),
             "path_kl": losses.path_kl(start, path, moves, values, model.log_diffusion.exp()),
             "slab_kl": free * kl_divergence(slab, model.slab_prior()).sum((1, 2)),
             "divergence": losses.divergence_loss(values),
             "hamilton_jacobi": losses.hamilton_jacobi_loss(values, spikes[..., 0].detach()),
         }
+        if model.pose_bias is not None:
+            missed = bias - (slab.mean + bias - 1).detach()
+            terms["pose_bias"] = free * _speed_error(missed, spikes, config.slab_scale)
         if dense and self.training:
             model.observe(slab.mean)
         elif not dense and config.replay_weight:
@@ -91,18 +97,21 @@ class Objective(nn.Module):
             centre = torch.ones_like(spikes[..., 0])
             speeds = Laplace(centre, _REPLAY_SPREAD * scale, validate_args=False).sample()
             speeds = speeds.clamp(max(1 - 7 * scale, 0), 1 + 7 * scale)
-            drawn = model.decoder(model.fields.follow(z, spikes * speeds[..., None]))
+            drawn = model.decode(model.fields.follow(z, spikes * speeds[..., None]))
         with model.motion.unrecorded():
-            read = model.posterior(drawn.to(z.dtype).clamp_(0, 1)).slab.mean
-        error: Tensor = (read - speeds).square() * spikes.detach().amax(-1)
-        return error.sum((1, 2)) / (2 * scale**2)
+            _, read, bias = model.posterior(drawn.to(z.dtype).clamp_(0, 1))
+        return _speed_error(read.mean + bias.detach() - speeds, spikes, scale)
+
+
+def _speed_error(missed: Tensor, spikes: Tensor, scale: float) -> Tensor:
+    return (missed.square() * spikes.detach().amax(-1)).sum((1, 2)) / (2 * scale**2)
 
 
 @torch.no_grad()
 def log_likelihood(model: SequenceVAE, frames: Tensor, samples: int = 32) -> Tensor:
     """An importance-weighted lower bound on log p(clip), over z_0, y and a. In nats, `(B,)`."""
     config, weights = model.config, []
-    start, (logits, slab) = model.encode(frames[:, 0]), model.posterior(frames)
+    start, (logits, slab, _) = model.encode(frames[:, 0]), model.posterior(frames)
     standard = Normal(0 * start.mean, 1, validate_args=False)
     for _ in range(samples):
         z, spikes = start.sample(), torch.ones_like(logits)
@@ -117,7 +126,7 @@ def log_likelihood(model: SequenceVAE, frames: Tensor, samples: int = 32) -> Ten
             ratio = model.slab_prior().log_prob(speeds) - slab.log_prob(speeds)
             weight += (ratio * spikes.amax(-1)).sum((1, 2))
             moves = spikes * speeds[..., None]
-        decoded = model.decoder(model.fields.follow(z, moves))
+        decoded = model.decode(model.fields.follow(z, moves))
         deviation = config.noise * model.spread
         weights.append(weight + losses.frame_log_likelihood(decoded, frames, deviation))
     return torch.stack(weights).logsumexp(0) - math.log(samples)

@@ -20,6 +20,7 @@ from unbraid.sta._clips import (
     split_footage,
     write_split,
 )
+from unbraid.sta._jitter import jittered
 from unbraid.sta.config import PRESETS, STAConfig
 from unbraid.sta.evaluation import assess
 from unbraid.sta.inference import TrainedSTA, new_model
@@ -28,6 +29,7 @@ from unbraid.sta.objective import Objective
 __all__ = ["train"]
 
 _ADAPT_CLIPS, _VALIDATION_CLIPS = 96, 64
+_LINEAR_PAIRS, _LINEAR_PIXELS = 4800, 1 << 25
 _GENERATED_FPS = 10.0
 _GPU_PRESETS = {"digits": "mnist", "grid": "shapes3d", None: "footage-gpu"}
 
@@ -160,6 +162,17 @@ def _fit(
     objective: Objective, config: STAConfig, run: Run, used: ClipSource, held_out: ClipSource | None
 ) -> None:
     model = objective.model
+
+    def initialise() -> None:
+        model.adapt(used.survey(_ADAPT_CLIPS)[0].frames.to(model.mean.device))
+        if config.linear_start:
+            log.info("Fitting the linear start.")
+            count = min(_LINEAR_PAIRS, _LINEAR_PIXELS // config.image_size**2) // used.steps + 1
+            frames, spikes, _ = used.draw(count, [2, config.seed])
+            frames = jittered(frames.to(model.mean.device), model.median, config.jitter)
+            given = spikes if config.coefficients == "supervised" else None
+            model.fit_linear(frames, None if given is None else given.to(frames.device))
+
     validation = [] if held_out is None else [held_out.survey(_VALIDATION_CLIPS)[0]]
     fit(
         objective,
@@ -168,5 +181,5 @@ def _fit(
         run,
         model=model,
         validate=(lambda: mean_losses(objective, validation)) if validation else None,
-        initialise=lambda: model.adapt(used.survey(_ADAPT_CLIPS)[0].frames.to(model.mean.device)),
+        initialise=initialise,
     )

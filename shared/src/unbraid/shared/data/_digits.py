@@ -22,8 +22,8 @@ class MovingDigits(KnownMotions):
     Args:
         images: uint8 `(N, H, W)`, light on black.
         origin: What to call them in messages.
-        jitter: The spread of a random shear and stretch of each clip's digit, and twice that of its
-            shift. It makes a few digits go further in training.
+        jitter: The spread of a random shear and stretch of every other clip's digit, and twice
+            that of its shift. It makes a few digits go further in training.
     """
 
     motions = ("scale", "rotation", "hue")
@@ -56,6 +56,7 @@ class MovingDigits(KnownMotions):
         chosen = torch.from_numpy(rng.integers(len(self), size=len(spikes)))
         noise = self.jitter * torch.from_numpy(rng.standard_normal((len(spikes), 2, 3), np.float32))
         noise[..., 2] /= 2
+        noise[::2] = 0  # unwarped first frames are sharper, and training has to see those too
         frames = self.render(chosen, spikes * speeds, size, torch.eye(2, 3) + noise)
         return Clips(frames, spikes, speeds)
 

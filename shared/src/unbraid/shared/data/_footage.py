@@ -151,7 +151,7 @@ def _find(path: Path) -> dict[str, Path | list[Path]]:
 
 
 def _thinned(rate: float, seconds: float = math.inf) -> float:
-    stride = min(round(rate / _USUAL_FPS - 0.01), rate * seconds / _ENOUGH_FRAMES)
+    stride = min(round(rate / _USUAL_FPS + 0.01), rate * seconds / _ENOUGH_FRAMES)
     return round(rate / max(int(stride), 1), 6)
 
 
