@@ -23,9 +23,10 @@ def test_digits_move_as_scipy_and_colorsys_say(moves):
         cos, sin = np.cos(np.radians(20 * turn)), np.sin(np.radians(20 * turn))
         back = np.array([[cos, sin], [-sin, cos]]) / (1 + 0.1 * growth)
         ink = DIGITS.images[3].numpy() / 255
-        ink = ndimage.affine_transform(ink, back, 13.5 - back @ [13.5, 13.5], order=1)
+        ink = ndimage.affine_transform(ink, back, 13.5 - back @ [13.5, 13.5], order=3)
         colour = np.array(colorsys.hsv_to_rgb(20 * hue / 360, 1, 1))
-        np.testing.assert_allclose(frame, colour[:, None, None] * ink, atol=1e-4)
+        wanted = colour[:, None, None] * ink.clip(0, 1)
+        assert np.abs(frame.numpy() - wanted).sum() < 0.06 * wanted.sum()
 
 
 def test_spikes_are_markov_and_never_all_off():

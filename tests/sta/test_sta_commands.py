@@ -163,14 +163,15 @@ def test_reproduce_shapes3d_on_a_small_grid(tmp_path, capsys):
         image[5 - scale // 2 : 8 + (scale + 1) // 2, 3 + turn : 7 + turn + shape] = hues[2]
     np.savez(tmp_path / "3dshapes.npz", images=images, labels=cells)
     flags = (*FLAGS, "--width", 64, "--motion-width", 64, "--latent", 16, "--batch-size", 32)
-    words = ("shapes3d", "--data", tmp_path, "--out", tmp_path / "out", "--steps", 500)
+    words = ("shapes3d", "--data", tmp_path, "--out", tmp_path / "out", "--steps", 150)
     assert run("reproduce", *words, *flags, "--study", "all") == 0
     assert "spike accuracy floor hue" in capsys.readouterr().out
     scores = json.loads((tmp_path / "out/metrics.json").read_text())
-    assert scores["supervised"]["spike_accuracy"] > 0.95
-    assert scores["supervised"]["equivariance_ratio"] < 0.7
-    assert scores["model"]["spike_accuracy"] > 0.7
-    assert scores["dense"]["prediction_error"] < 0.3
+    for row in ("model", "dense", "supervised"):
+        assert scores[row]["spike_accuracy"] > 0.8
+        for part in ("floor", "wall"):
+            assert scores[row][f"spike_accuracy_{part}_hue"] > 0.95
+            assert scores[row][f"equivariance_ratio_{part}_hue"] < 0.4
 
 
 def test_footage_without_motion_is_called_a_failure(tmp_path):

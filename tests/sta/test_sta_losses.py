@@ -104,7 +104,6 @@ REACH = {
     "divergence": PATH,
     "hamilton_jacobi": PATH | {"fields.drift"},
     "replay": {"motion"},
-    "pose_bias": {"pose_bias"},
 }
 
 

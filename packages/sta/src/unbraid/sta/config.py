@@ -50,8 +50,6 @@ class STAConfig(TrainConfig):
     linear_start: bool = True
     """Encode by principal components, start the fields by least squares, and infer the motion by
     projecting onto them. The networks learn corrections. Otherwise they learn everything."""
-    centre_speeds: bool = False
-    """Take from each speed what its first frame alone predicts. It needs plenty of data."""
     latent: Count = 64
     """The size of z."""
     width: Count = 256
@@ -73,6 +71,8 @@ class STAConfig(TrainConfig):
     """The scale of the speeds' prior, a Laplace distribution around 1."""
     stage_one: Fraction = 0.2
     """The share of the steps in which speeds are held at 1. A resumed run keeps its first count."""
+    held_speeds: Fraction = 0.0
+    """The share of clips whose speeds stay at 1 in stage two, so that 1 stays the usual speed."""
     first_temperature: Positive = 1.0
     """Of the relaxed spikes, at the start."""
     last_temperature: Positive = 0.5
@@ -121,21 +121,21 @@ _DIGITS = STAConfig(
     hold_out=0.05,
     jitter=0,
     linear_start=False,
-    centre_speeds=True,
+    held_speeds=0.4,
     latent=48,
     width=384,
     layers=1,
     first_rate=0.37,
     slab_scale=0.1,
     slab_weight=5,
-    replay_weight=300,
-    learning_rate=3e-3,
-    steps=5000,
+    replay_weight=200,
+    learning_rate=4e-3,
+    steps=4500,
     batch_size=32,
     validate_every=500,
 )
-_GRID = _DIGITS.replace(
-    fields=4, image_size=32, clip_steps=7, hold_out=0.2, layers=4, first_rate=0.29, stage_one=0.8
+_GRID = _FOOTAGE.replace(
+    image_size=32, clip_steps=7, jitter=0, layers=4, first_rate=0.29, stage_one=0.8, steps=3000
 )
 _PAPER = {
     "latent": 324,
@@ -146,6 +146,7 @@ _PAPER = {
     "stage_one": 75 / 90,
     "batch_size": 128,
     "learning_rate": 5e-4,
+    "held_speeds": 0,
     "slab_weight": 1,
     "replay_weight": 0,
     "checkpoint_every": 2500,
@@ -172,7 +173,7 @@ PRESETS: Mapping[str, STAConfig] = MappingProxyType(
         "digits-cpu": _DIGITS,
         "grid-cpu": _GRID,
         "mnist": _DIGITS.replace(**_PAPER),
-        "shapes3d": _GRID.replace(**_PAPER, image_size=64, layers=6),
+        "shapes3d": _GRID.replace(**_PAPER, image_size=64, layers=6, linear_start=False),
     }
 )
 """Named settings. `train` picks among them by the data and the device."""

@@ -13,7 +13,7 @@ from unbraid.sta.networks import FrameEncoder, LayerDecoder, LinearCodec, Motion
 
 __all__ = ["Motion", "Posterior", "SequenceVAE"]
 
-_INPUT_SIZE, _POSE_WIDTH = 0.25, 64
+_INPUT_SIZE = 0.25
 _EVIDENCE = 16.0  # logits per unit of projected speed
 _STILL = 0.01  # of the usual squared change between frames; below it, spikes are held back
 
@@ -25,8 +25,6 @@ class Posterior(NamedTuple):
     """Of the spikes: `(B, T, K, 1)`, or `(B, T, K, 2)` for ∇u and r apart."""
     slab: Laplace | Normal
     """Of the speeds, or of dense coefficients: `(B, T, K)`."""
-    pose_bias: Tensor
-    """What was taken from the slab's mean because the first frame alone predicts it."""
 
 
 class Motion(NamedTuple):
@@ -66,14 +64,6 @@ class SequenceVAE(nn.Module):
             self.motion.out.bias.zero_()
             self.motion.out.weight.view(count, -1, config.motion_width // 2)[:, :2] *= 0.05
             self.motion.out.weight *= 0.05 if config.linear_start else 1
-        self.pose_bias = None
-        if config.centre_speeds and config.coefficients != "dense":
-            last = nn.Linear(_POSE_WIDTH, count, bias=False)
-            nn.init.zeros_(last.weight)
-            self.pose_bias = nn.Sequential(
-                nn.LayerNorm(config.motion_width),
-                *(nn.Linear(config.motion_width, _POSE_WIDTH), nn.SiLU(), last),
-            )
         self.log_diffusion = nn.Parameter(torch.full((count,), -3.0))
         for name in ("mean", "median", "example"):
             self.register_buffer(name, torch.zeros(3, size, size))
@@ -120,23 +110,20 @@ class SequenceVAE(nn.Module):
 
     def posterior(self, clips: Tensor) -> Posterior:
         """q(y, a | x_{t-1}, x_t). Two equal frames never have a spike."""
-        read, poses = self.motion(self._scaled(clips))
-        read = read.unflatten(-1, (self.config.fields, -1))
+        read = self.motion(self._scaled(clips)).unflatten(-1, (self.config.fields, -1))
         change = clips.diff(dim=1).square_().mean((2, 3, 4)) / (_STILL * self.change)
         logits = read[..., 2:] + 2 * change.clamp(1e-12, 1).log()[..., None, None]
         scale = 0.3 * self.config.slab_scale * read[..., 1].clamp(-8, 4).exp()
-        speed, bias = 1 + 0.3 * read[..., 0], torch.zeros_like(scale)
+        speed = 1 + 0.3 * read[..., 0]
         projected = self._projected(clips) if self.config.linear_start else None
         if self.config.coefficients == "dense":
             mean = (0.5 if projected is None else projected) + 3 * read[..., 0]
-            return Posterior(logits, Normal(mean, scale, validate_args=False), bias)
+            return Posterior(logits, Normal(mean, scale, validate_args=False))
         if projected is not None:
             least = _linear.LEAST_SPEED
             logits = logits + _EVIDENCE * (projected.clamp_max(2 * least) - least)[..., None]
             speed = speed - 1 + torch.where(projected > least / 2, projected, 1)
-        if self.pose_bias is not None:
-            bias = 0.1 * self.pose_bias(poses.detach()).to(speed.dtype)
-        return Posterior(logits, Laplace(speed - bias.detach(), scale, validate_args=False), bias)
+        return Posterior(logits, Laplace(speed, scale, validate_args=False))
 
     @torch.no_grad()
     def _projected(self, clips: Tensor) -> Tensor:
@@ -166,7 +153,7 @@ class SequenceVAE(nn.Module):
 
     def infer(self, clips: Tensor) -> Motion:
         """The likeliest spikes and speeds. A dense coefficient is on past half its usual size."""
-        logits, slab, _ = self.posterior(clips)
+        logits, slab = self.posterior(clips)
         if self.config.coefficients == "dense":
             speed = slab.mean / self.unit
             return Motion((speed > 0.5).to(speed.dtype), speed, slab.mean[..., None])

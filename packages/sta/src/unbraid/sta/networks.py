@@ -126,8 +126,8 @@ class MotionEncoder(nn.Module):
         )
         self.out = nn.Linear(width // 2, outputs)
 
-    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """From `(B, T + 1, 3, size, size)`: `(B, T, outputs)`, and the first frames' embeddings."""
+    def forward(self, frames: Tensor) -> Tensor:
+        """From `(B, T + 1, 3, size, size)` to `(B, T, outputs)`."""
         with torch.autocast(frames.device.type, enabled=False):
             pictures = frames.flatten(0, 1).to(
                 self.out.weight.dtype, memory_format=torch.channels_last
@@ -137,7 +137,8 @@ class MotionEncoder(nn.Module):
             sums = self.sums((codes[:, 1:] + codes[:, :-1]).flatten(0, 1))
             differences = self.differences(codes.diff(dim=1).flatten(0, 1))
             mixed = self.mix(torch.cat([sums, differences, sums.roll(1, 1) * differences], 1))
-            return self.out(mixed).unflatten(0, (len(frames), -1)), codes[:, :-1]
+            result: Tensor = self.out(mixed).unflatten(0, (len(frames), -1))
+            return result
 
     @contextmanager
     def unrecorded(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Laplace, Normal, kl_divergence
+from torch.distributions import Distribution, Laplace, Normal, kl_divergence
 from torch.nn import functional
 
 from unbraid.shared.data import Clips
@@ -36,9 +36,14 @@ class Objective(nn.Module):
         free = dense or step >= self.stage_one
         model.speeds_free.fill_(free)
 
-        start, (logits, slab, bias) = model.encode(frames[:, 0]), model.posterior(frames)
+        start, (logits, slab) = model.encode(frames[:, 0]), model.posterior(frames)
         spikes, terms = self._spikes(logits, clips.spikes, step)
-        moves = spikes * slab.rsample()[..., None] if free else spikes
+        speeds = slab.rsample()
+        if not dense:
+            held = config.held_speeds * self.training if free else 1
+            places = torch.arange(len(speeds), device=speeds.device)[:, None, None]
+            speeds = torch.where(places < held * len(speeds), 1, speeds)
+        moves = spikes * speeds[..., None]
         path = model.fields.follow(start.rsample(), moves)
         values = model.fields(path[:, :-1], torch.arange(moves.shape[1], device=path.device))
         deviation = config.noise * model.spread
@@ -52,9 +57,6 @@ class Objective(nn.Module):
             "divergence": losses.divergence_loss(values),
             "hamilton_jacobi": losses.hamilton_jacobi_loss(values, spikes[..., 0].detach()),
         }
-        if model.pose_bias is not None:
-            missed = bias - (slab.mean + bias - 1).detach()
-            terms["pose_bias"] = free * _speed_error(missed, spikes, config.slab_scale)
         if dense and self.training:
             model.observe(slab.mean)
         elif not dense and config.replay_weight:
@@ -99,19 +101,16 @@ class Objective(nn.Module):
             speeds = speeds.clamp(max(1 - 7 * scale, 0), 1 + 7 * scale)
             drawn = model.decode(model.fields.follow(z, spikes * speeds[..., None]))
         with model.motion.unrecorded():
-            _, read, bias = model.posterior(drawn.to(z.dtype).clamp_(0, 1))
-        return _speed_error(read.mean + bias.detach() - speeds, spikes, scale)
-
-
-def _speed_error(missed: Tensor, spikes: Tensor, scale: float) -> Tensor:
-    return (missed.square() * spikes.detach().amax(-1)).sum((1, 2)) / (2 * scale**2)
+            read = model.posterior(drawn.to(z.dtype).clamp_(0, 1)).slab.mean
+        error: Tensor = (read - speeds).square() * spikes.detach().amax(-1)
+        return error.sum((1, 2)) / (2 * scale**2)
 
 
 @torch.no_grad()
 def log_likelihood(model: SequenceVAE, frames: Tensor, samples: int = 32) -> Tensor:
     """An importance-weighted lower bound on log p(clip), over z_0, y and a. In nats, `(B,)`."""
     config, weights = model.config, []
-    start, (logits, slab, _) = model.encode(frames[:, 0]), model.posterior(frames)
+    start, (logits, slab) = model.encode(frames[:, 0]), model.posterior(frames)
     standard = Normal(0 * start.mean, 1, validate_args=False)
     for _ in range(samples):
         z, spikes = start.sample(), torch.ones_like(logits)
@@ -123,7 +122,8 @@ def log_likelihood(model: SequenceVAE, frames: Tensor, samples: int = 32) -> Ten
         moves = spikes
         if model.speeds_free:  # where a spike is off, its speed integrates out exactly
             speeds = slab.sample()
-            ratio = model.slab_prior().log_prob(speeds) - slab.log_prob(speeds)
+            pair: tuple[Distribution, ...] = model.slab_prior(), slab
+            ratio = pair[0].log_prob(speeds) - pair[1].log_prob(speeds)
             weight += (ratio * spikes.amax(-1)).sum((1, 2))
             moves = spikes * speeds[..., None]
         decoded = model.decode(model.fields.follow(z, moves))

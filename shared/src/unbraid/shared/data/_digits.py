@@ -56,7 +56,7 @@ class MovingDigits(KnownMotions):
         chosen = torch.from_numpy(rng.integers(len(self), size=len(spikes)))
         noise = self.jitter * torch.from_numpy(rng.standard_normal((len(spikes), 2, 3), np.float32))
         noise[..., 2] /= 2
-        noise[::2] = 0  # unwarped first frames are sharper, and training has to see those too
+        noise[::2] = 0
         frames = self.render(chosen, spikes * speeds, size, torch.eye(2, 3) + noise)
         return Clips(frames, spikes, speeds)
 
@@ -65,7 +65,8 @@ class MovingDigits(KnownMotions):
     ) -> Tensor:
         """`(B, T + 1, 3, size, size)`: the digits numbered `chosen`, under `moves` `(B, T, 3)`.
 
-        Each frame is drawn from the original, so that blur does not build up.
+        Each frame is drawn from the original, so that blur does not build up. That is enlarged
+        first, or an unmoved frame would be the sharpest, and the first step would look like growth.
         """
         growth, turn, hue = functional.pad(moves.cumsum(1), (0, 0, 1, 0)).unbind(-1)
         angle, scale = turn * math.radians(_TURN), 1 + growth * _GROWTH
@@ -77,7 +78,8 @@ class MovingDigits(KnownMotions):
             grid = places @ back
         else:
             grid = places @ (back @ pose[:, None, :, :2].mT) + pose[:, None, None, :, 2]
-        ink = functional.grid_sample(self.images[chosen, None] / 255, grid, align_corners=False)
+        fine = functional.interpolate(self.images[chosen, None] / 255, None, 2, "bicubic")
+        ink = functional.grid_sample(fine, grid, align_corners=False).clamp_(0, 1)
         sector = (torch.tensor([5.0, 3.0, 1.0]) + hue[..., None] * _HUE / 60) % 6
         colour = 1 - torch.minimum(sector, 4 - sector).clamp(0, 1)
         return ink.view(len(moves), -1, 1, size, size) * colour[..., None, None]

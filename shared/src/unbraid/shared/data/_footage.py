@@ -104,7 +104,7 @@ def open_footage(
 
     sources = _find(path)
     fps = fps or _suitable_fps(list(sources.values()), frame_rate, max_pixels)
-    recordings, bad, notes = [], [], []
+    recordings, bad, notes = [], [], list[str]()
     for number, (name, source) in enumerate(sources.items(), 1):
         title = f"Decoding {number} of {len(sources)}"
         try:
