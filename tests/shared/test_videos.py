@@ -20,10 +20,10 @@ CAUSES = {
 }
 
 
-def counter(path, count, rate, codec="h264"):
+def counter(path, count, rate, options=None):
     """A video whose frame i is the grey 2i, modulo 250."""
     with av.open(path, "w") as container:
-        stream = container.add_stream(codec, rate, {"crf": "0"}, width=32, height=16)
+        stream = container.add_stream("h264", rate, options or {"crf": "0"}, width=32, height=16)
         for i in range(count):
             pixels = np.full((16, 32, 3), 2 * i % 250, np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
@@ -99,6 +99,30 @@ def test_the_usual_rate_takes_evenly_spaced_frames(tmp_path, name, count, rate, 
     assert footage.recordings[0].gaps == pytest.approx(1 / fps, abs=2e-3)
 
 
+def test_reordered_frames_in_avi_keep_their_times(tmp_path):
+    path = counter(tmp_path / "a.avi", 60, 30, {"x264-params": "bframes=3:b-adapt=0"})
+    times, frames = zip(*read_video(path, fps=None), strict=True)
+    assert times == pytest.approx(np.arange(60) / 30)
+    assert numbers(frames) == pytest.approx(range(60), abs=2)
+
+
+def test_deep_frames_share_one_scale(tmp_path):
+    stack = np.full((5, 8, 8), 800, np.uint16)
+    stack[2, 0, 0] = 1100
+    for i, frame in enumerate(stack):
+        Image.fromarray(frame).save(tmp_path / f"{i}.png")
+    for data in (tmp_path, stack):
+        frames = open_footage(data, size=8).recordings[0].read(0, 5)
+        assert frames[:, 0, 4, 4].tolist() == pytest.approx([800 / 4095] * 5, abs=0.003)
+
+
+def test_pictures_of_several_sizes_are_no_video(tmp_path):
+    for side in (8, 9):
+        Image.new("RGB", (side, 8)).save(tmp_path / f"{side}.png")
+    with pytest.raises(InputError, match=r"9\.png is not the size"):
+        open_footage(tmp_path, size=8)
+
+
 def test_repeated_frames_are_told_of_even_from_the_cache(tmp_path):
     counter(tmp_path / "slow.mp4", 10, 5)
     for _ in range(2):
@@ -145,7 +169,7 @@ def test_a_tree_of_videos_and_folders_of_frames(tmp_path):
     (tmp_path / "day1/broken.mp4").write_bytes(b"not a video")
     with pytest.raises(InputError, match=r"broken\.mp4.*\n.*--skip-bad"):
         open_footage(tmp_path, size=8)
-    with pytest.warns(InputWarning, match="Skipped"):
+    with pytest.warns(InputWarning, match="Skipped|such as day1/take"):
         footage = open_footage(tmp_path, size=8, fps=10, frame_rate=30, skip_bad=True)
     assert [r.name for r in footage.recordings] == ["day1/a.mp4", "day1/take"]
     assert numbers(footage.recordings[1].read(0, 99)) == [0, 3, 6, 9]
@@ -163,8 +187,9 @@ def test_sequences_read_alike_in_every_form(tmp_path):
     for data in (*files, stack, tensor, list(tensor), dataset, [{"video": s} for s in stack]):
         recordings = open_footage(data, size=8).recordings
         assert torch.equal(torch.stack([r.read(0, 5) for r in recordings]), tensor)
-    (alone,) = open_footage(stack[1], size=8).recordings
-    assert torch.equal(alone.read(0, 5), tensor[1])
+    for data in (stack[1], list(stack[1]), list(tensor[1])):
+        (alone,) = open_footage(data, size=8).recordings
+        assert torch.equal(alone.read(0, 5), tensor[1])
 
 
 @pytest.mark.parametrize(

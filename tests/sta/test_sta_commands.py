@@ -77,6 +77,11 @@ def test_annotate_finds_the_pause_and_ignores_other_files(trained, videos, tmp_p
 def test_a_faster_camera_gives_the_same_seconds_and_speeds(trained, videos):
     model, moves = sta.load(trained), torch.tensor([0, 1 / 3, 0]).expand(1, 60, 3)
     film = MovingDigits.bundled().render(torch.tensor([1]), moves, 32)[0]
+    with pytest.warns(InputWarning, match="another shape"):
+        model.annotate(film, frame_rate=30)
+    film = film.repeat_interleave(2, -1)
+    with pytest.warns(InputWarning, match="--frame-rate"):
+        model.annotate(film)
     (usual,), (fast,) = model.annotate(videos / "a.mp4"), model.annotate(film, frame_rate=30)
     assert fast.seconds == pytest.approx(usual.seconds[:20])
     assert fast.speed == pytest.approx(usual.speed[:20], abs=0.15)
@@ -87,8 +92,17 @@ def test_eval_scores_only_frames_that_were_not_trained_on(trained, videos, tmp_p
     assert (tmp_path / "same/metrics.json").read_text() == (trained / "metrics.json").read_text()
     renamed = shutil.copy(videos / "a.mp4", tmp_path / "renamed.mp4")
     assert sta.evaluate(trained, renamed).caption.startswith("14 held-out clips")
-    new = MovingDigits.bundled().draw(1, 30, 12, seed=0).frames
-    assert sta.evaluate(trained, new).caption.startswith("28 held-out clips")
+    new = MovingDigits.bundled().draw(1, 30, 12, seed=0).frames.repeat_interleave(2, -1)
+    assert sta.evaluate(trained, new, frame_rate=10).caption.startswith("28 held-out clips")
+
+
+def test_sequences_are_known_by_their_content(tmp_path):
+    sequences = MovingDigits.bundled().draw(12, 3, 12, seed=0).frames
+    model = sta.train(torch.cat([sequences] * 2), tmp_path, steps=1, **SMALL)
+    assert model.evaluation.caption.startswith("6 held-out clips")
+    assert sta.evaluate(model, sequences.flip(0)).caption.startswith("3 held-out clips")
+    with pytest.warns(InputWarning, match="stage two"):
+        model.annotate(sequences)
 
 
 @pytest.mark.parametrize("lengths", [[400], [30, 9, 2], [12] * 20])

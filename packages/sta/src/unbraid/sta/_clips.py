@@ -141,11 +141,12 @@ def split_footage(footage: Footage, share: float) -> dict[str, list[Span]]:
     """
     parts: dict[str, list[Span]] = {"train": [], "held_out": []}
     recordings = footage.recordings
-    if len(recordings) >= _MANY_RECORDINGS:
-        order = np.random.default_rng(0).permutation(len(recordings))
+    distinct = list(dict.fromkeys(recording.digest for recording in recordings))
+    if len(distinct) >= _MANY_RECORDINGS:
+        order = np.random.default_rng(0).permutation(distinct)
         held = set(order[: min(math.ceil(share * len(order)), len(order) - 1)].tolist())
-        for index, recording in enumerate(recordings):
-            parts["held_out" if index in held else "train"].append(
+        for recording in recordings:
+            parts["held_out" if recording.digest in held else "train"].append(
                 Span(recording, 0, recording.length)
             )
         return parts
@@ -160,10 +161,6 @@ def split_footage(footage: Footage, share: float) -> dict[str, list[Span]]:
     return parts
 
 
-def _identity(recording: Recording) -> str:
-    return f"{recording.cached.path.stem[:16]}-{recording.start}"
-
-
 def write_split(path: Path, parts: Mapping[str, Sequence[Span]]) -> None:
     """Keep which frames were trained on."""
     with (
@@ -173,7 +170,7 @@ def write_split(path: Path, parts: Mapping[str, Sequence[Span]]) -> None:
         writer = csv.writer(file)
         writer.writerow(["video", "hash", "part", "first_frame", "frames"])
         for part, spans in parts.items():
-            writer.writerows([r.name, _identity(r), part, *place] for r, *place in spans)
+            writer.writerows([r.name, r.digest, part, *place] for r, *place in spans)
 
 
 def unseen_spans(path: Path, footage: Footage) -> list[Span]:
@@ -192,6 +189,6 @@ def unseen_spans(path: Path, footage: Footage) -> list[Span]:
     return [
         Span(recording, *place)
         for recording in footage.recordings
-        if (_identity(recording), 0, recording.length) not in trained_whole
-        for place in dict.fromkeys(known.get(_identity(recording), [(0, recording.length)]))
+        if (recording.digest, 0, recording.length) not in trained_whole
+        for place in dict.fromkeys(known.get(recording.digest, [(0, recording.length)]))
     ]

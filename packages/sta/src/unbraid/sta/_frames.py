@@ -35,7 +35,7 @@ def one_frame(source: Any, seconds: float, config: STAConfig, fps: float) -> tup
         late = InputError(f"--seconds: {path} has no frame at {seconds:g} s.")
         if not seconds >= 0:
             raise late
-        if suffix in ARRAY_SUFFIXES:
+        if suffix in ARRAY_SUFFIXES or path.is_dir():
             size, rate = config.image_size, config.frame_rate
             first = open_footage(path, size=size, fps=fps, frame_rate=rate).recordings[0]
             if seconds * fps >= first.length - 0.5:

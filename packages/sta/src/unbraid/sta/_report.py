@@ -1,6 +1,7 @@
 """The report of a run, after training or evaluation."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from unbraid.shared.data import Clips
+from unbraid.shared.errors import InputWarning
 from unbraid.shared.report import Report, Table, add_run, new_figure
 from unbraid.sta._clips import ClipSource, Windows
 from unbraid.sta._frames import shown
@@ -140,7 +142,8 @@ def _timeline(
             panel.set(title=title, xlabel="clip")
         return figure, note
     figure, axes = _panels(len(long), len(names))
-    annotations = trained.annotate(dataclasses.replace(source.footage, recordings=long))
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # they are about exports
+        annotations = trained.annotate(dataclasses.replace(source.footage, recordings=long))
     for panel, recording, found in zip(axes, long, annotations, strict=True):
         _bands(panel, found.probability * found.speed, len(found.seconds) / found.fps, names)
         for span in source.spans:

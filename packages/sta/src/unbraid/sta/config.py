@@ -81,7 +81,7 @@ class STAConfig(TrainConfig):
     """Of KL(y)."""
     slab_weight: NonNegative = 1.0
     """Of KL(a)."""
-    divergence_weight: NonNegative = 1.0
+    divergence_weight: NonNegative = 300.0
     """Of the loss that keeps the rotational parts free of divergence."""
     hamilton_jacobi_weight: NonNegative = 1.0
     """Of the Hamilton-Jacobi loss on the potentials."""
@@ -129,7 +129,7 @@ _DIGITS = STAConfig(
     slab_scale=0.1,
     slab_weight=5,
     replay_weight=200,
-    learning_rate=4e-3,
+    learning_rate=3e-3,
     steps=4500,
     batch_size=32,
     validate_every=500,

@@ -77,7 +77,7 @@ def evaluate(
         spans = whole = [Span(recording, 0, recording.length) for recording in footage.recordings]
         if "videos" in facts:
             spans = unseen_spans(trained.run.path / "split.csv", footage)
-        source, unseen = Windows(footage, spans or whole, config.clip_steps), bool(spans)
+        source, unseen = Windows(footage, spans or whole, trained.clip_steps), bool(spans)
     return assess(trained, source, out, unseen=unseen)
 
 

@@ -1,6 +1,7 @@
 """Applying a trained model: when each motion occurs, and what it does to a frame."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from unbraid.shared.config import choose
 from unbraid.shared.data import Footage, Recording, open_footage
-from unbraid.shared.errors import InputError, Limits
+from unbraid.shared.errors import InputError, InputWarning, Limits
 from unbraid.shared.progress import track
 from unbraid.shared.report import (
     check_animation_path,
@@ -22,6 +23,7 @@ from unbraid.shared.report import (
 )
 from unbraid.shared.training import Run, pick_device, seeded
 from unbraid.sta._frames import film, one_frame
+from unbraid.sta._linear import MOST_SPEED
 from unbraid.sta.config import STAConfig
 from unbraid.sta.model import SequenceVAE
 
@@ -80,6 +82,8 @@ class TrainedSTA:
         with run.reading():
             self.fps = float(run.record["preprocessing"]["fps"])
             self.aspect = float(run.record["preprocessing"]["aspect"])
+            self.clip_steps = int(run.record["preprocessing"].get("clip_steps", config.clip_steps))
+            self._timed = bool(run.record["preprocessing"].get("timed"))
         self.evaluation: Evaluation | None = None
         """The held-out scores, if `train` has just computed them."""
 
@@ -97,7 +101,7 @@ class TrainedSTA:
         max_pixels: int = Limits.max_pixels,
     ) -> Footage:
         """`videos` at the rate and size of training. `frame_rate` is that of folders and arrays."""
-        return open_footage(
+        footage = open_footage(
             videos,
             size=self.config.image_size,
             fps=self.fps,
@@ -106,6 +110,19 @@ class TrainedSTA:
             skip_bad=skip_bad,
             max_pixels=max_pixels,
         )
+        if self._timed and not footage.timed:
+            _warn(
+                f"The frames of {footage.origin} have no timestamps, and are taken to be "
+                f"{self.fps:g} a second, as in training. If they are not, give --frame-rate."
+            )
+        for recording in footage.recordings:
+            if not 0.9 < recording.cached.aspect / self.aspect < 1.1:
+                _warn(
+                    f"{recording.name} has another shape than the training footage, so the model "
+                    "sees it stretched. Crop it to match."
+                )
+                break
+        return footage
 
     def annotate(self, videos: Any, **reading: Any) -> list[Annotation]:
         """The motion in each of `videos`, which may be whatever `read` takes or returns."""
@@ -114,6 +131,8 @@ class TrainedSTA:
     def _annotations(self, videos: Any, reading: dict[str, Any]) -> Iterator[Annotation]:
         footage = videos if isinstance(videos, Footage) else self.read(videos, **reading)
         recordings = footage.recordings
+        if not self.model.speeds_free:
+            _warn("This run has not reached stage two, so its speeds are all 1. Train it further.")
         return map(self._annotate, track(recordings, "Annotating", len(recordings)))
 
     @torch.no_grad()
@@ -125,6 +144,12 @@ class TrainedSTA:
                 recording.read(first, _PAIRS_AT_ONCE + 1)[None].to(self.device)
             )
             found[:, first : first + _PAIRS_AT_ONCE] = torch.cat(motion[:2]).cpu().numpy()
+        fast = (found[1] > 0.9 * MOST_SPEED) & (found[0] > 0.5)
+        if fast.any(1).sum() > max(pairs / 10, 5):
+            _warn(
+                f"{recording.name} often moves faster than the model can measure, so its speeds "
+                "are too low. Train at a higher --fps, or on footage like it."
+            )
         # Two sampled frames may be further apart than 1 / fps, or nearer.
         steps = recording.gaps[:, None] * self.fps
         speed = np.divide(
@@ -181,7 +206,7 @@ class TrainedSTA:
             part: Follow only ∇u, or only r.
             out: Also write a .gif or .mp4.
         """
-        steps = self.config.clip_steps if steps is None else steps
+        steps = self.clip_steps if steps is None else steps
         moves = self._moves(fields, speed, steps) * torch.tensor(choose("--part", part, _PARTS))
         if out is not None:
             check_animation_path(out := Path(out).expanduser())
@@ -212,6 +237,10 @@ class TrainedSTA:
         rows = torch.eye(count)[chosen.tolist()] * torch.from_numpy(speeds)[:, None]
         rows = rows if fields is None else rows.sum(0, keepdim=True)
         return rows[:, None, :, None].expand(-1, steps, -1, -1)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=4)
 
 
 def new_model(config: STAConfig) -> SequenceVAE:

@@ -38,13 +38,24 @@ class Motion(NamedTuple):
     """g, `(B, T, K, 1 or 2)`: what `SequenceVAE.play` takes."""
 
 
+def _backdrop(frames: Tensor) -> Tensor:
+    """The median frame, but the commonest colour wherever that shows through now and then.
+
+    A subject that stays in the middle would otherwise leave its ghost there.
+    """
+    median = frames.median(0).values
+    plain = median.flatten(1).median(1).values[:, None, None]
+    shows = ((frames - plain).abs().amax(1) < 0.02).float().mean(0) > 0.1
+    return torch.where(shows, plain, median)
+
+
 class SequenceVAE(nn.Module):
     """Frames are `(..., 3, size, size)` in 0..1. Call `adapt` once before training."""
 
     mean: Tensor
     spread: Tensor
     change: Tensor
-    median: Tensor
+    backdrop: Tensor
     example: Tensor
     speeds_free: Tensor
     moments: Tensor
@@ -65,7 +76,7 @@ class SequenceVAE(nn.Module):
             self.motion.out.weight.view(count, -1, config.motion_width // 2)[:, :2] *= 0.05
             self.motion.out.weight *= 0.05 if config.linear_start else 1
         self.log_diffusion = nn.Parameter(torch.full((count,), -3.0))
-        for name in ("mean", "median", "example"):
+        for name in ("mean", "backdrop", "example"):
             self.register_buffer(name, torch.zeros(3, size, size))
         for name in ("spread", "change"):
             self.register_buffer(name, torch.ones(()))
@@ -80,7 +91,7 @@ class SequenceVAE(nn.Module):
         self.mean.copy_(frames.mean(0))
         self.spread.copy_((frames - self.mean).square().mean().sqrt().clamp_min(1e-3))
         self.change.copy_(clips.diff(dim=1).square().mean().clamp_min(1e-9))
-        self.decoder.adapt(frames, self.median.copy_(frames.median(0).values))
+        self.decoder.adapt(frames, self.backdrop.copy_(_backdrop(frames)))
 
     @torch.no_grad()
     def fit_linear(self, clips: Tensor, spikes: Tensor | None = None) -> None:

@@ -31,7 +31,7 @@ class Objective(nn.Module):
         model, config, frames = self.model, self.model.config, clips.frames
         step = self._step = step if self.training else self._step
         if self.training and config.jitter:
-            frames = jittered(frames, model.median, config.jitter)
+            frames = jittered(frames, model.backdrop, config.jitter)
         dense = config.coefficients == "dense"
         free = dense or step >= self.stage_one
         model.speeds_free.fill_(free)

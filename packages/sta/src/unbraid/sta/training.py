@@ -77,6 +77,7 @@ def train(
             stage_one = int(before.record["stage_one_steps"])
     facts |= {"preset": name, "stage_one_steps": stage_one, "backbones": {}}
     facts["preprocessing"] |= {
+        "clip_steps": used.steps,
         "frame": "whole",
         "resize": "bicubic",
         "size": [config.image_size] * 2,
@@ -113,7 +114,7 @@ def _generated(generator: KnownMotions, config: STAConfig) -> _Prepared:
         raise InputError(f"Nothing of {generator.origin} is left to train on. Lower --hold-out.")
     facts = {
         "data": {"origin": generator.origin, "fingerprint": generator.fingerprint, "skipped": []},
-        "preprocessing": {"fps": config.fps or _GENERATED_FPS, "aspect": 1.0},
+        "preprocessing": {"fps": config.fps or _GENERATED_FPS, "aspect": 1.0, "timed": False},
     }
     summary = f"Clips of {', '.join(generator.motions)} from {generator.origin}"
     return _Prepared(used, held_out, facts, summary)
@@ -140,7 +141,11 @@ def _footage(data: Any, config: STAConfig) -> _Prepared:
             "fingerprint": footage.fingerprint,
             "skipped": footage.skipped,
         },
-        "preprocessing": {"fps": footage.fps, "aspect": recordings[0].cached.aspect},
+        "preprocessing": {
+            "fps": footage.fps,
+            "aspect": recordings[0].cached.aspect,
+            "timed": footage.timed,
+        },
     }
     summary = (
         f"{frames} frames at {footage.fps:g} a second from {footage.origin}, in clips of "
@@ -169,7 +174,7 @@ def _fit(
             log.info("Fitting the linear start.")
             count = min(_LINEAR_PAIRS, _LINEAR_PIXELS // config.image_size**2) // used.steps + 1
             frames, spikes, _ = used.draw(count, [2, config.seed])
-            frames = jittered(frames.to(model.mean.device), model.median, config.jitter)
+            frames = jittered(frames.to(model.mean.device), model.backdrop, config.jitter)
             given = spikes if config.coefficients == "supervised" else None
             model.fit_linear(frames, None if given is None else given.to(frames.device))
 

@@ -40,7 +40,7 @@ class MovingDigits(KnownMotions):
 
         small = torch.from_numpy(load_digits().images).float()[:, None] / 16
         large = functional.interpolate(small, (18, 18), mode="bicubic")[:, 0]
-        ink = functional.pad((2.5 * (large - 0.3)).clamp(0, 1), (5, 5, 5, 5))
+        ink = functional.pad((2.5 * (large - 0.4)).clamp(0, 1), (5, 5, 5, 5))
         return cls((ink * 255).byte(), "scikit-learn's digits", jitter)
 
     def __len__(self) -> int:

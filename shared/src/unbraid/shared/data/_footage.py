@@ -21,7 +21,7 @@ from unbraid.shared.data._arrays import as_array, as_pixels
 from unbraid.shared.data._checks import settle
 from unbraid.shared.data._files import existing, list_files
 from unbraid.shared.data._frame_cache import CachedFrames, Reel, cache_frames
-from unbraid.shared.data._images import IMAGE_SUFFIXES
+from unbraid.shared.data._images import IMAGE_SUFFIXES, unit_range, value_bounds
 from unbraid.shared.data._videos import VIDEO_SUFFIXES, Stored
 from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.progress import task, track
@@ -45,6 +45,8 @@ class Recording:
     cached: CachedFrames
     start: int
     length: int
+    digest: str
+    """A hash of the frames."""
     spikes: NDArray[np.float32] | None = None
     speeds: NDArray[np.float32] | None = None
 
@@ -65,6 +67,8 @@ class Footage:
     recordings: list[Recording]
     fps: float
     origin: str
+    timed: bool
+    """Whether all have timestamps or a given frame rate, so that their rate is no guess."""
     motions: tuple[str, ...] = ()
     """The names of the true motions, where the data has them."""
     skipped: list[str] = field(default_factory=list)
@@ -73,8 +77,7 @@ class Footage:
     @property
     def fingerprint(self) -> str:
         """A hash of all the frames."""
-        parts = (f"{r.cached.path.stem}:{r.start}:{r.length}" for r in self.recordings)
-        return hashlib.sha256("".join(parts).encode()).hexdigest()
+        return hashlib.sha256("".join(r.digest for r in self.recordings).encode()).hexdigest()
 
 
 def open_footage(
@@ -99,8 +102,8 @@ def open_footage(
     """
     path = existing(data) if isinstance(data, str | os.PathLike) else None
     if path is None or (path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES):
-        fps = fps or _thinned(frame_rate or _USUAL_FPS)
-        return _from_arrays(data if path is None else path, size, fps, frame_rate or fps)
+        fps = fps or frame_rate or _USUAL_FPS
+        return _from_arrays(data if path is None else path, size, fps, frame_rate)
 
     sources = _find(path)
     fps = fps or _suitable_fps(list(sources.values()), frame_rate, max_pixels)
@@ -112,10 +115,17 @@ def open_footage(
         except InputError as error:
             bad.append(str(error))
             continue
-        recordings.append(Recording(name, cached, 0, len(cached.times)))
+        recordings.append(Recording(name, cached, 0, len(cached.times), str(cached.digests[0])))
         notes += cached.notes
     settle(bad, len(sources), str(path), skip_bad=skip_bad)
-    return _told(Footage(recordings, fps, str(path), skipped=bad, notes=notes))
+    folders = [name for name, source in sources.items() if not isinstance(source, Path)]
+    if 0 < len(folders) < len(sources):
+        notes.append(
+            f"{len(folders)} folder(s) of images, such as {folders[0]}, are read as videos beside "
+            "the video files. Move them elsewhere if they are not footage."
+        )
+    timed = bool(frame_rate) or not folders
+    return _told(Footage(recordings, fps, str(path), timed, skipped=bad, notes=notes))
 
 
 def _told(footage: Footage) -> Footage:
@@ -150,7 +160,7 @@ def _find(path: Path) -> dict[str, Path | list[Path]]:
     return found
 
 
-def _thinned(rate: float, seconds: float = math.inf) -> float:
+def _thinned(rate: float, seconds: float) -> float:
     stride = min(round(rate / _USUAL_FPS + 0.01), rate * seconds / _ENOUGH_FRAMES)
     return round(rate / max(int(stride), 1), 6)
 
@@ -202,8 +212,8 @@ def _decode(
     return cached
 
 
-def _from_arrays(data: Any, size: int, fps: float, rate: float) -> Footage:
-    key, origin = None, f"the {type(data).__name__} given"
+def _from_arrays(data: Any, size: int, fps: float, frame_rate: float | None) -> Footage:
+    key, origin, rate = None, f"the {type(data).__name__} given", frame_rate or fps
     if isinstance(data, Path):
         file, key, origin = ArrayFile(data), f"{fps}:{rate}:{file_stamp(data)}", str(data)
         wanted = (*SEQUENCE_KEYS, "spikes", "speeds", "motions")
@@ -215,6 +225,12 @@ def _from_arrays(data: Any, size: int, fps: float, rate: float) -> Footage:
     if stack is None:
         raise InputError(f"{origin} holds no sequences. {_LAYOUTS}")
     shape = tuple(getattr(stack, "shape", ()))
+    if isinstance(stack, list | tuple) and stack:
+        if isinstance(stack[0], str | os.PathLike):
+            raise InputError("Give one path, such as that of the videos' folder, and not a list.")
+        first = () if isinstance(stack[0], list | tuple | Mapping) else as_array(stack[0]).shape
+        if len(first) == 2 or (len(first) == 3 and {first[0], first[2]} & {1, 3}):
+            shape = (len(stack), *first)  # they are frames, and not sequences
     single = len(shape) == 3 or (len(shape) == 4 and (shape[-1] in {1, 3, 4} or shape[1] in {1, 3}))
     count = 1 if single else shape[0] if shape else len(stack) if hasattr(stack, "__len__") else 0
     if not count or len(shape) not in {0, 3, 4, 5}:
@@ -226,10 +242,14 @@ def _from_arrays(data: Any, size: int, fps: float, rate: float) -> Footage:
             f"Sequence {index} of {origin}",
         )
 
-        def pixels(place: int) -> Tensor:
-            return as_pixels(frames[place], f"{what}, frame {place},")
+        length, bounds = frames.shape[0] if hasattr(frames, "shape") else len(frames), None
+        if length and (kind := as_array(frames[0]).dtype).kind in "iu" and kind != np.uint8:
+            bounds = value_bounds(as_array(frames[place]) for place in range(length))
 
-        length = frames.shape[0] if hasattr(frames, "shape") else len(frames)
+        def pixels(place: int) -> Tensor:
+            frame = frames[place] if bounds is None else unit_range(as_array(frames[place]), bounds)
+            return as_pixels(frame, f"{what}, frame {place},")
+
         stored = (Stored(place / rate, partial(pixels, place)) for place in range(length))
         return ((frame.seconds, frame.pixels()) for _, frame in _videos.sample(stored, fps, what))
 
@@ -239,10 +259,10 @@ def _from_arrays(data: Any, size: int, fps: float, rate: float) -> Footage:
     spikes, speeds, motions = _truth(arrays, cached.lengths, origin)
     starts = (cached.lengths.cumsum() - cached.lengths).tolist()
     recordings = [
-        Recording(str(i), cached, starts[i], length, spikes[i], speeds[i])
+        Recording(str(i), cached, starts[i], length, str(cached.digests[i]), spikes[i], speeds[i])
         for i, length in enumerate(cached.lengths.tolist())
     ]
-    return _told(Footage(recordings, fps, origin, motions))
+    return _told(Footage(recordings, fps, origin, bool(frame_rate), motions))
 
 
 def _frames_of(item: Any) -> Any:
@@ -267,7 +287,7 @@ def _truth(
             if len(values) != len(lengths) or (lengths - 1 != pairs).any():
                 raise InputError(
                     f"The {name} of {origin} are {values.shape}. They need a row per frame pair: "
-                    f"({len(lengths)}, {lengths[0] - 1}, motions)."
+                    f"({len(lengths)}, {lengths[0] - 1}, motions) at this --fps."
                 )
     if "spikes" not in found:
         return unknown, unknown, ()

@@ -17,7 +17,7 @@ from unbraid.shared.data._view import View
 from unbraid.shared.errors import InputError
 from unbraid.shared.storage import atomic, cache_folder
 
-_RECIPE = 1  # raise this when decoding or resizing changes its results
+_RECIPE = 2  # raise this when decoding or resizing changes its results
 
 Reel = Iterable[tuple[float, Tensor]]
 """One recording: each frame's own time, and its pixels."""
@@ -30,6 +30,8 @@ class CachedFrames:
     path: Path
     size: int
     lengths: NDArray[np.int64]
+    digests: NDArray[np.str_]
+    """A hash of each recording's own frames."""
     times: NDArray[np.float64]
     aspect: float
     """Width over height, before resizing."""
@@ -59,10 +61,9 @@ def cache_frames(
     recipe = f"{_RECIPE}:{size}:{key}".encode(errors="backslashreplace")
     index = folder / f"{hashlib.sha256(recipe).hexdigest()}.npz"
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(index) as f:
-        notes = tuple(f["notes"].tolist())
-        kept = CachedFrames(
-            folder / str(f["name"]), size, f["lengths"], f["times"], float(f["aspect"]), notes
-        )
+        lengths, digests, times = f["lengths"], f["digests"], f["times"]
+        aspect, notes = float(f["aspect"]), tuple(f["notes"].tolist())
+        kept = CachedFrames(folder / str(f["name"]), size, lengths, digests, times, aspect, notes)
         if kept.path.stat().st_size == len(kept.times) * 3 * size**2:
             return kept
     try:
@@ -73,6 +74,7 @@ def cache_frames(
                     scratch,
                     name=made.path.name,
                     lengths=made.lengths,
+                    digests=made.digests,
                     times=made.times,
                     aspect=made.aspect,
                     notes=np.array(made.notes, str),
@@ -88,13 +90,14 @@ def cache_frames(
 def _write(
     folder: Path, size: int, reels: Callable[[Callable[[str], None]], Iterable[Reel]]
 ) -> CachedFrames:
-    scratch, digest, aspect = folder / f".{uuid.uuid4().hex}.partial", hashlib.sha256(), 1.0
+    scratch, aspect = folder / f".{uuid.uuid4().hex}.partial", 1.0
     notes: list[str] = []
     times: list[float] = []
-    ends = [0]
+    ends, digests = [0], []
     try:
         with scratch.open("wb") as file:
             for reel in reels(notes.append):
+                digest = hashlib.sha256()
                 for seconds, pixels in reel:
                     aspect = aspect if times else pixels.shape[2] / pixels.shape[1]
                     data = frame_bytes(pixels, size).contiguous().numpy().tobytes()
@@ -102,7 +105,12 @@ def _write(
                     digest.update(data)
                     times.append(seconds)
                 ends.append(len(times))
-        path = scratch.replace(folder / f"{digest.hexdigest()}.rgb")
+                digests.append(digest.hexdigest()[:24])
+        path = scratch.replace(
+            folder / f"{hashlib.sha256(''.join(digests).encode()).hexdigest()}.rgb"
+        )
     finally:
         scratch.unlink(missing_ok=True)
-    return CachedFrames(path, size, np.diff(ends), np.array(times), aspect, tuple(notes))
+    return CachedFrames(
+        path, size, np.diff(ends), np.array(digests), np.array(times), aspect, tuple(notes)
+    )

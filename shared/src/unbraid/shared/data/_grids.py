@@ -45,6 +45,8 @@ class FactorGrid(KnownMotions):
         places = [np.unique(column, return_inverse=True)[1] for column in np.array(labels[:]).T]
         usual = _SHAPES3D if len(places) == 6 else [f"factor_{i}" for i in range(len(places))]
         known = tuple(usual if names is None else np.array(names[:]).astype(str).tolist())
+        if len(known) != len(places):
+            raise InputError(f"{path} names {len(known)} factors, but has {len(places)} columns.")
         self.motions = tuple(moving or (known[:4] if known == _SHAPES3D else known[:-1]))
         if not 0 < len(self.motions) <= _MOST_MOTIONS or not set(self.motions) < set(known):
             raise InputError(
@@ -54,7 +56,7 @@ class FactorGrid(KnownMotions):
         order = [known.index(name) for name in dict.fromkeys((*self.motions, *known))]
         sizes = [int(places[axis].max()) + 1 for axis in order]
         table = np.full(sizes if math.prod(sizes) <= len(places[0]) else 1, -1)
-        if table.ndim == len(known) == len(places):
+        if table.shape == tuple(sizes):
             table[tuple(places[axis] for axis in order)] = np.arange(len(places[0]))
         if table.min() < 0:
             raise InputError(f"{path} lacks some combinations of its factors' values {sizes}.")

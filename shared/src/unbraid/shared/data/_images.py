@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -52,20 +52,42 @@ def as_float(pixels: Tensor) -> Tensor:
     return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
 
 
-def read_pixels(path: Path, max_pixels: int) -> Tensor:
+def deep_values(path: Path, max_pixels: int) -> NDArray[Any] | None:
+    """The stored values of a grey image that is deeper than 8 bits; None for any other."""
+    image = _decode(path, max_pixels)
+    return np.asarray(image) if _is_deep(image) else None
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode in {"I", "F"} or image.mode.startswith("I;16")
+
+
+def value_bounds(arrays: Iterable[NDArray[Any]]) -> tuple[float, float]:
+    """The least and greatest of all, so that `unit_range` scales the frames of a video alike."""
+    ends = [(float(a.min()), float(a.max())) for a in map(_finite, arrays)]
+    return min(low for low, _ in ends), max(high for _, high in ends)
+
+
+def _finite(values: NDArray[Any]) -> NDArray[np.float32]:
+    return np.nan_to_num(values.astype(np.float32), nan=0, posinf=0, neginf=0)
+
+
+def read_pixels(path: Path, max_pixels: int, bounds: tuple[float, float] | None = None) -> Tensor:
     """As `read_image`, but 8-bit files stay uint8, a quarter of the memory."""
     image = _decode(path, max_pixels)
-    if image.mode in {"I", "F"} or image.mode.startswith("I;16"):
-        return torch.from_numpy(unit_range(np.asarray(image))).expand(3, -1, -1)
+    if _is_deep(image):
+        return torch.from_numpy(unit_range(np.asarray(image), bounds)).expand(3, -1, -1)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
 
 
-def unit_range(values: NDArray[Any]) -> NDArray[np.float32]:
+def unit_range(
+    values: NDArray[Any], bounds: tuple[float, float] | None = None
+) -> NDArray[np.float32]:
     """Bring data that is not 8-bit into 0..1, by the rule of `read_image`."""
-    data = np.nan_to_num(values.astype(np.float32), nan=0, posinf=0, neginf=0)
-    low, high = float(data.min()), float(data.max())
+    data = _finite(values)
+    low, high = bounds or (float(data.min()), float(data.max()))
     if low >= 0 and values.dtype.kind in "iu" and high < 2**16:
         low, high = 0, next(2**bits - 1 for bits in range(8, 17, 2) if high < 2**bits)
     elif low >= 0 and high <= 1:

@@ -6,7 +6,7 @@ import math
 import os
 import statistics
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,13 @@ import torch
 from torch import Tensor
 
 from unbraid.shared.data._files import existing, list_files
-from unbraid.shared.data._images import IMAGE_SUFFIXES, as_float, read_pixels
+from unbraid.shared.data._images import (
+    IMAGE_SUFFIXES,
+    as_float,
+    deep_values,
+    read_pixels,
+    value_bounds,
+)
 from unbraid.shared.errors import InputError, InputWarning, Limits, require
 
 VIDEO_SUFFIXES = frozenset(
@@ -97,10 +103,25 @@ def sample(
         done += 1
 
 
-def folder_frames(files: Iterable[Path], rate: float, max_pixels: int) -> Iterator[Stored]:
-    """Image files as frames taken `rate` times a second."""
+def folder_frames(files: Sequence[Path], rate: float, max_pixels: int) -> Iterator[Stored]:
+    """Image files of one size, as frames taken `rate` times a second. Deep ones share a scale."""
+    bounds, shapes = None, set()
+    if files and deep_values(files[0], max_pixels) is not None:
+        stored = (deep_values(file, max_pixels) for file in files)
+        bounds = value_bounds(values for values in stored if values is not None)
+
+    def pixels(file: Path) -> Tensor:
+        read = read_pixels(file, max_pixels, bounds)
+        shapes.add(read.shape)
+        if len(shapes) > 1:
+            raise InputError(
+                f"{file} is not the size of the images before it, so its folder is no video. "
+                "Move what is not a frame elsewhere."
+            )
+        return read
+
     for index, file in enumerate(files):
-        yield Stored(index / rate, functools.partial(read_pixels, file, max_pixels))
+        yield Stored(index / rate, functools.partial(pixels, file))
 
 
 def file_frames(path: Path, max_pixels: int, note: Callable[[str], None]) -> Iterator[Stored]:
@@ -110,12 +131,15 @@ def file_frames(path: Path, max_pixels: int, note: Callable[[str], None]) -> Ite
         first, seconds, length = None, -interval, interval
         stretch = float(stream.sample_aspect_ratio or 1)
         for frame in stream.container.decode(stream):
-            stamp = seconds + length + (first or 0) if frame.time is None else frame.time
+            # AVI stores no presentation times, and FFmpeg's guesses at them are out of order.
+            ticks = frame.dts if stream.container.format.name == "avi" else frame.pts
+            guess = seconds + length + (first or 0)
+            stamp = guess if ticks is None else float(ticks * stream.time_base)
             first = stamp if first is None else first
             if stamp - first <= seconds:  # joined recordings start their clocks again
                 first = stamp - seconds - length
             seconds = stamp - first
-            length = float(frame.duration * frame.time_base) if frame.duration else interval
+            length = float(frame.duration * stream.time_base) if frame.duration else interval
             yield Stored(seconds, functools.partial(_upright, frame, stretch))
         promised = _promised_seconds(stream)
         if seconds > 0 and promised > seconds + length + 3.5 * interval:

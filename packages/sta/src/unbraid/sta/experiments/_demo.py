@@ -11,7 +11,7 @@ from unbraid.sta._clips import JITTER
 from unbraid.sta.evaluation import Evaluation, evaluate
 from unbraid.sta.training import train
 
-_CHANGES = {"steps": 1400, "stage_one": 0.6, "hold_out": 0.15, "validate_every": 200}
+_CHANGES = {"steps": 1600, "stage_one": 0.75, "hold_out": 0.15, "validate_every": 200}
 _SAVED_CLIPS = 200
 
 
