@@ -96,6 +96,8 @@ _SPRITES_CPU = PRESETS["medical-cpu"].replace(
     batch_size=64,
     weight_decay=0.1,
     independence_weight=10,
+    infoless_weight=100,
+    borrow=0.7,
     steps=5000,
     validate_every=500,
 )
