@@ -15,7 +15,7 @@ from unbraid.shared.storage import atomic
 _SAMPLES, _SIDE = 6000, 32
 _TISSUES, _MARKS = ("rows", "columns", "checks", "rings"), ("disc", "ring", "cross", "square")
 _CONFIG = PRESETS["photos-cpu"].replace(
-    steps=750,
+    steps=900,
     widths=(32, 64, 64, 128),
     common_dim=8,
     salient_dim=8,
