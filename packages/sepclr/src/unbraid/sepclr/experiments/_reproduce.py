@@ -46,7 +46,9 @@ _DIGITS = _Experiment(
     {
         "cpu": _DIGITS_CPU,
         "short": _DIGITS_CPU.replace(steps=500),
-        "fine-tune": _DIGITS_CPU.replace(view_size=32, steps=600, learning_rate=1e-3),
+        "fine-tune": _DIGITS_CPU.replace(
+            view_size=32, batch_size=64, steps=240, warmup_steps=20, learning_rate=1e-3
+        ),
         "paper": PRESETS["digits-on-cifar"],
     },
     {
