@@ -14,6 +14,7 @@ from unbraid.shared.errors import InputError, Limits
 
 __all__ = [
     "Count",
+    "DiscoveryConfig",
     "Fraction",
     "NonNegative",
     "Positive",
@@ -139,3 +140,19 @@ class TrainConfig(Settings):
     """Go on without files that cannot be read, and list them."""
     max_pixels: Count = Limits.max_pixels
     """Refuse an image with more pixels than this."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscoveryConfig(TrainConfig):
+    """How a model that finds objects takes its training images."""
+
+    flip: bool = False
+    """Also train on mirror images."""
+    max_images: Count | None = None
+    """Train on a random sample of at most this many images, which bounds the feature cache."""
+    hold_out: Annotated[float, Ge(0), Lt(1)] = 0.05
+    """The share of the training images, up to 256 of them, kept for the validation curve."""
+    split: str | None = None
+    """The part of the data to train on, by name. By default, its training part."""
+    background_labels: Whole = 1
+    """How many of the first labels of array masks are background. Only eval reads them."""

@@ -1,10 +1,11 @@
 """How a user's mistake is reported, and how large an input may be."""
 
 import importlib
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
-__all__ = ["InputError", "InputWarning", "Limits", "TrainingError", "require"]
+__all__ = ["InputError", "InputWarning", "Limits", "TrainingError", "require", "warn"]
 
 
 class InputError(ValueError):
@@ -25,6 +26,11 @@ class Limits:
 
     max_pixels: int = 150_000_000
     """Refuse an image with more pixels than this."""
+
+
+def warn(message: str) -> None:
+    """Tell the caller's caller of something in the input that was passed over or repaired."""
+    warnings.warn(message, InputWarning, stacklevel=3)
 
 
 def require(module: str, extra: str) -> Any:

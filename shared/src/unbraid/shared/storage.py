@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,7 +10,14 @@ import platformdirs
 
 from unbraid.shared.errors import InputError
 
-__all__ = ["atomic", "cache_folder", "file_stamp", "make_folder"]
+__all__ = [
+    "atomic",
+    "cache_folder",
+    "check_output_file",
+    "file_stamp",
+    "make_folder",
+    "writing_cache",
+]
 
 
 def make_folder(folder: Path, cure: str = "Choose another place.") -> Path:
@@ -24,10 +31,30 @@ def make_folder(folder: Path, cure: str = "Choose another place.") -> Path:
     return folder
 
 
+def check_output_file(path: Path, suffixes: Sequence[str]) -> None:
+    """Refuse an `--out` that could not be written, before the work that fills it."""
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        kinds = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+        raise InputError(f"--out: {path} must be a file that ends in {kinds}.")
+    make_folder(path.parent)
+
+
 def cache_folder(*parts: str) -> Path:
     """A folder under `UNBRAID_CACHE`, or else under the user's cache folder."""
     root = os.environ.get("UNBRAID_CACHE") or platformdirs.user_cache_dir("unbraid")
     return make_folder(Path(root).expanduser().joinpath(*parts), "Point UNBRAID_CACHE elsewhere.")
+
+
+@contextmanager
+def writing_cache(folder: Path) -> Iterator[None]:
+    """Within the block, a failing disk is reported as that of the cache in `folder`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the cache in {folder}: {error}. "
+            "Free some space, or point UNBRAID_CACHE elsewhere."
+        ) from error
 
 
 def file_stamp(path: Path) -> str:

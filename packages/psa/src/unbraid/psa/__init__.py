@@ -6,35 +6,53 @@ from unbraid.psa.config import PRESETS, PSAConfig
 from unbraid.shared.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from unbraid.psa.additive import AdditiveDecoder, BlockAutoencoder, JointDecoder
+    from unbraid.psa.blocks import TrainedBlocks
+    from unbraid.psa.comparison import compare
     from unbraid.psa.evaluation import evaluate
     from unbraid.psa.inference import Segmentation, TrainedPSA, load
     from unbraid.psa.layers import ProbabilisticSlotAttention
     from unbraid.psa.model import SlotAutoencoder, build_model
-    from unbraid.psa.training import train
+    from unbraid.psa.posterior import aggregate_posterior
+    from unbraid.psa.training import train, train_seeds
 
 __all__ = [
     "PRESETS",
+    "AdditiveDecoder",
+    "BlockAutoencoder",
+    "JointDecoder",
     "PSAConfig",
     "ProbabilisticSlotAttention",
     "Segmentation",
     "SlotAutoencoder",
+    "TrainedBlocks",
     "TrainedPSA",
+    "aggregate_posterior",
     "build_model",
+    "compare",
     "evaluate",
     "load",
     "train",
+    "train_seeds",
 ]
 
 __getattr__ = lazy_attributes(
     __name__,
     {
+        "AdditiveDecoder": "additive",
+        "BlockAutoencoder": "additive",
+        "JointDecoder": "additive",
         "ProbabilisticSlotAttention": "layers",
         "Segmentation": "inference",
         "SlotAutoencoder": "model",
+        "TrainedBlocks": "blocks",
         "TrainedPSA": "inference",
+        "aggregate_posterior": "posterior",
         "build_model": "model",
+        "compare": "comparison",
         "evaluate": "evaluation",
         "load": "inference",
         "train": "training",
+        "train_seeds": "training",
     },
 )

@@ -7,6 +7,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from unbraid.psa._block_report import add_blocks
+from unbraid.psa.blocks import TrainedBlocks
 from unbraid.psa.inference import TrainedPSA
 from unbraid.psa.model import Output
 from unbraid.shared import discovery
@@ -18,21 +20,17 @@ from unbraid.shared.report import Report, add_run, to_picture
 _LEAST_EXPLAINED = 0.05
 
 
-def write_training_report(model: TrainedPSA, images: ImageSet, held_out: bool) -> None:
+def write_training_report(
+    model: TrainedPSA | TrainedBlocks, images: ImageSet, held_out: bool
+) -> None:
     """Report on images of the training data, without looking at any labels."""
-    unlabelled = images.subset(range(len(images)))
-    unlabelled.has_truth = False
-    result = discovery.evaluate(model, unlabelled, untrained=model.variant(untrained=True))
-    summary = (
-        f"The images shown were {'held out of' if held_out else 'used in'} training. "
-        "For scores against true masks, run `psa eval`."
-    )
+    result, summary = discovery.preview(model, model.untrained(), images, held_out, "psa")
     skipped = model.run.record["data"]["skipped"]
     write_report(model, result, model.run.path / "report.html", summary, [], skipped)
 
 
 def write_report(
-    model: TrainedPSA,
+    model: TrainedPSA | TrainedBlocks,
     result: Evaluation,
     path: Path,
     summary: str,
@@ -41,22 +39,38 @@ def write_report(
 ) -> None:
     """Pictures, then scores, then how the run was trained."""
     config, run = model.config, model.run
-    outputs = [model.reconstruct(example.inputs) for example in result.examples]
-    explained = _explained(outputs)
-    what = "pixels" if config.backbone is None else "frozen features"
+    parts = f"{config.variant} with {config.num_slots} slots"
+    if config.has_blocks:
+        parts = f"Blocks of {', '.join(map(str, config.blocks))} latents"
     report = Report(
         f"PSA: {run.path.resolve().name}",
-        f"{config.variant} with {config.num_slots} slots and the {config.decoder} decoder, after "
-        f"{run.step} steps. {summary} The slots explain {max(explained, 0):.0%} of the variance of "
-        f"the {what} shown.",
+        f"{parts} and the {config.decoder} decoder, after {run.step} steps. {summary}",
     )
-    troubles = result.warnings()
-    if explained < _LEAST_EXPLAINED:
-        troubles.append(f"The slots reconstruct the {what} hardly better than their mean does.")
+    if isinstance(model, TrainedBlocks):
+        troubles, source = add_blocks(report, model, result.examples), "decoder"
+        result.add_pictures(report, "A pixel goes to the block that changes it most, if any does.")
+    else:
+        troubles, source = _add_slots(report, model, result), config.masks
     for trouble in troubles:
         log.warning(trouble)
     report.warnings += [*notes, *troubles]
+    for title, table in result.tables().items():
+        more = f" Masks from the {source}." if title == "Segmentation" else ""
+        report.table(title, table._replace(caption=table.caption + more))
+    add_run(report, run, skipped)
+    report.save(path)
 
+
+def _add_slots(report: Report, model: TrainedPSA, result: Evaluation) -> list[str]:
+    """The masks, and each slot. Returns what looks wrong."""
+    config, troubles = model.config, result.warnings()
+    outputs = [model.reconstruct(example.inputs) for example in result.examples]
+    explained, what = _explained(outputs), "frozen features" if config.backbone else "pixels"
+    report.summary += (
+        f" The slots explain {max(explained, 0):.0%} of the variance of the {what} shown."
+    )
+    if explained < _LEAST_EXPLAINED:
+        troubles.append(f"The slots reconstruct the {what} hardly better than their mean does.")
     result.add_pictures(report, f"The model's masks come from the {config.masks}.")
     header = ["image", "reconstruction"] if config.backbone is None else ["image"]
     report.gallery(
@@ -67,13 +81,7 @@ def write_report(
         if config.backbone is None and outputs[0].decoded.layers is not None
         else "The part of the image that each slot takes.",
     )
-    if result.scores:
-        table = result.table()
-        report.table(
-            "Scores", table._replace(caption=f"{table.caption} Masks from the {config.masks}.")
-        )
-    add_run(report, run, skipped)
-    report.save(path)
+    return troubles
 
 
 def _explained(outputs: Sequence[Output]) -> float:

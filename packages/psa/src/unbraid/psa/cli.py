@@ -4,28 +4,28 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from tyro.conf import Positional, arg
 
 from unbraid import psa
 from unbraid.psa.config import PSAConfig
 from unbraid.shared.cli import (
+    Changes,
+    DataPath,
+    ExperimentName,
     Flags,
-    Reading,
+    ImagePath,
     RunFolder,
+    SplitReading,
     eval_folder,
     given_flags,
-    print_table,
+    print_results,
     run_command,
 )
-
-if TYPE_CHECKING:
-    from unbraid.shared.discovery import Evaluation
+from unbraid.shared.errors import InputError
 
 __all__ = ["main"]
-
-_Data = Annotated[Positional[Path], arg(metavar="DATA")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +36,8 @@ class _Model:
     """Where masks come from."""
     prune: float | None = None
     """Drop slots whose π is at most this."""
+    merge: float | None = None
+    """Pool slots whose Gaussians lie within this many deviations, and prune the emptied ones."""
     num_slots: int | None = None
     """Use more or fewer slots than in training."""
     seed: int | None = None
@@ -44,14 +46,6 @@ class _Model:
     """Another place that holds the run's backbone."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Reading(Reading):
-    """How the data is read."""
-
-    split: str | None = None
-    """The part of the data to use, by name."""
 
 
 def _demo(config: Flags[PSAConfig], out: Path | None = None, preset: str | None = None) -> None:
@@ -64,18 +58,29 @@ def _demo(config: Flags[PSAConfig], out: Path | None = None, preset: str | None 
     from unbraid.psa.experiments import demo
 
     out = out or Path("runs", f"psa-demo-{config.seed}")
-    _show(demo(out, preset=preset, **given_flags(config)), out)
+    print_results(demo(out, preset=preset, **given_flags(config)).tables().values(), out)
 
 
-def _train(data: _Data, out: Path, config: Flags[PSAConfig], preset: str | None = None) -> None:
+def _train(
+    data: DataPath,
+    out: Path,
+    config: Flags[PSAConfig],
+    preset: str | None = None,
+    seeds: tuple[int, ...] = (),
+) -> None:
     """Train on images, without labels. The same command again resumes.
 
     Args:
         data: A folder of images, a COCO, VOC, MOVi or CLEVR folder, or an .npz or HDF5 file.
         out: The run folder: new, empty, or the run to resume.
-        preset: photos-cpu, photos-gpu, scenes-cpu, scenes-gpu, clevr, objectsroom or voc. Its
-            settings replace the defaults shown here. By default it suits the data and the device.
+        preset: photos-cpu, photos-gpu, scenes-cpu, scenes-gpu, additive, clevr, objectsroom or voc.
+            Its settings replace the defaults shown here. By default it suits the data and device.
+        seeds: Train one run from each, as OUT/seed-S, for compare.
     """
+    if seeds:
+        psa.train_seeds(data, out, seeds, preset=preset, **given_flags(config))
+        print(f"Next: {shlex.join(['psa', 'compare', str(out), '--data', str(data)])}")
+        return
     psa.train(data, out, preset=preset, **given_flags(config))
     print(f"Report: {out / 'report.html'}")
     print(f"Next: {shlex.join(['psa', 'segment', str(out), str(data)])} --out DIR")
@@ -83,9 +88,9 @@ def _train(data: _Data, out: Path, config: Flags[PSAConfig], preset: str | None 
 
 def _eval(
     run: RunFolder,
-    data: _Data,
+    data: DataPath,
     model: Flags[_Model],
-    reading: Flags[_Reading],
+    reading: Flags[SplitReading],
     out: Path | None = None,
     protocol: Literal["standard", "coda"] = "standard",
     background_labels: int | None = None,
@@ -109,11 +114,11 @@ def _eval(
         background_labels=background_labels,
         **asdict(reading),
     )
-    _show(result, out)
+    print_results(result.tables().values(), out)
 
 
 def _segment(
-    run: RunFolder, images: _Data, out: Path, model: Flags[_Model], reading: Flags[_Reading]
+    run: RunFolder, images: DataPath, out: Path, model: Flags[_Model], reading: Flags[SplitReading]
 ) -> None:
     """Write masks, overlays, a table of objects, slot vectors and a COCO file.
 
@@ -126,10 +131,77 @@ def _segment(
     print(f"Wrote masks/, overlays/, objects.csv, slots.npy and instances.json to {folder}")
 
 
-def _show(result: "Evaluation", out: Path) -> None:
-    if result.scores:
-        print_table(*result.table())
-    print(f"Report: {out / 'report.html'}")
+def _compare(
+    runs: Annotated[Positional[tuple[Path, ...]], arg(metavar="RUN ...")],
+    data: Path,
+    reading: Flags[SplitReading],
+    out: Path | None = None,
+    max_images: int = 1000,
+    device: str = "auto",
+) -> None:
+    """Measure whether runs find the same slots, and whether those are the true factors.
+
+    Args:
+        runs: Runs, or a folder of them such as train --seeds makes.
+        data: Images. Of data in parts, the validation part is used.
+        out: Where comparison.csv, metrics.json and report.html go. By default a folder in the
+            first RUN's eval/.
+        max_images: Use at most this many, evenly spaced.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    if not runs:
+        raise InputError("Give the runs to compare, before the flags.")
+    out = out or eval_folder(runs[0], [data, *runs])
+    result = psa.compare(runs, data, out, max_images=max_images, device=device, **asdict(reading))
+    print_results([result.table()], out)
+
+
+def _sample(run: RunFolder, out: Path, model: Flags[_Model], count: int = 16) -> None:
+    """Compose new scenes from slots drawn from the run's aggregate posterior.
+
+    Args:
+        run: A run that decodes pixels.
+        out: A picture with all the scenes.
+        count: How many.
+    """
+    _with_slots(run, model).sample(count, out)
+    print(f"Wrote {out}")
+
+
+def _edit(
+    run: RunFolder, image: ImagePath, out: Path, changes: Flags[Changes], model: Flags[_Model]
+) -> None:
+    """Remove slots, keep some alone, or exchange them with another image's.
+
+    Args:
+        run: A run that decodes pixels.
+        image: The image.
+        out: A picture of the image, its numbered slots, its plain reconstruction and the edit.
+    """
+    _with_slots(run, model).edit(image, out, **asdict(changes))
+    print(changes.done(out))
+
+
+def _with_slots(run: Path, model: _Model) -> "psa.TrainedPSA":
+    trained = psa.load(run, **asdict(model))
+    if not isinstance(trained, psa.TrainedPSA):
+        raise InputError(f"{run} has blocks, and no slots. Its report shows what each one draws.")
+    return trained
+
+
+def _reproduce(
+    name: ExperimentName, out: Path, config: Flags[PSAConfig], seeds: tuple[int, ...] = ()
+) -> None:
+    """Run one of the papers' experiments. The same command again goes on where it stopped.
+
+    Args:
+        name: points, scenes or additive. Each has its own settings, and generates its data.
+        out: Where the runs, metrics.json and report.html go.
+        seeds: By default five, and for scenes three.
+    """
+    from unbraid.psa.experiments import reproduce
+
+    print_results([reproduce(name, out, seeds=seeds or None, **given_flags(config))], out)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -137,6 +209,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return run_command(
         "psa",
         "Find the objects in unlabelled images.",
-        {"demo": _demo, "train": _train, "eval": _eval, "segment": _segment},
+        {
+            "demo": _demo,
+            "train": _train,
+            "eval": _eval,
+            "segment": _segment,
+            "compare": _compare,
+            "sample": _sample,
+            "edit": _edit,
+            "reproduce": _reproduce,
+        },
         arguments,
     )

@@ -7,7 +7,14 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Le, Lt, MinLen
 
-from unbraid.shared.config import Count, Positive, TrainConfig, Whole, refuse_broken
+from unbraid.shared.config import (
+    Count,
+    DiscoveryConfig,
+    NonNegative,
+    Positive,
+    Whole,
+    refuse_broken,
+)
 
 __all__ = ["PRESETS", "PSAConfig"]
 
@@ -15,7 +22,7 @@ _Share = Annotated[float, Ge(0), Lt(1)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class PSAConfig(TrainConfig):
+class PSAConfig(DiscoveryConfig):
     """How objects are found. The defaults are those of the scenes-cpu preset."""
 
     steps: Count = 3000
@@ -42,6 +49,8 @@ class PSAConfig(TrainConfig):
     """Added to each slot's variance."""
     prune: _Share | None = None
     """Drop slots whose π is at most this. They skip the decoder."""
+    merge: Positive | None = None
+    """Pool slots whose Gaussians lie within this many deviations, and prune the emptied ones."""
     masks: Literal["attention", "decoder"] = "attention"
     """Where masks come from."""
 
@@ -54,14 +63,14 @@ class PSAConfig(TrainConfig):
     feature_encoder: Literal["affinity", "mlp"] = "affinity"
     """What turns frozen features into tokens. mlp needs tens of thousands of photos."""
     encoder_width: Count = 32
-    """Channels of the conv encoder, which is used when there is no backbone."""
+    """Channels of the conv encoder, used without a backbone; or hidden units, with blocks."""
     encoder_strides: Annotated[tuple[Count, ...], MinLen(1)] = (1,)
     """The stride of each of its layers."""
     encoder_kernel: Count = 3
     """Its kernel size."""
 
-    decoder: Literal["broadcast", "noa", "mlp", "transformer"] = "mlp"
-    """How slots become a reconstruction. noa, the non-additive decoder, has no masks."""
+    decoder: Literal["broadcast", "noa", "mlp", "transformer", "additive", "joint"] = "mlp"
+    """How slots become a reconstruction; noa has no masks. additive and joint take --blocks."""
     decoder_width: Count = 128
     """Its hidden width."""
     decoder_depth: Count = 3
@@ -75,16 +84,21 @@ class PSAConfig(TrainConfig):
     patch_size: Count = 4
     """Pixels a side that the mlp and transformer decoders predict at once."""
 
-    flip: bool = False
-    """Also train on mirror images."""
-    max_images: Count | None = None
-    """Train on a random sample of at most this many images, which bounds the feature cache."""
-    hold_out: _Share = 0.05
-    """The share of the training images, up to 256 of them, kept for the validation curve."""
-    split: str | None = None
-    """The part of the data to train on, by name. By default, its training part."""
-    background_labels: Whole = 1
-    """How many of the first labels of array masks are background. Only eval reads them."""
+    blocks: Annotated[tuple[Count, ...], MinLen(1)] = (2, 2)
+    """The size of each block of latents, which the additive and joint decoders have for slots."""
+    latent_noise: NonNegative = 0.1
+    """The noise on the standardised latents at the start. It fades to a tenth."""
+    blur: NonNegative = 0.4
+    """The blur on the error of those decoders at the start, as a share of the side. It fades."""
+    fade_steps: Count = 2400
+    """Steps over which that noise and blur fade."""
+    recombine_weight: NonNegative = 0.1
+    """After that, of the loss that has the encoder read back new combinations of blocks."""
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether the model is the autoencoder of latent blocks, and not one of slots."""
+        return self.decoder in {"additive", "joint"}
 
     def check(self) -> None:
         """Refuse settings that cannot go together."""
@@ -92,8 +106,11 @@ class PSAConfig(TrainConfig):
             "--decoder noa has no masks; use --masks attention.": (
                 self.decoder == "noa" and self.masks == "decoder"
             ),
-            "--prune cannot be used with --decoder noa, which needs every slot.": (
-                self.decoder == "noa" and self.prune is not None
+            "--prune and --merge cannot be used with --decoder noa, which needs every slot.": (
+                self.decoder == "noa" and (self.prune, self.merge) != (None, None)
+            ),
+            "--merge needs Gaussians, and --variant sa has none.": (
+                self.variant == "sa" and self.merge is not None
             ),
             "--encoder-kernel and --decoder-kernel must be odd.": (
                 self.encoder_kernel % 2 == 0 or self.decoder_kernel % 2 == 0
@@ -103,6 +120,12 @@ class PSAConfig(TrainConfig):
             ),
             "--decoder-width must be a multiple of --decoder-heads.": (
                 self.decoder == "transformer" and self.decoder_width % self.decoder_heads != 0
+            ),
+            f"--decoder {self.decoder} takes no --backbone, --prune or --merge.": (
+                self.has_blocks and (self.backbone, self.prune, self.merge) != (None, None, None)
+            ),
+            f"--decoder {self.decoder} needs a --batch-size of 2 or more.": (
+                self.has_blocks and self.batch_size < 2
             ),
         }
         refuse_broken(rules)
@@ -180,6 +203,19 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
             validate_every=500,
             max_images=10_000,
             workers=4,
+        ),
+        "additive": _SCENES.replace(
+            decoder="additive",
+            image_size=16,
+            encoder_width=128,
+            decoder_width=96,
+            steps=4000,
+            batch_size=64,
+            learning_rate=3e-3,
+            clip=None,
+            log_every=100,
+            validate_every=500,
+            checkpoint_every=2000,
         ),
         "clevr": _PAPER,
         "objectsroom": _PAPER.replace(background_labels=4),

@@ -1,15 +1,16 @@
 """Scoring a run beside its baselines."""
 
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
+from unbraid.psa import _pruning
+from unbraid.psa._factors import block_scores
 from unbraid.psa._report import write_report
+from unbraid.psa.blocks import TrainedBlocks
 from unbraid.psa.inference import TrainedPSA, load
 from unbraid.shared import discovery
-from unbraid.shared.data import check_images, open_images
-from unbraid.shared.errors import InputWarning, Limits
+from unbraid.shared.errors import Limits
 from unbraid.shared.metrics import SegmentationProtocol
 from unbraid.shared.report import write_json
 from unbraid.shared.training import Run, output_folder
@@ -18,7 +19,7 @@ __all__ = ["evaluate"]
 
 
 def evaluate(
-    run: TrainedPSA | str | os.PathLike[str],
+    run: TrainedPSA | TrainedBlocks | str | os.PathLike[str],
     data: Any,
     out: str | os.PathLike[str] | Run | None = None,
     *,
@@ -31,33 +32,32 @@ def evaluate(
     """Score a run on the validation part of `data`, or on all of it if it has no parts.
 
     With `out`, write `metrics.json` and `report.html` there. Data without masks gets pictures and
-    no scores. `background_labels` is for array masks, and defaults to the run's.
+    no segmentation scores. `background_labels` is for array masks, and defaults to the run's.
     """
-    model = run if isinstance(run, TrainedPSA) else load(run)
+    model = run if isinstance(run, TrainedPSA | TrainedBlocks) else load(run)
     if background_labels is None:
         background_labels = model.config.background_labels
-    images = open_images(
-        data, "eval", split=split, background_labels=background_labels, max_pixels=max_pixels
+    checked, notes = discovery.open_for_scoring(
+        data,
+        model.run,
+        skip_bad=skip_bad,
+        split=split,
+        background_labels=background_labels,
+        max_pixels=max_pixels,
     )
-    checked = check_images(images, skip_bad=skip_bad, masks=images.has_truth)
     images = checked.images
     folder = None if out is None else output_folder(out, "eval")
 
-    notes = []
-    if not images.has_truth:
-        notes.append(f"{images.origin} has no masks, so there are pictures but no scores.")
-    elif checked.fingerprint == model.run.record["data"]["fingerprint"]:
-        notes.append("These are the images that the model was trained on.")
-    for note in notes:
-        warnings.warn(note, InputWarning, stacklevel=2)
-
     result = discovery.evaluate(
-        model,
-        images,
-        protocol=protocol,
-        untrained=model.variant(untrained=True),
-        seed=model.config.seed,
+        model, images, protocol=protocol, untrained=model.untrained(), seed=model.config.seed
     )
+    if isinstance(model, TrainedBlocks):
+        headings = {"rmse": "RMSE", "latent_matching": "latent matching"}
+        caption = "Pixels are in 0..1, and the latent matching score is in points out of 100."
+        result.add("Blocks", block_scores(model, images), headings, caption)
+    else:
+        scores = _pruning.pruning_scores(model, images)
+        result.add("Pruning", scores, _pruning.HEADINGS, _pruning.CAPTION)
     if folder is not None:
         write_json(Path(folder, "metrics.json"), result.scores)
         summary = f"Evaluated on {images.origin}."

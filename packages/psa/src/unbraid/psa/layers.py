@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.psa._start import start_from_tokens
+from unbraid.shared.discovery import owners
 from unbraid.shared.encoders import SlotAttention, SlotUpdate
 from unbraid.shared.ops import Backend, mixture_step
 
-__all__ = ["Mixture", "PlainSlotAttention", "ProbabilisticSlotAttention"]
+__all__ = ["Mixture", "PlainSlotAttention", "ProbabilisticSlotAttention", "merge_overlapping"]
 
 
 class Mixture(NamedTuple):
@@ -23,6 +24,28 @@ class Mixture(NamedTuple):
     """π, `(B, K)`."""
     attention: Tensor
     """A, `(B, N, K)`, summing to one over the slots."""
+
+
+def merge_overlapping(mixture: Mixture, reach: float) -> Mixture:
+    """Pool the Gaussians that overlap into the heaviest of them. The others are left with π = 0.
+
+    Two overlap when the mean over dimensions of (μ_i - μ_j)² / (σ²_i + σ²_j) is below `reach`², or
+    when a chain of such pairs joins them. EM has no reason to empty a slot, and so it splits a
+    plain background among all the spare ones.
+    """
+    mean, var, weight, attention = mixture
+    with torch.autocast(mean.device.type, enabled=False):
+        gaps = (
+            (mean[:, :, None] - mean[:, None]).square() / (var[:, :, None] + var[:, None])
+        ).mean(-1)
+        owner = owners(gaps < reach**2, weight)
+        share = owner.mT * weight[:, None] + torch.diag_embed(torch.full_like(weight, 1e-12))
+        share = share / share.sum(-1, keepdim=True)
+        pooled = share @ mean
+        spread = (share[..., None] * (mean[:, None] - pooled[:, :, None]).square()).sum(2)
+        return Mixture(
+            pooled, share @ var + spread, (weight[:, None] @ owner)[:, 0], attention @ owner
+        )
 
 
 class ProbabilisticSlotAttention(nn.Module):

@@ -19,10 +19,12 @@ def reconstruction_losses(output: Output) -> Losses:
 class Objective(nn.Module):
     """The model as the training loop sees it: from a batch to its losses."""
 
-    def __init__(self, model: SlotAutoencoder, prune: float | None = None) -> None:
+    def __init__(
+        self, model: SlotAutoencoder, prune: float | None = None, merge: float | None = None
+    ) -> None:
         super().__init__()
-        self.model, self.prune = model, prune
+        self.model, self.prune, self.merge = model, prune, merge
 
     def forward(self, batch: Tensor, step: int = 0) -> Losses:
         """Reconstruct `batch`."""
-        return reconstruction_losses(self.model(batch, prune=self.prune))
+        return reconstruction_losses(self.model(batch, prune=self.prune, merge=self.merge))

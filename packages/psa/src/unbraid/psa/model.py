@@ -13,8 +13,14 @@ from unbraid.psa.decoders import (
     NoADecoder,
     TransformerDecoder,
 )
-from unbraid.psa.layers import Mixture, PlainSlotAttention, ProbabilisticSlotAttention
+from unbraid.psa.layers import (
+    Mixture,
+    PlainSlotAttention,
+    ProbabilisticSlotAttention,
+    merge_overlapping,
+)
 from unbraid.psa.tokens import AffinityTokens, ConvTokens, MlpTokens, Standardise
+from unbraid.shared.errors import InputError
 
 __all__ = ["Encoded", "Output", "SlotAutoencoder", "build_model", "surviving"]
 
@@ -37,11 +43,14 @@ class Output(NamedTuple):
     """`(B, K)`: the slots that were decoded, or None for all."""
 
 
-def surviving(weight: Tensor, threshold: float | None) -> Tensor | None:
-    """Which slots have π above `threshold`, `(B, K)`. An image's heaviest slot always survives."""
-    if threshold is None:
+def surviving(weight: Tensor, threshold: float | None, merge: float | None = None) -> Tensor | None:
+    """Which slots have π above `threshold`, `(B, K)`. An image's heaviest slot always survives.
+
+    After a `merge`, the threshold is at least 0. Without either, the result is None, for all.
+    """
+    if threshold is None and merge is None:
         return None
-    return (weight > threshold) | (weight == weight.amax(-1, keepdim=True))
+    return (weight > (threshold or 0)) | (weight == weight.amax(-1, keepdim=True))
 
 
 class SlotAutoencoder(nn.Module):
@@ -82,27 +91,35 @@ class SlotAutoencoder(nn.Module):
         target: Tensor = inputs if self.standardise is None else self.standardise(inputs)
         return target
 
-    def _encode(self, target: Tensor, noise: Tensor | None) -> Encoded:
+    def _encode(self, target: Tensor, noise: Tensor | None, merge: float | None) -> Encoded:
         if noise is None:
             noise = target.new_empty(len(target), self.num_slots, self.layer.width).normal_()
         tokens = self.encoder(target)
         mixture: Mixture = self.layer(tokens.flatten(1, 2), noise)
+        if merge is not None:
+            mixture = merge_overlapping(mixture, merge)
         return Encoded(mixture, mixture.attention.mT.unflatten(2, tokens.shape[1:3]))
 
-    def encode(self, inputs: Tensor, noise: Tensor | None = None) -> Encoded:
-        """Find the slots, starting from standard normal `noise` `(B, K, D)`."""
-        return self._encode(self._target(inputs), noise)
+    def encode(
+        self, inputs: Tensor, noise: Tensor | None = None, merge: float | None = None
+    ) -> Encoded:
+        """Find the slots, from standard normal `noise` `(B, K, D)`. `merge` pools overlaps."""
+        return self._encode(self._target(inputs), noise, merge)
 
     def forward(
-        self, inputs: Tensor, noise: Tensor | None = None, prune: float | None = None
+        self,
+        inputs: Tensor,
+        noise: Tensor | None = None,
+        prune: float | None = None,
+        merge: float | None = None,
     ) -> Output:
         """Encode, then decode the slots whose π is above `prune`."""
         target = self._target(inputs)
-        encoded = self._encode(target, noise)
+        encoded = self._encode(target, noise, merge)
         slots = encoded.mixture.mean
         if self.sample and self.training:
             slots = slots + encoded.mixture.var.sqrt() * torch.randn_like(slots)
-        keep = surviving(encoded.mixture.weight, prune)
+        keep = surviving(encoded.mixture.weight, prune, merge)
         return Output(encoded, self.decoder(slots, keep, target), target, keep)
 
 
@@ -166,3 +183,4 @@ def _decoder(config: PSAConfig, shape: tuple[int, int, int]) -> nn.Module:
             return TransformerDecoder(
                 width, shape, hidden=hidden, depth=depth, heads=heads, patch=patch
             )
+    raise InputError(f"--decoder {config.decoder} has blocks, not slots. Use a BlockAutoencoder.")

@@ -1,30 +1,42 @@
 """Training a run, from a user's data to its report."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from unbraid.psa._report import write_training_report
+from unbraid.psa.additive import BlockAutoencoder, BlockObjective
+from unbraid.psa.blocks import TrainedBlocks, new_autoencoder
 from unbraid.psa.config import PRESETS, PSAConfig
 from unbraid.psa.inference import TrainedPSA, feature_cache, new_model
 from unbraid.psa.losses import Objective
+from unbraid.psa.model import SlotAutoencoder
+from unbraid.psa.posterior import POSTERIOR_FILE, save_posterior
+from unbraid.shared import discovery
 from unbraid.shared.config import choose
 from unbraid.shared.data import ImageSet, View, check_images, open_images
-from unbraid.shared.encoders import IMAGENET_MEAN, IMAGENET_STD, FeatureCache, Features
-from unbraid.shared.errors import InputError
-from unbraid.shared.progress import log
-from unbraid.shared.training import Epochs, Run, check_setup, fit, mean_losses
+from unbraid.shared.encoders import FeatureCache, Features
+from unbraid.shared.progress import log, track
+from unbraid.shared.training import (
+    Epochs,
+    Run,
+    check_seeds,
+    check_setup,
+    fit,
+    mean_losses,
+    output_folder,
+    run_seeds,
+)
 
-__all__ = ["train"]
+__all__ = ["train", "train_seeds"]
 
-_SMALL_IMAGE = 128  # pixels a side; up to here a pretrained backbone has too little to look at
-_MOST_HELD_OUT = 256
+_POSTERIOR_IMAGES = 1024
 _ADAPT_ELEMENTS = 1 << 26  # how much of the data the closed-form start may hold at once
 
 
@@ -34,7 +46,7 @@ def train(
     *,
     preset: str | PSAConfig | None = None,
     **settings: Any,
-) -> TrainedPSA:
+) -> TrainedPSA | TrainedBlocks:
     """Train on `data` without its labels, or resume, and write the run folder `out`.
 
     Args:
@@ -61,62 +73,52 @@ def train(
     setup = f"preset {name}, on {device}" if name else f"on {device}"
     log.info(f"{len(images)} images from {images.origin}; {setup}.")
     cache = feature_cache(config, device)
-    model = new_model(config, cache)
-    facts = {
-        "preset": name,
-        "data": {
-            "origin": images.origin,
-            "images": len(images),
-            "fingerprint": checked.fingerprint,
-            "skipped": checked.skipped,
-        },
-        **_input_facts(config, cache),
-    }
-    used, held_out = _hold_out(images, config)
+    model = new_autoencoder(config) if config.has_blocks else new_model(config, cache)
+    view = View(config.image_size, config.image_size)
+    facts = {"preset": name, **discovery.input_facts(checked, view, cache.backbone)}
+    used, held_out = discovery.hold_out(images, config)
     with Run.start(path, "psa", config, facts) as run:
         if run.finished(config):
             run.load_model(model)
         else:
-            _fit(Objective(model, config.prune), config, run, cache, used, held_out)
-        trained = TrainedPSA(run, config, model.to(device), cache)
+            _fit(model, config, run, cache, used, held_out)
+        trained: TrainedPSA | TrainedBlocks
+        if isinstance(model, BlockAutoencoder):
+            trained = TrainedBlocks(run, config, model.to(device))
+        else:
+            trained = TrainedPSA(run, config, model.to(device), cache)
+            if run.changed or not (path / POSTERIOR_FILE).exists():
+                count = min(len(used), _POSTERIOR_IMAGES)
+                chosen = track(np.linspace(0, len(used) - 1, count), "Posterior", count)
+                inputs = (cache.get(used, round(index), view) for index in chosen)
+                save_posterior(path, [trained.encode(x).mixture[:3] for x in inputs])
         if run.changed or not (path / "report.html").exists():
             write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
     return trained
 
 
+def train_seeds(
+    data: Any,
+    out: str | os.PathLike[str],
+    seeds: Sequence[int],
+    *,
+    preset: str | PSAConfig | None = None,
+    **settings: Any,
+) -> list[TrainedPSA | TrainedBlocks]:
+    """`train` from each of `seeds`, into `out/seed-S`. They are what `compare` is for."""
+    check_seeds(PSAConfig(), seeds, settings)
+    return run_seeds(
+        output_folder(out, "seeds"),
+        seeds,
+        lambda seed, place: train(data, place, preset=preset, seed=seed, **settings),
+    )
+
+
 def _suitable_preset(images: ImageSet, device: torch.device, settings: Mapping[str, Any]) -> str:
-    if "backbone" in settings:
-        photos = settings["backbone"] is not None
-    else:
-        sides = []
-        for index in np.linspace(0, len(images) - 1, min(len(images), 9)).astype(int):
-            try:
-                sides.append(max(images.pixels(int(index)).shape[1:]))
-            except InputError:  # the check of all files reports it
-                continue
-        photos = bool(sides) and float(np.median(sides)) > _SMALL_IMAGE
+    if PSAConfig().replace(**settings).has_blocks:
+        return "additive"
+    photos = discovery.wants_backbone(images, settings)
     return f"{'photos' if photos else 'scenes'}-{'cpu' if device.type == 'cpu' else 'gpu'}"
-
-
-def _input_facts(config: PSAConfig, cache: FeatureCache) -> dict[str, Any]:
-    steps: dict[str, Any] = {"frame": "whole", "resize": "bicubic", "size": [config.image_size] * 2}
-    if cache.backbone is None:
-        return {"preprocessing": steps, "backbones": {}}
-    return {
-        "preprocessing": steps | {"mean": IMAGENET_MEAN, "std": IMAGENET_STD},
-        "backbones": {
-            "features": {"id": cache.backbone.name, "fingerprint": cache.backbone.fingerprint}
-        },
-    }
-
-
-def _hold_out(images: ImageSet, config: PSAConfig) -> tuple[ImageSet, ImageSet]:
-    """The images to train on, and those to validate on: the same ones for every seed."""
-    order = np.random.default_rng(0).permutation(len(images))[: config.max_images].tolist()
-    if len(order) < len(images):
-        log.info(f"Using a random {len(order)} of them; --max-images changes that.")
-    count = min(int(config.hold_out * len(order)), _MOST_HELD_OUT)
-    return images.subset(sorted(order[count:])), images.subset(sorted(order[:count]))
 
 
 @dataclass(frozen=True)
@@ -129,22 +131,27 @@ class _Batches:
 
 
 def _fit(
-    objective: Objective,
+    model: SlotAutoencoder | BlockAutoencoder,
     config: PSAConfig,
     run: Run,
     cache: FeatureCache,
     used: ImageSet,
     held_out: ImageSet,
 ) -> None:
+    objective: nn.Module
+    if isinstance(model, BlockAutoencoder):
+        objective = BlockObjective(model, config)
+    else:
+        objective = Objective(model, config.prune, config.merge)
     views = [View(config.image_size, config.image_size, flip=flip) for flip in (False, True)]
     inputs = cache.fill(used, views if config.flip else views[:1])
     held_inputs = cache.fill(held_out, views[:1])
 
     def initialise() -> None:
-        if cache.backbone is not None:
+        if cache.backbone is not None or config.has_blocks:
             count = min(max(_ADAPT_ELEMENTS // inputs[0].numel(), 1), len(inputs))
             sample = inputs.batch(Epochs(len(inputs), count, config.seed)(0).tolist())
-            objective.model.adapt(sample.to(next(objective.parameters()).device))
+            model.adapt(sample.to(next(objective.parameters()).device))
 
     def validate() -> dict[str, float]:
         parts = torch.arange(len(held_inputs)).tensor_split(
@@ -157,7 +164,7 @@ def _fit(
         _Batches(inputs, Epochs(len(inputs), config.batch_size, config.seed)),
         config,
         run,
-        model=objective.model,
+        model=model,
         validate=validate if len(held_out) else None,
         initialise=initialise,
     )

@@ -86,10 +86,8 @@ def affine_fields(paths: Tensor, count: int, spikes: Tensor | None = None) -> Te
             on = (moves > 0).to(moves.dtype)
             moves /= (moves.sum((0, 1)) / on.sum((0, 1)).clamp_min(1)).clamp_min(0.1)
         error = (left * weights).sum() / (sizes * weights).sum().clamp_min(1e-12)
-        return float(error + _SWITCH_COST * on.diff(dim=1).abs().sum() / sizes.numel()), solve(
-            moves
-        )
+        return float(error + _SWITCH_COST * on.diff(dim=1).abs().sum() / sizes.numel()), moves
 
     if spikes is not None:
         return solve(spikes)
-    return min((attempt() for _ in range(_RESTARTS)), key=lambda result: result[0])[1]
+    return solve(min((attempt() for _ in range(_RESTARTS)), key=lambda result: result[0])[1])

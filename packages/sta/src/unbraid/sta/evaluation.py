@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unbraid.shared.progress import log
-from unbraid.shared.report import Table, write_json
+from unbraid.shared.report import Table, score_table, write_json
 from unbraid.shared.training import Run, output_folder
 from unbraid.sta._clips import ClipSource, Generated, Span, Windows, open_generator, unseen_spans
 from unbraid.sta._report import write_report
@@ -34,19 +34,10 @@ class Evaluation:
 
     def table(self) -> Table:
         """A column per row of `scores`."""
-
-        def cell(value: float | None) -> str:
-            return "" if value is None else f"{value:.0f}" if abs(value) >= 100 else f"{value:.4g}"
-
         names = [name for name in self.scores["model"] if "equivariance_error_" not in name]
-        return Table(
-            ["", *(row.replace("_", " ") for row in self.scores)],
-            [
-                [name.replace("_", " "), *(cell(row.get(name)) for row in self.scores.values())]
-                for name in names
-            ],
-            self.caption,
-        )
+        rows = {row.replace("_", " "): scores for row, scores in self.scores.items()}
+        headings = {name: name.replace("_", " ") for name in names}
+        return score_table(rows, headings, self.caption, downwards=True)
 
 
 def evaluate(

@@ -1,7 +1,6 @@
 """Applying a trained model: when each motion occurs, and what it does to a frame."""
 
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from unbraid.shared.config import choose
 from unbraid.shared.data import Footage, Recording, open_footage
-from unbraid.shared.errors import InputError, InputWarning, Limits
+from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.progress import track
 from unbraid.shared.report import (
     check_animation_path,
@@ -82,8 +81,8 @@ class TrainedSTA:
         with run.reading():
             self.fps = float(run.record["preprocessing"]["fps"])
             self.aspect = float(run.record["preprocessing"]["aspect"])
-            self.clip_steps = int(run.record["preprocessing"].get("clip_steps", config.clip_steps))
-            self._timed = bool(run.record["preprocessing"].get("timed"))
+            self.clip_steps = int(run.record["preprocessing"]["clip_steps"])
+            self._timed = bool(run.record["preprocessing"]["timed"])
         self.evaluation: Evaluation | None = None
         """The held-out scores, if `train` has just computed them."""
 
@@ -111,13 +110,13 @@ class TrainedSTA:
             max_pixels=max_pixels,
         )
         if self._timed and not footage.timed:
-            _warn(
+            warn(
                 f"The frames of {footage.origin} have no timestamps, and are taken to be "
                 f"{self.fps:g} a second, as in training. If they are not, give --frame-rate."
             )
         for recording in footage.recordings:
             if not 0.9 < recording.cached.aspect / self.aspect < 1.1:
-                _warn(
+                warn(
                     f"{recording.name} has another shape than the training footage, so the model "
                     "sees it stretched. Crop it to match."
                 )
@@ -132,7 +131,7 @@ class TrainedSTA:
         footage = videos if isinstance(videos, Footage) else self.read(videos, **reading)
         recordings = footage.recordings
         if not self.model.speeds_free:
-            _warn("This run has not reached stage two, so its speeds are all 1. Train it further.")
+            warn("This run has not reached stage two, so its speeds are all 1. Train it further.")
         return map(self._annotate, track(recordings, "Annotating", len(recordings)))
 
     @torch.no_grad()
@@ -146,7 +145,7 @@ class TrainedSTA:
             found[:, first : first + _PAIRS_AT_ONCE] = torch.cat(motion[:2]).cpu().numpy()
         fast = (found[1] > 0.9 * MOST_SPEED) & (found[0] > 0.5)
         if fast.any(1).sum() > max(pairs / 10, 5):
-            _warn(
+            warn(
                 f"{recording.name} often moves faster than the model can measure, so its speeds "
                 "are too low. Train at a higher --fps, or on footage like it."
             )
@@ -237,10 +236,6 @@ class TrainedSTA:
         rows = torch.eye(count)[chosen.tolist()] * torch.from_numpy(speeds)[:, None]
         rows = rows if fields is None else rows.sum(0, keepdim=True)
         return rows[:, None, :, None].expand(-1, steps, -1, -1)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=4)
 
 
 def new_model(config: STAConfig) -> SequenceVAE:

@@ -11,6 +11,7 @@ from unbraid.sta.fields import FieldValues
 
 __all__ = [
     "divergence_loss",
+    "frame_error",
     "frame_log_likelihood",
     "hamilton_jacobi_loss",
     "path_kl",
@@ -22,11 +23,16 @@ __all__ = [
 _LEAST_STRETCH = 0.05
 
 
+def frame_error(decoded: Tensor, frames: Tensor, deviation: Tensor) -> Tensor:
+    """-log Normal(frames; decoded, deviation²), less its constant."""
+    error = functional.mse_loss(decoded.to(frames.dtype), frames, reduction="none")
+    return error.flatten(1).sum(1) / (2 * deviation**2)
+
+
 def frame_log_likelihood(decoded: Tensor, frames: Tensor, deviation: Tensor) -> Tensor:
     """log Normal(frames; decoded, deviation²)."""
-    error = functional.mse_loss(decoded.to(frames.dtype), frames, reduction="none").flatten(1)
-    constant = error.shape[1] * (deviation.log() + math.log(2 * math.pi) / 2)
-    return -error.sum(1) / (2 * deviation**2) - constant
+    constant = frames[0].numel() * (deviation.log() + math.log(2 * math.pi) / 2)
+    return -frame_error(decoded, frames, deviation) - constant
 
 
 def relaxed_spikes(logits: Tensor, temperature: float) -> Tensor:

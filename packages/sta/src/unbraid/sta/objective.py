@@ -47,10 +47,9 @@ class Objective(nn.Module):
         path = model.fields.follow(start.rsample(), moves)
         values = model.fields(path[:, :-1], torch.arange(moves.shape[1], device=path.device))
         deviation = config.noise * model.spread
-        best = losses.frame_log_likelihood(frames[:1], frames[:1], deviation)
         standard = Normal(0 * start.mean, 1, validate_args=False)
         terms |= {
-            "frames": best - losses.frame_log_likelihood(model.decode(path), frames, deviation),
+            "frames": losses.frame_error(model.decode(path), frames, deviation),
             "start_kl": kl_divergence(start, standard).sum(1),
             "path_kl": losses.path_kl(start, path, moves, values, model.log_diffusion.exp()),
             "slab_kl": free * kl_divergence(slab, model.slab_prior()).sum((1, 2)),

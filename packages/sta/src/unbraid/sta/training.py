@@ -14,6 +14,7 @@ from unbraid.shared.training import Run, check_setup, fit, mean_losses
 from unbraid.sta._clips import (
     ClipSource,
     Generated,
+    Span,
     Windows,
     generator_kind,
     open_generator,
@@ -85,8 +86,8 @@ def train(
 
     model = new_model(config)
     with Run.start(path, "sta", config, facts) as run:
-        if isinstance(used, Windows):
-            write_split(path / "split.csv", split_footage(used.footage, config.hold_out))
+        if prepared.parts:
+            write_split(path / "split.csv", prepared.parts)
         if run.finished(config):
             run.load_model(model)
         else:
@@ -103,6 +104,7 @@ class _Prepared:
     held_out: ClipSource | None
     facts: dict[str, Any]
     summary: str
+    parts: dict[str, list[Span]] | None = None
 
 
 def _generated(generator: KnownMotions, config: STAConfig) -> _Prepared:
@@ -151,7 +153,7 @@ def _footage(data: Any, config: STAConfig) -> _Prepared:
         f"{frames} frames at {footage.fps:g} a second from {footage.origin}, in clips of "
         f"{used.steps + 1}"
     )
-    return _Prepared(used, held_out, facts, summary)
+    return _Prepared(used, held_out, facts, summary, parts)
 
 
 @dataclass(frozen=True)

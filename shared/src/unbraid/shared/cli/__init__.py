@@ -1,15 +1,30 @@
 """What the commands share: flags, progress, and how errors are shown."""
 
 from unbraid.shared.cli._app import Flags, given_flags, run_command
-from unbraid.shared.cli._flags import Reading, RunFolder, eval_folder
-from unbraid.shared.cli._terminal import print_table
+from unbraid.shared.cli._flags import (
+    Changes,
+    DataPath,
+    ExperimentName,
+    ImagePath,
+    Reading,
+    RunFolder,
+    SplitReading,
+    eval_folder,
+)
+from unbraid.shared.cli._terminal import print_results, print_table
 
 __all__ = [
+    "Changes",
+    "DataPath",
+    "ExperimentName",
     "Flags",
+    "ImagePath",
     "Reading",
     "RunFolder",
+    "SplitReading",
     "eval_folder",
     "given_flags",
+    "print_results",
     "print_table",
     "run_command",
 ]

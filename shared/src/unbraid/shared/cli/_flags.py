@@ -14,6 +14,9 @@ from unbraid.shared.config import Count, Settings
 from unbraid.shared.errors import Limits
 
 RunFolder = Annotated[Positional[Path], arg(metavar="RUN")]
+DataPath = Annotated[Positional[Path], arg(metavar="DATA")]
+ImagePath = Annotated[Positional[Path], arg(metavar="IMAGE")]
+ExperimentName = Annotated[Positional[str], arg(metavar="NAME")]
 
 
 def eval_folder(run: Path, data: Sequence[Path]) -> Path:
@@ -31,3 +34,39 @@ class Reading(Settings):
     """Go on without files that cannot be read, and list them."""
     max_pixels: Count = Limits.max_pixels
     """Refuse an image with more pixels than this."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitReading(Reading):
+    """How the data is read."""
+
+    split: str | None = None
+    """The part of the data to use, by name."""
+
+
+_Objects = Annotated[tuple[str, ...], arg(metavar="SLOT|X,Y ...")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """What to change. An object is chosen by its slot, or by a pixel counted from the top left."""
+
+    remove: _Objects = ()
+    """Objects to leave out."""
+    keep: _Objects = ()
+    """The only objects to draw."""
+    other: Path | None = None
+    """Another image."""
+    bring: _Objects = ()
+    """Its objects to add. With --remove, that swaps."""
+    alone: bool = False
+    """Write only the edited picture."""
+    max_pixels: int = Limits.max_pixels
+    """Refuse an image with more pixels than this."""
+
+    def done(self, out: Path) -> str:
+        """What to tell the user afterwards."""
+        chosen = self.remove or self.keep or self.bring
+        return (
+            f"Wrote {out}.{'' if chosen else ' Choose objects with --remove, --keep or --bring.'}"
+        )

@@ -4,8 +4,9 @@ import logging
 import sys
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from unbraid.shared.errors import InputWarning
@@ -74,3 +75,12 @@ def _bar(title: str, total: int, start: int) -> Iterator[Update]:
     with progress.Progress(*columns, console=console, transient=True, refresh_per_second=2) as bars:
         bar = bars.add_task(title, total=total, completed=start, note="")
         yield lambda done, note: bars.update(bar, completed=done, note=note)
+
+
+def print_results(
+    tables: Iterable[tuple[Sequence[str], Sequence[Sequence[str]], str]], out: Path
+) -> None:
+    """Print tables, and where in the folder `out` their report is."""
+    for table in tables:
+        print_table(*table)
+    print(f"Report: {out / 'report.html'}")

@@ -6,12 +6,14 @@ from unbraid.shared.data._augment import FeatureAugment, ImageAugment, TableAugm
 from unbraid.shared.data._checks import CheckedImages, check_images
 from unbraid.shared.data._classic import Labelled, Parts, read_cifar10, read_mnist
 from unbraid.shared.data._digits import MovingDigits
+from unbraid.shared.data._discs import Discs
 from unbraid.shared.data._files import OUTPUT_MARKER, existing, list_files
-from unbraid.shared.data._footage import Footage, Recording, open_footage
+from unbraid.shared.data._footage import open_footage
 from unbraid.shared.data._grids import FactorGrid
 from unbraid.shared.data._images import IMAGE_SUFFIXES, read_image, read_labels
 from unbraid.shared.data._layouts import open_images
 from unbraid.shared.data._motions import Clips, KnownMotions
+from unbraid.shared.data._recordings import Footage, Recording
 from unbraid.shared.data._scenes import Scene, Scenes
 from unbraid.shared.data._sets import ImageFiles, ImageSet, Truth
 from unbraid.shared.data._tables import TABLE_SUFFIXES, is_id_name, read_table
@@ -37,6 +39,7 @@ __all__ = [
     "ArrayVolumes",
     "CheckedImages",
     "Clips",
+    "Discs",
     "FactorGrid",
     "FeatureAugment",
     "Footage",

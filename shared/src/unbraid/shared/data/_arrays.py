@@ -36,8 +36,10 @@ class ArrayImages(ImageSet):
         self.masks = masks.cpu() if isinstance(masks, Tensor) else masks
         self.background_labels = background_labels
         self.has_truth = masks is not None
-        if masks is not None and _count(masks) != len(self):
-            raise InputError(f"There are {len(self)} images but {_count(masks)} masks.")
+        self._factors: Any = None
+        self._factor_names: list[str] = []
+        if masks is not None and count_of(masks) != len(self):
+            raise InputError(f"There are {len(self)} images but {count_of(masks)} masks.")
 
     @classmethod
     def from_file(cls, path: Path, background_labels: int = 1) -> "ArrayImages":
@@ -50,10 +52,17 @@ class ArrayImages(ImageSet):
         check_stack(tuple(images.shape), f"The images of {path}")
         found = cls(images, file.find(_MASK_KEYS), background_labels)
         found.origin = str(path)
+        factors, names = file.find(("factors",)), file.find(("factor_names",))
+        if factors is not None and len(factors.shape) == 3 and count_of(factors) == len(found):
+            columns = range(factors.shape[2])
+            labels = np.arange(len(columns)) if names is None else np.array(names[:])
+            if labels.shape != (len(columns),):
+                raise InputError(f"{path} needs one of factor_names for each column of factors.")
+            found._factors, found._factor_names = factors, labels.astype(str).tolist()
         return found
 
     def __len__(self) -> int:
-        return _count(self.images)
+        return count_of(self.images)
 
     def pixels(self, index: int) -> Tensor:
         return as_pixels(self.images[index], f"Image {index} of {self.origin}")
@@ -63,9 +72,16 @@ class ArrayImages(ImageSet):
             return super().truth(index)
         return _as_truth(self.masks[index], self.background_labels, self.origin)
 
+    def properties(self, index: int) -> dict[str, NDArray[Any]]:
+        if self._factors is None:
+            return {}
+        return dict(zip(self._factor_names, as_array(self._factors[index]).T, strict=True))
+
 
 class DatasetImages(ImageSet):
     """A torch data set whose items are images, `(image, mask or anything)` pairs, or mappings."""
+
+    repeatable = False
 
     def __init__(self, dataset: Any, background_labels: int = 1) -> None:
         self.dataset, self.background_labels = dataset, background_labels
@@ -107,7 +123,8 @@ def check_stack(shape: tuple[int, ...], what: str) -> None:
         raise InputError(f"{what} are {shape}. They need a batch axis: (N,H,W,C) or (N,C,H,W).")
 
 
-def _count(stack: Any) -> int:
+def count_of(stack: Any) -> int:
+    """The length of a list or an array, even one that has only a shape."""
     return int(stack.shape[0]) if hasattr(stack, "shape") else len(stack)
 
 

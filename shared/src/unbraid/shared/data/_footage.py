@@ -1,83 +1,30 @@
-"""Videos, folders of frames and arrays of sequences, as recordings at one rate and size."""
+"""Opening videos and folders of frames as footage."""
 
-import hashlib
 import math
 import os
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.shared.data import _videos
-from unbraid.shared.data._archives import ARRAY_SUFFIXES, ArrayFile
-from unbraid.shared.data._arrays import as_array, as_pixels
+from unbraid.shared.data._archives import ARRAY_SUFFIXES
 from unbraid.shared.data._checks import settle
 from unbraid.shared.data._files import existing, list_files
-from unbraid.shared.data._frame_cache import CachedFrames, Reel, cache_frames
-from unbraid.shared.data._images import IMAGE_SUFFIXES, unit_range, value_bounds
-from unbraid.shared.data._videos import VIDEO_SUFFIXES, Stored
-from unbraid.shared.errors import InputError, Limits
-from unbraid.shared.progress import task, track
+from unbraid.shared.data._frame_cache import CachedFrames, cache_frames
+from unbraid.shared.data._images import IMAGE_SUFFIXES
+from unbraid.shared.data._recordings import LAYOUTS, Footage, Recording
+from unbraid.shared.data._sequences import from_arrays
+from unbraid.shared.data._videos import VIDEO_SUFFIXES
+from unbraid.shared.errors import InputError, Limits, warn
+from unbraid.shared.progress import task
 from unbraid.shared.storage import file_stamp
-
-SEQUENCE_KEYS = ("sequences", "videos", "frames")
 
 _USUAL_FPS = 10.0
 _ENOUGH_FRAMES = 500
-_LAYOUTS = (
-    f"Give video files ({', '.join(sorted(VIDEO_SUFFIXES))}), folders of frames, or an .npz, .npy "
-    f"or HDF5 file with an array called {' or '.join(SEQUENCE_KEYS)}."
-)
-
-
-@dataclass(frozen=True)
-class Recording:
-    """The frames of one video. `spikes` and `speeds`, if known, are `(frame pairs, motions)`."""
-
-    name: str
-    cached: CachedFrames
-    start: int
-    length: int
-    digest: str
-    """A hash of the frames."""
-    spikes: NDArray[np.float32] | None = None
-    speeds: NDArray[np.float32] | None = None
-
-    def read(self, first: int, count: int) -> Tensor:
-        """Float `(count, 3, size, size)`, or fewer at the end."""
-        return self.cached.read(self.start + first, min(count, self.length - first)) / 255
-
-    @property
-    def gaps(self) -> NDArray[np.float64]:
-        """The true seconds between each frame and the next; 0 where one is repeated."""
-        return np.diff(self.cached.times[self.start : self.start + self.length])
-
-
-@dataclass(frozen=True)
-class Footage:
-    """Recordings sampled at `fps`."""
-
-    recordings: list[Recording]
-    fps: float
-    origin: str
-    timed: bool
-    """Whether all have timestamps or a given frame rate, so that their rate is no guess."""
-    motions: tuple[str, ...] = ()
-    """The names of the true motions, where the data has them."""
-    skipped: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def fingerprint(self) -> str:
-        """A hash of all the frames."""
-        return hashlib.sha256("".join(r.digest for r in self.recordings).encode()).hexdigest()
 
 
 def open_footage(
@@ -103,7 +50,7 @@ def open_footage(
     path = existing(data) if isinstance(data, str | os.PathLike) else None
     if path is None or (path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES):
         fps = fps or frame_rate or _USUAL_FPS
-        return _from_arrays(data if path is None else path, size, fps, frame_rate)
+        return _told(from_arrays(data if path is None else path, size, fps, frame_rate))
 
     sources = _find(path)
     fps = fps or _suitable_fps(list(sources.values()), frame_rate, max_pixels)
@@ -137,7 +84,7 @@ def _told(footage: Footage) -> Footage:
             "like pauses. Train with a lower --fps."
         )
     for note in footage.notes:
-        _videos.warn(note)
+        warn(note)
     return footage
 
 
@@ -145,7 +92,7 @@ def _find(path: Path) -> dict[str, Path | list[Path]]:
     """Each video file, or else the frames of each folder, by relative path."""
     if path.is_file():
         if path.suffix.lower() not in VIDEO_SUFFIXES:
-            raise InputError(f"{path} is in no known layout. {_LAYOUTS}")
+            raise InputError(f"{path} is in no known layout. {LAYOUTS}")
         return {path.name: path}
     found: dict[str, Path | list[Path]] = {n: path / n for n in list_files(path, VIDEO_SUFFIXES)}
     with_videos = {Path(name).parent for name in found}
@@ -156,7 +103,7 @@ def _find(path: Path) -> dict[str, Path | list[Path]]:
         if folder not in with_videos and (len(files) > 1 or not found):  # else they are thumbnails
             found[folder.as_posix() if folder.parts else path.resolve().name] = files
     if not found:
-        raise InputError(f"{path} holds no videos or frames. {_LAYOUTS}")
+        raise InputError(f"{path} holds no videos or frames. {LAYOUTS}")
     return found
 
 
@@ -210,93 +157,3 @@ def _decode(
     if len(cached.times) < 2:
         raise InputError(f"{what} is too short to show motion at --fps {fps:g}. Raise that.")
     return cached
-
-
-def _from_arrays(data: Any, size: int, fps: float, frame_rate: float | None) -> Footage:
-    key, origin, rate = None, f"the {type(data).__name__} given", frame_rate or fps
-    if isinstance(data, Path):
-        file, key, origin = ArrayFile(data), f"{fps}:{rate}:{file_stamp(data)}", str(data)
-        wanted = (*SEQUENCE_KEYS, "spikes", "speeds", "motions")
-        data = {name: file.find([name]) for name in wanted if name in file.names} or {
-            "sequences": file.find(["images"]) if data.suffix.lower() == ".npy" else None
-        }
-    arrays = data if isinstance(data, Mapping) else {"sequences": data}
-    stack = next((arrays[name] for name in SEQUENCE_KEYS if arrays.get(name) is not None), None)
-    if stack is None:
-        raise InputError(f"{origin} holds no sequences. {_LAYOUTS}")
-    shape = tuple(getattr(stack, "shape", ()))
-    if isinstance(stack, list | tuple) and stack:
-        if isinstance(stack[0], str | os.PathLike):
-            raise InputError("Give one path, such as that of the videos' folder, and not a list.")
-        first = () if isinstance(stack[0], list | tuple | Mapping) else as_array(stack[0]).shape
-        if len(first) == 2 or (len(first) == 3 and {first[0], first[2]} & {1, 3}):
-            shape = (len(stack), *first)  # they are frames, and not sequences
-    single = len(shape) == 3 or (len(shape) == 4 and (shape[-1] in {1, 3, 4} or shape[1] in {1, 3}))
-    count = 1 if single else shape[0] if shape else len(stack) if hasattr(stack, "__len__") else 0
-    if not count or len(shape) not in {0, 3, 4, 5}:
-        raise InputError(f"{origin} must hold sequences (N,T,H,W,C) or (N,T,C,H,W), not {shape}.")
-
-    def reel(index: int) -> Reel:
-        frames, what = (
-            stack if single else _frames_of(stack[index]),
-            f"Sequence {index} of {origin}",
-        )
-
-        length, bounds = frames.shape[0] if hasattr(frames, "shape") else len(frames), None
-        if length and (kind := as_array(frames[0]).dtype).kind in "iu" and kind != np.uint8:
-            bounds = value_bounds(as_array(frames[place]) for place in range(length))
-
-        def pixels(place: int) -> Tensor:
-            frame = frames[place] if bounds is None else unit_range(as_array(frames[place]), bounds)
-            return as_pixels(frame, f"{what}, frame {place},")
-
-        stored = (Stored(place / rate, partial(pixels, place)) for place in range(length))
-        return ((frame.seconds, frame.pixels()) for _, frame in _videos.sample(stored, fps, what))
-
-    cached = cache_frames(key, size, lambda _: map(reel, track(range(count), "Resizing", count)))
-    if cached.lengths.min() < 2:
-        raise InputError(f"{origin} is too short to show motion at --fps {fps:g}. Raise that.")
-    spikes, speeds, motions = _truth(arrays, cached.lengths, origin)
-    starts = (cached.lengths.cumsum() - cached.lengths).tolist()
-    recordings = [
-        Recording(str(i), cached, starts[i], length, str(cached.digests[i]), spikes[i], speeds[i])
-        for i, length in enumerate(cached.lengths.tolist())
-    ]
-    return _told(Footage(recordings, fps, origin, bool(frame_rate), motions))
-
-
-def _frames_of(item: Any) -> Any:
-    """A data set's item may be the frames, `(frames, anything)`, or a mapping."""
-    if isinstance(item, Mapping):
-        if (name := next((name for name in item if f"{name}s" in SEQUENCE_KEYS), "frames")) in item:
-            return item[name]
-        raise InputError(f"Items need `frames`, a `video` or a `sequence`, but have {list(item)}.")
-    return item[0] if isinstance(item, tuple) else item
-
-
-def _truth(
-    arrays: Mapping[str, Any], lengths: NDArray[np.int64], origin: str
-) -> tuple[Any, Any, tuple[str, ...]]:
-    unknown = [None] * len(lengths)
-    found: dict[str, Any] = {}
-    for name in ("spikes", "speeds"):
-        if name in arrays:
-            values = as_array(arrays[name][:]).astype(np.float32)
-            found[name] = values = values[None] if values.ndim == 2 else values
-            pairs = values.shape[1] if values.ndim == 3 else -1
-            if len(values) != len(lengths) or (lengths - 1 != pairs).any():
-                raise InputError(
-                    f"The {name} of {origin} are {values.shape}. They need a row per frame pair: "
-                    f"({len(lengths)}, {lengths[0] - 1}, motions) at this --fps."
-                )
-    if "spikes" not in found:
-        return unknown, unknown, ()
-    spikes = found["spikes"]
-    names = as_array(arrays["motions"][:]).astype(str).tolist() if "motions" in arrays else None
-    names = names or [f"motion_{index}" for index in range(spikes.shape[2])]
-    widths = {len(names), *(values.shape[2] for values in found.values())}
-    if len(widths) > 1 or not np.isin(spikes, (0, 1)).all():
-        raise InputError(
-            f"The spikes of {origin} must be 0 or 1, with as many motions as its speeds and names."
-        )
-    return spikes, found.get("speeds", unknown), tuple(names)

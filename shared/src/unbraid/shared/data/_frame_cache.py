@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.shared.data._view import View
-from unbraid.shared.errors import InputError
-from unbraid.shared.storage import atomic, cache_folder
+from unbraid.shared.storage import atomic, cache_folder, writing_cache
 
 _RECIPE = 2  # raise this when decoding or resizing changes its results
 
@@ -60,13 +59,9 @@ def cache_frames(
     folder = cache_folder("frames")
     recipe = f"{_RECIPE}:{size}:{key}".encode(errors="backslashreplace")
     index = folder / f"{hashlib.sha256(recipe).hexdigest()}.npz"
-    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(index) as f:
-        lengths, digests, times = f["lengths"], f["digests"], f["times"]
-        aspect, notes = float(f["aspect"]), tuple(f["notes"].tolist())
-        kept = CachedFrames(folder / str(f["name"]), size, lengths, digests, times, aspect, notes)
-        if kept.path.stat().st_size == len(kept.times) * 3 * size**2:
-            return kept
-    try:
+    if key is not None and (kept := _kept(index, size)):
+        return kept
+    with writing_cache(folder):
         made = _write(folder, size, reels)
         if key is not None:
             with atomic(index, durable=False) as scratch:
@@ -79,12 +74,17 @@ def cache_frames(
                     aspect=made.aspect,
                     notes=np.array(made.notes, str),
                 )
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to the cache in {folder}: {error}. "
-            "Free some space, or point UNBRAID_CACHE elsewhere."
-        ) from error
     return made
+
+
+def _kept(index: Path, size: int) -> CachedFrames | None:
+    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(index) as f:
+        path, lengths, digests = index.parent / str(f["name"]), f["lengths"], f["digests"]
+        aspect, notes = float(f["aspect"]), tuple(f["notes"].tolist())
+        kept = CachedFrames(path, size, lengths, digests, f["times"], aspect, notes)
+        if path.stat().st_size == len(kept.times) * 3 * size**2:
+            return kept
+    return None
 
 
 def _write(

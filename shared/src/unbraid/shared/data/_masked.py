@@ -4,9 +4,11 @@ import json
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from unbraid.shared.data._files import list_files
 from unbraid.shared.data._images import read_labels
@@ -14,6 +16,7 @@ from unbraid.shared.data._sets import ImageFiles, Truth
 from unbraid.shared.errors import InputError, Limits
 
 _VOC_OUTLINE = 255
+_MOVI_PROPERTIES = {"category": "category", "image_positions": "position", "bboxes_3d": "box"}
 
 
 class VocImages(ImageFiles):
@@ -46,19 +49,24 @@ class MoviImages(ImageFiles):
     def truth(self, index: int) -> Truth:
         stem = self.path(index).with_suffix("")
         instances = read_labels(f"{stem}_mask.png", max_pixels=self.max_pixels)
-        return Truth(instances, _movi_classes(Path(f"{stem}_instances.json"), instances))
+        known = self.properties(index)
+        if short := [name for name, rows in known.items() if len(rows) < instances.max()]:
+            raise InputError(f"{stem}_instances.json must give one {short[0]} per object.")
+        if "category" not in known:
+            return Truth(instances)
+        return Truth(instances, torch.tensor([0, *(known["category"].astype(int) + 1)])[instances])
 
+    def properties(self, index: int) -> dict[str, NDArray[Any]]:
+        path = Path(f"{self.path(index).with_suffix('')}_instances.json")
+        try:
+            entries = json.loads(path.read_bytes()) if path.exists() else {}
+            given = {name: entries.get(key) for key, name in _MOVI_PROPERTIES.items()}
+            return {n: np.array(list(rows), float) for n, rows in given.items() if rows is not None}
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} must give lists of numbers, by object: {error}.") from error
 
-def _movi_classes(path: Path, instances: Tensor) -> Tensor | None:
-    if not path.exists():
-        return None
-    try:
-        categories = json.loads(path.read_bytes()).get("category")
-        if categories is None:
-            return None
-        return torch.tensor([0, *(int(c) + 1 for c in categories)])[instances]
-    except (ValueError, TypeError, IndexError, AttributeError) as error:
-        raise InputError(f"{path} must give one integer category per object: {error}.") from error
+    def group(self, index: int) -> str:
+        return self.names[index].rpartition("/")[0]
 
 
 class ClevrImages(ImageFiles):

@@ -1,13 +1,14 @@
 """Generated scenes of flat shapes, with true masks and factors."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unbraid.shared.data._arrays import ArrayImages
 from unbraid.shared.data._sets import ImageSet, Truth
 from unbraid.shared.errors import InputError
 from unbraid.shared.storage import atomic
@@ -38,6 +39,8 @@ class Scenes(ImageSet):
     """
 
     FACTORS = ("x", "y", "radius", "shape", "red", "green", "blue")
+    COLOURS = _PALETTE
+    """The objects' colours, `(6, 3)` in 0..255."""
     has_truth = True
 
     def __init__(
@@ -70,6 +73,15 @@ class Scenes(ImageSet):
 
     def truth(self, index: int) -> Truth:
         return Truth(torch.from_numpy(self.scene(index).mask).long())
+
+    def properties(self, index: int) -> dict[str, NDArray[Any]]:
+        return dict(zip(self.FACTORS, self.scene(index).factors.T, strict=True))
+
+    def in_memory(self) -> ImageSet:
+        """The images alone, drawn once, which is quicker to train on."""
+        images = ArrayImages(np.stack([self.scene(index).image for index in range(len(self))]))
+        images.origin = self.origin
+        return images
 
     def save(self, path: Path) -> None:
         """Write an .npz of `images`, `masks`, `factors` (padded with NaN) and `factor_names`."""

@@ -4,9 +4,10 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
@@ -38,6 +39,8 @@ class ImageSet(Dataset[Tensor], ABC):
     has_truth: bool = False
     encoded: bool = False
     """Whether reading an image means decoding a file, so that a resized copy is worth keeping."""
+    repeatable: bool = True
+    """Whether an index gives the same pixels every time."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -59,6 +62,14 @@ class ImageSet(Dataset[Tensor], ABC):
         """The true masks, at the image's size."""
         raise InputError(f"{self.origin} has no masks.")
 
+    def properties(self, index: int) -> dict[str, NDArray[Any]]:
+        """What else is known of the objects, by name. Row i belongs to the true label i + 1."""
+        return {}
+
+    def group(self, index: int) -> str:
+        """What images must share to stay on one side of a split: their video, if they have one."""
+        return self.name(index)
+
     def digest(self, index: int) -> bytes:
         """A hash of the image's content."""
         pixels = np.ascontiguousarray(self.pixels(index).numpy())
@@ -73,6 +84,7 @@ class _Subset(ImageSet):
     def __init__(self, whole: ImageSet, indices: Sequence[int]) -> None:
         self.whole, self.indices = whole, indices
         self.origin, self.has_truth, self.encoded = whole.origin, whole.has_truth, whole.encoded
+        self.repeatable = whole.repeatable
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -85,6 +97,12 @@ class _Subset(ImageSet):
 
     def truth(self, index: int) -> Truth:
         return self.whole.truth(self.indices[index])
+
+    def properties(self, index: int) -> dict[str, NDArray[Any]]:
+        return self.whole.properties(self.indices[index])
+
+    def group(self, index: int) -> str:
+        return self.whole.group(self.indices[index])
 
     def digest(self, index: int) -> bytes:
         return self.whole.digest(self.indices[index])

@@ -5,7 +5,6 @@ import itertools
 import math
 import os
 import statistics
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,7 +22,7 @@ from unbraid.shared.data._images import (
     read_pixels,
     value_bounds,
 )
-from unbraid.shared.errors import InputError, InputWarning, Limits, require
+from unbraid.shared.errors import InputError, Limits, require, warn
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".gif", ".mpg", ".mpeg", ".mts", ".m2ts"}
@@ -75,11 +74,6 @@ def read_video(
         stored = file_frames(source, max_pixels, warn)
     samples = sample(stored, fps, str(source))
     return (Frame(seconds, as_float(frame.pixels()).contiguous()) for seconds, frame in samples)
-
-
-def warn(message: str) -> None:
-    """Tell of something that was passed over."""
-    warnings.warn(message, InputWarning, stacklevel=3)
 
 
 def sample(

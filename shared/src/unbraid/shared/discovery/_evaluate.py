@@ -17,7 +17,7 @@ from unbraid.shared.discovery._baselines import grid_masks, kmeans_masks
 from unbraid.shared.discovery._finder import Finder, to_labels
 from unbraid.shared.metrics import SegmentationProtocol, segmentation_scores
 from unbraid.shared.progress import track
-from unbraid.shared.report import Report, Table, paint_labels, to_picture
+from unbraid.shared.report import Report, Table, paint_labels, score_table, to_picture
 
 _CODA_SIDE = 512
 _EXAMPLES = 8
@@ -45,7 +45,7 @@ class Evaluation:
     """How a model and its baselines did."""
 
     scores: dict[str, dict[str, float]]
-    """Row, then score, to the mean over images. It is empty for data without masks."""
+    """Row, then score, to the mean over images. It is what `metrics.json` holds."""
     protocol: SegmentationProtocol
     num_slots: int
     images: int
@@ -54,11 +54,27 @@ class Evaluation:
     slots_in_use: float
     """The mean number of slots that win at least 1% of an image."""
     examples: list[Example]
+    _others: dict[str, Table] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    def add(
+        self,
+        title: str,
+        scores: Mapping[str, Mapping[str, float]],
+        headings: Mapping[str, str],
+        caption: str,
+    ) -> None:
+        """Take in scores of another kind, which get a table of their own."""
+        for row, more in scores.items():
+            self.scores.setdefault(row, {}).update(more)
+        self._others[title] = score_table(scores, headings, caption)
+
+    def tables(self) -> dict[str, Table]:
+        """A table for each kind of score that was taken, by title."""
+        tables = {"Segmentation": self.table(), **self._others}
+        return {title: table for title, table in tables.items() if table.rows}
 
     def table(self) -> Table:
-        """The scores, and how they were taken."""
-        names = [name for name in _HEADINGS if name in self.scores.get("model", {})]
-        rows = [[row, *(f"{s[name]:.3f}" for name in names)] for row, s in self.scores.items()]
+        """The scores of the masks, and how they were taken."""
         frame = "whole frame" if self.protocol == "standard" else f"{_CODA_SIDE} px centre crop"
         caption = (
             f"{self.images} images, {self.num_slots} slots, {self.protocol} protocol, {frame}."
@@ -66,7 +82,7 @@ class Evaluation:
         if self.without_objects:
             caption += f" Images with no object: {self.without_objects}"
             caption += " (skipped)." if self.protocol == "standard" else "."
-        return Table(["", *(_HEADINGS[name] for name in names)], rows, caption)
+        return score_table(self.scores, _HEADINGS, caption)
 
     def warnings(self) -> list[str]:
         """What looks wrong, in plain words."""
@@ -79,7 +95,7 @@ class Evaluation:
         model = self.scores.get("model", {})
         names = [name for name in ("fg_ari", "mbo") if name in model]
         for row, scores in self.scores.items():
-            if row != "model" and names and all(scores[name] >= model[name] for name in names):
+            if row != "model" and names and all(scores.get(n, -1) >= model[n] for n in names):
                 found.append(f"The model does no better than the `{row}` baseline.")
         return found
 
@@ -97,19 +113,22 @@ def evaluate(
     protocol: SegmentationProtocol = "standard",
     untrained: Finder | None = None,
     others: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
+    baselines: bool = True,
     seed: int = 0,
 ) -> Evaluation:
     """Score `model`, the `untrained` one, a `grid` of blocks, and `kmeans` on the model's input.
 
     All have the same number of slots, input and protocol. `others` adds rows, each a function from
-    that input to soft masks. Without true masks, only the examples are looked at.
+    that input to soft masks. Without true masks, only the examples are looked at. Without
+    `baselines`, there is no `grid` or `kmeans`.
     """
     rows: dict[str, Callable[[Tensor], Tensor]] = {"model": lambda x: model.find(x).masks}
     if untrained is not None:
         rows["untrained"] = lambda x: untrained.find(x).masks
-    blocks = grid_masks(model.num_slots, (240, 240))
-    rows["grid"] = lambda _: blocks
-    rows["kmeans"] = lambda x: kmeans_masks(x, model.num_slots, seed)
+    if baselines:
+        blocks = grid_masks(model.num_slots, (240, 240))
+        rows["grid"] = lambda _: blocks
+        rows["kmeans"] = lambda x: kmeans_masks(x, model.num_slots, seed)
     rows |= others or {}
 
     view = dataclasses.replace(model.view, crop=protocol == "coda")
@@ -138,6 +157,18 @@ def evaluate(
     count = len(indices)
     return Evaluation(
         means.result(), protocol, model.num_slots, count, without_objects, in_use / count, examples
+    )
+
+
+def preview(
+    model: Finder, untrained: Finder, images: ImageSet, held_out: bool, command: str
+) -> tuple[Evaluation, str]:
+    """Examples for a training report, without a look at any label, and a sentence about them."""
+    unlabelled = images.subset(range(len(images)))
+    unlabelled.has_truth = False
+    return evaluate(model, unlabelled, untrained=untrained), (
+        f"The images shown were {'held out of' if held_out else 'used in'} training. "
+        f"For scores against true masks, run `{command} eval`."
     )
 
 

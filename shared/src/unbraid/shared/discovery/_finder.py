@@ -50,3 +50,16 @@ def to_labels(masks: Tensor, size: tuple[int, ...]) -> Tensor:
         labels.masked_fill_(resized > best, slot)
         torch.maximum(best, resized, out=best)
     return labels
+
+
+def owners(alike: Tensor, weight: Tensor) -> Tensor:
+    """Who takes over whom: 1 at `[..., j, k]` if k is the heaviest slot of j's group.
+
+    Groups are the slots that chains of `alike` `(..., K, K)` join. `weight` is `(..., K)`.
+    """
+    count = weight.shape[-1]
+    itself = torch.eye(count, dtype=weight.dtype, device=weight.device)
+    joined = torch.where(alike, 1, itself)
+    for _ in range(count.bit_length()):
+        joined = (joined @ joined).clamp_max(1)
+    return itself[(joined * (weight[..., None, :] + 1)).argmax(-1)]

@@ -1,16 +1,15 @@
 """Frozen vision transformers, through `transformers`."""
 
-import hashlib
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
 
+from unbraid.shared.encoders._pretrained import fetch, fingerprint, pretrained_name, quietly
 from unbraid.shared.errors import InputError, InputWarning, require
 
 FeatureKind = Literal["tokens", "queries", "keys"]
@@ -36,13 +35,12 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, kinds: Sequence[FeatureKind] = ("tokens",)) -> None:
         super().__init__()
-        folder = Path(name).expanduser()
-        self.name = str(folder.resolve()) if folder.is_dir() else name
+        self.name = pretrained_name(name)
         self.kinds = tuple(kinds)
         self.vit = _load(self.name).requires_grad_(False).eval()
         self.patch_size: int = self.vit.config.patch_size
         self.width: int = self.vit.config.hidden_size * len(self.kinds)
-        self.fingerprint = _fingerprint(self.vit)
+        self.fingerprint = fingerprint(self.vit)
         """A hash of the weights."""
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(IMAGENET_STD)[:, None, None], persistent=False)
@@ -86,22 +84,13 @@ class Backbone(nn.Module):
 
 def _load(name: str) -> Any:
     transformers = require("transformers", "pretrained")
-    with _quiet(transformers.logging):
-        try:
-            return _from_pretrained(transformers, name, local_files_only=True)
-        except InputError:
-            raise
-        except Exception:  # not on this machine yet; the hub's clients raise many types
-            try:
-                return _from_pretrained(transformers, name, local_files_only=False)
-            except InputError:
-                raise
-            except Exception as error:
-                cause = re.split(r"\.?\n|\. ", str(error).strip())[0][:200]
-                raise InputError(
-                    f"--backbone: cannot load {name}: {cause}. Check the name and the network, or "
-                    "give a local folder that holds config.json and model.safetensors."
-                ) from error
+    with quietly(transformers.logging):
+        return fetch(
+            lambda local: _from_pretrained(transformers, name, local_files_only=local),
+            f"--backbone: cannot load {name}",
+            "Check the name and the network, or give a local folder that holds config.json and "
+            "model.safetensors.",
+        )
 
 
 def _from_pretrained(transformers: Any, name: str, *, local_files_only: bool) -> Any:
@@ -119,22 +108,3 @@ def _from_pretrained(transformers: Any, name: str, *, local_files_only: bool) ->
     if missing := sorted(loading["missing_keys"]):
         raise InputError(f"--backbone: {name} lacks weights such as {missing[0]}. Fetch it again.")
     return model
-
-
-@contextmanager
-def _quiet(logging: Any) -> Iterator[None]:
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()
-
-
-def _fingerprint(module: nn.Module) -> str:
-    # Sorted and without names, which differ between versions of transformers.
-    hashes = (hashlib.sha256(p.contiguous().numpy().data).digest() for p in module.parameters())
-    return hashlib.sha256(b"".join(sorted(hashes))).hexdigest()

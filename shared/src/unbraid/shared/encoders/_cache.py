@@ -15,12 +15,12 @@ from torch.utils.data import Dataset
 
 from unbraid.shared.data import ArrayImages, ImageSet, View, VolumeView
 from unbraid.shared.encoders._backbone import Backbone
-from unbraid.shared.errors import InputError
 from unbraid.shared.progress import log, track
-from unbraid.shared.storage import atomic, cache_folder
+from unbraid.shared.storage import atomic, cache_folder, writing_cache
 
 _View = View | VolumeView
 _NOTABLE_BYTES = 10**9
+_HELD_ELEMENTS = 1 << 26
 _RECIPE = 1  # raise this when decoding or resizing changes its results
 
 
@@ -35,8 +35,8 @@ class FeatureCache:
 
     def __init__(self, backbone: Backbone | None, grid: int | None = None) -> None:
         self.backbone, self.grid = backbone, grid
-        self._maker = "pixels" if backbone is None else f"{backbone.fingerprint}{backbone.kinds}"
-        self._maker += f"{grid or ''}"
+        self.maker = None if backbone is None else f"{backbone.fingerprint}{backbone.kinds}"
+        """Names the network in `compute`. A subclass that runs another one sets it."""
 
     def compute(self, pixels: Tensor, view: _View) -> Tensor:
         """`(C, h, w)` for one image, with the cache's rounding but without touching the disk."""
@@ -57,18 +57,19 @@ class FeatureCache:
 
     def fill(self, images: ImageSet, views: Sequence[_View]) -> "Features":
         """Compute whatever is missing. Item `i * len(views) + v` is view v of image i."""
-        if self.backbone is None and not images.encoded:
-            return _Computed(self, images, views)
+        if self.maker is None and not images.encoded:
+            computed = _Computed(self, images, views)
+            return _held_if_small(computed) if images.repeatable else computed
         keys = np.empty((len(images), len(views)), "S64")
-        title = "Resizing" if self.backbone is None else "Computing features"
+        title = "Resizing" if self.maker is None else "Computing features"
         for index in track(range(len(images)), title, len(images)):
             keys[index] = [self._entry(images, index, view).stem for view in views]
             if index == 0:
                 _announce(_path(cache_folder("features"), keys[0, 0].decode()), keys.size)
-        return _Stored(cache_folder("features"), keys.ravel())
+        return _held_if_small(_Stored(cache_folder("features"), keys.ravel()))
 
     def _entry(self, images: ImageSet, index: int, view: _View) -> Path:
-        recipe = f"{_RECIPE}{self._maker}{view}".encode()
+        recipe = f"{_RECIPE}{self.maker or 'pixels'}{self.grid or ''}{view}".encode()
         # A data set may give other pixels each time, so what is hashed must be what is encoded.
         pixels = None if images.encoded else images.pixels(index)
         digest = images.digest(index) if pixels is None else ArrayImages([pixels]).digest(0)
@@ -79,15 +80,10 @@ class FeatureCache:
         except (OSError, ValueError, EOFError):  # absent, or cut short
             pixels = images.pixels(index) if pixels is None else pixels
             array = self.compute(pixels, view).movedim(0, -1).half().contiguous()
-            try:
+            with writing_cache(path.parent.parent):
                 path.parent.mkdir(exist_ok=True)
                 with atomic(path, durable=False) as scratch:
                     np.save(scratch, array.numpy())
-            except OSError as error:
-                raise InputError(
-                    f"Cannot write to the cache in {path.parent.parent}: {error}. "
-                    "Free some space, or point UNBRAID_CACHE elsewhere."
-                ) from error
         return path
 
 
@@ -123,6 +119,30 @@ class _Computed(Features):
     def __getitem__(self, index: int) -> Tensor:
         image, view = divmod(index, len(self.views))
         return self.cache.compute(self.images.pixels(image), self.views[view])
+
+
+class _Held(Features):
+    def __init__(self, features: Features) -> None:
+        self.values = torch.empty(
+            len(features), *features[0].movedim(0, -1).shape, dtype=torch.half
+        )
+        for index, row in enumerate(self.values):
+            row.copy_(features[index].movedim(0, -1))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.values[index].float().movedim(-1, 0)
+
+    def batch(self, indices: Sequence[int]) -> Tensor:
+        return self.values.index_select(0, torch.as_tensor(indices)).float().movedim(-1, 1)
+
+
+def _held_if_small(features: Features) -> Features:
+    """In memory, if that takes at most 128 MB: a small model steps faster than files open."""
+    small = len(features) > 0 and len(features) * features[0].numel() <= _HELD_ELEMENTS
+    return _Held(features) if small else features
 
 
 def _announce(entry: Path, count: int) -> None:

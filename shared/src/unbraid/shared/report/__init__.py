@@ -4,25 +4,30 @@ from unbraid.shared.report._animations import check_animation_path, write_animat
 from unbraid.shared.report._exports import CocoWriter, write_json, write_mask
 from unbraid.shared.report._figures import curves, new_figure
 from unbraid.shared.report._page import Report, Table
-from unbraid.shared.report._pictures import paint_labels, to_picture
-from unbraid.shared.report._runs import add_run
-from unbraid.shared.report._seeds import summarise_seeds
+from unbraid.shared.report._pictures import PICTURE_SUFFIXES, paint_labels, to_picture, write_sheet
+from unbraid.shared.report._runs import add_run, add_skipped
+from unbraid.shared.report._seeds import mean_scores, score_table, summarise_seeds
 from unbraid.shared.report._tables import check_table_path, write_table
 
 __all__ = [
+    "PICTURE_SUFFIXES",
     "CocoWriter",
     "Report",
     "Table",
     "add_run",
+    "add_skipped",
     "check_animation_path",
     "check_table_path",
     "curves",
+    "mean_scores",
     "new_figure",
     "paint_labels",
+    "score_table",
     "summarise_seeds",
     "to_picture",
     "write_animation",
     "write_json",
     "write_mask",
+    "write_sheet",
     "write_table",
 ]

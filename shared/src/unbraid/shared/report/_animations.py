@@ -7,17 +7,15 @@ from typing import BinaryIO
 
 from PIL import Image
 
-from unbraid.shared.errors import InputError, require
-from unbraid.shared.storage import atomic, make_folder
+from unbraid.shared.errors import require
+from unbraid.shared.storage import atomic, check_output_file
 
 _LEAST_MILLISECONDS = 20  # browsers play shorter GIF frames slowly
 
 
 def check_animation_path(path: Path) -> None:
     """Refuse a place that `write_animation` could not write to, before the work that fills it."""
-    if path.suffix.lower() not in {".gif", ".mp4"} or path.is_dir():
-        raise InputError(f"--out: {path} must be a file that ends in .gif or .mp4.")
-    make_folder(path.parent)
+    check_output_file(path, (".gif", ".mp4"))
 
 
 def write_animation(path: Path, frames: Sequence[Image.Image], fps: float) -> None:

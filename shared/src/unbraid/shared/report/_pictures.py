@@ -1,11 +1,18 @@
 """Tensors as pictures."""
 
 import colorsys
+import math
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from unbraid.shared.storage import atomic, check_output_file
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+
+_LEAST_SIDE = 128
 _FIRST = "0072b2 e69f00 009e73 d55e00 cc79a7 56b4e9 f0e442 8c564b 7b3fbf 999999"
 _COLOURS = np.array(
     [list(bytes.fromhex(code)) for code in _FIRST.split()]
@@ -18,6 +25,18 @@ def to_picture(pixels: Tensor) -> Image.Image:
     if pixels.is_floating_point():
         pixels = (pixels.detach().float().clamp(0, 1) * 255).round().byte()
     return Image.fromarray(pixels.permute(1, 2, 0).contiguous().cpu().numpy())
+
+
+def write_sheet(path: Path, pictures: Tensor) -> None:
+    """Write `(N, 3, H, W)` in 0..1 as one picture of about √N rows, enlarged if they are small."""
+    from torchvision.utils import make_grid  # it takes a second to import
+
+    check_output_file(path, PICTURE_SUFFIXES)
+    sheet = to_picture(make_grid(pictures, math.ceil(len(pictures) ** 0.5), 1, pad_value=1))
+    times = max(_LEAST_SIDE // max(pictures.shape[2:]), 1)
+    with atomic(path) as scratch:
+        size = times * sheet.width, times * sheet.height
+        sheet.resize(size, Image.Resampling.NEAREST).save(scratch, quality=95)
 
 
 def paint_labels(

@@ -17,8 +17,13 @@ def add_run(report: Report, run: Run, skipped: Sequence[str] = ()) -> None:
             "Run the same command again to go on."
         )
     report.figure("Training", curves(run.history()))
+    add_skipped(report, skipped)
+    rows = [[flag(name), str(value)] for name, value in settings.items()]
+    report.table("Settings", Table(["flag", "value"], rows), folded=True)
+
+
+def add_skipped(report: Report, skipped: Sequence[str]) -> None:
+    """List the files that were left out, if any."""
     if skipped:
         report.warnings.append(f"{len(skipped)} file(s) could not be read; they are listed below.")
         report.table("Skipped files", Table(["reason"], [[reason] for reason in skipped]))
-    rows = [[flag(name), str(value)] for name, value in settings.items()]
-    report.table("Settings", Table(["flag", "value"], rows), folded=True)

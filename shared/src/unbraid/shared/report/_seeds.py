@@ -1,6 +1,6 @@
-"""The results of an experiment over several seeds."""
+"""Tables of scores, and the results of an experiment over several seeds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,44 @@ from unbraid.shared.report._page import Report, Table
 
 Scores = Mapping[str, float]
 
-_POINTS = frozenset({"delta"})  # every other score is in 0..1
+_POINTS = frozenset({"delta", "latent_matching", "contrast"})  # every other score is in 0..1
+
+
+def score_table(
+    scores: Mapping[str, Scores],
+    headings: Mapping[str, str],
+    caption: str = "",
+    *,
+    downwards: bool = False,
+) -> Table:
+    """The rows of `scores` that have any of `headings`, with `NAME_std` as the spread of `NAME`.
+
+    `downwards` gives each score a line, and not a column. It suits many scores.
+    """
+
+    def cell(row: Scores, name: str) -> str:
+        size = abs(row.get(name, 0))
+        digits = 1 if name in _POINTS or size >= 100 else 4 if 0 < size < 0.1 and downwards else 3
+        return " ± ".join(f"{row[key]:.{digits}f}" for key in (name, f"{name}_std") if key in row)
+
+    names = [name for name in headings if any(name in row for row in scores.values())]
+    lines = [["", *(headings[name] for name in names)]]
+    for title, row in scores.items():
+        if row.keys() & names:
+            lines.append([title, *(cell(row, name) for name in names)])
+    header, *rows = map(list, zip(*lines, strict=True)) if downwards else lines
+    return Table(header, rows, caption)
+
+
+def mean_scores(runs: Sequence[Scores], names: Iterable[str]) -> dict[str, float]:
+    """The mean of each score over the runs that have it, and of several also `NAME_std`."""
+    means = {}
+    for name in names:
+        if values := [scores[name] for scores in runs if name in scores]:
+            means[name] = float(np.mean(values))
+        if len(values) > 1:
+            means[f"{name}_std"] = float(np.std(values, ddof=1))
+    return means
 
 
 def summarise_seeds(
@@ -21,6 +58,8 @@ def summarise_seeds(
     published: Mapping[str, Scores],
     *,
     downwards: bool = False,
+    report: Report | None = None,
+    seeds: int | None = None,
 ) -> Table:
     """Write `metrics.json` and `report.html`, with means and spreads beside published figures.
 
@@ -30,35 +69,18 @@ def summarise_seeds(
         results: Each row's scores, per seed.
         headings: The scores to show, and what to call them.
         published: Rows to show for comparison.
-        downwards: Give each score a line, and not a column. It suits many scores.
+        downwards: As for `score_table`.
+        report: A page to add the table to, if there is more to show.
+        seeds: How many there were, if a row has other entries than one for each.
     """
-    metrics: dict[str, dict[str, float]] = {}
-    for row, runs in results.items():
-        metrics[row] = {}
-        for name in headings:
-            values = [scores.get(name, np.nan) for scores in runs]
-            metrics[row][name] = float(np.mean(values))
-            if len(values) > 1:
-                metrics[row][f"{name}_std"] = float(np.std(values, ddof=1))
+    metrics = {row: mean_scores(runs, headings) for row, runs in results.items()}
     metrics |= {row: dict(scores) for row, scores in published.items()}
 
-    def cell(scores: Scores, name: str) -> str:
-        digits = 1 if name in _POINTS or abs(scores.get(name, 0)) >= 100 else 3
-        return " ± ".join(
-            f"{scores[key]:.{digits}f}" for key in (name, f"{name}_std") if key in scores
-        )
-
-    seeds = len(next(iter(results.values())))
-    table = Table(
-        ["", *headings.values()],
-        [[row, *(cell(scores, name) for name in headings)] for row, scores in metrics.items()],
-        "One seed." if seeds == 1 else f"Mean and standard deviation over {seeds} seeds.",
-    )
-    if downwards:
-        header, *lines = zip(table.header, *table.rows, strict=True)
-        table = Table(header, lines, table.caption)
+    seeds = seeds or max(map(len, results.values()))
+    caption = "One seed." if seeds == 1 else f"Mean and standard deviation over {seeds} seeds."
+    table = score_table(metrics, headings, caption, downwards=downwards)
     write_json(folder / "metrics.json", metrics)
-    report = Report(title, "The runs are in the folders beside this page.")
+    report = report or Report(title, "The runs are in the folders beside this page.")
     report.table("Scores", table)
     report.save(folder / "report.html")
     return table

@@ -7,17 +7,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from unbraid.shared.errors import InputError, InputWarning, require
-from unbraid.shared.storage import atomic, make_folder
+from unbraid.shared.errors import InputWarning, require
+from unbraid.shared.storage import atomic, check_output_file
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
 def check_table_path(path: Path) -> None:
     """Refuse a place that `write_table` could not write to, before the work that fills it."""
-    if path.suffix.lower() not in {*_DELIMITERS, ".xlsx"} or path.is_dir():
-        raise InputError(f"--out: {path} must be a file that ends in .csv, .tsv or .xlsx.")
-    make_folder(path.parent)
+    check_output_file(path, (*_DELIMITERS, ".xlsx"))
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

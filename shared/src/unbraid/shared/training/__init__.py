@@ -1,6 +1,8 @@
 """The one training loop, and the run folders that it fills. It knows no method."""
 
+from unbraid.shared.training._checkpoints import load_weights, read_tensors, write_tensors
 from unbraid.shared.training._devices import check_setup, pick_device, pick_precision
+from unbraid.shared.training._experiments import check_seeds, run_rows, run_seeds
 from unbraid.shared.training._loop import Batches, Losses, fit, mean_losses
 from unbraid.shared.training._random import Epochs, seeded
 from unbraid.shared.training._run import FORMAT_VERSION, Run, output_folder
@@ -12,12 +14,18 @@ __all__ = [
     "Epochs",
     "Losses",
     "Run",
+    "check_seeds",
     "check_setup",
     "fit",
     "learning_rate",
+    "load_weights",
     "mean_losses",
     "output_folder",
     "pick_device",
     "pick_precision",
+    "read_tensors",
+    "run_rows",
+    "run_seeds",
     "seeded",
+    "write_tensors",
 ]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
-from torch import nn
+from torch import Tensor, nn
 
 from unbraid.shared.config import TrainConfig, flag
 from unbraid.shared.data import OUTPUT_MARKER
@@ -25,7 +25,15 @@ C = TypeVar("C", bound=TrainConfig)
 FORMAT_VERSION = 1
 """The version of the run folders that this code writes, and the newest that it reads."""
 
-_LIBRARIES = ("unbraid-shared", "torch", "accelerate", "numpy", "pillow", "transformers")
+_LIBRARIES = (
+    "unbraid-shared",
+    "torch",
+    "accelerate",
+    "numpy",
+    "pillow",
+    "transformers",
+    "diffusers",
+)
 
 
 class Run:
@@ -168,11 +176,15 @@ class Run:
         write_tensors(self._weights, model.state_dict(), {"step": step})
         self.changed = True
 
-    def load_model(self, model: nn.Module) -> None:
-        """Fill `model` from `model.safetensors`, strictly."""
+    def weights(self) -> dict[str, Tensor]:
+        """What `model.safetensors` holds."""
         if not self._weights.exists():
             raise InputError(f"{self.path} has no model.safetensors yet. Train it further.")
-        load_weights(model, read_tensors(self._weights)[0], self._weights)
+        return read_tensors(self._weights)[0]
+
+    def load_model(self, model: nn.Module) -> None:
+        """Fill `model` from `model.safetensors`, strictly."""
+        load_weights(model, self.weights(), self._weights)
 
     def history(self) -> list[dict[str, float]]:
         """The lines of `log.jsonl`, less any that a crash cut short."""

@@ -3,11 +3,9 @@
 import os
 from typing import Any
 
-import numpy as np
-
 from unbraid.psa.evaluation import evaluate
 from unbraid.psa.training import train
-from unbraid.shared.data import ArrayImages, Scenes
+from unbraid.shared.data import Scenes
 from unbraid.shared.discovery import Evaluation
 
 _TRAINING_SCENES, _TEST_SCENES = 16_384, 500
@@ -16,9 +14,7 @@ _STEPS = 1600
 
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
     """Train on generated scenes, and score on others, which are kept as `test.npz` in `out`."""
-    scenes = Scenes(_TRAINING_SCENES, seed=0)
-    images = ArrayImages(np.stack([scenes.scene(i).image for i in range(len(scenes))]))
-    images.origin = scenes.origin
+    images = Scenes(_TRAINING_SCENES, seed=0).in_memory()
     if preset is None:
         settings = {"steps": _STEPS, **settings}
     model = train(images, out, preset=preset or "scenes-cpu", **settings)

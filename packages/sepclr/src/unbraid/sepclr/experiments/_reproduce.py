@@ -1,7 +1,6 @@
 """The paper's experiments, as tables of runs."""
 
 import os
-import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,10 +12,8 @@ from unbraid.sepclr.experiments._digits import digits_on_cifar
 from unbraid.sepclr.experiments._sprites import ATTRIBUTES, sprites_on_digits
 from unbraid.sepclr.training import train
 from unbraid.shared.config import choose
-from unbraid.shared.errors import InputError
-from unbraid.shared.progress import log
 from unbraid.shared.report import Table, summarise_seeds
-from unbraid.shared.training import output_folder
+from unbraid.shared.training import check_seeds, output_folder, run_rows
 
 Changes = Mapping[str, Any]
 
@@ -144,26 +141,20 @@ def reproduce(
     rows = choose("--study", study, experiment.studies)
     preset = preset or _USUAL_PRESET[study]
     base = choose("--preset", preset, experiment.presets)
-    if "seed" in settings or not seeds:
-        raise InputError("Give one or more --seeds, and no --seed.")
-    for seed in seeds:
-        base.replace(**settings, seed=seed)
+    check_seeds(base, seeds, settings)
     arrays = experiment.data(Path(data))
     folder = output_folder(out, f"{name} {study} {preset}")
 
-    results: dict[str, list[dict[str, float]]] = {row: [] for row in rows}
-    for row, changes in rows.items():
-        for seed in seeds:
-            log.info(f"{row}, seed {seed}")
-            run = folder / re.sub(r"\W+", "-", row.lower()) / f"seed-{seed}"
-            options = {**experiment.columns, **settings, **changes, "seed": seed}
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*repeat another's data")  # photos are reused
-                model = train(
-                    arrays, run, preset=base, score=row == "model" and study == "main", **options
-                )
-                scores = model.evaluation.scores["model"] if model.evaluation else None
-                results[row].append(scores or held_out_scores(model, model.read(arrays)))
+    def run(row: str, seed: int, place: Path) -> dict[str, float]:
+        options = {**experiment.columns, **settings, **rows[row], "seed": seed}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*repeat another's data")  # photos are reused
+            score = row == "model" and study == "main"
+            model = train(arrays, place, preset=base, score=score, **options)
+            scores = model.evaluation.scores["model"] if model.evaluation else None
+            return scores or held_out_scores(model, model.read(arrays))
+
+    results = run_rows(folder, rows, seeds, run)
     published = {
         row: dict(zip(experiment.headings, values, strict=False))
         for row, values in experiment.published.items()

@@ -8,9 +8,8 @@ from typing import Any
 from unbraid.shared.config import choose
 from unbraid.shared.data import ARRAY_SUFFIXES, MovingDigits, existing, list_files, read_mnist
 from unbraid.shared.errors import InputError
-from unbraid.shared.progress import log
 from unbraid.shared.report import Table, summarise_seeds
-from unbraid.shared.training import output_folder
+from unbraid.shared.training import check_seeds, output_folder, run_rows
 from unbraid.sta._clips import JITTER, generator_kind
 from unbraid.sta.config import PRESETS
 from unbraid.sta.evaluation import evaluate
@@ -43,21 +42,16 @@ def reproduce(
     """
     base = choose("--preset", preset, choose("NAME", name, _PRESETS))
     rows = choose("--study", study, _STUDIES)
-    if "seed" in settings or "coefficients" in settings or not seeds:
-        raise InputError("Give one or more --seeds and a --study, and no --seed or --coefficients.")
-    for seed in seeds:
-        PRESETS[base].replace(**settings, seed=seed)
+    check_seeds(PRESETS[base], seeds, settings, ["coefficients"])
     used, test = _digits(data) if name == "mnist" else (_grid(existing(data)),) * 2
     folder = output_folder(out, f"{name} {preset}")
 
-    results: dict[str, list[dict[str, float]]] = {row: [] for row in rows}
-    for row, coefficients in rows.items():
-        for seed in seeds:
-            log.info(f"{row}, seed {seed}")
-            run = folder / row / f"seed-{seed}"
-            model = train(used, run, preset=base, coefficients=coefficients, seed=seed, **settings)
-            scored = model.evaluation if used is test else None
-            results[row].append((scored or evaluate(model, test, run / "test")).scores["model"])
+    def run(row: str, seed: int, place: Path) -> dict[str, float]:
+        model = train(used, place, preset=base, coefficients=rows[row], seed=seed, **settings)
+        scored = model.evaluation if used is test else None
+        return (scored or evaluate(model, test, place / "test")).scores["model"]
+
+    results = run_rows(folder, rows, seeds, run)
     names = dict.fromkeys(score for runs in results.values() for scores in runs for score in scores)
     headings = {n: n.replace("_", " ") for n in names if "equivariance_error_" not in n}
     title = f"{name}: {preset} preset"

@@ -1,0 +1,266 @@
+"""Whether separate runs find the same slots, and whether those are the true factors."""
+
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from unbraid.psa._factors import factor_matching, matching, true_factors
+from unbraid.psa.blocks import TrainedBlocks
+from unbraid.psa.inference import TrainedPSA, load
+from unbraid.shared import metrics
+from unbraid.shared.data import ImageSet, check_images, open_images
+from unbraid.shared.discovery import to_labels
+from unbraid.shared.errors import InputError, Limits, warn
+from unbraid.shared.progress import log, track
+from unbraid.shared.report import (
+    Report,
+    Table,
+    add_skipped,
+    mean_scores,
+    new_figure,
+    paint_labels,
+    score_table,
+    to_picture,
+    write_json,
+    write_table,
+)
+from unbraid.shared.training import output_folder
+
+__all__ = ["Comparison", "compare"]
+
+Model = TrainedPSA | TrainedBlocks
+Scores = dict[str, float]
+
+_TRUTH = "true factors"
+_HEADINGS = {
+    "smcc": "SMCC",
+    "chance": "chance",
+    "r2": "R²",
+    "sis": "SIS",
+    "latent_matching": "latent matching",
+}
+_GRID, _EXAMPLES = 16, 6
+_CONTRAST_IMAGES, _CONTRAST_SIZE = 4, 1 << 22  # the most entries in one Jacobian
+_CLEAR_LEAD = 0.1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How well some runs agree."""
+
+    scores: dict[str, Scores]
+    """`between_runs` and `true_factors`: each score's mean over pairs, and `NAME_std`."""
+    pairs: dict[tuple[str, str], Scores]
+    """The scores of two runs, or of the true factors and a run."""
+    contrast: dict[str, float]
+    """Each run's compositional contrast, where its decoder is small enough to differentiate."""
+    images: int
+
+    def table(self) -> Table:
+        """The means and spreads."""
+        rows = {row.replace("_", " "): scores for row, scores in self.scores.items()}
+        caption = f"{self.images} images; mean and standard deviation over pairs."
+        if any("chance" in scores for scores in rows.values()):
+            caption += " Chance is SMCC with the images paired at random."
+        return score_table(rows, _HEADINGS, caption)
+
+
+class _Slots(NamedTuple):
+    values: Any
+    """`(M, K, D)`, NaN where pruned."""
+    masks: Tensor | None
+
+
+def compare(
+    runs: Sequence[Model | str | os.PathLike[str]],
+    data: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    max_images: int = 1000,
+    device: str = "auto",
+    split: str | None = None,
+    skip_bad: bool = False,
+    max_pixels: int = Limits.max_pixels,
+) -> Comparison:
+    """Compare every two of `runs`, and each with the true factors if `data` has them.
+
+    A folder of runs, such as `train --seeds` makes, stands for all of them. At most `max_images`,
+    evenly spaced, are used. `out` gets `comparison.csv`, `metrics.json` and `report.html`.
+    """
+    if max_images < 2:
+        raise InputError(f"--max-images cannot be {max_images}: it should be at least 2.")
+    models = _open(runs, device)
+    labels = next(iter(models.values())).config.background_labels
+    images = open_images(data, "eval", split=split, background_labels=labels, max_pixels=max_pixels)
+    chosen = np.unique(np.linspace(0, len(images) - 1, max_images).astype(int)).tolist()
+    checked = check_images(images.subset(chosen), skip_bad=skip_bad, masks=images.has_truth)
+    images, folder = checked.images, None if out is None else output_folder(out, "compare")
+
+    blocks = {name: model for name, model in models.items() if isinstance(model, TrainedBlocks)}
+    if 0 < len(blocks) < len(models):
+        raise InputError("Runs with blocks and runs with slots have no score in common.")
+    pairs = _block_pairs(blocks, images) if blocks else _slot_pairs(models, images)
+    if not pairs:
+        raise InputError(f"{images.origin} has no true factors to use, so give two or more runs.")
+    rows = {
+        "between_runs": [scores for (first, _), scores in pairs.items() if first != _TRUTH],
+        "true_factors": [scores for (first, _), scores in pairs.items() if first == _TRUTH],
+    }
+    contrast = {name: _contrast(model, images) for name, model in models.items()}
+    result = Comparison(
+        {row: mean_scores(found, _HEADINGS) for row, found in rows.items() if found},
+        pairs,
+        {name: value for name, value in contrast.items() if value is not None},
+        len(images),
+    )
+    if folder is not None:
+        _write(folder, result, models, images, checked.skipped)
+    return result
+
+
+def _open(runs: Sequence[Model | str | os.PathLike[str]], device: str) -> dict[str, Model]:
+    models: list[Model] = []
+    for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
+        if isinstance(run, Model):
+            models.append(run)
+        else:
+            path = Path(run).expanduser()
+            inside = [] if (path / "config.json").exists() else sorted(path.glob("*/config.json"))
+            models += [load(place, device=device) for place in [f.parent for f in inside] or [path]]
+    paths = [model.run.path.resolve() for model in models]
+    if not paths or len(set(paths)) < len(paths):
+        raise InputError("Give one or more runs, each once.")
+    if len({model.run.record["seed"] for model in models}) < len(models):
+        warn("Some of these runs have the same seed, so they are not independent trainings.")
+    common = os.path.commonpath([path.parent for path in paths])
+    return {p.relative_to(common).as_posix(): model for p, model in zip(paths, models, strict=True)}
+
+
+def _coarse(masks: Tensor) -> Tensor:
+    return functional.adaptive_avg_pool2d(masks.float().cpu(), _GRID)
+
+
+def _slots(model: Model, images: ImageSet) -> _Slots:
+    slots, masks = [], []
+    for index in track(range(len(images)), "Encoding", len(images)):
+        found = model.find(model.cache.get(images, index, model.view))
+        slots.append(found.slots.where(found.masks.flatten(1).any(1)[:, None], torch.nan).cpu())
+        masks.append(_coarse(found.masks))
+    return _Slots(torch.stack(slots), torch.stack(masks))
+
+
+def _true_slots(images: ImageSet) -> _Slots | None:
+    factors = true_factors(images)
+    if factors is None or not images.has_truth:
+        return None if factors is None else _Slots(factors, None)
+    labels, masks = torch.arange(1, factors.shape[1] + 1)[:, None, None], []
+    for index in range(len(images)):
+        instances = images.truth(index).instances
+        assert instances is not None
+        masks.append(_coarse(instances == labels))
+        factors[index, ~masks[-1].flatten(1).any(1).numpy()] = np.nan  # it is out of sight
+    return _Slots(factors, torch.stack(masks))
+
+
+def _slot_pairs(models: Mapping[str, Model], images: ImageSet) -> dict[tuple[str, str], Scores]:
+    found = {name: _slots(model, images) for name, model in models.items()}
+    names = list(itertools.combinations(found, 2))
+    if (truth := _true_slots(images)) is not None:
+        found[_TRUTH], names = truth, names + [(_TRUTH, name) for name in models]
+    pairs = {}
+    for pair in track(names, "Comparing", len(names)):
+        (a, left), (b, right) = (found[name] for name in pair)
+        masks = None if left is None or right is None else (left, right)
+        score, chance = metrics.slot_mcc(a, b, masks=masks)
+        pairs[pair] = {
+            "smcc": score,
+            "chance": chance,
+            "r2": metrics.slot_r2(a, b, masks=masks),
+            "sis": metrics.slot_identifiability(a, b, masks=masks),
+        }
+    return pairs
+
+
+def _block_pairs(
+    models: Mapping[str, TrainedBlocks], images: ImageSet
+) -> dict[tuple[str, str], Scores]:
+    z = {name: model.latents(images).numpy() for name, model in models.items()}
+    scores: dict[tuple[str, str], float | None] = {
+        (a, b): matching(models[b], z[b], z[a], list(models[a].config.blocks))
+        for a, b in itertools.combinations(models, 2)
+    }
+    scores |= {(_TRUTH, name): factor_matching(model, images) for name, model in models.items()}
+    return {pair: {"latent_matching": s} for pair, s in scores.items() if s is not None}
+
+
+def _contrast(model: Model, images: ImageSet) -> float | None:
+    config = model.config
+    size = config.num_slots * config.slot_width * 3 * config.image_size**2
+    if isinstance(model, TrainedBlocks) or config.backbone or config.decoder == "transformer":
+        return None
+    if size > _CONTRAST_SIZE:
+        return None
+    decoder, found = model.model.decoder, []
+    for index in range(min(len(images), _CONTRAST_IMAGES)):
+        masks, slots = model.find(model.cache.get(images, index, model.view))
+        kept = slots[masks.flatten(1).any(1)][None]
+        found.append(
+            metrics.compositional_contrast(lambda s: decoder(s[None]).reconstruction, kept)
+        )
+    return float(torch.cat(found).mean())
+
+
+def _write(
+    folder: Path,
+    result: Comparison,
+    models: Mapping[str, Model],
+    images: ImageSet,
+    skipped: Sequence[str],
+) -> None:
+    names = list(next(iter(result.pairs.values())))
+    rows = [[*pair, *(round(s[name], 4) for name in names)] for pair, s in result.pairs.items()]
+    write_table(folder / "comparison.csv", ["first", "second", *names], rows)
+    contrast = {name: {"contrast": value} for name, value in result.contrast.items()}
+    write_json(folder / "metrics.json", result.scores | contrast)
+
+    report = Report(f"PSA: {len(models)} runs compared", f"On {images.origin}.")
+    for row, scores in result.scores.items():
+        if "smcc" in scores and scores["smcc"] < scores["chance"] + _CLEAR_LEAD:
+            report.warnings.append(f"SMCC for `{row}` is hardly above chance: it shows nothing.")
+            log.warning(report.warnings[-1])
+    gallery = []
+    for index in np.unique(np.linspace(0, len(images) - 1, _EXAMPLES).astype(int)).tolist():
+        picture = to_picture(images.pixels(index))
+        picture.thumbnail((256, 256))
+        found = (
+            model.find(model.cache.get(images, index, model.view)) for model in models.values()
+        )
+        masks = [paint_labels(to_labels(objects.masks, picture.size[::-1])) for objects in found]
+        gallery.append((images.name(index), [picture, *masks]))
+    report.gallery("Masks", ["image", *models], gallery, "Colours need not agree; shapes should.")
+
+    lines = {" and ".join(pair): scores for pair, scores in result.pairs.items()}
+    figure, (panel,) = new_figure(1, height=1.2 + 0.25 * len(lines))
+    figure.set_figwidth(7.6)
+    for name, style in zip(names[:2], ("C0o", "C1|"), strict=False):
+        panel.plot([s[name] for s in lines.values()], list(lines), style, label=_HEADINGS[name])
+    panel.set_xlim(0, 1.02 if "smcc" in names else 102)
+    figure.legend(frameon=False, loc="outside upper right", ncols=2)
+    report.figure("Agreement", figure)
+    report.table("Scores", result.table())
+    report.table("Each pair", score_table(lines, _HEADINGS), folded=True)
+    if contrast:
+        note = f"The mean over {_CONTRAST_IMAGES} images. It is 0 if no pixel depends on two slots."
+        report.table(
+            "Compositional contrast", score_table(contrast, {"contrast": "contrast"}, note)
+        )
+    add_skipped(report, skipped)
+    report.save(folder / "report.html")

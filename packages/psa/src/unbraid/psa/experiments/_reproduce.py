@@ -1,0 +1,28 @@
+"""The papers' experiments, by name."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from unbraid.psa.experiments import _additive, _points, _scenes
+from unbraid.shared.config import choose
+from unbraid.shared.errors import InputError
+from unbraid.shared.report import Table
+from unbraid.shared.training import check_seeds, output_folder
+
+
+def reproduce(
+    name: str, out: str | os.PathLike[str], *, seeds: Sequence[int] | None = None, **settings: Any
+) -> Table:
+    """Run `points`, `scenes` or `additive` under `out`, and return its table.
+
+    All generate their data. Finished runs are kept, so the same call again goes on where it
+    stopped. There are five seeds by default, and for `scenes` three.
+    """
+    experiment = choose("NAME", name, {"points": _points, "scenes": _scenes, "additive": _additive})
+    seeds = experiment.SEEDS if seeds is None else seeds
+    check_seeds(experiment.BASE, seeds, settings, experiment.VARIED)
+    if name != "additive" and len(seeds) < 2:
+        raise InputError(f"--seeds: {name} compares runs, so it needs two or more.")
+    table: Table = experiment.run(output_folder(out, name), seeds, settings)
+    return table

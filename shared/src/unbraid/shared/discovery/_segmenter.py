@@ -1,0 +1,62 @@
+"""What every trained model that finds objects can do."""
+
+import os
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from unbraid.shared.data import View, check_images, open_images
+from unbraid.shared.discovery._finder import Objects, to_labels
+from unbraid.shared.discovery._segment import segment_to_folder
+from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.errors import Limits
+from unbraid.shared.training import output_folder
+
+
+class Segmentation(NamedTuple):
+    """The objects of one image."""
+
+    name: str
+    labels: Tensor
+    """The slot of each pixel, `(H, W)`, at the image's own size."""
+    slots: Tensor
+    """`(K, D)`."""
+
+
+class Segmenter(ABC):
+    """A `Finder` that takes a user's data."""
+
+    num_slots: int
+    view: View
+    cache: FeatureCache
+
+    @abstractmethod
+    def find(self, inputs: Tensor) -> Objects:
+        """The soft masks and slots of one input `(C, h, w)` from `cache`."""
+
+    def segment(self, data: Any, *, split: str | None = None) -> list[Segmentation]:
+        """Segment a path, an array or a data set, and keep the results in memory."""
+        images, results = open_images(data, split=split), []
+        for index in range(len(images)):
+            masks, slots = self.find(self.cache.get(images, index, self.view))
+            labels = to_labels(masks, images.pixels(index).shape[1:])
+            results.append(Segmentation(images.name(index), labels.long().cpu(), slots.cpu()))
+        return results
+
+    def export(
+        self,
+        data: Any,
+        out: str | os.PathLike[str],
+        *,
+        split: str | None = None,
+        skip_bad: bool = False,
+        max_pixels: int = Limits.max_pixels,
+    ) -> Path:
+        """Do what the `segment` command does, and return the folder written."""
+        images = open_images(data, split=split, max_pixels=max_pixels)
+        checked = check_images(images, skip_bad=skip_bad)
+        folder = output_folder(out, "segment")
+        segment_to_folder(self, checked.images, folder, skipped=checked.skipped)
+        return folder

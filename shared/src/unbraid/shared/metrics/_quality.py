@@ -1,0 +1,66 @@
+"""How far generated pictures are from real ones."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from unbraid.shared.errors import InputError, require
+
+_SUBSETS, _SUBSET_SIZE = 100, 1000
+
+
+class Distances(NamedTuple):
+    """On Inception's features these are FID and KID. Lower is nearer."""
+
+    frechet: float
+    kernel: float
+
+
+class _Given(nn.Identity):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.num_features = width
+
+
+def feature_distances(real: Tensor, fake: Tensor) -> Distances:
+    """The Fréchet distance, and the unbiased squared MMD under a cubic kernel, by torchmetrics.
+
+    Both sets are features `(M, D)`. Over 1,000 rows, the second is a mean over seeded subsets.
+    """
+    size = min(len(real), len(fake), _SUBSET_SIZE)
+    if size < 2:
+        raise InputError("Comparing two sets of pictures takes at least two of each.")
+    image, given = require("torchmetrics.image", "quality"), _Given(real.shape[1])
+    subsets = 1 if len(real) == len(fake) == size else _SUBSETS
+    frechet = image.FrechetInceptionDistance(given)
+    with torch.random.fork_rng([]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*will save all extracted features")
+        torch.default_generator.manual_seed(0)
+        kernel = image.KernelInceptionDistance(given, subsets=subsets, subset_size=size)
+        for metric in (frechet, kernel):
+            metric.update(real.double().cpu(), real=True)
+            metric.update(fake.double().cpu(), real=False)
+        return Distances(float(frechet.compute()), float(kernel.compute()[0]))
+
+
+def inception(device: torch.device) -> Callable[[Tensor], Tensor]:
+    """From pictures `(B, 3, H, W)` in 0..1 to FID's 2,048 features. It fetches the weights once."""
+    url = require("torch_fidelity.feature_extractor_inceptionv3", "quality").URL_INCEPTION_V3
+    try:
+        torch.hub.load_state_dict_from_url(url, progress=False, check_hash=True, weights_only=True)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"Inception's weights cannot be fetched: {error}.") from error
+    file = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    kind = require("torchmetrics.image.fid", "quality").NoTrainInceptionV3
+    network = kind("inception-v3-compat", ["2048"], str(file)).to(device)
+
+    @torch.no_grad()
+    def embed(pictures: Tensor) -> Tensor:
+        features: Tensor = network((255 * pictures).round().byte().to(device))
+        return features
+
+    return embed
