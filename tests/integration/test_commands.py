@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-METHODS = ["psa", "sepclr", "sta"]
+METHODS = ["coda", "psa", "sepclr", "sta"]
 PARTS = ["cli", "config", "data", "discovery", "encoders", "metrics", "ops", "report", "training"]
 
 

@@ -1,0 +1,103 @@
+"""Measuring what the decoder draws, and what it attends to."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unbraid.coda.inference import TrainedCODA
+from unbraid.shared.data import ImageSet, View
+from unbraid.shared.discovery import Evaluation
+from unbraid.shared.encoders import Backbone
+from unbraid.shared.errors import InputError
+from unbraid.shared.metrics import feature_distances, inception
+from unbraid.shared.progress import log, track
+from unbraid.shared.training import seeded
+
+_LARGEST_ON_A_CPU = 128
+_STAND_IN, _STAND_IN_VIEW = "facebook/dinov2-small", View(224, 224)
+_TIMES = (0.1, 0.3, 0.5, 0.7, 0.9)
+
+
+def draws_quickly(model: TrainedCODA) -> bool:
+    """Whether drawing pictures takes seconds. Stable Diffusion on a CPU takes minutes for each."""
+    if model.device.type != "cpu":
+        return True
+    if model.run is None and model.config.pipeline == model.weights.config.pipeline:
+        return False  # the authors' pipeline; even its settings may be out of reach
+    return model.pipeline.drawn_size(model.config.output_size) <= _LARGEST_ON_A_CPU
+
+
+def composed(slots: Tensor) -> Tensor:
+    """Image b takes slot j from image (b + j) mod B."""
+    count, places = len(slots), torch.arange(slots.shape[1])
+    return slots[(torch.arange(count)[:, None] + places) % count, places]
+
+
+def add_quality(result: Evaluation, model: TrainedCODA, images: ImageSet, count: int) -> None:
+    """Add the distances from real images of reconstructions, compositions and the VAE alone.
+
+    The VAE's row is about as low as the model's could go.
+    """
+    (frechet, kernel), embed = _embedder(model.device)
+    crop = result.protocol == "coda"
+    # Shuffled, or a composition would take its slots from neighbouring frames of one video.
+    indices = np.random.default_rng(0).permutation(len(images))[:count].tolist()
+    view, (_, autoencoder, size, _) = dataclasses.replace(model.view, crop=crop), model.decoder
+    slots = torch.stack([model.find(model.cache.get(images, i, view)).slots for i in indices])
+    mixed, parts = composed(slots), torch.arange(len(slots)).split(model.batch_size)
+    features = []
+    for part in track(parts, "Drawing", len(parts)):
+        real = torch.stack([View(size, size, crop)(images.pixels(indices[i])) for i in part])
+        coded = autoencoder.decode(autoencoder.moments(real).chunk(2, 1)[0]).cpu()
+        drawn = (model.generate(source[part], draw=part) for source in (slots, mixed))
+        features.append(torch.stack([embed(pictures).cpu() for pictures in (real, coded, *drawn)]))
+    real, *others = torch.cat(features, 1)
+    scores: dict[str, dict[str, float]] = {"model": {}, "vae": {}}
+    rows = (("vae", "reconstruction"), ("model", "reconstruction"), ("model", "composition"))
+    for (row, task), fake in zip(rows, others, strict=True):
+        distances = feature_distances(real, fake)
+        scores[row] |= {
+            f"{frechet}_{task}": distances.frechet,
+            f"{kernel}_{task}": distances.kernel,
+        }
+    result.add(
+        "Pictures",
+        scores,
+        {name: ", ".join(name.rsplit("_", 1)) for name in scores["model"]},
+        f"Distances from {len(real)} real images; lower is better. `vae` only encodes and decodes "
+        "them. A composition takes each slot from another image.",
+    )
+
+
+def _embedder(device: torch.device) -> tuple[tuple[str, str], Callable[[Tensor], Tensor]]:
+    try:
+        return ("fid", "kid"), inception(device)
+    except InputError as error:
+        log.info(f"{error} Using {_STAND_IN}, whose distances are not comparable with FID and KID.")
+    backbone = Backbone(_STAND_IN).to(device)
+
+    def embed(pictures: Tensor) -> Tensor:
+        resized = torch.stack([_STAND_IN_VIEW(picture) for picture in pictures]).to(device)
+        return torch.cat([backbone(part).mean((2, 3)) for part in resized.split(4)])
+
+    return ("fd_dinov2", "kd_dinov2"), embed
+
+
+@torch.no_grad()
+def register_attention(model: TrainedCODA, slots: Tensor, pictures: Tensor) -> Tensor:
+    """The registers' share of each cross-attention, `(layers,)`, as it denoises `pictures`."""
+    denoiser, autoencoder, _, _ = model.decoder
+    clean, shares = autoencoder.moments(pictures).chunk(2, 1)[0], []
+    with seeded(model.config.seed):
+        noise = torch.randn(clean.shape).to(clean)
+    for time in _TIMES:
+        times = torch.full((len(clean),), int(time * len(denoiser.signal)), device=clean.device)
+        with denoiser.watching() as seen:
+            denoiser(
+                denoiser.noised(clean, times, noise).latents, times, model.model.condition(slots)
+            )
+        shares.append(torch.stack(seen)[..., slots.shape[1] :].sum(-1).mean(1))
+    return torch.stack(shares).mean(0).cpu()

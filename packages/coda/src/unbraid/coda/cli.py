@@ -1,0 +1,193 @@
+"""The `coda` command. Heavy imports wait until a verb runs."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from tyro.conf import Positional, arg
+
+from unbraid import coda
+from unbraid.coda.config import CODAConfig
+from unbraid.shared.cli import (
+    Changes,
+    DataPath,
+    ExperimentName,
+    Flags,
+    ImagePath,
+    SplitReading,
+    eval_folder,
+    given_flags,
+    print_results,
+    run_command,
+)
+from unbraid.shared.errors import InputError
+
+__all__ = ["main"]
+
+
+_Source = Annotated[Positional[str], arg(metavar="RUN")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Encoder:
+    """Changes to the run's own settings."""
+
+    num_slots: int | None = None
+    """Use more or fewer slots than in training."""
+    seed: int | None = None
+    """Sets the noise that slots and pictures start from."""
+    restarts: int | None = None
+    """Run slot attention from this many noises, and take the most decided."""
+    merge: float | None = None
+    """Slots whose attention has a cosine above this are one object."""
+    backbone: str | None = None
+    """Another place that holds the run's backbone."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Model(_Encoder):
+    """Changes to the run's own settings."""
+
+    pipeline: str | None = None
+    """Another place that holds the run's pipeline."""
+    guidance: float | None = None
+    """Classifier-free guidance. 1 is none."""
+    sampling_steps: int | None = None
+    """DDIM steps."""
+
+
+def _demo(config: Flags[CODAConfig], out: Path | None = None, preset: str | None = None) -> None:
+    """Pretrain a miniature pipeline, then find and remove generated shapes. Needs no download.
+
+    Args:
+        out: The run folder. By default runs/coda-demo-SEED.
+        preset: By default scenes-cpu. Its settings replace those shown here.
+    """
+    from unbraid.coda.experiments import demo
+
+    out = out or Path("runs", f"coda-demo-{config.seed}")
+    print_results(demo(out, preset=preset, **given_flags(config)).tables().values(), out)
+    words = ["coda", "edit", str(out), str(out / "scene-0.png"), "--remove", "0"]
+    print(f"Next: {shlex.join(words)} --out edited.png")
+
+
+def _train(data: DataPath, out: Path, config: Flags[CODAConfig], preset: str | None = None) -> None:
+    """Train on images, without labels. The same command again resumes.
+
+    Args:
+        data: A folder of images, a COCO, VOC, MOVi or CLEVR folder, or an .npz or HDF5 file.
+        out: The run folder: new, empty, or the run to resume.
+        preset: finetune, photos-cpu, scenes-cpu, voc, coco, movi-c or movi-e. Its settings replace
+            the defaults shown here. By default it suits the data and the device.
+    """
+    coda.train(data, out, preset=preset, **given_flags(config))
+    print(f"Report: {out / 'report.html'}")
+    print(f"Next: {shlex.join(['coda', 'segment', str(out), str(data)])} --out DIR")
+
+
+def _eval(
+    run: _Source,
+    data: DataPath,
+    model: Flags[_Model],
+    reading: Flags[SplitReading],
+    out: Path | None = None,
+    protocol: Literal["standard", "coda"] = "standard",
+    samples: int | None = None,
+    background_labels: int | None = None,
+) -> None:
+    """Score masks, property prediction and drawn pictures, beside baselines.
+
+    Args:
+        run: A run, or a checkpoint in the authors' layout: a folder, or OWNER/MODEL/FOLDER.
+        data: Images with masks. Of data in parts, the validation part is used.
+        out: Where metrics.json and report.html go. By default a folder in RUN/eval/; the authors'
+            checkpoints need it given.
+        protocol: standard scores the whole frame; coda scores a 512 px centre crop as CODA does.
+        samples: Images to draw again for FID and KID. By default up to 5,000 on a GPU, and on a CPU
+            100 for a small pipeline and none for others. 0 loads no diffusion weights.
+        background_labels: How many of the first labels of array masks are background.
+    """
+    trained = coda.load(run, **asdict(model))
+    if out is None:
+        if trained.run is None:
+            raise InputError(f"--out is needed, since nothing is written into {run}.")
+        out = eval_folder(trained.run.path, [data])
+    result = coda.evaluate(
+        trained,
+        data,
+        out,
+        protocol=protocol,
+        samples=samples,
+        background_labels=background_labels,
+        **asdict(reading),
+    )
+    print_results(result.tables().values(), out)
+
+
+def _segment(
+    run: _Source, images: DataPath, out: Path, model: Flags[_Encoder], reading: Flags[SplitReading]
+) -> None:
+    """Write masks, overlays, a table of objects, slot vectors and a COCO file.
+
+    Args:
+        run: A run, or a checkpoint in the authors' layout: a folder, or OWNER/MODEL/FOLDER.
+        images: An image, a folder of them, or any layout that train takes.
+        out: A new or empty folder, or one that segment wrote before.
+    """
+    folder = coda.load(run, **asdict(model)).export(images, out, **asdict(reading))
+    print(f"Wrote masks/, overlays/, objects.csv, slots.npy and instances.json to {folder}")
+
+
+def _edit(
+    run: _Source, image: ImagePath, out: Path, changes: Flags[Changes], model: Flags[_Model]
+) -> None:
+    """Remove objects, keep some alone, or bring some in from another photo.
+
+    Args:
+        run: A run, or a checkpoint in the authors' layout: a folder, or OWNER/MODEL/FOLDER.
+        image: The photo.
+        out: A picture of the photo, its numbered slots, its plain reconstruction and the edit.
+    """
+    coda.load(run, **asdict(model)).edit(image, out, **asdict(changes))
+    print(changes.done(out))
+
+
+def _reproduce(
+    name: ExperimentName,
+    out: Path,
+    config: Flags[CODAConfig],
+    data: Path | None = None,
+    seeds: tuple[int, ...] = (0,),
+) -> None:
+    """Run one of the paper's experiments. The same command again goes on where it stopped.
+
+    Args:
+        name: ablation, on the miniature; or voc, coco, movi-c or movi-e, which need GPUs for days.
+        out: Where the runs, metrics.json and report.html go.
+        data: The data set, for all but ablation.
+        seeds: One run is trained for each.
+    """
+    from unbraid.coda.experiments import reproduce
+
+    print_results([reproduce(name, out, data=data, seeds=seeds, **given_flags(config))], out)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run `coda`, and return its exit status."""
+    return run_command(
+        "coda",
+        "Find and edit the objects in photos, with slots that condition a diffusion model.",
+        {
+            "demo": _demo,
+            "train": _train,
+            "eval": _eval,
+            "segment": _segment,
+            "edit": _edit,
+            "reproduce": _reproduce,
+        },
+        arguments,
+    )

@@ -1,0 +1,178 @@
+"""Settings and presets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Annotated, ClassVar, Literal
+
+from annotated_types import Ge, Gt, Le, Lt
+
+from unbraid.shared.config import (
+    Count,
+    DiscoveryConfig,
+    Fraction,
+    NonNegative,
+    Positive,
+    Whole,
+    refuse_broken,
+)
+
+__all__ = ["MINIATURE", "PRESETS", "CODAConfig"]
+
+MINIATURE = "miniature"
+"""The name of the small pipeline that is pretrained on this machine, on generated scenes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CODAConfig(DiscoveryConfig):
+    """The model and its training. The defaults are those of the scenes-cpu preset."""
+
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = DiscoveryConfig.FREE_ON_RESUME | {
+        "gradient_checkpointing",
+        "guidance",
+        "merge",
+        "restarts",
+        "sampling_steps",
+    }
+
+    pipeline: str = MINIATURE
+    """Stable Diffusion 1.x or 2.x, as a hub id or a diffusers folder; or `miniature`."""
+    init: str | None = None
+    """Start from this run, or checkpoint in the authors' layout. It sets the model's sizes."""
+    output_size: Annotated[int, Ge(8)] | None = None
+    """The side of the pictures that the pipeline draws. By default, its own."""
+
+    backbone: str | None = None
+    """A DINO or DINOv2 hub id or folder, which stays frozen. None trains a conv encoder."""
+    image_size: Annotated[int, Ge(8)] = 32
+    """The side of the picture that the slot encoder sees."""
+    crop: bool = False
+    """Train on each image's centre square, and not on its whole frame."""
+    encoder_width: Annotated[int, Ge(16)] = 32
+    """Channels of the conv encoder, which suits objects on a plain ground."""
+    num_slots: Annotated[int, Ge(1), Le(255)] = 4
+    """Allow one per object and one for the background."""
+    slot_width: Count = 64
+    """Dimensions of a slot."""
+    slot_hidden: Count = 128
+    """Hidden units of the slots' MLP."""
+    iterations: Count = 3
+    """Rounds of slot attention."""
+    slot_eps: Positive = 1e-6
+    """Added to the attention with which a slot averages its tokens."""
+    clustering_start: bool = True
+    """Start the weights of slot attention so that it is soft k-means, and not at random."""
+
+    registers: Literal["frozen", "learned", "none"] = "frozen"
+    """The text encoder's output for the empty prompt, kept as it is or trained; or none."""
+    tune_attention: bool = True
+    """Train the key, value and output projections of the U-Net's cross-attention."""
+    contrastive_weight: Annotated[float, Ge(0), Le(1)] = 0.05
+    """λ, the weight of the negative term. 0 turns it off."""
+    contrastive_warmup: Whole = 1100
+    """Steps before the negative term starts."""
+    swap_rate: Fraction = 0.5
+    """The chance that a slot of the negative comes from the partner image."""
+    drop_rate: Fraction = 0.1
+    """The chance that a sample is conditioned on the registers alone, which guidance needs."""
+    late_times: Positive = 3.0
+    """Times are drawn with density ∝ t^(this - 1). 1 is uniform; slots matter most at late ones."""
+    gradient_checkpointing: bool = False
+    """Compute the U-Net's activations again in the backward pass, to save memory."""
+
+    restarts: Count = 8
+    """Outside training, run slot attention from this many noises, and take the most decided."""
+    merge: Annotated[float, Gt(0), Lt(1)] | None = 0.5
+    """Outside training, slots whose attention has a cosine above this are one object."""
+    guidance: NonNegative = 2.0
+    """Classifier-free guidance in sampling. 1 is none."""
+    sampling_steps: Count = 10
+    """DDIM steps."""
+
+    steps: Count = 1500
+    """Optimiser steps. Raise it to train a finished run further."""
+    batch_size: Count = 32
+    """Images in one forward pass."""
+    learning_rate: Positive = 1.2e-3
+    """AdamW's peak learning rate."""
+    warmup_steps: Whole = 30
+    """Steps over which the learning rate rises from zero."""
+
+    def check(self) -> None:
+        """Refuse settings that cannot go together."""
+        refuse_broken(
+            {
+                "--contrastive-weight must be below 1, or the loss has no floor.": (
+                    self.contrastive_weight == 1
+                ),
+                "--drop-rate 1 hides every slot, so nothing would be learned.": self.drop_rate == 1,
+            }
+        )
+
+
+_SCENES = CODAConfig()
+_PAPER = CODAConfig(
+    pipeline="stable-diffusion-v1-5/stable-diffusion-v1-5",
+    output_size=512,
+    backbone="facebook/dinov2-base",
+    image_size=448,
+    crop=True,
+    flip=True,
+    clustering_start=False,
+    late_times=1,
+    restarts=1,
+    merge=None,
+    slot_width=768,
+    slot_hidden=3072,
+    contrastive_warmup=20_000,
+    sampling_steps=100,
+    steps=250_000,
+    learning_rate=2e-5,
+    weight_decay=0.01,
+    warmup_steps=2500,
+    schedule="constant",
+    checkpoint_every=2500,
+    validate_every=2500,
+    log_every=100,
+    workers=4,
+)
+_COCO = _PAPER.replace(num_slots=7, steps=500_000, contrastive_weight=0.03)
+
+PRESETS: Mapping[str, CODAConfig] = MappingProxyType(
+    {
+        "scenes-cpu": _SCENES,
+        "photos-cpu": _SCENES.replace(
+            backbone="facebook/dinov2-small",
+            image_size=224,
+            num_slots=7,
+            merge=None,
+            flip=True,
+            max_images=1000,
+            steps=600,
+            batch_size=16,
+            learning_rate=5e-4,
+            contrastive_warmup=400,
+            validate_every=100,
+        ),
+        "finetune": _COCO.replace(
+            init="bacnguyen/coda/coco",
+            crop=False,
+            gradient_checkpointing=True,
+            contrastive_warmup=0,
+            sampling_steps=50,
+            steps=5000,
+            batch_size=8,
+            accumulate=2,
+            warmup_steps=200,
+            schedule="cosine",
+            checkpoint_every=500,
+            validate_every=500,
+            log_every=25,
+        ),
+        "voc": _PAPER.replace(num_slots=6),
+        "coco": _COCO,
+        "movi-c": _PAPER.replace(num_slots=11, flip=False),
+        "movi-e": _PAPER.replace(num_slots=24, flip=False),
+    }
+)
+"""Named settings. `train` picks among the first three by the data and the device."""

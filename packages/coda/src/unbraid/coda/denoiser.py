@@ -1,0 +1,118 @@
+"""The frozen U-Net with its noise schedule: training targets, and sampling."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from unbraid.shared.errors import InputError
+
+__all__ = ["Condition", "Denoiser", "Noised"]
+
+_TUNED = re.compile(r"\.attn2\.to_(k|v|out)\.")
+
+
+class Condition(NamedTuple):
+    """What the U-Net attends to: `tokens` `(B, L, C)`, and which of them are `shown` `(B, L)`."""
+
+    tokens: Tensor
+    shown: Tensor
+
+
+class Noised(NamedTuple):
+    """Noisy `latents` `(B, c, h, w)` at `times` `(B,)`, and the `target` to predict from them."""
+
+    latents: Tensor
+    times: Tensor
+    target: Tensor
+
+
+class Denoiser(nn.Module):
+    """A diffusers U-Net, frozen but for three projections of each cross-attention.
+
+    Its `state_dict` holds those alone, under `unet.` and diffusers' names.
+
+    Args:
+        unet: A `UNet2DConditionModel`.
+        scheduler: A `DDIMScheduler`, which says whether the U-Net predicts noise or velocity.
+        tune: Whether the projections train.
+    """
+
+    signal: Tensor
+
+    def __init__(self, unet: Any, scheduler: Any, *, tune: bool = True) -> None:
+        super().__init__()
+        self.unet, self.scheduler = unet, scheduler
+        self.register_buffer("signal", scheduler.alphas_cumprod.clone(), persistent=False)
+        for name, parameter in unet.named_parameters():
+            parameter.requires_grad_(tune and _TUNED.search(name) is not None)
+        trained = {name for name, parameter in unet.named_parameters() if parameter.requires_grad}
+        self._frozen = [f"unet.{name}" for name in unet.state_dict() if name not in trained]
+        self.register_state_dict_post_hook(_leave_out_frozen)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_fill_in_frozen)  # type: ignore[no-untyped-call]
+
+    def noised(self, clean: Tensor, times: Tensor, noise: Tensor) -> Noised:
+        """z_t = √ᾱ z + √(1 - ᾱ) ε. The target is ε, or the velocity √ᾱ ε - √(1 - ᾱ) z."""
+        signal = self.signal[times].view(-1, 1, 1, 1)
+        kept, added = signal.sqrt(), (1 - signal).sqrt()
+        velocity = self.scheduler.config.prediction_type == "v_prediction"
+        target = kept * noise - added * clean if velocity else noise
+        return Noised(kept * clean + added * noise, times, target)
+
+    def forward(self, latents: Tensor, times: Tensor, condition: Condition) -> Tensor:
+        """The predicted noise or velocity."""
+        tokens, shown = condition
+        predicted: Tensor = self.unet(latents, times, tokens, encoder_attention_mask=shown).sample
+        return predicted.to(latents.dtype)
+
+    @torch.no_grad()
+    def sample(
+        self, noise: Tensor, condition: Condition, blank: Condition, *, steps: int, guidance: float
+    ) -> Tensor:
+        """Latents drawn by DDIM from `noise`, guided from `blank` towards `condition`."""
+        if steps >= len(self.signal):
+            raise InputError(f"--sampling-steps must be below the pipeline's {len(self.signal)}.")
+        self.scheduler.set_timesteps(steps)
+        both = Condition(*map(torch.cat, zip(blank, condition, strict=True)))
+        latents = noise
+        for time in self.scheduler.timesteps:
+            if guidance == 1:
+                predicted = self(latents, time, condition)
+            else:
+                without, given = self(latents.repeat(2, 1, 1, 1), time, both).chunk(2)
+                predicted = without + guidance * (given - without)
+            latents = self.scheduler.step(predicted, time, latents).prev_sample
+        return latents
+
+    @contextmanager
+    def watching(self) -> Iterator[list[Tensor]]:
+        """Collect each cross-attention's weights `(B, L)`, averaged over heads and places."""
+        seen: list[Tensor] = []
+
+        def watch(layer: Any, arguments: tuple[Tensor, ...], named: dict[str, Tensor]) -> None:
+            queries = layer.head_to_batch_dim(layer.to_q(arguments[0]))
+            keys = layer.head_to_batch_dim(layer.to_k(named["encoder_hidden_states"]))
+            logits = (queries @ keys.mT * layer.scale).unflatten(0, (-1, layer.heads))
+            seen.append((logits + named["attention_mask"][:, None]).softmax(-1).mean((1, 2)))
+
+        with ExitStack() as hooks:
+            for name, layer in self.unet.named_modules():
+                if name.endswith(".attn2"):
+                    hooks.enter_context(layer.register_forward_pre_hook(watch, with_kwargs=True))
+            yield seen
+
+
+def _leave_out_frozen(denoiser: Denoiser, state: dict[str, Tensor], prefix: str, _: Any) -> None:
+    for name in denoiser._frozen:
+        del state[prefix + name]
+
+
+def _fill_in_frozen(denoiser: Denoiser, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+    own, unexpected = denoiser.unet.state_dict(prefix="unet."), rest[3]
+    for name in denoiser._frozen:
+        if prefix + name in state:
+            unexpected.append(prefix + name)
+        state[prefix + name] = own[name]

@@ -1,0 +1,45 @@
+"""The demo: find and remove generated shapes through the miniature pipeline."""
+
+import os
+from typing import Any
+
+from unbraid.coda._properties import add_properties
+from unbraid.coda._report import write_report
+from unbraid.coda.experiments._removal import removal_scores
+from unbraid.coda.training import train
+from unbraid.shared import discovery
+from unbraid.shared.data import Scenes
+from unbraid.shared.discovery import Evaluation
+from unbraid.shared.report import to_picture, write_json
+
+_OBJECTS = (2, 3)
+_TRAINING_SCENES, _TEST_SCENES = 4096, 300
+
+
+def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
+    """Train on generated scenes, and score on others.
+
+    Those are kept in `out` as `test.npz`, and the first two as pictures to try `coda edit` on.
+    """
+    images = Scenes(_TRAINING_SCENES, objects=_OBJECTS, seed=0).in_memory()
+    model = train(images, out, preset=preset or "scenes-cpu", **settings)
+    assert model.run is not None
+    folder, test = model.run.path, Scenes(_TEST_SCENES, objects=_OBJECTS, seed=1000)
+    test.save(folder / "test.npz")
+    for index in range(2):
+        to_picture(test.pixels(index)).save(folder / f"scene-{index}.png")
+
+    untrained = model.untrained()
+    result = discovery.evaluate(model, test, untrained=untrained, seed=model.config.seed)
+    add_properties(result, {"model": model, "untrained": untrained}, test)
+    result.add(
+        "Removing an object",
+        removal_scores(model, test),
+        {"removal": "both", "removed": "it is gone", "others_kept": "the others stay"},
+        "The share of objects for which this holds when their slot is left out, by the true masks. "
+        "`unedited` judges the plain reconstruction the same way.",
+    )
+    write_json(folder / "metrics.json", result.scores)
+    summary = "Evaluated on unseen generated scenes."
+    write_report(model, result, folder / "report.html", summary, [], [], draw=True)
+    return result

@@ -1,0 +1,85 @@
+"""The paper's experiments, as tables of runs."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from unbraid.coda.config import PRESETS
+from unbraid.coda.evaluation import evaluate
+from unbraid.coda.experiments._demo import demo
+from unbraid.coda.training import train
+from unbraid.shared.config import choose
+from unbraid.shared.data import existing
+from unbraid.shared.errors import InputError
+from unbraid.shared.report import Table, summarise_seeds
+from unbraid.shared.training import check_seeds, output_folder, run_rows
+
+_OFF: dict[str, dict[str, Any]] = {
+    "registers": {"registers": "none"},
+    "tuning": {"tune_attention": False},
+    "contrast": {"contrastive_weight": 0.0},
+}
+_ABLATION = {
+    "all three": {},
+    **{f"no {part}": off for part, off in _OFF.items()},
+    "none": {name: value for off in _OFF.values() for name, value in off.items()},
+}
+_HEADINGS = {"fg_ari": "FG-ARI", "mbo": "mBO", "miou": "mIoU"}
+_CLASS = {"mbo_class": "class mBO", "miou_class": "class mIoU"}
+_PUBLISHED = {
+    "voc": {
+        "fg_ari": 0.3223,
+        "mbo": 0.5538,
+        "miou": 0.5077,
+        "mbo_class": 0.6132,
+        "miou_class": 0.563,
+    },
+    "coco": {
+        "fg_ari": 0.4754,
+        "mbo": 0.3661,
+        "miou": 0.3641,
+        "mbo_class": 0.4143,
+        "miou_class": 0.426,
+    },
+    "movi-c": {"fg_ari": 0.5919, "mbo": 0.4655, "miou": 0.5194},
+    "movi-e": {"fg_ari": 0.5904, "mbo": 0.4345, "miou": 0.4521},
+}
+
+
+def reproduce(
+    name: str,
+    out: str | os.PathLike[str],
+    *,
+    data: str | os.PathLike[str] | None = None,
+    seeds: Sequence[int] = (0,),
+    **settings: Any,
+) -> Table:
+    """Train a run per row and per seed under `out`, and return their table.
+
+    `ablation` is the demo with parts of the method switched off. `voc`, `coco`, `movi-c` and
+    `movi-e` train the published settings on `data`. The same call again goes on where it stopped.
+    """
+    published = choose("NAME", name, {"ablation": {}, **_PUBLISHED})
+    if (data is None) != (name == "ablation"):
+        raise InputError(f"--data: {name} {'generates its own' if data else 'needs the data set'}.")
+    rows = _ABLATION if data is None else {"model": {}}
+    check_seeds(PRESETS["scenes-cpu" if data is None else name], seeds, settings, {})
+    source = None if data is None else existing(data)
+    folder = output_folder(out, name)
+
+    def run(row: str, seed: int, place: Path) -> dict[str, float]:
+        chosen = {**settings, **rows[row], "seed": seed}
+        if source is None:
+            return demo(place, **chosen).scores["model"]
+        model = train(source, place, preset=name, **chosen)
+        return evaluate(model, source, place / "test", protocol="coda", samples=0).scores["model"]
+
+    if source is None:
+        headings = _HEADINGS | {"category_accuracy": "shape", "removal": "removal"}
+    else:
+        headings = {key: text for key, text in (_HEADINGS | _CLASS).items() if key in published}
+    results = run_rows(folder, rows, seeds, run)
+    return summarise_seeds(
+        folder, name, results, headings, {"published": published} if data else {}
+    )

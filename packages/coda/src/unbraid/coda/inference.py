@@ -1,0 +1,217 @@
+"""Applying trained weights to new images."""
+
+import functools
+import os
+import warnings
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from unbraid.coda._weights import Weights, open_weights
+from unbraid.coda.config import CODAConfig
+from unbraid.coda.denoiser import Denoiser
+from unbraid.coda.model import SlotDiffusion, build_model
+from unbraid.coda.pipeline import Autoencoder, Pipeline
+from unbraid.shared.data import View
+from unbraid.shared.discovery import Editor, Objects, owners
+from unbraid.shared.encoders import Backbone, FeatureCache, fingerprint
+from unbraid.shared.errors import InputError, InputWarning
+from unbraid.shared.training import pick_device, pick_precision, seeded
+
+__all__ = ["TrainedCODA", "load"]
+
+_PIXELS_AT_ONCE, _MOST_AT_ONCE = 4 * 512**2, 64
+
+
+class Decoder(NamedTuple):
+    """What draws pictures of side `size`, from latents of `shape`."""
+
+    denoiser: Denoiser
+    autoencoder: Autoencoder
+    size: int
+    shape: tuple[int, int, int]
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, config: CODAConfig) -> "Decoder":
+        """The pipeline's own weights, on the CPU."""
+        size = pipeline.drawn_size(config.output_size)
+        shape = (pipeline.channels, size // pipeline.factor, size // pipeline.factor)
+        return cls(
+            pipeline.denoiser(tune=config.tune_attention), pipeline.autoencoder(), size, shape
+        )
+
+
+class TrainedCODA(Editor):
+    """Trained weights with their preprocessing. Make one with `load` or `train`.
+
+    Images are encoded one at a time, in float32, and all start from the same slot noises. The
+    pipeline is loaded when a picture is first drawn, and never for finding objects.
+    """
+
+    def __init__(
+        self,
+        weights: Weights,
+        config: CODAConfig,
+        model: SlotDiffusion,
+        cache: FeatureCache,
+        decoder: Decoder | None = None,
+    ) -> None:
+        self.weights, self.run, self.name = weights, weights.run, weights.name
+        self.config, self.model, self.cache = config, model.eval(), cache
+        self.num_slots, self.view = config.num_slots, View(config.image_size, config.image_size)
+        self.device = model.registers.device
+        with seeded(config.seed):
+            self._noise = torch.randn(config.restarts, config.num_slots, config.slot_width).to(
+                self.device
+            )
+        self._decoder = decoder
+
+    @torch.no_grad()
+    def find(self, inputs: Tensor) -> Objects:
+        """The soft masks and slots of one input `(C, h, w)` from `cache`."""
+        copies = inputs.to(self._noise).expand(len(self._noise), -1, -1, -1)
+        slots, masks = self.model.encoder(copies, self._noise)
+        best = masks.square().sum((1, 2, 3)).argmax()
+        return Objects(_merged(masks[best], self.config.merge), slots[best])
+
+    def untrained(self) -> "TrainedCODA":
+        """The same encoder with the random weights that a new run would start from."""
+        model = new_model(self.weights.config, self.cache, self.model.registers.detach().cpu())
+        config = self.config.replace(merge=None)  # which would make one object of its soft masks
+        return TrainedCODA(self.weights, config, model.to(self.device), self.cache)
+
+    @functools.cached_property
+    def pipeline(self) -> Pipeline:
+        """The frozen pipeline's settings."""
+        return Pipeline(self.config.pipeline)
+
+    @property
+    def decoder(self) -> Decoder:
+        """The U-Net with its trained projections, and the VAE."""
+        if self._decoder is None:
+            check_width(self.pipeline, self.weights)
+            decoder = Decoder.of(self.pipeline, self.config)
+            frozen = self.run.record["backbones"]["unet"] if self.run else None
+            if frozen and frozen["fingerprint"] != fingerprint(decoder.denoiser.unet):
+                message = f"{self.pipeline.name} has another U-Net than this run was trained on."
+                warnings.warn(message, InputWarning, stacklevel=2)
+            self.weights.fill_denoiser(decoder.denoiser)
+            decoder.denoiser.to(self.device)
+            decoder.autoencoder.to(self.device)
+            self._decoder = decoder
+        return self._decoder
+
+    @property
+    def batch_size(self) -> int:
+        """How many pictures are drawn at once."""
+        return min(max(_PIXELS_AT_ONCE // self.decoder.size**2, 1), _MOST_AT_ONCE)
+
+    @torch.no_grad()
+    def generate(
+        self, slots: Tensor, keep: Tensor | None = None, *, draw: int | Tensor = 0
+    ) -> Tensor:
+        """Pictures `(B, 3, size, size)` in 0..1, on the CPU.
+
+        Args:
+            slots: `(B, K, C)`, from `find`. K need not be the model's.
+            keep: `(B, K)`: the slots to use. By default all.
+            draw: Numbers the starting noise, for all pictures or `(B,)` for each. With the seed it
+                fixes the picture, so that two edits differ by their slots alone.
+        """
+        denoiser, autoencoder, _, shape = self.decoder
+        slots, config, pictures = slots.to(self._noise), self.config, []
+        keep = torch.ones(slots.shape[:2]).bool() if keep is None else keep
+        draws = torch.as_tensor(draw).expand(len(slots))
+        half = pick_precision("auto", self.device) if self.device.type == "cuda" else "fp32"
+        kind = torch.float16 if half == "fp16" else torch.bfloat16
+        for part in torch.arange(len(slots)).split(self.batch_size):
+            noise = torch.empty(len(part), *shape)
+            for row, number in zip(noise, draws[part].tolist(), strict=True):
+                with seeded(config.seed, number):
+                    row.normal_()
+            shown = keep[part].to(self.device)
+            with torch.autocast(self.device.type, kind, enabled=half != "fp32"):
+                latents = denoiser.sample(
+                    noise.to(self.device),
+                    self.model.condition(slots[part], shown),
+                    self.model.condition(slots[part], torch.zeros_like(shown)),
+                    steps=config.sampling_steps,
+                    guidance=config.guidance,
+                )
+            pictures.append(autoencoder.decode(latents).cpu())
+        return torch.cat(pictures)
+
+
+def _merged(masks: Tensor, cosine: float | None) -> Tensor:
+    """A spare slot shares an object with another. The larger takes both masks, `(K, h, w)`."""
+    if cosine is None:
+        return masks
+    flat = masks.flatten(1)
+    unit = functional.normalize(flat, dim=1)
+    return (owners(unit @ unit.T > cosine, flat.sum(1)).T @ flat).view_as(masks)
+
+
+def check_width(pipeline: Pipeline, weights: Weights) -> None:
+    """Refuse a pipeline whose prompts are not as wide as the trained slots."""
+    if pipeline.width != weights.width:
+        raise InputError(
+            f"--pipeline: {pipeline.name} takes tokens of width {pipeline.width}, and the slots of "
+            f"{weights.name} have {weights.width}. Give the pipeline that they were trained on."
+        )
+
+
+def feature_cache(config: CODAConfig, device: torch.device) -> FeatureCache:
+    """What turns images into the encoder's inputs. This is where the backbone is fetched."""
+    if config.backbone is None:
+        return FeatureCache(None)
+    backbone = Backbone(config.backbone).to(device)
+    backbone.grid(config.image_size, config.image_size)
+    return FeatureCache(backbone)
+
+
+def new_model(config: CODAConfig, cache: FeatureCache, registers: Tensor) -> SlotDiffusion:
+    """The encoder and registers that a run with these settings starts from."""
+    with seeded(config.seed):
+        return build_model(config, cache.backbone.width if cache.backbone else None, registers)
+
+
+def load(
+    run: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    num_slots: int | None = None,
+    seed: int | None = None,
+    backbone: str | None = None,
+    pipeline: str | None = None,
+    guidance: float | None = None,
+    sampling_steps: int | None = None,
+    restarts: int | None = None,
+    merge: float | None = None,
+) -> TrainedCODA:
+    """Open a run, or a checkpoint in the authors' layout: a folder, or `owner/model/folder`.
+
+    The other arguments replace its own settings. `backbone` and `pipeline` are for a machine that
+    keeps the same frozen weights in another place.
+    """
+    place, weights = pick_device(device), open_weights(run)
+    given = {
+        "num_slots": num_slots,
+        "seed": seed,
+        "backbone": backbone,
+        "pipeline": pipeline,
+        "guidance": guidance,
+        "restarts": restarts,
+        "merge": merge,
+        "sampling_steps": sampling_steps,
+    }
+    config = weights.config.replace(**{name: v for name, v in given.items() if v is not None})
+    if backbone is not None and weights.config.backbone is None:
+        raise InputError(f"--backbone: {weights.name} was trained on pixels, and has no backbone.")
+    cache = feature_cache(config, place)
+    if cache.backbone is not None and weights.backbone_fingerprint is not None:
+        cache.backbone.expect(weights.backbone_fingerprint)
+    model = new_model(config, cache, torch.zeros(weights.register_count, weights.width))
+    weights.fill_encoder(model)
+    return TrainedCODA(weights, config, model.to(place), cache)

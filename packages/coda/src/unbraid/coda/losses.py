@@ -1,0 +1,128 @@
+"""What training minimises."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unbraid.coda.config import CODAConfig
+from unbraid.coda.denoiser import Condition
+from unbraid.coda.model import SlotDiffusion
+from unbraid.shared.training import Losses
+
+__all__ = ["Batch", "Draws", "Objective", "draw", "partners", "through_input_only"]
+
+
+class Batch(NamedTuple):
+    """Cached inputs: the encoder's `(B, C, h, w)`, and the VAE's moments `(B, 2c, h, w)`."""
+
+    inputs: Tensor
+    moments: Tensor
+    """The mean and the standard deviation of the scaled latent."""
+
+
+class Draws(NamedTuple):
+    """All the randomness of one step."""
+
+    slot_noise: Tensor
+    """`(B, K, D)`. Partners have the same."""
+    latent_noise: Tensor
+    noise: Tensor
+    times: Tensor
+    dropped: Tensor
+    """`(B,)`: the samples that see the registers alone."""
+    swapped: Tensor
+    """`(B, K)`: the slots that the negative takes from the partner."""
+
+
+def partners(count: int, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
+    """Each sample's partner, and the number of its group. Both are `(count,)`.
+
+    Neighbours pair up. In an odd batch the last three form a ring, and a lone sample is its own.
+    """
+    place = torch.arange(count, device=device)
+    group = (place // 2).clamp_max(max(count // 2 - 1, 0))
+    size = torch.where(group == group[-1], count - 2 * group, 2)
+    return 2 * group + (place - 2 * group + 1) % size, group
+
+
+def draw(batch: Batch, config: CODAConfig, horizon: int) -> Draws:
+    """The randomness for `batch`, with times below `horizon`."""
+    mean = batch.moments.chunk(2, 1)[0]
+    count, device = len(mean), mean.device
+    slots = mean.new_empty(count, config.num_slots, config.slot_width).normal_()
+    return Draws(
+        slots[partners(count, device)[1]],
+        mean.new_empty(mean.shape).normal_(),
+        mean.new_empty(mean.shape).normal_(),
+        (horizon * torch.rand(count, device=device) ** (1 / config.late_times))
+        .long()
+        .clamp_max(horizon - 1),
+        torch.rand(count, device=device) < config.drop_rate,
+        torch.rand(count, config.num_slots, device=device) < config.swap_rate,
+    )
+
+
+class _InputOnly(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+        with torch.enable_grad():
+            leaf = x.detach().requires_grad_()
+            result = function(leaf)
+        ctx.graph = result, leaf
+        return result.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        result, leaf = ctx.graph
+        return torch.autograd.grad(result, leaf, gradient)[0], None
+
+
+def through_input_only(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`function(x)`, whose gradient reaches `x` and none of the weights that `function` uses.
+
+    Freezing those for the call would not do: gradient checkpointing calls it again, later.
+    """
+    if not (torch.is_grad_enabled() and x.requires_grad):
+        return function(x)
+    result: Tensor = _InputOnly.apply(x, function)
+    return result
+
+
+class Objective(nn.Module):
+    """L = ‖target - f(z_t, t, s, r)‖² - λ ‖target - f(z_t, t, s̃, r)‖², as means.
+
+    s̃ mixes an image's slots with its partner's, and its term trains the slot encoder alone. The
+    logged `contrast` is the second error less the first, or 0 while there is no second.
+    """
+
+    def __init__(self, model: SlotDiffusion, config: CODAConfig) -> None:
+        super().__init__()
+        self.model, self.config = model, config
+
+    def forward(self, batch: Batch, step: int, draws: Draws | None = None) -> Losses:
+        """The loss at optimiser step `step`."""
+        model, config, denoiser = self.model, self.config, self.model.denoiser
+        assert denoiser is not None
+        draws = draws or draw(batch, config, len(denoiser.signal))
+        mean, deviation = batch.moments.chunk(2, 1)
+        noised = denoiser.noised(mean + deviation * draws.latent_noise, draws.times, draws.noise)
+        slots = model.encoder(batch.inputs, draws.slot_noise).slots
+        keep = ~draws.dropped[:, None].expand(slots.shape[:2])
+
+        def error(condition: Condition) -> Tensor:
+            predicted = denoiser(noised.latents, noised.times, condition)
+            return functional.mse_loss(predicted, noised.target)
+
+        positive = error(model.condition(slots, keep))
+        if not config.contrastive_weight or step < config.contrastive_warmup or len(slots) < 2:
+            return Losses(positive, {"denoising": positive, "contrast": 0 * positive})
+        theirs = slots[partners(len(slots), slots.device)[0]]
+        negative = through_input_only(
+            lambda mixed: error(model.condition(mixed, keep)),
+            torch.where(draws.swapped[..., None], theirs, slots),
+        )
+        terms = {"denoising": positive, "contrast": negative - positive}
+        return Losses(positive - config.contrastive_weight * negative, terms)

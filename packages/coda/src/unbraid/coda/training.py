@@ -1,0 +1,207 @@
+"""Training a run, from a user's data to its report."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from unbraid.coda._miniature import is_miniature, miniature
+from unbraid.coda._report import write_training_report
+from unbraid.coda._weights import KEPT_PIPELINE, RunWeights, Weights, open_weights
+from unbraid.coda.config import MINIATURE, PRESETS, CODAConfig
+from unbraid.coda.inference import Decoder, TrainedCODA, check_width, feature_cache, new_model
+from unbraid.coda.losses import Batch, Objective
+from unbraid.coda.pipeline import LatentCache, Pipeline
+from unbraid.shared import discovery
+from unbraid.shared.config import choose, flag
+from unbraid.shared.data import ImageSet, View, check_images, open_images
+from unbraid.shared.encoders import FeatureCache, Features, fingerprint
+from unbraid.shared.errors import InputError
+from unbraid.shared.progress import log
+from unbraid.shared.training import Epochs, Run, check_setup, fit, mean_losses
+
+__all__ = ["train"]
+
+_FIXED_BY_INIT = (
+    *("encoder_width", "slot_width", "slot_hidden"),
+    *("registers", "tune_attention"),
+)
+_TAKEN_FROM_INIT = (
+    *_FIXED_BY_INIT,
+    *("pipeline", "output_size", "backbone", "image_size", "num_slots", "iterations", "slot_eps"),
+)
+
+
+def train(
+    data: Any,
+    out: str | os.PathLike[str],
+    *,
+    preset: str | CODAConfig | None = None,
+    **settings: Any,
+) -> TrainedCODA:
+    """Train on `data` without its labels, or resume, and write the run folder `out`.
+
+    Args:
+        data: A path in a known layout, an array or tensor of images, or a torch data set.
+        out: A new or empty folder, or the run to resume.
+        preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
+        **settings: Fields of `CODAConfig` that replace the preset's.
+    """
+    path, name = Path(out).expanduser(), None
+    settings = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in settings.items()}
+    config = (preset if isinstance(preset, CODAConfig) else CODAConfig()).replace(**settings)
+    device = check_setup(config)
+    images = open_images(data, "train", split=config.split, max_pixels=config.max_pixels)
+    if not isinstance(preset, CODAConfig):
+        name = preset or Run.preset_at(path, "coda") or _suitable_preset(images, device, settings)
+        config = choose("--preset", name, PRESETS).replace(**settings)
+    config, start = _with_init(config, settings, path)
+    config.check()
+    Run.resumable(path, "coda", config)
+
+    checked = check_images(images, skip_bad=config.skip_bad)
+    setup = f"{f'preset {name}, ' if name else ''}pipeline {config.pipeline}, on {device}"
+    log.info(f"{len(checked.images)} images from {images.origin}; {setup}.")
+    cache, pipeline = feature_cache(config, device), _pipeline(config, path, start)
+    model, decoder = new_model(config, cache, pipeline.registers()), Decoder.of(pipeline, config)
+    view = View(config.image_size, config.image_size, config.crop)
+    facts = {"preset": name, **discovery.input_facts(checked, view, cache.backbone)}
+    for part, network in (("unet", decoder.denoiser.unet), ("vae", decoder.autoencoder.vae)):
+        origin = MINIATURE if config.pipeline == MINIATURE else pipeline.name
+        facts["backbones"][part] = {"id": origin, "fingerprint": fingerprint(network)}
+    if start is not None:
+        check_width(pipeline, start)
+        model = new_model(config, cache, torch.zeros(start.register_count, start.width))
+        start.fill_encoder(model)
+        start.fill_denoiser(decoder.denoiser)
+    elif config.init is not None:  # it is resumed, and its registers need not be the pipeline's
+        count = RunWeights(Run.open(path, "coda")).register_count
+        model = new_model(config, cache, torch.zeros(count, pipeline.width))
+    facts["registers"] = list(model.registers.shape)
+    model.denoiser = decoder.denoiser
+    decoder.autoencoder.to(device)
+
+    used, held_out = discovery.hold_out(checked.images, config)
+    with Run.start(path, "coda", config, facts) as run:
+        if config.pipeline == MINIATURE and not (path / KEPT_PIPELINE).exists():
+            scratch = shutil.copytree(pipeline.name, path / ".pipeline", dirs_exist_ok=True)
+            scratch.rename(path / KEPT_PIPELINE)
+        if run.finished(config):
+            run.load_model(model)
+        else:
+            _fit(Objective(model, config), run, cache, decoder, used, held_out)
+        weights = RunWeights(run)
+        trained = TrainedCODA(
+            weights,
+            config.replace(pipeline=weights.config.pipeline),
+            model.to(device),
+            cache,
+            decoder,
+        )
+        if run.changed or not (path / "report.html").exists():
+            write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
+    return trained
+
+
+def _suitable_preset(images: ImageSet, device: torch.device, settings: Mapping[str, Any]) -> str:
+    init = settings.get("init")
+    if init is not None and not is_miniature(open_weights(init).config.pipeline):
+        return "finetune"
+    if init is None and settings.get("pipeline", MINIATURE) != MINIATURE and device.type != "cpu":
+        return "coco"
+    if not discovery.wants_backbone(images, settings):
+        return "scenes-cpu"
+    return "finetune" if device.type != "cpu" and "pipeline" not in settings else "photos-cpu"
+
+
+def _with_init(
+    config: CODAConfig, settings: Mapping[str, Any], path: Path
+) -> tuple[CODAConfig, Weights | None]:
+    """The settings with the sizes that `init` fixes, and its weights unless the run resumes."""
+    if config.init is None:
+        return config, None
+    start = None
+    if (path / "config.json").exists() and any(path.glob("checkpoints/step-*")):
+        source = Run.open(path, "coda").settings(CODAConfig)
+    else:
+        start = open_weights(config.init)
+        source = start.config
+        if is_miniature(source.pipeline):
+            source = source.replace(pipeline=MINIATURE)
+        for name in _FIXED_BY_INIT:
+            if name in settings and getattr(config, name) != getattr(source, name):
+                raise InputError(
+                    f"{flag(name)} is {getattr(source, name)} in {config.init}, and --init keeps "
+                    "that. Leave the flag out."
+                )
+    taken = {name: getattr(source, name) for name in _TAKEN_FROM_INIT if name not in settings}
+    return config.replace(**taken), start
+
+
+def _pipeline(config: CODAConfig, path: Path, start: Weights | None) -> Pipeline:
+    if config.pipeline != MINIATURE:
+        return Pipeline(config.pipeline)
+    if (path / KEPT_PIPELINE).exists():
+        return Pipeline(str(path / KEPT_PIPELINE))
+    if start is not None and is_miniature(start.config.pipeline):
+        return Pipeline(start.config.pipeline)
+    return Pipeline(str(miniature(config.device)))
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    inputs: Features
+    moments: Features
+
+    def batch(self, indices: list[int]) -> Batch:
+        return Batch(self.inputs.batch(indices), self.moments.batch(indices))
+
+
+@dataclass(frozen=True)
+class _Batches:
+    pairs: _Pairs
+    order: Epochs
+
+    def __call__(self, number: int) -> Batch:
+        return self.pairs.batch(self.order(number).tolist())
+
+
+def _fit(
+    objective: Objective,
+    run: Run,
+    cache: FeatureCache,
+    decoder: Decoder,
+    used: ImageSet,
+    held_out: ImageSet,
+) -> None:
+    config, latents = objective.config, LatentCache(decoder.autoencoder)
+
+    def cached(images: ImageSet, flips: tuple[bool, ...]) -> _Pairs:
+        seen, drawn = (
+            [View(side, side, config.crop, flip) for flip in flips]
+            for side in (config.image_size, decoder.size)
+        )
+        return _Pairs(cache.fill(images, seen), latents.fill(images, drawn))
+
+    pairs = cached(used, (False, True) if config.flip else (False,))
+    held = cached(held_out, (False,))
+
+    def validate() -> dict[str, float]:
+        parts = torch.arange(len(held_out)).tensor_split(-(-len(held_out) // config.batch_size))
+        losses = mean_losses(objective, (held.batch(part.tolist()) for part in parts))
+        return {"denoising": losses["denoising"]}
+
+    if config.gradient_checkpointing:
+        decoder.denoiser.unet.enable_gradient_checkpointing()
+    fit(
+        objective,
+        _Batches(pairs, Epochs(len(pairs.inputs), config.batch_size, config.seed)),
+        config,
+        run,
+        model=objective.model,
+        validate=validate if len(held_out) else None,
+    )
