@@ -130,7 +130,8 @@ _DIGITS = STAConfig(
     slab_weight=5,
     replay_weight=200,
     learning_rate=3e-3,
-    steps=4500,
+    steps=10_000,
+    stage_one=0.1,
     batch_size=32,
     validate_every=500,
 )
