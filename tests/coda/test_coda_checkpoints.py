@@ -6,6 +6,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 import torch
+import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -81,7 +82,7 @@ def test_a_hub_id_with_a_folder_fetches_only_what_is_used(
         return str(checkpoint / file.removeprefix("voc/"))
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    model = coda.load("owner/model/voc", backbone=wide_dinov2, pipeline=pipeline, sampling_steps=1)
+    model = coda.load("owner/model/voc", backbone=wide_dinov2, pipeline=pipeline, sampling_steps=10)
     (found,) = model.segment(torch.rand(1, 3, 30, 20))
     files = ["config.yaml", "encoder/config.json", f"encoder/{WEIGHTS}"]
     assert asked == [("owner/model", f"voc/{file}") for file in files]
@@ -92,7 +93,7 @@ def test_a_hub_id_with_a_folder_fetches_only_what_is_used(
 def test_init_starts_from_the_checkpoint_and_resumes_without_it(
     checkpoint, pipeline, wide_dinov2, tmp_path
 ):
-    places = {"backbone": wide_dinov2, "pipeline": pipeline, "sampling_steps": 1}
+    places = {"backbone": wide_dinov2, "pipeline": pipeline, "sampling_steps": 10}
     settings = {"init": checkpoint, "batch_size": 2, "workers": 0, "learning_rate": 1e-9, **places}
     theirs, images = coda.load(checkpoint, **places), Scenes(4)
     (before,), tuned = theirs.segment(images[0][None]), load_file(checkpoint / "unet" / WEIGHTS)
@@ -159,3 +160,29 @@ def test_other_pipelines_are_refused(pipeline, tmp_path, file, change, cause):
     with pytest.raises(InputError, match=f"not supported: .*{cause}"):
         coda.train(Scenes(4), tmp_path / "run", pipeline=tmp_path / "other")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_hub_pipeline_that_is_partly_cached_gets_its_own_tokenizer(
+    pipeline, tmp_path, monkeypatch
+):
+    cached = shutil.copytree(
+        pipeline, tmp_path / "cached", ignore=shutil.ignore_patterns("tokenizer")
+    )
+    (cached / "tokenizer").mkdir()
+
+    def download(repository, file, local_files_only):
+        if not local_files_only:
+            shutil.copyfile(Path(pipeline, file), cached / file)
+        return str((cached / file).resolve(strict=True))
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    shutil.copy(Path(pipeline, "tokenizer/tokenizer_config.json"), cached / "tokenizer")
+    with pytest.raises(InputError, match="has no vocabulary"):
+        Pipeline(str(cached)).registers()
+    tokenizer = Pipeline("owner/model")._tokenizer(transformers)
+    assert tokenizer("", padding="max_length").input_ids == [1, 2] + [0] * 75
+
+
+def test_init_refuses_to_drop_the_backbone(checkpoint, tmp_path):
+    with pytest.raises(InputError, match="trained on frozen features"):
+        coda.train(Scenes(4), tmp_path / "run", init=checkpoint, backbone=None)

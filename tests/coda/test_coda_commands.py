@@ -84,8 +84,8 @@ def test_edits_hand_the_decoder_the_chosen_slots(run, monkeypatch, tmp_path):
     ]
     assert result.edited.size == (256, 128)
     assert Image.open(tmp_path / "a.png").width > 4 * 256
-    model.edit(photo, keep=[2])
-    assert asked[1][1].tolist() == [visible, [False, False, True, False]]
+    model.edit(photo, keep=[slot])
+    assert asked[1][1].tolist() == [visible, [k == slot for k in range(4)]]
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,16 @@ def test_the_demo_keeps_its_miniature_and_the_ablation_switches_parts_off(tmp_pa
     monkeypatch.setattr(_miniature, "RECIPE", _miniature.Recipe(32, 2, 2))
     monkeypatch.setattr(_demo, "_TRAINING_SCENES", 8)
     monkeypatch.setattr(_demo, "_TEST_SCENES", 2)
-    flags = ["--steps", "1", "--sampling-steps", "1", "--batch-size", "2"]
+    flags = [
+        "--steps",
+        "1",
+        "--sampling-steps",
+        "1",
+        "--batch-size",
+        "2",
+        "--contrastive-warmup",
+        "0",
+    ]
     assert main(["demo", "--out", str(tmp_path / "demo"), *flags]) == 0
     monkeypatch.delattr(_miniature, "_pretrain")
     monkeypatch.setattr(_demo, "write_report", lambda *_, **__: None)
@@ -185,7 +194,7 @@ def test_the_demo_keeps_its_miniature_and_the_ablation_switches_parts_off(tmp_pa
 
     shutil.rmtree(tmp_path / "cache")
     moved = (tmp_path / "demo").rename(tmp_path / "moved")
-    assert np.array(coda.load(moved).edit(moved / "scene-0.png", remove=[0]).edited).std() > 0
+    assert np.array(coda.load(moved).edit(moved / "scene-0.png", remove=[(0, 0)]).edited).std() > 0
     further = coda.train(Scenes(4), tmp_path / "further", init=moved, steps=1, batch_size=2)
     assert (further.run.path / "pipeline/model_index.json").exists()
 

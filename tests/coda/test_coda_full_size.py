@@ -7,6 +7,7 @@ from unbraid.coda import PRESETS
 from unbraid.coda.losses import Batch, Objective
 from unbraid.coda.model import build_model
 from unbraid.coda.pipeline import Pipeline
+from unbraid.shared import InputWarning
 
 
 def save_stable_diffusion(folder):
@@ -64,7 +65,10 @@ def test_a_step_and_a_sample_at_the_size_of_stable_diffusion(tmp_path):
     given, blank = (
         model.condition(torch.randn(1, 7, 768), torch.full((1, 7), on)) for on in (True, False)
     )
-    latents = model.denoiser.sample(torch.randn(1, 4, 16, 16), given, blank, steps=1, guidance=2)
+    with pytest.warns(InputWarning, match="draws poorly"):
+        latents = model.denoiser.sample(
+            torch.randn(1, 4, 16, 16), given, blank, steps=1, guidance=2
+        )
     picture = autoencoder.decode(latents)
     assert picture.shape == (1, 3, 128, 128)
     assert picture.isfinite().all()

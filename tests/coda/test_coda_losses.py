@@ -137,12 +137,12 @@ def test_registers_targets_and_sampling_equal_those_of_diffusers(make_pipeline, 
     torch.testing.assert_close(noised.target, noise if prediction == "epsilon" else velocity)
 
     given, blank = (model.condition(torch.randn(2, 3, 24)) for _ in range(2))
-    latents = model.denoiser.sample(noise, given, blank, steps=4, guidance=2.5)
+    latents = model.denoiser.sample(noise, given, blank, steps=10, guidance=2.5)
     expected = theirs(
         prompt_embeds=given.tokens,
         negative_prompt_embeds=blank.tokens,
         latents=noise,
-        num_inference_steps=4,
+        num_inference_steps=10,
         guidance_scale=2.5,
         output_type="pt",
     ).images

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -79,6 +80,10 @@ def test_the_posterior_is_saved_and_new_scenes_follow_the_seed(seeds, tmp_path):
     mixtures = [model.encode(model.cache.get(images, i, model.view)).mixture for i in range(24)]
     expected = torch.cat([m.weight[:, None] @ m.mean for m in mixtures]).mean((0, 1))
     torch.testing.assert_close(model.posterior.mean, expected, atol=0.05, rtol=0)
+    stale = psa.load(shutil.copytree(seeds / "seed-0", tmp_path / "stale"))
+    stale.run.save_model(stale.model, 3)
+    with pytest.raises(InputError, match="for its weights"):
+        stale.sample()
     assert torch.equal(model.sample(3), psa.load(seeds / "seed-0").sample(3))
     assert not torch.equal(model.sample(3), model.variant(seed=1).sample(3))
     assert run("sample", seeds / "seed-0", "--out", tmp_path / "new.png", "--count", 4) == 0
@@ -89,10 +94,14 @@ def test_the_posterior_is_saved_and_new_scenes_follow_the_seed(seeds, tmp_path):
 def test_exchanging_every_slot_draws_the_other_image(tmp_path, decoder):
     model = psa.train(Scenes(8), tmp_path, decoder=decoder, **QUICK)
     first, second = Scenes(2, seed=4)
-    edited = model.edit(first, remove=range(7), other=second, bring=range(7)).edited
+    ours, theirs = (
+        range(7) if decoder == "noa" else s.labels.unique().tolist()
+        for s in model.segment([first, second])
+    )
+    edited = model.edit(first, remove=ours, other=second, bring=theirs).edited
     assert np.abs(np.array(edited, int) - np.array(model.edit(second).reconstruction)).max() <= 1
     with pytest.raises(InputError, match=r"No slot is left|exactly 7"):
-        model.edit(first, remove=range(7 if decoder == "mlp" else 1))
+        model.edit(first, remove=ours if decoder == "mlp" else [0])
 
 
 def test_pruning_reports_the_count_and_the_work_saved(seeds):

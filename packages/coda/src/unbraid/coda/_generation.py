@@ -16,6 +16,9 @@ from unbraid.shared.metrics import feature_distances, inception
 from unbraid.shared.progress import log, track
 from unbraid.shared.training import seeded
 
+Embedder = tuple[tuple[str, str], Callable[[Tensor], Tensor]]
+"""The names of the two distances, and what gives the features of pictures."""
+
 _LARGEST_ON_A_CPU = 128
 _STAND_IN, _STAND_IN_VIEW = "facebook/dinov2-small", View(224, 224)
 _TIMES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -23,7 +26,7 @@ _TIMES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 def draws_quickly(model: TrainedCODA) -> bool:
     """Whether drawing pictures takes seconds. Stable Diffusion on a CPU takes minutes for each."""
-    if model.device.type != "cpu":
+    if model.device.type == "cuda":
         return True
     if model.run is None and model.config.pipeline == model.weights.config.pipeline:
         return False  # the authors' pipeline; even its settings may be out of reach
@@ -36,12 +39,14 @@ def composed(slots: Tensor) -> Tensor:
     return slots[(torch.arange(count)[:, None] + places) % count, places]
 
 
-def add_quality(result: Evaluation, model: TrainedCODA, images: ImageSet, count: int) -> None:
+def add_quality(
+    result: Evaluation, model: TrainedCODA, images: ImageSet, count: int, features: Embedder
+) -> None:
     """Add the distances from real images of reconstructions, compositions and the VAE alone.
 
     The VAE's row is about as low as the model's could go.
     """
-    (frechet, kernel), embed = _embedder(model.device)
+    (frechet, kernel), embed = features
     crop = result.protocol == "coda"
     # Shuffled, or a composition would take its slots from neighbouring frames of one video.
     indices = np.random.default_rng(0).permutation(len(images))[:count].tolist()
@@ -72,12 +77,17 @@ def add_quality(result: Evaluation, model: TrainedCODA, images: ImageSet, count:
     )
 
 
-def _embedder(device: torch.device) -> tuple[tuple[str, str], Callable[[Tensor], Tensor]]:
+def embedder(device: torch.device) -> Embedder:
+    """Inception, or where that cannot be fetched DINOv2."""
     try:
         return ("fid", "kid"), inception(device)
     except InputError as error:
         log.info(f"{error} Using {_STAND_IN}, whose distances are not comparable with FID and KID.")
-    backbone = Backbone(_STAND_IN).to(device)
+    try:
+        backbone = Backbone(_STAND_IN).to(device)
+    except InputError as error:
+        message = f"Neither Inception nor {_STAND_IN} can be fetched, so pictures cannot be scored."
+        raise InputError(message) from error
 
     def embed(pictures: Tensor) -> Tensor:
         resized = torch.stack([_STAND_IN_VIEW(picture) for picture in pictures]).to(device)

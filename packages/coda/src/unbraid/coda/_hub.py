@@ -13,7 +13,10 @@ _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?")
 
 def is_hub_id(name: str) -> bool:
     """Whether `name` reads as `owner/model[/folder]`, and not as a path from here."""
-    return _HUB_ID.fullmatch(name) is not None and not Path(name.split("/")[0]).exists()
+    first, *rest = name.split("/")
+    # A clone of `owner/model` is called `model`, and Stable Diffusion's owner has that name too.
+    near = Path(name).exists() or (Path(first).exists() and rest != [first])
+    return _HUB_ID.fullmatch(name) is not None and not near
 
 
 def find_file(name: str, file: str, flag: str, cure: str) -> Path:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, warn
 
 __all__ = ["Condition", "Denoiser", "Noised"]
 
+_EARLIEST_START = 0.89
 _TUNED = re.compile(r"\.attn2\.to_(k|v|out)\.")
 
 
@@ -76,6 +77,9 @@ class Denoiser(nn.Module):
         if steps >= len(self.signal):
             raise InputError(f"--sampling-steps must be below the pipeline's {len(self.signal)}.")
         self.scheduler.set_timesteps(steps)
+        if (first := int(self.scheduler.timesteps[0])) < _EARLIEST_START * len(self.signal):
+            message = f"With --sampling-steps {steps}, this pipeline starts at time {first}"
+            warn(f"{message} of {len(self.signal)}, and draws poorly. Try 20, 50 or 100.")
         both = Condition(*map(torch.cat, zip(blank, condition, strict=True)))
         latents = noise
         for time in self.scheduler.timesteps:

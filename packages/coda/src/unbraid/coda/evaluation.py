@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from unbraid.coda._generation import add_quality, draws_quickly
+from unbraid.coda._generation import add_quality, draws_quickly, embedder
 from unbraid.coda._properties import add_properties
 from unbraid.coda._report import write_report
 from unbraid.coda.inference import TrainedCODA, load
 from unbraid.shared import discovery
-from unbraid.shared.errors import InputError, Limits
+from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.metrics import SegmentationProtocol
 from unbraid.shared.progress import log
 from unbraid.shared.report import write_json
@@ -17,7 +17,7 @@ from unbraid.shared.training import Run, output_folder
 
 __all__ = ["evaluate"]
 
-_USUAL_SAMPLES = {"cpu": 100, "other": 5000}
+_USUAL_SAMPLES = {"cuda": 5000, "other": 100}
 _TRUSTED_SAMPLES = 2048
 
 
@@ -53,7 +53,14 @@ def evaluate(
         max_pixels=max_pixels,
     )
     images = checked.images
-    samples = _samples(model, samples)
+    asked, samples, features = samples, _samples(model, samples), None
+    try:
+        features = embedder(model.device) if samples else None
+    except InputError as error:
+        if asked is not None:
+            raise InputError(f"{error} Leave --samples out.") from error
+        notes.append(str(error))
+        warn(notes[-1])
     folder = None if out is None else output_folder(out, "eval")
 
     untrained = model.untrained()
@@ -62,8 +69,8 @@ def evaluate(
     )
     if images.has_truth:
         add_properties(result, {"model": model, "untrained": untrained}, images)
-    if (count := min(samples, len(images))) > 1:
-        add_quality(result, model, images, count)
+    if features and (count := min(samples, len(images))) > 1:
+        add_quality(result, model, images, count, features)
         if count < _TRUSTED_SAMPLES:
             notes.append(
                 f"The Fréchet distance of {count} pictures is far too high to set beside "

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 from typing import NamedTuple
 
 import torch
@@ -17,7 +16,7 @@ from unbraid.coda.pipeline import Autoencoder, Pipeline
 from unbraid.shared.data import View
 from unbraid.shared.discovery import Editor, Objects, owners
 from unbraid.shared.encoders import Backbone, FeatureCache, fingerprint
-from unbraid.shared.errors import InputError, InputWarning
+from unbraid.shared.errors import InputError, warn
 from unbraid.shared.training import pick_device, pick_precision, seeded
 
 __all__ = ["TrainedCODA", "load"]
@@ -93,10 +92,7 @@ class TrainedCODA(Editor):
         if self._decoder is None:
             check_width(self.pipeline, self.weights)
             decoder = Decoder.of(self.pipeline, self.config)
-            frozen = self.run.record["backbones"]["unet"] if self.run else None
-            if frozen and frozen["fingerprint"] != fingerprint(decoder.denoiser.unet):
-                message = f"{self.pipeline.name} has another U-Net than this run was trained on."
-                warnings.warn(message, InputWarning, stacklevel=2)
+            check_unet(decoder.denoiser, self.pipeline, self.weights)
             self.weights.fill_denoiser(decoder.denoiser)
             decoder.denoiser.to(self.device)
             decoder.autoencoder.to(self.device)
@@ -160,6 +156,13 @@ def check_width(pipeline: Pipeline, weights: Weights) -> None:
             f"--pipeline: {pipeline.name} takes tokens of width {pipeline.width}, and the slots of "
             f"{weights.name} have {weights.width}. Give the pipeline that they were trained on."
         )
+
+
+def check_unet(denoiser: Denoiser, pipeline: Pipeline, weights: Weights) -> None:
+    """Warn unless the pipeline's untouched U-Net is the one that a run was trained on."""
+    frozen = weights.run.record["backbones"]["unet"] if weights.run else None
+    if frozen and frozen["fingerprint"] != fingerprint(denoiser.unet):
+        warn(f"{pipeline.name} has another U-Net than {weights.name} was trained on.")
 
 
 def feature_cache(config: CODAConfig, device: torch.device) -> FeatureCache:

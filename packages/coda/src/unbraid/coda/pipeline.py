@@ -1,6 +1,7 @@
 """The parts of a Stable Diffusion pipeline, each loaded when it is needed."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ __all__ = ["Autoencoder", "LatentCache", "Pipeline"]
 
 _PARTS = {"unet": "UNet2DConditionModel", "vae": "AutoencoderKL", "text_encoder": "CLIPTextModel"}
 _OTHER_INPUTS = ("addition_embed_type", "class_embed_type", "encoder_hid_dim", "time_cond_proj_dim")
+_TOKENIZER_FILES = ("vocab.json", "tokenizer.json", "merges.txt", "special_tokens_map.json")
 _CURE = "Check the name and the network, or give a diffusers folder with safetensors weights."
 
 
@@ -121,6 +123,23 @@ class Pipeline:
             )
         return network.eval()
 
+    def _tokenizer(self, transformers: Any) -> Any:
+        """Where its files are missing, transformers makes one up. So they are fetched by name."""
+        folder = find_file(
+            self.name, "tokenizer/tokenizer_config.json", "--pipeline: ", _CURE
+        ).parent
+        for file in _TOKENIZER_FILES:
+            with suppress(InputError):
+                find_file(self.name, f"tokenizer/{file}", "", "")
+        if not any((folder / file).exists() for file in _TOKENIZER_FILES[:2]):
+            raise InputError(f"--pipeline: the tokenizer of {self.name} has no vocabulary. {_CURE}")
+        with quietly(transformers.logging):
+            return fetch(
+                lambda _: transformers.CLIPTokenizer.from_pretrained(folder),
+                f"--pipeline: cannot load the tokenizer of {self.name}",
+                _CURE,
+            )
+
     def drawn_size(self, size: int | None) -> int:
         """`size` if the pipeline can draw it, or by default its own."""
         if size is not None and size % self.factor:
@@ -132,7 +151,7 @@ class Pipeline:
         """The text encoder's output for the empty prompt, padded to full length: `(R, C)`."""
         import transformers
 
-        tokenizer = self._load(transformers, "CLIPTokenizer", "tokenizer")
+        tokenizer = self._tokenizer(transformers)
         encoder = self._weights(transformers, "text_encoder", dtype=torch.float32)
         length = encoder.config.max_position_embeddings
         ids = tokenizer("", padding="max_length", max_length=length, return_tensors="pt").input_ids

@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,14 @@ from unbraid.coda._miniature import is_miniature, miniature
 from unbraid.coda._report import write_training_report
 from unbraid.coda._weights import KEPT_PIPELINE, RunWeights, Weights, open_weights
 from unbraid.coda.config import MINIATURE, PRESETS, CODAConfig
-from unbraid.coda.inference import Decoder, TrainedCODA, check_width, feature_cache, new_model
+from unbraid.coda.inference import (
+    Decoder,
+    TrainedCODA,
+    check_unet,
+    check_width,
+    feature_cache,
+    new_model,
+)
 from unbraid.coda.losses import Batch, Objective
 from unbraid.coda.pipeline import LatentCache, Pipeline
 from unbraid.shared import discovery
@@ -33,6 +40,7 @@ _FIXED_BY_INIT = (
 _TAKEN_FROM_INIT = (
     *_FIXED_BY_INIT,
     *("pipeline", "output_size", "backbone", "image_size", "num_slots", "iterations", "slot_eps"),
+    *("restarts", "merge", "late_times"),
 )
 
 
@@ -59,9 +67,14 @@ def train(
     if not isinstance(preset, CODAConfig):
         name = preset or Run.preset_at(path, "coda") or _suitable_preset(images, device, settings)
         config = choose("--preset", name, PRESETS).replace(**settings)
-    config, start = _with_init(config, settings, path)
+    # Of a whole config, what differs from the defaults was chosen, as a flag is.
+    usual = asdict(CODAConfig())
+    chosen = {k for k, v in asdict(config).items() if name is None and v != usual[k]}
+    config, start = _with_init(config, chosen | settings.keys(), path)
     config.check()
     Run.resumable(path, "coda", config)
+    if config.contrastive_weight and config.steps <= config.contrastive_warmup:
+        log.warning("The run ends before --contrastive-warmup, so it has no contrastive term.")
 
     checked = check_images(images, skip_bad=config.skip_bad)
     setup = f"{f'preset {name}, ' if name else ''}pipeline {config.pipeline}, on {device}"
@@ -75,6 +88,9 @@ def train(
         facts["backbones"][part] = {"id": origin, "fingerprint": fingerprint(network)}
     if start is not None:
         check_width(pipeline, start)
+        check_unet(decoder.denoiser, pipeline, start)
+        if cache.backbone is not None and start.backbone_fingerprint is not None:
+            cache.backbone.expect(start.backbone_fingerprint)
         model = new_model(config, cache, torch.zeros(start.register_count, start.width))
         start.fill_encoder(model)
         start.fill_denoiser(decoder.denoiser)
@@ -108,18 +124,21 @@ def train(
 
 
 def _suitable_preset(images: ImageSet, device: torch.device, settings: Mapping[str, Any]) -> str:
-    init = settings.get("init")
-    if init is not None and not is_miniature(open_weights(init).config.pipeline):
-        return "finetune"
-    if init is None and settings.get("pipeline", MINIATURE) != MINIATURE and device.type != "cpu":
+    on_gpu, pipeline = device.type == "cuda", settings.get("pipeline")
+    if settings.get("init") is not None:
+        source = open_weights(settings["init"]).config
+        if not is_miniature(source.pipeline):
+            return "finetune"
+        return "scenes-cpu" if source.backbone is None else "photos-cpu"
+    if on_gpu and pipeline not in {None, MINIATURE}:
         return "coco"
     if not discovery.wants_backbone(images, settings):
         return "scenes-cpu"
-    return "finetune" if device.type != "cpu" and "pipeline" not in settings else "photos-cpu"
+    return "finetune" if on_gpu and pipeline is None else "photos-cpu"
 
 
 def _with_init(
-    config: CODAConfig, settings: Mapping[str, Any], path: Path
+    config: CODAConfig, settings: Collection[str], path: Path
 ) -> tuple[CODAConfig, Weights | None]:
     """The settings with the sizes that `init` fixes, and its weights unless the run resumes."""
     if config.init is None:
@@ -138,6 +157,9 @@ def _with_init(
                     f"{flag(name)} is {getattr(source, name)} in {config.init}, and --init keeps "
                     "that. Leave the flag out."
                 )
+        if "backbone" in settings and (config.backbone is None) != (source.backbone is None):
+            kind = "pixels" if source.backbone is None else "frozen features"
+            raise InputError(f"--backbone: {config.init} was trained on {kind}. Leave it out.")
     taken = {name: getattr(source, name) for name in _TAKEN_FROM_INIT if name not in settings}
     return config.replace(**taken), start
 

@@ -33,6 +33,8 @@ class PSAConfig(DiscoveryConfig):
 
     variant: Literal["psa", "psa-proj", "sa"] = "psa"
     """psa runs EM on the tokens themselves, psa-proj on projections; sa is plain slot attention."""
+    projection_rate: Positive = 0.02
+    """How fast psa-proj's projections learn, beside other weights. Too fast, and slots collapse."""
     num_slots: Annotated[int, Ge(1), Le(255)] = 7
     """Allow one per object and one for the background."""
     slot_width: Annotated[int, Ge(3)] = 32
@@ -149,6 +151,7 @@ _PHOTOS = PSAConfig(
 )
 _PAPER = PSAConfig(
     variant="psa-proj",
+    projection_rate=1,
     start="learned",
     refine=True,
     var_floor=1e-3,

@@ -87,7 +87,7 @@ class TrainedPSA(Editor):
     @functools.cached_property
     def posterior(self) -> MixtureSameFamily:
         """The aggregate posterior over slots, of up to 1,024 training images, on the CPU."""
-        return load_posterior(self.run.path)
+        return load_posterior(self.run)
 
     def sample(self, count: int = 16, out: str | os.PathLike[str] | None = None) -> Tensor:
         """New scenes `(count, 3, H, W)`, each decoded from K draws of `posterior`.

@@ -58,6 +58,7 @@ class ProbabilisticSlotAttention(nn.Module):
         width: D, of tokens and slots alike.
         iterations: Rounds of EM.
         project: Learn Wq, Wk and Wv, as PSA-Proj does. They start as the identity.
+        projection_rate: How fast they learn, beside other weights.
         start: `noise` draws μ from N(0, I) with σ² = 1; `learned` learns that Gaussian and σ²;
             `tokens` starts from groups of the image's own tokens.
         refine: Pass μ through a GRU and an MLP after each round.
@@ -71,6 +72,7 @@ class ProbabilisticSlotAttention(nn.Module):
         *,
         iterations: int = 3,
         project: bool = False,
+        projection_rate: float = 1.0,
         start: Literal["noise", "learned", "tokens"] = "noise",
         refine: bool = False,
         var_floor: float = 1e-2,
@@ -79,7 +81,9 @@ class ProbabilisticSlotAttention(nn.Module):
         super().__init__()
         self.width, self.iterations, self.start = width, iterations, start
         self.var_floor, self.backend = var_floor, backend
-        self.query, self.key, self.value = (_projection(width, project) for _ in range(3))
+        self.query, self.key, self.value = (
+            _Projection(width, projection_rate) if project else nn.Identity() for _ in range(3)
+        )
         self.update = SlotUpdate(width, 2 * width) if refine else None
         if start == "learned":
             self.start_mean, self.start_log_scale, self.start_log_var = (
@@ -127,9 +131,12 @@ class PlainSlotAttention(nn.Module):
         return Mixture(slots, torch.zeros_like(slots), attention.mean(1), attention)
 
 
-def _projection(width: int, learned: bool) -> nn.Module:
-    if not learned:
-        return nn.Identity()
-    linear = nn.Linear(width, width, bias=False)
-    nn.init.eye_(linear.weight)
-    return linear
+class _Projection(nn.Module):
+    """W = I + rate Δ, so that Adam moves it `rate` times as fast as other weights."""
+
+    def __init__(self, width: int, rate: float) -> None:
+        super().__init__()
+        self.rate, self.change = rate, nn.Parameter(torch.zeros(width, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + x @ (self.rate * self.change).T

@@ -159,6 +159,7 @@ def _layer(config: PSAConfig) -> ProbabilisticSlotAttention | PlainSlotAttention
         config.slot_width,
         iterations=config.iterations,
         project=config.variant == "psa-proj",
+        projection_rate=config.projection_rate,
         start=config.start,
         refine=config.refine,
         var_floor=config.var_floor,

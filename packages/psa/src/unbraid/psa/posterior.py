@@ -1,18 +1,17 @@
 """The aggregate posterior: the distribution of a slot, over the whole data set."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.distributions import Categorical, Independent, MixtureSameFamily, Normal
 
 from unbraid.shared.errors import InputError
-from unbraid.shared.training import read_tensors, write_tensors
+from unbraid.shared.training import Run, read_tensors, write_tensors
 
 __all__ = ["aggregate_posterior"]
 
-POSTERIOR_FILE = "posterior.safetensors"
+_FILE = "posterior.safetensors"
 _PARTS = ("mean", "var", "weight")
 _LEAST_VAR = 1e-8  # plain slot attention's slots are points
 
@@ -24,15 +23,23 @@ def aggregate_posterior(mean: Tensor, var: Tensor, weight: Tensor) -> MixtureSam
     return MixtureSameFamily(Categorical(weight.flatten()), components)
 
 
-def save_posterior(run: Path, mixtures: Iterable[Sequence[Tensor]]) -> None:
+def has_posterior(run: Run) -> bool:
+    """Whether the run's posterior is whole, and that of its newest weights."""
+    try:
+        facts = read_tensors(run.path / _FILE, facts_only=True)[1]
+    except InputError:
+        return False
+    return bool(facts.get("step") == run.step)
+
+
+def save_posterior(run: Run, mixtures: Iterable[Sequence[Tensor]]) -> None:
     """Keep the means, variances and weights of some images in the run's folder."""
-    columns = zip(*mixtures, strict=True)
-    write_tensors(run / POSTERIOR_FILE, dict(zip(_PARTS, map(torch.cat, columns), strict=True)), {})
+    parts = map(torch.cat, zip(*mixtures, strict=True))
+    write_tensors(run.path / _FILE, dict(zip(_PARTS, parts, strict=True)), {"step": run.step})
 
 
-def load_posterior(run: Path) -> MixtureSameFamily:
+def load_posterior(run: Run) -> MixtureSameFamily:
     """What `save_posterior` kept."""
-    tensors = read_tensors(run / POSTERIOR_FILE)[0] if (run / POSTERIOR_FILE).exists() else {}
-    if set(tensors) != set(_PARTS):
-        raise InputError(f"{run} has no whole {POSTERIOR_FILE}. Run its `psa train` command again.")
-    return aggregate_posterior(**tensors)
+    if not has_posterior(run):
+        raise InputError(f"{run.path} has no {_FILE} for its weights. Run its `psa train` again.")
+    return aggregate_posterior(**read_tensors(run.path / _FILE)[0])

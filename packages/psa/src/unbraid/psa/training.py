@@ -17,7 +17,7 @@ from unbraid.psa.config import PRESETS, PSAConfig
 from unbraid.psa.inference import TrainedPSA, feature_cache, new_model
 from unbraid.psa.losses import Objective
 from unbraid.psa.model import SlotAutoencoder
-from unbraid.psa.posterior import POSTERIOR_FILE, save_posterior
+from unbraid.psa.posterior import has_posterior, save_posterior
 from unbraid.shared import discovery
 from unbraid.shared.config import choose
 from unbraid.shared.data import ImageSet, View, check_images, open_images
@@ -67,6 +67,8 @@ def train(
         config = choose("--preset", name, PRESETS).replace(**settings)
     config.check()
     Run.resumable(path, "psa", config)
+    if config.has_blocks and config.steps <= config.fade_steps:
+        log.warning("The run ends before --fade-steps, while its error is still blurred.")
 
     checked = check_images(images, skip_bad=config.skip_bad)
     images = checked.images
@@ -87,11 +89,11 @@ def train(
             trained = TrainedBlocks(run, config, model.to(device))
         else:
             trained = TrainedPSA(run, config, model.to(device), cache)
-            if run.changed or not (path / POSTERIOR_FILE).exists():
+            if not has_posterior(run):
                 count = min(len(used), _POSTERIOR_IMAGES)
                 chosen = track(np.linspace(0, len(used) - 1, count), "Posterior", count)
                 inputs = (cache.get(used, round(index), view) for index in chosen)
-                save_posterior(path, [trained.encode(x).mixture[:3] for x in inputs])
+                save_posterior(run, [trained.encode(x).mixture[:3] for x in inputs])
         if run.changed or not (path / "report.html").exists():
             write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
     return trained

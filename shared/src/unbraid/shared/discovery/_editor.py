@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unbraid.shared.data import open_images
-from unbraid.shared.discovery._finder import Finder, to_labels
+from unbraid.shared.discovery._finder import to_labels
 from unbraid.shared.discovery._segmenter import Segmenter
 from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.report import PICTURE_SUFFIXES, paint_labels, to_picture
@@ -53,7 +53,7 @@ def visible_slots(labels: Tensor, count: int) -> Tensor:
 
 
 class _Photo:
-    def __init__(self, model: Finder, source: Any, max_pixels: int) -> None:
+    def __init__(self, model: "Editor", source: Any, max_pixels: int) -> None:
         from_file = isinstance(source, str | os.PathLike)
         images = open_images(source if from_file else [source], max_pixels=max_pixels)
         if len(images) > 1:
@@ -61,19 +61,21 @@ class _Photo:
         self.name, self.pixels = str(source) if from_file else "the photo", images.pixels(0)
         masks, self.slots = model.find(model.cache.get(images, 0, model.view))
         self.labels = to_labels(masks, self.pixels.shape[1:]).cpu()
-        self.visible = visible_slots(self.labels, len(self.slots))
+        self.visible = visible_slots(self.labels, len(self.slots)) | model.needs_every_slot
 
     def chosen(self, flag: str, choices: Sequence[Choice]) -> Tensor:
         """`(K,)`: the slots that `choices` name."""
         height, width = self.labels.shape
         picked = torch.zeros(len(self.slots), dtype=torch.bool)
+        shown = self.visible.nonzero()[:, 0].tolist()
         for choice in choices:
             match _numbers(flag, choice):
-                case [slot] if 0 <= slot < len(picked):
+                case [slot] if slot in shown:
                     picked[slot] = True
                 case [slot]:
                     raise InputError(
-                        f"{flag}: there is no slot {slot}. Choose from 0 to {len(picked) - 1}."
+                        f"{flag}: there is no slot {slot} in {self.name}. "
+                        f"Choose from {', '.join(map(str, shown))}."
                     )
                 case [x, y] if 0 <= x < width and 0 <= y < height:
                     picked[int(self.labels[y, x])] = True
@@ -130,6 +132,8 @@ class Editor(Segmenter):
             alone: See `out`.
             max_pixels: Larger image files are refused.
         """
+        if any(isinstance(given, str | int) for given in (remove, keep, bring)):
+            raise InputError("Give objects as a list, such as [3] or [(320, 240)].")
         if remove and keep:
             raise InputError("--remove and --keep say the same in two ways. Give one of them.")
         if bool(bring) != (other is not None):
@@ -145,7 +149,7 @@ class Editor(Segmenter):
             if any(path.resolve() == photo.resolve() for photo in photos):
                 raise InputError(f"--out: {path} is the photo itself. Choose another name.")
         photo = _Photo(self, image, max_pixels)
-        slots, plain = photo.slots, photo.visible | self.needs_every_slot
+        slots, plain = photo.slots, photo.visible
         changed = (
             photo.chosen("--keep", keep) if keep else plain & ~photo.chosen("--remove", remove)
         )

@@ -3,9 +3,10 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import rankdata
 from sklearn.metrics import r2_score
@@ -13,7 +14,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from unbraid.shared.errors import InputError
 
-_DEPTH = 10
+_DEPTH, _LEAST_ROWS = 10, 20
 _MOST_REGROUPED = 8
 
 Block = tuple[int, ...]
@@ -21,7 +22,7 @@ Block = tuple[int, ...]
 
 def spearman_matching(truth: ArrayLike, latents: ArrayLike) -> float:
     """The mean |Spearman correlation| under the best assignment of columns. Both are `(M, D)`."""
-    a, b = (rankdata(np.asarray(x), axis=0) for x in (truth, latents))
+    a, b = (rankdata(x, axis=0) for x in _enough(truth, latents))
     a, b = ((x - x.mean(0)) / x.std(0).clip(1e-12) for x in (a, b))
     return _best(np.abs(a.T @ b) / len(a))
 
@@ -45,7 +46,7 @@ def block_matching(
         blocks: See `latents`.
         regroup: Try every way to deal the latents into such blocks, for a model that has none.
     """
-    y, x, blocks = np.asarray(truth), np.asarray(latents), blocks or true_blocks
+    (y, x), blocks = _enough(truth, latents), blocks or true_blocks
     if y.shape != (len(x), sum(true_blocks)) or x.shape[1:] != (sum(blocks),):
         raise InputError(f"The blocks must add up to the columns of {y.shape} and of {x.shape}.")
     if regroup and x.shape[1] > _MOST_REGROUPED:
@@ -63,6 +64,13 @@ def block_matching(
         _groupings(tuple(range(x.shape[1])), blocks), None if regroup else 1
     )
     return max(_best([[fit(t, g) for g in grouping] for t in wanted]) for grouping in groupings)
+
+
+def _enough(truth: ArrayLike, latents: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
+    y, x = np.asarray(truth), np.asarray(latents)
+    if len(x) < _LEAST_ROWS:
+        raise InputError(f"Matching latents takes at least {_LEAST_ROWS} images, not {len(x)}.")
+    return y, x
 
 
 def _groupings(columns: Block, sizes: Sequence[int]) -> Iterator[list[Block]]:

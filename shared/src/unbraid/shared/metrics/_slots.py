@@ -1,6 +1,7 @@
 """Whether two sets of slots agree, up to an order per image and one affine map."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -87,7 +88,8 @@ def compositional_contrast(decode: Callable[[Tensor], Tensor], slots: Tensor) ->
     """
     found = []
     for one in slots.detach():
-        with torch.no_grad():
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*torch.jit.script")  # torch's own use of it
             jacobian = torch.func.jacfwd(decode)(one)
         norms = jacobian.norm(dim=-1).reshape(-1, len(one))
         found.append((norms[:, 1:] * norms.cumsum(1)[:, :-1]).sum())

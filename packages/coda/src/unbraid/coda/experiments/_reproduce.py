@@ -64,7 +64,10 @@ def reproduce(
     if (data is None) != (name == "ablation"):
         raise InputError(f"--data: {name} {'generates its own' if data else 'needs the data set'}.")
     rows = _ABLATION if data is None else {"model": {}}
-    check_seeds(PRESETS["scenes-cpu" if data is None else name], seeds, settings, {})
+    base = PRESETS["scenes-cpu" if data is None else name]
+    check_seeds(base, seeds, settings, rows.get("none", ()))
+    if data is None and (config := base.replace(**settings)).steps <= config.contrastive_warmup:
+        raise InputError("--contrastive-warmup must be below --steps, or no row has the contrast.")
     source = None if data is None else existing(data)
     folder = output_folder(out, name)
 
