@@ -58,6 +58,8 @@ def test_from_photos_to_masks(photo_folder, tiny_dinov2, tmp_path, frozen):
 def test_eval_prints_and_writes_the_model_beside_its_baselines(trained, tmp_path, capsys, flags):
     assert run("eval", trained, trained.parent, "--out", tmp_path, *flags) == 0
     scores, printed = json.loads((tmp_path / "metrics.json").read_text()), capsys.readouterr().out
+    if "--prune=0.1" in flags:
+        assert all("count_error" in scores.pop(row) for row in ("unpruned", "median"))
     assert list(scores) == ["model", "untrained", "grid", "kmeans"]
     assert "6 images, 7 slots" in printed
     for row in scores.values():

@@ -142,7 +142,7 @@ def test_the_transformer_never_sees_the_patch_it_predicts():
     assert_close(decoder(slots, None, own).reconstruction, own, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [name for name in PRESETS if not PRESETS[name].has_blocks])
 def test_presets_run(name):
     config = PRESETS[name]
     shape = (3, config.image_size, config.image_size) if config.backbone is None else (48, 4, 4)

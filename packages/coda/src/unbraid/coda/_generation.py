@@ -53,13 +53,13 @@ def add_quality(
     view, (_, autoencoder, size, _) = dataclasses.replace(model.view, crop=crop), model.decoder
     slots = torch.stack([model.find(model.cache.get(images, i, view)).slots for i in indices])
     mixed, parts = composed(slots), torch.arange(len(slots)).split(model.batch_size)
-    features = []
+    embedded = []
     for part in track(parts, "Drawing", len(parts)):
         real = torch.stack([View(size, size, crop)(images.pixels(indices[i])) for i in part])
         coded = autoencoder.decode(autoencoder.moments(real).chunk(2, 1)[0]).cpu()
         drawn = (model.generate(source[part], draw=part) for source in (slots, mixed))
-        features.append(torch.stack([embed(pictures).cpu() for pictures in (real, coded, *drawn)]))
-    real, *others = torch.cat(features, 1)
+        embedded.append(torch.stack([embed(pictures).cpu() for pictures in (real, coded, *drawn)]))
+    real, *others = torch.cat(embedded, 1)
     scores: dict[str, dict[str, float]] = {"model": {}, "vae": {}}
     rows = (("vae", "reconstruction"), ("model", "reconstruction"), ("model", "composition"))
     for (row, task), fake in zip(rows, others, strict=True):
