@@ -17,7 +17,7 @@ from unbraid.shared.training import Run, output_folder
 
 __all__ = ["evaluate"]
 
-_USUAL_SAMPLES = {"cuda": 5000, "other": 100}
+_CUDA_SAMPLES, _OTHER_SAMPLES = 5000, 100
 _TRUSTED_SAMPLES = 2048
 
 
@@ -94,6 +94,5 @@ def _samples(model: TrainedCODA, asked: int | None) -> int:
             _ = model.decoder
     except InputError as error:
         raise InputError(f"{error} Or pass --samples 0, to score the masks alone.") from error
-    return (
-        _USUAL_SAMPLES.get(model.device.type, _USUAL_SAMPLES["other"]) if asked is None else asked
-    )
+    usual = _CUDA_SAMPLES if model.device.type == "cuda" else _OTHER_SAMPLES
+    return usual if asked is None else asked

@@ -80,23 +80,22 @@ def train(
     setup = f"{f'preset {name}, ' if name else ''}pipeline {config.pipeline}, on {device}"
     log.info(f"{len(checked.images)} images from {images.origin}; {setup}.")
     cache, pipeline = feature_cache(config, device), _pipeline(config, path, start)
-    model, decoder = new_model(config, cache, pipeline.registers()), Decoder.of(pipeline, config)
+    model = new_model(config, cache, _first_registers(config, pipeline, path, start))
+    decoder = Decoder.of(pipeline, config)
     view = View(config.image_size, config.image_size, config.crop)
     facts = {"preset": name, **discovery.input_facts(checked, view, cache.backbone)}
-    for part, network in (("unet", decoder.denoiser.unet), ("vae", decoder.autoencoder.vae)):
-        origin = MINIATURE if config.pipeline == MINIATURE else pipeline.name
-        facts["backbones"][part] = {"id": origin, "fingerprint": fingerprint(network)}
+    origin = MINIATURE if config.pipeline == MINIATURE else pipeline.name
+    facts["backbones"] |= {
+        "unet": {"id": origin, "fingerprint": fingerprint(decoder.denoiser.unet)},
+        "vae": {"id": origin, "fingerprint": decoder.autoencoder.fingerprint},
+    }
     if start is not None:
         check_width(pipeline, start)
         check_unet(decoder.denoiser, pipeline, start)
         if cache.backbone is not None and start.backbone_fingerprint is not None:
             cache.backbone.expect(start.backbone_fingerprint)
-        model = new_model(config, cache, torch.zeros(start.register_count, start.width))
         start.fill_encoder(model)
         start.fill_denoiser(decoder.denoiser)
-    elif config.init is not None:  # it is resumed, and its registers need not be the pipeline's
-        count = RunWeights(Run.open(path, "coda")).register_count
-        model = new_model(config, cache, torch.zeros(count, pipeline.width))
     facts["registers"] = list(model.registers.shape)
     model.denoiser = decoder.denoiser
     decoder.autoencoder.to(device)
@@ -162,6 +161,16 @@ def _with_init(
             raise InputError(f"--backbone: {config.init} was trained on {kind}. Leave it out.")
     taken = {name: getattr(source, name) for name in _TAKEN_FROM_INIT if name not in settings}
     return config.replace(**taken), start
+
+
+def _first_registers(
+    config: CODAConfig, pipeline: Pipeline, path: Path, start: Weights | None
+) -> torch.Tensor:
+    """The text encoder's. With `init`, only room for those that a checkpoint is about to give."""
+    if config.init is None:
+        return pipeline.registers()
+    source = start or RunWeights(Run.open(path, "coda"))
+    return torch.zeros(source.register_count, pipeline.width)
 
 
 def _pipeline(config: CODAConfig, path: Path, start: Weights | None) -> Pipeline:
