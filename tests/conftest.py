@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 
+if not torch.cuda.is_available():  # Triton reads this when it is imported
+    os.environ["TRITON_INTERPRET"] = "1"
+
 try:
     from hypothesis import settings
 except ImportError:  # the tests of the ops run with torch and pytest alone

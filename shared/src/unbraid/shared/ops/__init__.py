@@ -1,7 +1,8 @@
 """Fused attention ops. Letters: B batch, N tokens, K slots, D width.
 
 Every op takes `backend`. `reference` is the equation written plainly, `fused` is the same result
-from matrix products, and `auto` picks the fastest one that serves the inputs.
+from matrix products, and `triton` is kernels for CUDA. `auto` takes `triton` where it can, and
+`fused` elsewhere. Only `reference` has second derivatives.
 """
 
 from unbraid.shared.ops._dispatch import Backend

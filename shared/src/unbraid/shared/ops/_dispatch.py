@@ -1,7 +1,6 @@
-"""What the ops have in common: choosing a backend, checking shapes, and their precision."""
+"""What the ops' public functions have in common: checking arguments, and their precision."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import torch
@@ -10,7 +9,9 @@ from torch import Tensor
 from unbraid.shared.errors import InputError
 
 Backend = Literal["auto", "reference", "fused", "triton"]
-Kernel = Callable[..., Sequence[Tensor]]
+Implementation = Callable[..., Sequence[Tensor]]
+
+_BACKENDS = ("auto", "reference", "fused", "triton")
 
 
 def check_shapes(op: str, **tensors: tuple[Tensor, str]) -> None:
@@ -26,26 +27,38 @@ def check_shapes(op: str, **tensors: tuple[Tensor, str]) -> None:
             raise InputError(f"{op} takes {wanted}, but was given {given}.")
 
 
+def working_dtype(*tensors: Tensor | None) -> torch.dtype:
+    """What the ops compute in: float32, or float64 if any input is."""
+    double = any(tensor is not None and tensor.dtype == torch.float64 for tensor in tensors)
+    return torch.float64 if double else torch.float32
+
+
 def dispatch(
-    kernels: Mapping[str, Kernel], backend: Backend, tensors: Sequence[Tensor], *options: object
+    reference: Implementation,
+    registered: Implementation,
+    backend: Backend,
+    tensors: Sequence[Tensor],
+    *options: object,
 ) -> list[Tensor]:
     """Run one backend in float32 or better.
 
     Results have the inputs' common dtype, except under autocast, where they stay in float32 as
-    softmax's do. A tensor passed twice reaches the kernel as one object, so it can share work.
+    softmax's do. If the last two tensors are one, the last is passed as None, to share work.
     """
-    name = "fused" if backend == "auto" else backend
-    if name not in kernels:
-        known = ", ".join(["auto", *kernels])
-        raise InputError(f"This op has no {backend!r} backend; choose one of {known}.")
-    device = tensors[0].device.type
-    given = functools.reduce(torch.promote_types, (t.dtype for t in tensors))
-    working = torch.promote_types(given, torch.float32)
-    keep = torch.is_autocast_enabled(device) or not given.is_floating_point
-    cast: list[Tensor] = []
-    for i, tensor in enumerate(tensors):
-        twins = [cast[j] for j in range(i) if tensors[j] is tensor]
-        cast.append(twins[0] if twins else tensor.to(working))
-    with torch.autocast(device, enabled=False):
-        results = kernels[name](*cast, *options)
-    return [result.to(working if keep else given) for result in results]
+    if backend not in _BACKENDS:
+        raise InputError(f"This op has no {backend!r} backend; choose from {', '.join(_BACKENDS)}.")
+    device, given, working = tensors[0].device, tensors[0].dtype, working_dtype(*tensors)
+    for tensor in tensors:
+        given = torch.promote_types(given, tensor.dtype)
+        if tensor.device != device:
+            raise InputError(f"This op was given tensors on both {device} and {tensor.device}.")
+    distinct, rest = (tensors[:-1], [None]) if tensors[-1] is tensors[-2] else (tensors, [])
+    if backend == "reference":
+        with torch.autocast(device.type, enabled=False):
+            results = reference(*[tensor.to(working) for tensor in distinct], *rest, *options)
+    else:
+        floats = [t if t.is_floating_point() else t.to(working) for t in distinct]
+        results = registered(*floats, *rest, *options, backend)
+    if torch.is_autocast_enabled(device.type) or not given.is_floating_point:
+        return list(results)
+    return [result.to(given) for result in results]

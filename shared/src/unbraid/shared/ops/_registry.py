@@ -1,0 +1,76 @@
+"""Making an op known to `torch.library`, so that autograd and `torch.compile` see it whole."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unbraid.shared.ops._backends import Op, passes
+from unbraid.shared.ops._dispatch import Implementation, working_dtype
+
+
+def register(op: Op) -> Implementation:
+    """Define `unbraid::NAME` and `unbraid::NAME_backward`, and return the first."""
+    name, count = f"unbraid::{op.name}", len(op.inputs)
+    inputs = ", ".join(f"Tensor {name}" for name in op.inputs[:-1])
+    torch.library.define(
+        name,
+        f"({inputs}, Tensor? {op.inputs[-1]}, {op.options}, str backend) -> Tensor[]",
+        tags=torch.Tag.pt2_compliant_tag,
+    )
+    torch.library.define(
+        f"{name}_backward",
+        f"(Tensor?[] inputs, Tensor[] outputs, Tensor?[] gradients, {op.options}, str backend)"
+        " -> Tensor[]",
+        tags=torch.Tag.pt2_compliant_tag,
+    )
+
+    def forward(*arguments: Any) -> list[Tensor]:
+        tensors, (*options, backend) = arguments[:count], arguments[count:]
+        with torch.autocast(tensors[0].device.type, enabled=False):
+            return list(passes(op, backend, tensors, options).forward(*tensors, *options))
+
+    def backward(tensors: Any, outputs: Any, gradients: Any, *rest: Any) -> list[Tensor]:
+        *options, backend = rest
+        with torch.autocast(tensors[0].device.type, enabled=False):
+            chosen = passes(op, backend, tensors, options)
+            found = chosen.backward(tensors, outputs, gradients, *options)
+        return [d.to(t.dtype) for d, t in zip(found, _given(tensors), strict=True)]
+
+    def fake_forward(*arguments: Any) -> list[Tensor]:
+        tensors = arguments[:count]
+        dtype = working_dtype(*tensors)
+        return [tensors[0].new_empty(shape, dtype=dtype) for shape in op.shapes(*tensors)]
+
+    def fake_backward(tensors: Any, *_: Any) -> list[Tensor]:
+        return [tensor.new_empty(tensor.shape) for tensor in _given(tensors)]
+
+    def keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        ctx.save_for_backward(*inputs[:count], *output)
+        ctx.set_materialize_grads(False)
+        ctx.rest = inputs[count:]
+
+    def differentiate(ctx: Any, gradients: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
+        saved, found = list(ctx.saved_tensors), []
+        if _given(gradients):
+            found = getattr(torch.ops.unbraid, f"{op.name}_backward")(
+                saved[:count], saved[count:], list(gradients), *ctx.rest
+            )
+        return (*found, *[None] * (count - len(found) + len(ctx.rest)))
+
+    def refuse(*_: Any) -> Any:
+        raise RuntimeError(f'{op.name} has second derivatives only with backend="reference".')
+
+    torch.library.impl(name, "default", forward)
+    torch.library.impl(f"{name}_backward", "default", backward)
+    torch.library.register_fake(name, fake_forward)
+    torch.library.register_fake(f"{name}_backward", fake_backward)
+    torch.library.register_autograd(name, differentiate, setup_context=keep)
+    torch.library.register_autograd(f"{name}_backward", refuse)
+    registered: Implementation = getattr(torch.ops.unbraid, op.name).default
+    return registered
+
+
+def _given(tensors: Sequence[Tensor | None]) -> list[Tensor]:
+    return [tensor for tensor in tensors if tensor is not None]
