@@ -3,19 +3,22 @@
 import argparse
 import gc
 import itertools
+import os
 import platform
 import re
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import torch
 
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler announces each start and stop
+
 Work = Callable[[], object]
 
-_LEAST_ROUNDS, _SECONDS, _BURST = 5, 3.0, 0.15
+_LEAST_ROUNDS, _SECONDS, _BURST = 3, 3.0, 0.15
 
 
 def choose(description: str, parts: Sequence[str]) -> tuple[list[str], torch.device]:
@@ -87,13 +90,13 @@ def saving() -> Iterator[dict[int, int]]:
         yield sizes
 
 
-def compare(title: str, works: Mapping[str, Work], device: torch.device) -> None:
+def compare(title: str, works: Mapping[str, Work], device: torch.device, *, saved: bool = True) -> None:
     """Print each one's time and memory, and how many times those the first one takes."""
     seconds, rows = in_turn(works), {}
     for name, work in works.items():
-        with saving() as saved:
+        with saving() if saved else nullcontext({}) as kept:
             peak = peak_bytes(work, device)
-        rows[name] = (1e3 * seconds[name], peak / 1e6, sum(saved.values()) / 1e6)
+        rows[name] = (1e3 * seconds[name], peak / 1e6, sum(kept.values()) / 1e6)
     print(f"\n{title:<44}{'ms':>9}{'':8}{'peak MB':>9}{'':8}{'saved MB':>9}")
     for name, row in rows.items():
         pairs = zip(next(iter(rows.values())), row, strict=True)

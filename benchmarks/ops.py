@@ -137,7 +137,7 @@ def fields(device: torch.device) -> None:
         agree(*(evaluate(z[:4], t[:4]) for evaluate in rows.values()))
     leaves = [z, *model.parameters()]
     works = {name: both_passes(partial(terms, row), leaves) for name, row in rows.items()}
-    compare("STA's fields, latent 324, K = 3", works, device)
+    compare("STA's fields, latent 324, K = 3", works, device, saved=False)  # torch.func bars it
 
 
 def one_call(op: str, B: int, N: int, K: int, D: int) -> tuple[Work, float, float]:

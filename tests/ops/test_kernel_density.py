@@ -89,7 +89,7 @@ def test_memory_is_linear_in_the_points_backward_included():
     )
     with Largest() as watch, hooks:
         value_and_gradients([points(9000, 4, dtype=torch.float32)], "auto")
-    assert watch.elements <= 32 * 9000
+    assert watch.elements <= 64 * 9000
     assert sum(saved) <= 32 * 9000
 
 

@@ -14,6 +14,7 @@ from unbraid.shared.errors import InputError
 SegmentationProtocol = Literal["standard", "coda"]
 
 _DENSE_LABELS = 1024  # labels beyond this are renumbered, to keep the table small
+_SHORTEST_RUN = 12  # pixels, on average
 
 
 class SegmentationScores(NamedTuple):
@@ -72,11 +73,12 @@ def _labels(values: Tensor | ArrayLike, name: str) -> Tensor:
 
 
 def _compact(labels: Tensor) -> tuple[Tensor, int]:
-    """Flat labels in 0..count-1, where 0 stays 0."""
-    labels = labels.flatten().long()
+    """Flat labels in 0..count-1, where 0 stays 0. They are bytes if they fit, which is quickest."""
+    labels = labels.flatten()
+    labels = labels if labels.dtype == torch.uint8 else labels.long()
     low, high = (int(bound) for bound in labels.aminmax())
     if low >= 0 and high < _DENSE_LABELS:
-        return labels, high + 1
+        return labels.byte() if high < 256 else labels, high + 1
     values, index = labels.unique(return_inverse=True)
     return torch.where(labels == 0, 0, index + 1), len(values) + 1
 
@@ -84,11 +86,23 @@ def _compact(labels: Tensor) -> tuple[Tensor, int]:
 def _counts(truth: Tensor, prediction: Tensor, ignore: Tensor | None) -> NDArray[np.float64]:
     """Pixels by true label and segment. A last column holds the ignored ones, as background."""
     (true, rows), (predicted, columns) = _compact(truth), _compact(prediction)
-    cell = torch.add(predicted, true.to(predicted.device), alpha=columns + 1)
+    size = rows * (columns + 1)
+    kind = torch.uint8 if size < 256 else torch.int32 if size < 2**31 else torch.int64
+    cell = torch.add(predicted.to(kind), true.to(predicted.device, kind), alpha=columns + 1)
     if ignore is not None:
         cell.masked_fill_(ignore.flatten().to(cell.device), columns)
-    table = cell.bincount(minlength=rows * (columns + 1)).reshape(rows, columns + 1)
-    return table.cpu().numpy().astype(np.float64)
+    return _histogram(cell, size).reshape(rows, columns + 1)
+
+
+def _histogram(cells: Tensor, size: int) -> NDArray[np.float64]:
+    """Masks are mostly long runs of one value, so a CPU counts the runs and not the pixels."""
+    if cells.is_cpu:
+        values = cells.numpy()
+        changes = values[1:] != values[:-1]
+        if np.count_nonzero(changes) < len(values) / _SHORTEST_RUN:
+            ends = np.concatenate([[-1], changes.nonzero()[0], [len(values) - 1]])
+            return np.bincount(values[ends[1:]], ends[1:] - ends[:-1], size).astype(np.float64)
+    return cells.bincount(minlength=size).cpu().numpy().astype(np.float64)
 
 
 def _scores(table: NDArray[np.float64], protocol: SegmentationProtocol) -> tuple[float, ...]:

@@ -11,14 +11,15 @@ from unbraid.shared.ops._backends import Passes
 from unbraid.shared.ops._centres import whitened
 from unbraid.shared.ops._dispatch import working_dtype
 
-_CPU_TILE, _DEVICE_TILE = 1 << 18, 1 << 24  # pairs at once; a CPU's share stays in its cache
+_CPU_TILE, _DEVICE_TILE = 1 << 19, 1 << 24  # pairs at once; a CPU's share stays in its cache
 _FEWEST_ROWS = 32
-_LEAST_LOGIT = -60  # far below rounding, and above the denormals, which are slow
-_LEAST_LOG_SUM = -30  # from here up, the clamp's error is below rounding without a shift per row
+_BITS = math.log2(math.e)  # logits are in bits, since a CPU's exp2 is twice as quick as its exp
+_LEAST_LOGIT = -86  # far below rounding, and above the denormals, which are slow
+_LEAST_LOG_SUM = -43  # from here up, the clamp's error is below rounding without a shift per row
 
 
 def _tiles(x: Tensor, y: Tensor, diagonal: float | None) -> Iterator[tuple[slice, Tensor]]:
-    """-‖x[i] - y[j]‖² / 2, for a few rows i at a time."""
+    """-‖x[i] - y[j]‖² / 2 in bits, for a few rows i at a time."""
     left, right = _lifted(x, y)
     size = max((_CPU_TILE if x.is_cpu else _DEVICE_TILE) // len(y), _FEWEST_ROWS)
     space = x.new_empty(min(size, len(x)), len(y))
@@ -32,7 +33,7 @@ def _tiles(x: Tensor, y: Tensor, diagonal: float | None) -> Iterator[tuple[slice
 
 def _half_tiles(x: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
     """exp(-‖x[i] - x[j]‖² / 2) in square tiles on and above the diagonal, which is left 0."""
-    (left, right), size = _lifted(x, x), math.isqrt(_CPU_TILE)
+    (left, right), size = _lifted(x, x), math.isqrt(_CPU_TILE) // 64 * 64
     space = x.new_empty(min(size, len(x)) ** 2)
     parts = [slice(start, start + size) for start in range(0, len(x), size)]
     for number, rows in enumerate(parts):
@@ -46,7 +47,7 @@ def _lifted(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """Two more columns each, which bring the squared lengths into the product."""
     left = torch.cat([x, x.square().sum(1, keepdim=True) / -2, torch.ones_like(x[:, :1])], 1)
     right = torch.cat([y, torch.ones_like(y[:, :1]), y.square().sum(1, keepdim=True) / -2], 1)
-    return left, right
+    return left.mul_(_BITS), right
 
 
 def _padded(x: Tensor) -> Tensor:
@@ -55,7 +56,7 @@ def _padded(x: Tensor) -> Tensor:
 
 
 def _exp_(logits: Tensor) -> Tensor:
-    return logits.clamp_min_(_LEAST_LOGIT).exp_()
+    return logits.clamp_min_(_LEAST_LOGIT).exp2_()
 
 
 def _symmetric(x: Tensor, y: Tensor, log_sums: Tensor) -> bool:
@@ -71,12 +72,12 @@ def _forward(x: Tensor, y: Tensor | None, tau: float, exclude_self: bool) -> lis
             out[rows] += tile.sum(1)
             if rows != columns:
                 out[columns] += tile.sum(0)
-    if not _symmetric(x, y, out.log_()):
+    if not _symmetric(x, y, out.log2_()):
         diagonal = -math.inf if exclude_self else 0.0 if y is x else None
         for rows, logits in _tiles(x, y, diagonal):
             top = logits.amax(1, keepdim=True)
-            out[rows] = _exp_(logits.sub_(top)).sum(1).log_() + top[:, 0]
-    return [out.sub_(math.log(len(y) - exclude_self))]
+            out[rows] = _exp_(logits.sub_(top)).sum(1).log2_() + top[:, 0]
+    return [out.div_(_BITS).sub_(math.log(len(y) - exclude_self))]
 
 
 def _backward(
@@ -84,12 +85,12 @@ def _backward(
 ) -> list[Tensor]:
     """With p the softmax over j, d_x[i] = d_out[i] Σ_j p[i, j] (y[j] - x[i]); d_y mirrors it."""
     x, y = whitened(inputs[0], inputs[1], tau, outputs[0].dtype)
-    log_sums = outputs[0] + math.log(len(y) - exclude_self)
+    log_sums = (outputs[0] + math.log(len(y) - exclude_self)) * _BITS
     d_out = gradients[0][:, None] * tau**-0.5
     padded_x, padded_y = _padded(x), _padded(y)
     to_x, to_y = torch.zeros_like(padded_x), torch.zeros_like(padded_y)
     if _symmetric(x, y, log_sums):
-        scale = d_out * log_sums[:, None].neg().exp()
+        scale = d_out * log_sums[:, None].neg().exp2()
         for rows, columns, tile in _half_tiles(x):
             tile.mul_(scale[rows] + scale[columns].T)
             to_x[rows].addmm_(tile, padded_x[columns])
