@@ -21,7 +21,9 @@ Work = Callable[[], object]
 _LEAST_ROUNDS, _SECONDS, _BURST = 3, 3.0, 0.15
 
 
-def choose(description: str, parts: Sequence[str]) -> tuple[list[str], torch.device]:
+def choose(
+    description: str, parts: Sequence[str], usual: Sequence[str] = ()
+) -> tuple[list[str], torch.device]:
     """The parts and the device that the command line asks for. It also prints the hardware."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
@@ -33,8 +35,8 @@ def choose(description: str, parts: Sequence[str]) -> tuple[list[str], torch.dev
     model = re.search(r"model name\s*: (.*)", cpus.read_text()) if cpus.exists() else None
     name = f"{torch.get_num_threads()} threads of {model[1] if model else platform.machine()}"
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else name
-    print(f"{name}, torch {torch.__version__}, float32", flush=True)
-    return given.parts or list(parts), device
+    print(f"{name}, torch {torch.__version__}", flush=True)
+    return given.parts or list(usual or parts), device
 
 
 def now() -> float:
@@ -90,7 +92,9 @@ def saving() -> Iterator[dict[int, int]]:
         yield sizes
 
 
-def compare(title: str, works: Mapping[str, Work], device: torch.device, *, saved: bool = True) -> None:
+def compare(
+    title: str, works: Mapping[str, Work], device: torch.device, *, saved: bool = True
+) -> None:
     """Print each one's time and memory, and how many times those the first one takes."""
     seconds, rows = in_turn(works), {}
     for name, work in works.items():

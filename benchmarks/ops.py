@@ -80,7 +80,9 @@ def layers(device: torch.device) -> None:
             )
         }
         for name, layer in rows.items():
-            works[name] = both_passes(partial(ours, layer, tokens, K), [tokens, *layer.parameters()])
+            works[name] = both_passes(
+                partial(ours, layer, tokens, K), [tokens, *layer.parameters()]
+            )
         compare(f"Layers {B, N, K, D}", works, device)
 
 
@@ -155,7 +157,11 @@ def one_call(op: str, B: int, N: int, K: int, D: int) -> tuple[Work, float, floa
         work = both_passes(lambda: slot_attention_step(q, x, x)[:1], inputs)
         return work, 12 * B * N * K * D, moved
     others = torch.ones(B, K, D), torch.zeros(B, K)
-    return both_passes(lambda: mixture_step(q, *others, x, x)[:3], inputs), 24 * B * N * K * D, moved
+    return (
+        both_passes(lambda: mixture_step(q, *others, x, x)[:3], inputs),
+        24 * B * N * K * D,
+        moved,
+    )
 
 
 def limits(device: torch.device) -> None:
@@ -180,7 +186,9 @@ def limits(device: torch.device) -> None:
         if op == "kernel_log_density":  # N² by itself, so the queries grow and y stays
             y = 0.2 * torch.randn(N, D)
             for name, x in (("once", leaf(N, D)), ("tenfold", leaf(10 * N, D))):
-                pair[name] = both_passes(partial(lambda x, y: [kernel_log_density(0.2 * x, y, tau=TAU)], x, y), [x])
+                pair[name] = both_passes(
+                    partial(lambda x, y: [kernel_log_density(0.2 * x, y, tau=TAU)], x, y), [x]
+                )
         seconds, growth = in_turn({"alone": work})["alone"], in_turn(pair)
         floor, bound = max((operations / rate, "products"), (moved / bandwidth, "memory"))
         print(

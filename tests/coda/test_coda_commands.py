@@ -15,7 +15,7 @@ from unbraid.coda._properties import property_scores
 from unbraid.coda.cli import main
 from unbraid.coda.experiments import _demo
 from unbraid.coda.experiments._removal import judge
-from unbraid.coda.losses import Objective
+from unbraid.coda.objective import Objective
 from unbraid.shared import InputError
 from unbraid.shared.data import Scenes, View
 from unbraid.shared.discovery import Objects

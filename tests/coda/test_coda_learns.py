@@ -5,8 +5,9 @@ import torch
 
 from unbraid.coda import CODAConfig
 from unbraid.coda.experiments import demo
-from unbraid.coda.losses import Batch, Objective
+from unbraid.coda.losses import Batch
 from unbraid.coda.model import build_model
+from unbraid.coda.objective import Objective
 from unbraid.coda.pipeline import Pipeline
 
 

@@ -7,8 +7,9 @@ from torch.nn import functional
 
 from unbraid.coda import CODAConfig
 from unbraid.coda._generation import composed
-from unbraid.coda.losses import Batch, Objective, draw, partners
+from unbraid.coda.losses import Batch, draw, partners
 from unbraid.coda.model import build_model
+from unbraid.coda.objective import Objective
 from unbraid.coda.pipeline import Pipeline
 
 

@@ -5,7 +5,18 @@ import sys
 import pytest
 
 METHODS = ["coda", "psa", "sepclr", "sta"]
-PARTS = ["cli", "config", "data", "discovery", "encoders", "metrics", "ops", "report", "training"]
+PARTS = [
+    "cli",
+    "config",
+    "data",
+    "discovery",
+    "encoders",
+    "metrics",
+    "ops",
+    "processes",
+    "report",
+    "training",
+]
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -64,7 +64,14 @@ def assert_matches_reference(op, tensors, backend="triton", only=None, **options
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize(
     "shape",
-    [(1, 1, 1, 1), (3, 300, 7, 50), (1, 129, 17, 33), (2, 70, 64, 19), (1, 20, 3, 1024), (1, 2200, 2, 4)],
+    [
+        (1, 1, 1, 1),
+        (3, 300, 7, 50),
+        (1, 129, 17, 33),
+        (2, 70, 64, 19),
+        (1, 20, 3, 1024),
+        (1, 2200, 2, 4),
+    ],
     ids=str,
 )
 def test_slot_kernels_match_the_reference(op, tied, shape, device):
@@ -104,7 +111,8 @@ def test_non_contiguous_inputs(op, backend, device):
 
 @pytest.mark.parametrize("backend", ["fused", "triton"])
 @pytest.mark.parametrize(
-    ("op", "output"), [(slot_attention_step, 0), (slot_attention_step, 1), *((mixture_step, i) for i in range(4))]
+    ("op", "output"),
+    [(slot_attention_step, 0), (slot_attention_step, 1), *((mixture_step, i) for i in range(4))],
 )
 def test_gradients_flow_through_each_output_alone(op, output, backend, device):
     assert_matches_reference(op, arguments(op, device, (1, 40, 3, 6)), backend, only=output)

@@ -8,7 +8,7 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from unbraid import sepclr
-from unbraid.sepclr._batches import Batches
+from unbraid.sepclr._batches import group_batches
 from unbraid.sepclr._inputs import Inputs, Preprocessing
 from unbraid.sepclr._split import training_rows
 from unbraid.sepclr.cohort import read_cohort
@@ -187,8 +187,8 @@ def test_every_batch_holds_both_groups_however_unequal(cohort_table):
         np.ones(1000, bool),
     )
     samples = Inputs(config, Preprocessing.fit(cohort, rows), torch.device("cpu"))(cohort)
-    batches = Batches(samples, torch.zeros(1000, 0), cohort.is_target, rows, config)
-    for batch in map(batches, range(40)):
+    batches = group_batches(samples, torch.zeros(1000, 0), cohort.is_target, rows, config)
+    for batch, _ in map(batches, range(40)):
         assert batch.background == 5
         assert (batch.inputs[:, 0] > 0).tolist() == [False] * 5 + [True] * 64
 

@@ -75,7 +75,7 @@ def test_collapse_is_reported():
         def find(self, inputs):
             return super().find(inputs * 0)
 
-    said = " ".join(evaluate(Collapsed(), ArrayImages(*([part] for part in stripes()))).warnings())
+    said = " ".join(evaluate(Collapsed(), ArrayImages(*([part] for part in stripes()))).warnings)
     assert "collapsed" in said
     assert "no better than the `kmeans`" in said
 

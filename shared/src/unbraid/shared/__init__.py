@@ -5,5 +5,16 @@ from unbraid.shared.lazy import lazy_attributes
 
 __all__ = ["InputError", "InputWarning", "Limits", "TrainingError"]
 
-_PARTS = ("cli", "config", "data", "discovery", "encoders", "metrics", "ops", "report", "training")
+_PARTS = (
+    "cli",
+    "config",
+    "data",
+    "discovery",
+    "encoders",
+    "metrics",
+    "ops",
+    "processes",
+    "report",
+    "training",
+)
 __getattr__ = lazy_attributes(__name__, {part: part for part in _PARTS})

@@ -89,6 +89,10 @@ class Settings:
             raise InputError(f"There is no setting called {name}.{hint}")
         return dataclasses.replace(self, **changes)
 
+    def override(self, **changes: Any) -> Self:
+        """As `replace`, but None leaves a field as it is."""
+        return self.replace(**{name: value for name, value in changes.items() if value is not None})
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(Settings):
@@ -96,7 +100,8 @@ class TrainConfig(Settings):
 
     FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
         {"steps", "max_minutes", "checkpoint_every", "validate_every", "log_every", "device"}
-        | {"precision", "workers", "tracker", "skip_bad", "max_pixels"}
+        | {"precision", "workers", "tracker", "compile", "skip_bad"}
+        | {field.name for field in dataclasses.fields(Limits)}
     )
     """Fields that may differ when a run is resumed."""
 
@@ -107,7 +112,7 @@ class TrainConfig(Settings):
     seed: Seed = 0
     """Sets the first weights, the order of the data and all noise."""
     batch_size: Count = 32
-    """Samples in one forward pass."""
+    """Samples in one forward pass, over all processes."""
     accumulate: Count = 1
     """Forward passes whose gradients are averaged into one step."""
     learning_rate: Positive = 1e-3
@@ -132,6 +137,8 @@ class TrainConfig(Settings):
     """auto, cpu, cuda, cuda:N or mps."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """auto is bf16 where the processor has it, fp16 on older GPUs, and fp32 elsewhere."""
+    compile: bool = False
+    """Pass the model through torch.compile. That takes minutes, and pays in long runs."""
     workers: Whole = 0
     """Processes that load batches; 0 loads them in the training process."""
     tracker: Literal["tensorboard", "wandb"] | None = None
@@ -140,6 +147,13 @@ class TrainConfig(Settings):
     """Go on without files that cannot be read, and list them."""
     max_pixels: Count = Limits.max_pixels
     """Refuse an image with more pixels than this."""
+
+    def memory_advice(self) -> str:
+        """Which flags help when memory runs out."""
+        return (
+            f"Lower --batch-size (now {self.batch_size}) and raise --accumulate to match, use "
+            "--precision bf16, or lower --image-size."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,3 +170,5 @@ class DiscoveryConfig(TrainConfig):
     """The part of the data to train on, by name. By default, its training part."""
     background_labels: Whole = 1
     """How many of the first labels of array masks are background. Only eval reads them."""
+    max_annotation_mb: Count = Limits.max_annotation_mb
+    """Refuse a file of annotations that is larger than this many megabytes."""

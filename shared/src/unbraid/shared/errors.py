@@ -1,11 +1,22 @@
 """How a user's mistake is reported, and how large an input may be."""
 
 import importlib
+import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-__all__ = ["InputError", "InputWarning", "Limits", "TrainingError", "require", "warn"]
+__all__ = [
+    "InputError",
+    "InputWarning",
+    "Limits",
+    "TrainingError",
+    "check_size",
+    "is_out_of_memory",
+    "require",
+    "warn",
+]
 
 
 class InputError(ValueError):
@@ -22,10 +33,31 @@ class InputWarning(UserWarning):
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """The largest inputs that are read. Larger ones are refused from their headers."""
+    """The largest inputs that are read. Larger ones are refused before they are loaded."""
 
     max_pixels: int = 150_000_000
-    """Refuse an image with more pixels than this."""
+    """Refuse an image or a frame with more pixels than this."""
+    max_voxels: int = 1 << 30
+    """Refuse a volume with more voxels than this."""
+    max_cells: int = 100_000_000
+    """Refuse a table with more cells than this."""
+    max_annotation_mb: int = 4000
+    """Refuse a file of annotations that is larger than this many megabytes."""
+
+
+def check_size(what: object, shape: Sequence[int], unit: str, most: int) -> None:
+    """Refuse a `shape` of more than `most` pixels or voxels."""
+    if math.prod(shape) > most:
+        raise InputError(
+            f"{what} is {'x'.join(map(str, shape))}, over the limit of {most:,} {unit}. "
+            f"Shrink it or raise --max-{unit}."
+        )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether Python, NumPy or torch could not have the memory it asked for, on any device."""
+    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)
 
 
 def warn(message: str) -> None:

@@ -12,6 +12,7 @@ from unbraid.shared.errors import InputError
 
 __all__ = [
     "atomic",
+    "building",
     "cache_folder",
     "check_output_file",
     "file_stamp",
@@ -55,6 +56,15 @@ def writing_cache(folder: Path) -> Iterator[None]:
             f"Cannot write to the cache in {folder}: {error}. "
             "Free some space, or point UNBRAID_CACHE elsewhere."
         ) from error
+
+
+@contextmanager
+def building(entry: Path) -> Iterator[None]:
+    """Keep other processes from a cache's `entry` during the block, so that it is built once."""
+    from filelock import FileLock  # it imports asyncio, which `--help` should not wait for
+
+    with writing_cache(entry.parent), FileLock(entry.with_suffix(".lock")):
+        yield
 
 
 def file_stamp(path: Path) -> str:

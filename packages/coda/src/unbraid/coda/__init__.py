@@ -6,17 +6,22 @@ from unbraid.coda.config import PRESETS, CODAConfig
 from unbraid.shared.lazy import lazy_attributes
 
 if TYPE_CHECKING:
-    from unbraid.coda.evaluation import evaluate
-    from unbraid.coda.inference import TrainedCODA, load
-    from unbraid.coda.model import SlotDiffusion, SlotEncoder
+    from unbraid.coda.evaluation import Evaluation, evaluate
+    from unbraid.coda.inference import Segmentation, TrainedCODA, load
+    from unbraid.coda.model import SlotDiffusion, SlotEncoder, build_model
+    from unbraid.coda.objective import Objective
     from unbraid.coda.training import train
 
 __all__ = [
     "PRESETS",
     "CODAConfig",
+    "Evaluation",
+    "Objective",
+    "Segmentation",
     "SlotDiffusion",
     "SlotEncoder",
     "TrainedCODA",
+    "build_model",
     "evaluate",
     "load",
     "train",
@@ -25,9 +30,13 @@ __all__ = [
 __getattr__ = lazy_attributes(
     __name__,
     {
+        "Evaluation": "evaluation",
+        "Objective": "objective",
+        "Segmentation": "inference",
         "SlotDiffusion": "model",
         "SlotEncoder": "model",
         "TrainedCODA": "inference",
+        "build_model": "model",
         "evaluate": "evaluation",
         "load": "inference",
         "train": "training",

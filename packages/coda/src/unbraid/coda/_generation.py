@@ -1,7 +1,7 @@
 """Measuring what the decoder draws, and what it attends to."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from unbraid.shared.discovery import Evaluation
 from unbraid.shared.encoders import Backbone
 from unbraid.shared.errors import InputError
 from unbraid.shared.metrics import feature_distances, inception
+from unbraid.shared.processes import spread
 from unbraid.shared.progress import log, track
 from unbraid.shared.training import seeded
 
@@ -53,13 +54,15 @@ def add_quality(
     view, (_, autoencoder, size, _) = dataclasses.replace(model.view, crop=crop), model.decoder
     slots = torch.stack([model.find(model.cache.get(images, i, view)).slots for i in indices])
     mixed, parts = composed(slots), torch.arange(len(slots)).split(model.batch_size)
-    embedded = []
-    for part in track(parts, "Drawing", len(parts)):
-        real = torch.stack([View(size, size, crop)(images.pixels(indices[i])) for i in part])
-        coded = autoencoder.decode(autoencoder.moments(real).chunk(2, 1)[0]).cpu()
-        drawn = (model.generate(source[part], draw=part) for source in (slots, mixed))
-        embedded.append(torch.stack([embed(pictures).cpu() for pictures in (real, coded, *drawn)]))
-    real, *others = torch.cat(embedded, 1)
+
+    def drawn(own: Sequence[Tensor]) -> Iterator[Tensor]:
+        for part in track(own, "Drawing", len(own)):
+            real = torch.stack([View(size, size, crop)(images.pixels(indices[i])) for i in part])
+            coded = autoencoder.decode(autoencoder.moments(real).chunk(2, 1)[0]).cpu()
+            made = (model.generate(source[part], draw=part) for source in (slots, mixed))
+            yield torch.stack([embed(pictures).cpu() for pictures in (real, coded, *made)])
+
+    real, *others = torch.cat(spread(drawn, parts), 1)
     scores: dict[str, dict[str, float]] = {"model": {}, "vae": {}}
     rows = (("vae", "reconstruction"), ("model", "reconstruction"), ("model", "composition"))
     for (row, task), fake in zip(rows, others, strict=True):

@@ -22,6 +22,7 @@ from unbraid.coda.denoiser import Condition, Denoiser
 from unbraid.shared.config import TrainConfig
 from unbraid.shared.data import Scene, Scenes
 from unbraid.shared.encoders import quietly
+from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
 from unbraid.shared.storage import cache_folder, writing_cache
 from unbraid.shared.training import Epochs, Losses, Run, fit, seeded
@@ -47,6 +48,7 @@ class Recipe:
 RECIPE = Recipe()
 
 
+@on_main
 def miniature(device: str = "auto") -> Path:
     """The miniature's folder in the cache. It is pretrained first, if it is not there."""
     root = cache_folder("coda")

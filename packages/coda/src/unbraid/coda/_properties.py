@@ -16,9 +16,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from unbraid.shared.data import ImageSet, Truth
+from unbraid.shared.data import ImageSet, Truth, evenly_spaced
 from unbraid.shared.discovery import Evaluation, Finder, to_labels
 from unbraid.shared.metrics import linear_probe, one_thread
+from unbraid.shared.processes import on_main
 from unbraid.shared.progress import track
 
 _MOST_IMAGES, _LEAST_OBJECTS = 5000, 20
@@ -36,13 +37,14 @@ def add_properties(result: Evaluation, finders: dict[str, Finder], images: Image
     )
 
 
+@on_main
 def property_scores(finders: dict[str, Finder], images: ImageSet) -> dict[str, dict[str, float]]:
     """Each finder's probes and a row `chance`, or nothing if there are too few objects.
 
     Slots are matched to objects by their masks. The probes are fitted on some videos or images,
     and scored on the others.
     """
-    indices = np.unique(np.linspace(0, len(images) - 1, _MOST_IMAGES).astype(int)).tolist()
+    indices = evenly_spaced(len(images), _MOST_IMAGES)
     groups = sorted({images.group(index) for index in indices})
     order = np.random.default_rng(0).permutation(len(groups))
     tested = {groups[place] for place in order[: round(_TEST_SHARE * len(groups))]}

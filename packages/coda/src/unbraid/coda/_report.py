@@ -13,6 +13,7 @@ from unbraid.coda.inference import TrainedCODA
 from unbraid.shared import discovery
 from unbraid.shared.data import ImageSet, View
 from unbraid.shared.discovery import Evaluation, Example
+from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
 from unbraid.shared.report import Report, add_run, add_skipped, new_figure, to_picture
 
@@ -20,6 +21,7 @@ _DRAWN_EXAMPLES = 4
 _LEAST_EFFECT = 0.01  # the mean change of a pixel, in 0..1, when the slots are another image's
 
 
+@on_main
 def write_training_report(model: TrainedCODA, images: ImageSet, held_out: bool) -> None:
     """Report on images of the training data, without looking at any labels."""
     assert model.run is not None
@@ -28,6 +30,7 @@ def write_training_report(model: TrainedCODA, images: ImageSet, held_out: bool) 
     write_report(model, masks, path, summary, [], skipped, draw=draws_quickly(model))
 
 
+@on_main
 def write_report(
     model: TrainedCODA,
     result: Evaluation,
@@ -45,7 +48,7 @@ def write_report(
         f"{config.num_slots} slots on {'the miniature pipeline' if small else config.pipeline}"
         f"{f', after {model.run.step} steps' if model.run else ''}. {summary}",
     )
-    troubles = result.warnings()
+    troubles = result.warnings
     if small and config.backbone is not None:
         troubles.append(
             "The miniature pipeline has only seen flat shapes at 32 px, so it cannot draw photos "

@@ -85,7 +85,7 @@ def _train(data: DataPath, out: Path, config: Flags[CODAConfig], preset: str | N
             the defaults shown here. By default it suits the data and the device.
     """
     coda.train(data, out, preset=preset, **given_flags(config))
-    print(f"Report: {out / 'report.html'}")
+    print_results([], out)
     print(f"Next: {shlex.join(['coda', 'segment', str(out), str(data)])} --out DIR")
 
 

@@ -98,6 +98,10 @@ class CODAConfig(DiscoveryConfig):
     warmup_steps: Whole = 30
     """Steps over which the learning rate rises from zero."""
 
+    def memory_advice(self) -> str:
+        """Which flags help when memory runs out."""
+        return f"{super().memory_advice()} --gradient-checkpointing and --output-size help too."
+
     def check(self) -> None:
         """Refuse settings that cannot go together."""
         refuse_broken(

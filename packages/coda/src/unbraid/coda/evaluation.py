@@ -9,18 +9,21 @@ from unbraid.coda._properties import add_properties
 from unbraid.coda._report import write_report
 from unbraid.coda.inference import TrainedCODA, load
 from unbraid.shared import discovery
+from unbraid.shared.discovery import Evaluation
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.metrics import SegmentationProtocol
+from unbraid.shared.processes import together
 from unbraid.shared.progress import log
 from unbraid.shared.report import write_json
 from unbraid.shared.training import Run, output_folder
 
-__all__ = ["evaluate"]
+__all__ = ["Evaluation", "evaluate"]
 
 _CUDA_SAMPLES, _OTHER_SAMPLES = 5000, 100
 _TRUSTED_SAMPLES = 2048
 
 
+@together()
 def evaluate(
     run: TrainedCODA | str | os.PathLike[str],
     data: Any,
@@ -32,7 +35,8 @@ def evaluate(
     background_labels: int | None = None,
     skip_bad: bool = False,
     max_pixels: int = Limits.max_pixels,
-) -> discovery.Evaluation:
+    max_annotation_mb: int = Limits.max_annotation_mb,
+) -> Evaluation:
     """Score masks, property prediction and drawn pictures on the validation part of `data`.
 
     With `out`, write `metrics.json` and `report.html` there. `samples` is how many images are
@@ -42,15 +46,15 @@ def evaluate(
     if samples is not None and (samples < 0 or samples == 1):
         raise InputError(f"--samples cannot be {samples}: give 0, or 2 or more.")
     model = run if isinstance(run, TrainedCODA) else load(run)
-    if background_labels is None:
-        background_labels = model.config.background_labels
     checked, notes = discovery.open_for_scoring(
         data,
         model.run,
+        model.config,
         skip_bad=skip_bad,
         split=split,
         background_labels=background_labels,
         max_pixels=max_pixels,
+        max_annotation_mb=max_annotation_mb,
     )
     images = checked.images
     asked, samples, features = samples, _samples(model, samples), None

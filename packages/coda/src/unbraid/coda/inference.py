@@ -14,12 +14,12 @@ from unbraid.coda.denoiser import Denoiser
 from unbraid.coda.model import SlotDiffusion, build_model
 from unbraid.coda.pipeline import Autoencoder, Pipeline
 from unbraid.shared.data import View
-from unbraid.shared.discovery import Editor, Objects, owners
-from unbraid.shared.encoders import Backbone, FeatureCache, fingerprint
+from unbraid.shared.discovery import Editor, Objects, Segmentation, owners
+from unbraid.shared.encoders import FeatureCache, fingerprint
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.training import pick_device, pick_precision, seeded
 
-__all__ = ["TrainedCODA", "load"]
+__all__ = ["Segmentation", "TrainedCODA", "load"]
 
 _PIXELS_AT_ONCE, _MOST_AT_ONCE = 4 * 512**2, 64
 
@@ -165,17 +165,10 @@ def check_unet(denoiser: Denoiser, pipeline: Pipeline, weights: Weights) -> None
         warn(f"{pipeline.name} has another U-Net than {weights.name} was trained on.")
 
 
-def feature_cache(config: CODAConfig, device: torch.device) -> FeatureCache:
-    """What turns images into the encoder's inputs. This is where the backbone is fetched."""
-    if config.backbone is None:
-        return FeatureCache(None)
-    backbone = Backbone(config.backbone).to(device)
-    backbone.grid(config.image_size, config.image_size)
-    return FeatureCache(backbone)
-
-
 def new_model(config: CODAConfig, cache: FeatureCache, registers: Tensor) -> SlotDiffusion:
     """The encoder and registers that a run with these settings starts from."""
+    if cache.backbone is not None:
+        cache.backbone.grid(config.image_size, config.image_size)
     with seeded(config.seed):
         return build_model(config, cache.backbone.width if cache.backbone else None, registers)
 
@@ -199,20 +192,19 @@ def load(
     keeps the same frozen weights in another place.
     """
     place, weights = pick_device(device), open_weights(run)
-    given = {
-        "num_slots": num_slots,
-        "seed": seed,
-        "backbone": backbone,
-        "pipeline": pipeline,
-        "guidance": guidance,
-        "restarts": restarts,
-        "merge": merge,
-        "sampling_steps": sampling_steps,
-    }
-    config = weights.config.replace(**{name: v for name, v in given.items() if v is not None})
+    config = weights.config.override(
+        num_slots=num_slots,
+        seed=seed,
+        backbone=backbone,
+        pipeline=pipeline,
+        guidance=guidance,
+        restarts=restarts,
+        merge=merge,
+        sampling_steps=sampling_steps,
+    )
     if backbone is not None and weights.config.backbone is None:
         raise InputError(f"--backbone: {weights.name} was trained on pixels, and has no backbone.")
-    cache = feature_cache(config, place)
+    cache = FeatureCache.of(config.backbone, place)
     if cache.backbone is not None and weights.backbone_fingerprint is not None:
         cache.backbone.expect(weights.backbone_fingerprint)
     model = new_model(config, cache, torch.zeros(weights.register_count, weights.width))

@@ -1,18 +1,15 @@
-"""What training minimises."""
+"""The parts of the loss: its randomness, each sample's partner, and its one-sided gradient."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
 from unbraid.coda.config import CODAConfig
-from unbraid.coda.denoiser import Condition
-from unbraid.coda.model import SlotDiffusion
-from unbraid.shared.training import Losses
+from unbraid.shared.processes import own, rows_of
 
-__all__ = ["Batch", "Draws", "Objective", "draw", "partners", "through_input_only"]
+__all__ = ["Batch", "Draws", "draw", "partners", "through_input_only"]
 
 
 class Batch(NamedTuple):
@@ -51,18 +48,19 @@ def partners(count: int, device: torch.device | None = None) -> tuple[Tensor, Te
 def draw(batch: Batch, config: CODAConfig, horizon: int) -> Draws:
     """The randomness for `batch`, with times below `horizon`."""
     mean = batch.moments.chunk(2, 1)[0]
-    count, device = len(mean), mean.device
+    count, device = rows_of(mean).total, mean.device
     slots = mean.new_empty(count, config.num_slots, config.slot_width).normal_()
-    return Draws(
+    whole = Draws(
         slots[partners(count, device)[1]],
-        mean.new_empty(mean.shape).normal_(),
-        mean.new_empty(mean.shape).normal_(),
+        mean.new_empty(count, *mean.shape[1:]).normal_(),
+        mean.new_empty(count, *mean.shape[1:]).normal_(),
         (horizon * torch.rand(count, device=device) ** (1 / config.late_times))
         .long()
         .clamp_max(horizon - 1),
         torch.rand(count, device=device) < config.drop_rate,
         torch.rand(count, config.num_slots, device=device) < config.swap_rate,
     )
+    return Draws(*map(own, whole))
 
 
 class _InputOnly(torch.autograd.Function):
@@ -89,40 +87,3 @@ def through_input_only(function: Callable[[Tensor], Tensor], x: Tensor) -> Tenso
         return function(x)
     result: Tensor = _InputOnly.apply(x, function)
     return result
-
-
-class Objective(nn.Module):
-    """L = ‖target - f(z_t, t, s, r)‖² - λ ‖target - f(z_t, t, s̃, r)‖², as means.
-
-    s̃ mixes an image's slots with its partner's, and its term trains the slot encoder alone. The
-    logged `contrast` is the second error less the first, or 0 while there is no second.
-    """
-
-    def __init__(self, model: SlotDiffusion, config: CODAConfig) -> None:
-        super().__init__()
-        self.model, self.config = model, config
-
-    def forward(self, batch: Batch, step: int, draws: Draws | None = None) -> Losses:
-        """The loss at optimiser step `step`."""
-        model, config, denoiser = self.model, self.config, self.model.denoiser
-        assert denoiser is not None
-        draws = draws or draw(batch, config, len(denoiser.signal))
-        mean, deviation = batch.moments.chunk(2, 1)
-        noised = denoiser.noised(mean + deviation * draws.latent_noise, draws.times, draws.noise)
-        slots = model.encoder(batch.inputs, draws.slot_noise).slots
-        keep = ~draws.dropped[:, None].expand(slots.shape[:2])
-
-        def error(condition: Condition) -> Tensor:
-            predicted = denoiser(noised.latents, noised.times, condition)
-            return functional.mse_loss(predicted, noised.target)
-
-        positive = error(model.condition(slots, keep))
-        if not config.contrastive_weight or step < config.contrastive_warmup or len(slots) < 2:
-            return Losses(positive, {"denoising": positive, "contrast": 0 * positive})
-        theirs = slots[partners(len(slots), slots.device)[0]]
-        negative = through_input_only(
-            lambda mixed: error(model.condition(mixed, keep)),
-            torch.where(draws.swapped[..., None], theirs, slots),
-        )
-        terms = {"denoising": positive, "contrast": negative - positive}
-        return Losses(positive - config.contrastive_weight * negative, terms)

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -18,18 +18,27 @@ from unbraid.coda.inference import (
     TrainedCODA,
     check_unet,
     check_width,
-    feature_cache,
     new_model,
 )
-from unbraid.coda.losses import Batch, Objective
+from unbraid.coda.losses import Batch
+from unbraid.coda.objective import Objective
 from unbraid.coda.pipeline import LatentCache, Pipeline
 from unbraid.shared import discovery
-from unbraid.shared.config import choose, flag
-from unbraid.shared.data import ImageSet, View, check_images, open_images
+from unbraid.shared.config import flag
+from unbraid.shared.data import ImageSet, View, check_images
 from unbraid.shared.encoders import FeatureCache, Features, fingerprint
 from unbraid.shared.errors import InputError
+from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
-from unbraid.shared.training import Epochs, Run, check_setup, fit, mean_losses
+from unbraid.shared.training import (
+    Epochs,
+    Plan,
+    Run,
+    Sampled,
+    each_once,
+    fit,
+    mean_losses,
+)
 
 __all__ = ["train"]
 
@@ -44,6 +53,7 @@ _TAKEN_FROM_INIT = (
 )
 
 
+@together()
 def train(
     data: Any,
     out: str | os.PathLike[str],
@@ -59,17 +69,12 @@ def train(
         preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
         **settings: Fields of `CODAConfig` that replace the preset's.
     """
-    path, name = Path(out).expanduser(), None
-    settings = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in settings.items()}
-    config = (preset if isinstance(preset, CODAConfig) else CODAConfig()).replace(**settings)
-    device = check_setup(config)
-    images = open_images(data, "train", split=config.split, max_pixels=config.max_pixels)
-    if not isinstance(preset, CODAConfig):
-        name = preset or Run.preset_at(path, "coda") or _suitable_preset(images, device, settings)
-        config = choose("--preset", name, PRESETS).replace(**settings)
+    plan = Plan("coda", PRESETS, out, preset, settings)
+    images = discovery.open_for_training(data, plan.config)
+    config, path, device = plan.suit(lambda: _suitable_preset(images, plan)), plan.path, plan.device
     # Of a whole config, what differs from the defaults was chosen, as a flag is.
     usual = asdict(CODAConfig())
-    chosen = {k for k, v in asdict(config).items() if name is None and v != usual[k]}
+    chosen = {k for k, v in asdict(config).items() if plan.preset is None and v != usual[k]}
     config, start = _with_init(config, chosen | settings.keys(), path)
     config.check()
     Run.resumable(path, "coda", config)
@@ -77,13 +82,14 @@ def train(
         log.warning("The run ends before --contrastive-warmup, so it has no contrastive term.")
 
     checked = check_images(images, skip_bad=config.skip_bad)
-    setup = f"{f'preset {name}, ' if name else ''}pipeline {config.pipeline}, on {device}"
-    log.info(f"{len(checked.images)} images from {images.origin}; {setup}.")
-    cache, pipeline = feature_cache(config, device), _pipeline(config, path, start)
+    log.info(
+        f"{len(checked.images)} images from {images.origin}; pipeline {config.pipeline}, {plan}."
+    )
+    cache, pipeline = FeatureCache.of(config.backbone, device), _pipeline(config, path, start)
     model = new_model(config, cache, _first_registers(config, pipeline, path, start))
     decoder = Decoder.of(pipeline, config)
     view = View(config.image_size, config.image_size, config.crop)
-    facts = {"preset": name, **discovery.input_facts(checked, view, cache.backbone)}
+    facts = {"preset": plan.preset, **discovery.input_facts(checked, view, cache.backbone)}
     origin = MINIATURE if config.pipeline == MINIATURE else pipeline.name
     facts["backbones"] |= {
         "unet": {"id": origin, "fingerprint": fingerprint(decoder.denoiser.unet)},
@@ -101,10 +107,9 @@ def train(
     decoder.autoencoder.to(device)
 
     used, held_out = discovery.hold_out(checked.images, config)
-    with Run.start(path, "coda", config, facts) as run:
-        if config.pipeline == MINIATURE and not (path / KEPT_PIPELINE).exists():
-            scratch = shutil.copytree(pipeline.name, path / ".pipeline", dirs_exist_ok=True)
-            scratch.rename(path / KEPT_PIPELINE)
+    with Run.start(path, "coda", config, facts, checked.by_name()) as run:
+        if config.pipeline == MINIATURE:
+            _keep_miniature(pipeline, path)
         if run.finished(config):
             run.load_model(model)
         else:
@@ -117,13 +122,14 @@ def train(
             cache,
             decoder,
         )
-        if run.changed or not (path / "report.html").exists():
+        if run.needs_report():
             write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
     return trained
 
 
-def _suitable_preset(images: ImageSet, device: torch.device, settings: Mapping[str, Any]) -> str:
-    on_gpu, pipeline = device.type == "cuda", settings.get("pipeline")
+def _suitable_preset(images: ImageSet, plan: Plan[CODAConfig]) -> str:
+    settings = plan.settings
+    on_gpu, pipeline = plan.device.type == "cuda", settings.get("pipeline")
     if settings.get("init") is not None:
         source = open_weights(settings["init"]).config
         if not is_miniature(source.pipeline):
@@ -173,6 +179,13 @@ def _first_registers(
     return torch.zeros(source.register_count, pipeline.width)
 
 
+@on_main
+def _keep_miniature(pipeline: Pipeline, path: Path) -> None:
+    if not (path / KEPT_PIPELINE).exists():
+        scratch = shutil.copytree(pipeline.name, path / ".pipeline", dirs_exist_ok=True)
+        scratch.rename(path / KEPT_PIPELINE)
+
+
 def _pipeline(config: CODAConfig, path: Path, start: Weights | None) -> Pipeline:
     if config.pipeline != MINIATURE:
         return Pipeline(config.pipeline)
@@ -190,15 +203,6 @@ class _Pairs:
 
     def batch(self, indices: list[int]) -> Batch:
         return Batch(self.inputs.batch(indices), self.moments.batch(indices))
-
-
-@dataclass(frozen=True)
-class _Batches:
-    pairs: _Pairs
-    order: Epochs
-
-    def __call__(self, number: int) -> Batch:
-        return self.pairs.batch(self.order(number).tolist())
 
 
 def _fit(
@@ -222,15 +226,14 @@ def _fit(
     held = cached(held_out, (False,))
 
     def validate() -> dict[str, float]:
-        parts = torch.arange(len(held_out)).tensor_split(-(-len(held_out) // config.batch_size))
-        losses = mean_losses(objective, (held.batch(part.tolist()) for part in parts))
+        losses = mean_losses(objective, each_once(held.batch, len(held_out), config.batch_size))
         return {"denoising": losses["denoising"]}
 
     if config.gradient_checkpointing:
         decoder.denoiser.unet.enable_gradient_checkpointing()
     fit(
         objective,
-        _Batches(pairs, Epochs(len(pairs.inputs), config.batch_size, config.seed)),
+        Sampled(pairs.batch, Epochs(len(pairs.inputs), config.batch_size, config.seed)),
         config,
         run,
         model=objective.model,

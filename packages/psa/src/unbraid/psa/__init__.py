@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from unbraid.psa.additive import AdditiveDecoder, BlockAutoencoder, JointDecoder
     from unbraid.psa.blocks import TrainedBlocks
     from unbraid.psa.comparison import compare
-    from unbraid.psa.evaluation import evaluate
+    from unbraid.psa.evaluation import Evaluation, evaluate
     from unbraid.psa.inference import Segmentation, TrainedPSA, load
     from unbraid.psa.layers import ProbabilisticSlotAttention
     from unbraid.psa.model import SlotAutoencoder, build_model
+    from unbraid.psa.objective import Objective
     from unbraid.psa.posterior import aggregate_posterior
     from unbraid.psa.training import train, train_seeds
 
@@ -20,7 +21,9 @@ __all__ = [
     "PRESETS",
     "AdditiveDecoder",
     "BlockAutoencoder",
+    "Evaluation",
     "JointDecoder",
+    "Objective",
     "PSAConfig",
     "ProbabilisticSlotAttention",
     "Segmentation",
@@ -41,7 +44,9 @@ __getattr__ = lazy_attributes(
     {
         "AdditiveDecoder": "additive",
         "BlockAutoencoder": "additive",
+        "Evaluation": "evaluation",
         "JointDecoder": "additive",
+        "Objective": "objective",
         "ProbabilisticSlotAttention": "layers",
         "Segmentation": "inference",
         "SlotAutoencoder": "model",

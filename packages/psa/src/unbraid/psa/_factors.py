@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from unbraid.psa.blocks import TrainedBlocks
 from unbraid.shared.data import ImageSet
 from unbraid.shared.metrics import block_matching, spearman_matching
+from unbraid.shared.processes import on_main
 
 _LEAST_IMAGES = 20
 _MOST_REGROUPED = 8
@@ -48,6 +49,7 @@ def factor_matching(model: TrainedBlocks, images: ImageSet) -> float | None:
     )
 
 
+@on_main
 def block_scores(model: TrainedBlocks, images: ImageSet) -> dict[str, dict[str, float]]:
     """The reconstruction's error beside the mean image's, and the match to any true factors."""
     squares, mean = np.zeros(2), model.model.mean.cpu()

@@ -1,11 +1,14 @@
 """What pruning gets right, and what it saves."""
 
+import copy
+
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from unbraid.psa.inference import TrainedPSA
 from unbraid.psa.model import surviving
 from unbraid.shared.data import ImageSet
+from unbraid.shared.processes import on_main
 from unbraid.shared.progress import track
 
 HEADINGS = {"count_error": "error in the object count", "work_saved": "decoder work saved"}
@@ -16,6 +19,7 @@ CAPTION = (
 )
 
 
+@on_main
 def pruning_scores(model: TrainedPSA, images: ImageSet) -> dict[str, dict[str, float]]:
     """The scores in `HEADINGS`, or nothing if the model does not prune."""
     config, kept, true = model.config, [], []
@@ -48,11 +52,10 @@ def pruning_scores(model: TrainedPSA, images: ImageSet) -> dict[str, dict[str, f
 @torch.no_grad()
 def _decoder_work(model: TrainedPSA, images: ImageSet, count: int) -> int:
     output = model.reconstruct(model.cache.get(images, 0, model.view))
-    slots = output.encoded.mixture.mean
-    keep = torch.arange(model.num_slots, device=slots.device)[None] < count
+    slots = output.encoded.mixture.mean.cpu()
+    keep = torch.arange(model.num_slots)[None] < count
     # The counter does not see inside the fused attention that evaluation mode would take.
-    model.model.decoder.train()
+    decoder = copy.deepcopy(model.model.decoder).cpu().train()
     with FlopCounterMode(display=False) as counter:
-        model.model.decoder(slots, keep, output.target)
-    model.model.decoder.eval()
+        decoder(slots, keep, output.target.cpu())
     return int(counter.get_total_flops())

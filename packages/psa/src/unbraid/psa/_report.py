@@ -14,12 +14,14 @@ from unbraid.psa.model import Output
 from unbraid.shared import discovery
 from unbraid.shared.data import ImageSet
 from unbraid.shared.discovery import Evaluation, Example, to_labels
+from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
 from unbraid.shared.report import Report, add_run, to_picture
 
 _LEAST_EXPLAINED = 0.05
 
 
+@on_main
 def write_training_report(
     model: TrainedPSA | TrainedBlocks, images: ImageSet, held_out: bool
 ) -> None:
@@ -29,6 +31,7 @@ def write_training_report(
     write_report(model, result, model.run.path / "report.html", summary, [], skipped)
 
 
+@on_main
 def write_report(
     model: TrainedPSA | TrainedBlocks,
     result: Evaluation,
@@ -63,7 +66,7 @@ def write_report(
 
 def _add_slots(report: Report, model: TrainedPSA, result: Evaluation) -> list[str]:
     """The masks, and each slot. Returns what looks wrong."""
-    config, troubles = model.config, result.warnings()
+    config, troubles = model.config, result.warnings
     outputs = [model.reconstruct(example.inputs) for example in result.examples]
     explained, what = _explained(outputs), "frozen features" if config.backbone else "pixels"
     report.summary += (

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 _CANDIDATES_PER_SLOT = 3
 _SIZE_POWER = 0.25  # 1 is Ward's rule, which splits large objects; 0 spends slots on outliers
@@ -27,7 +26,9 @@ def start_from_tokens(tokens: Tensor, direction: Tensor, num_slots: int) -> Tens
         tokens = tokens - tokens.mean(1, keepdim=True)
         count = _CANDIDATES_PER_SLOT * num_slots
         nearest = _spread_groups(tokens, direction, count)
-        members = functional.one_hot(nearest, count).mT.to(tokens.dtype)
+        members = (nearest[:, None] == torch.arange(count, device=tokens.device)[:, None]).to(
+            tokens.dtype
+        )
         merged = _merge(members @ tokens, members.sum(-1), num_slots) @ members + 1e-12
         return merged / merged.sum(-1, keepdim=True)
 
@@ -61,8 +62,8 @@ def _merge(sums: Tensor, sizes: Tensor, wanted: int) -> Tensor:
         cost = (norms + norms.mT - 2 * gram) * (size * size.mT / (size + size.mT)) ** _SIZE_POWER
         pair = cost.masked_fill_(barred, torch.inf).flatten(1).argmin(1)
         stays, goes = pair // count, pair % count
-        owner[rows, stays] += owner[rows, goes]
-        owner[rows, goes] = 0
-        barred[rows, goes] = barred[rows, :, goes] = True
+        gone = eye[goes][..., None]
+        owner = torch.addcmul(owner, eye[stays][..., None] - gone, owner[rows, goes, None])
+        barred |= (gone + gone.mT) > 0
     alive = owner.sum(-1).argsort(dim=1, descending=True, stable=True)[:, :wanted]
     return owner[rows[:, None], alive]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.psa.config import PSAConfig
+from unbraid.shared.processes import batch_mean, gathered, normal_like
 from unbraid.shared.training import Losses
 
 __all__ = ["AdditiveDecoder", "BlockAutoencoder", "BlockObjective", "JointDecoder"]
@@ -133,9 +134,10 @@ class BlockObjective(nn.Module):
         model.standardise.train(left > 0)
         z = noisy = model.encode(images)
         if self.training:
-            model.remember(z)
+            whole_batch = gathered(z.detach())
+            model.remember(whole_batch)
             share = _LAST_NOISE + (1 - _LAST_NOISE) * left
-            noisy = z + config.latent_noise * share * torch.randn_like(z)
+            noisy = z + config.latent_noise * share * normal_like(z)
         error = model.decode(noisy) - images
         squared = error.square().mean()
         loss = squared / model.spread**2
@@ -144,10 +146,10 @@ class BlockObjective(nn.Module):
                 _blurred(x, config.blur * left).square().mean()
                 for x in (error, images - model.mean)
             )
-            loss = wrong / whole.clamp_min(1e-8)
+            loss = wrong / batch_mean(whole).clamp_min(1e-8)
         elif self.training and not left and config.recombine_weight:
-            loss = loss + config.recombine_weight * self._recombined(z)
-        return Losses(loss, {"rmse": squared.detach().sqrt()})
+            loss = loss + config.recombine_weight * self._recombined(whole_batch)
+        return Losses(loss, {"rmse": batch_mean(squared.detach()).sqrt()})
 
     def _recombined(self, z: Tensor) -> Tensor:
         model, count = self.model, max(len(z) // _RECOMBINED_SHARE, 1)

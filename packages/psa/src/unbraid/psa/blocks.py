@@ -25,16 +25,14 @@ class TrainedBlocks(Segmenter):
     """
 
     def __init__(self, run: Run, config: PSAConfig, model: BlockAutoencoder) -> None:
-        self.run, self.config, self.model, self.cache = (
+        self.run, self.config, self.model, self.device = (
             run,
             config,
             model.eval(),
-            FeatureCache(None),
+            model.mean.device,
         )
-        self.num_slots, self.view = (
-            len(config.blocks) + 1,
-            View(config.image_size, config.image_size),
-        )
+        self.num_slots, self.cache = len(config.blocks) + 1, FeatureCache(None)
+        self.view = View(config.image_size, config.image_size)
 
     @torch.no_grad()
     def latents(self, data: Any) -> Tensor:

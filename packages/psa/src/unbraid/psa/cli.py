@@ -82,7 +82,7 @@ def _train(
         print(f"Next: {shlex.join(['psa', 'compare', str(out), '--data', str(data)])}")
         return
     psa.train(data, out, preset=preset, **given_flags(config))
-    print(f"Report: {out / 'report.html'}")
+    print_results([], out)
     print(f"Next: {shlex.join(['psa', 'segment', str(out), str(data)])} --out DIR")
 
 

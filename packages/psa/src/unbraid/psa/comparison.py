@@ -16,7 +16,7 @@ from unbraid.psa._factors import factor_matching, matching, true_factors
 from unbraid.psa.blocks import TrainedBlocks
 from unbraid.psa.inference import TrainedPSA, load
 from unbraid.shared import metrics
-from unbraid.shared.data import ImageSet, check_images, open_images
+from unbraid.shared.data import ImageSet, check_images, evenly_spaced, open_images
 from unbraid.shared.discovery import to_labels
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.progress import log, track
@@ -89,6 +89,7 @@ def compare(
     split: str | None = None,
     skip_bad: bool = False,
     max_pixels: int = Limits.max_pixels,
+    max_annotation_mb: int = Limits.max_annotation_mb,
 ) -> Comparison:
     """Compare every two of `runs`, and each with the true factors if `data` has them.
 
@@ -99,8 +100,15 @@ def compare(
         raise InputError(f"--max-images cannot be {max_images}: it should be at least 2.")
     models = _open(runs, device)
     labels = next(iter(models.values())).config.background_labels
-    images = open_images(data, "eval", split=split, background_labels=labels, max_pixels=max_pixels)
-    chosen = np.unique(np.linspace(0, len(images) - 1, max_images).astype(int)).tolist()
+    images = open_images(
+        data,
+        "eval",
+        split=split,
+        background_labels=labels,
+        max_pixels=max_pixels,
+        max_annotation_mb=max_annotation_mb,
+    )
+    chosen = evenly_spaced(len(images), max_images)
     checked = check_images(images.subset(chosen), skip_bad=skip_bad, masks=images.has_truth)
     images, folder = checked.images, None if out is None else output_folder(out, "compare")
 
@@ -237,7 +245,7 @@ def _write(
             report.warnings.append(f"SMCC for `{row}` is hardly above chance: it shows nothing.")
             log.warning(report.warnings[-1])
     gallery = []
-    for index in np.unique(np.linspace(0, len(images) - 1, _EXAMPLES).astype(int)).tolist():
+    for index in evenly_spaced(len(images), _EXAMPLES):
         picture = to_picture(images.pixels(index))
         picture.thumbnail((256, 256))
         found = (

@@ -41,8 +41,11 @@ class _MaskedDecoder(nn.Module, ABC):
     def forward(
         self, slots: Tensor, keep: Tensor | None = None, target: Tensor | None = None
     ) -> Decoded:
-        if keep is None:
+        if keep is None or _would_wait(self, slots):
             painted = self._paint(slots.flatten(0, 1)).unflatten(0, slots.shape[:2])
+            if keep is not None:
+                painted = painted.clone()
+                painted[:, :, -1].masked_fill_(~keep[..., None, None], -torch.inf)
         else:
             kept = self._paint(slots[keep])
             painted = kept.new_zeros(*keep.shape, *kept.shape[1:])
@@ -166,8 +169,8 @@ class TransformerDecoder(nn.Module):
         self, slots: Tensor, keep: Tensor | None = None, target: Tensor | None = None
     ) -> Decoded:
         """Decode given the true earlier patches, or without a `target` from its own."""
-        if keep is None:
-            return self._decode(slots, None, target)
+        if keep is None or _would_wait(self, slots):
+            return self._decode(slots, None if keep is None else ~keep, target)
         order = keep.byte().argsort(dim=1, descending=True, stable=True)[
             :, : int(keep.sum(1).max())
         ]
@@ -217,6 +220,11 @@ class _Block(nn.Module):
         h, attention = self.to_slots(self.norm_slots(x), slots, slots, key_padding_mask=absent)
         x = x + h
         return x + self.mlp(x), attention
+
+
+def _would_wait(decoder: nn.Module, slots: Tensor) -> bool:
+    """Whether to mask pruned slots, since skipping them would stall a training step on a GPU."""
+    return decoder.training and not slots.is_cpu
 
 
 def _coarser(shape: Shape, factor: int, because: str) -> tuple[int, int]:

@@ -10,14 +10,17 @@ from unbraid.psa._report import write_report
 from unbraid.psa.blocks import TrainedBlocks
 from unbraid.psa.inference import TrainedPSA, load
 from unbraid.shared import discovery
+from unbraid.shared.discovery import Evaluation
 from unbraid.shared.errors import Limits
 from unbraid.shared.metrics import SegmentationProtocol
+from unbraid.shared.processes import together
 from unbraid.shared.report import write_json
 from unbraid.shared.training import Run, output_folder
 
-__all__ = ["evaluate"]
+__all__ = ["Evaluation", "evaluate"]
 
 
+@together()
 def evaluate(
     run: TrainedPSA | TrainedBlocks | str | os.PathLike[str],
     data: Any,
@@ -28,22 +31,23 @@ def evaluate(
     background_labels: int | None = None,
     skip_bad: bool = False,
     max_pixels: int = Limits.max_pixels,
-) -> discovery.Evaluation:
+    max_annotation_mb: int = Limits.max_annotation_mb,
+) -> Evaluation:
     """Score a run on the validation part of `data`, or on all of it if it has no parts.
 
     With `out`, write `metrics.json` and `report.html` there. Data without masks gets pictures and
     no segmentation scores. `background_labels` is for array masks, and defaults to the run's.
     """
     model = run if isinstance(run, TrainedPSA | TrainedBlocks) else load(run)
-    if background_labels is None:
-        background_labels = model.config.background_labels
     checked, notes = discovery.open_for_scoring(
         data,
         model.run,
+        model.config,
         skip_bad=skip_bad,
         split=split,
         background_labels=background_labels,
         max_pixels=max_pixels,
+        max_annotation_mb=max_annotation_mb,
     )
     images = checked.images
     folder = None if out is None else output_folder(out, "eval")

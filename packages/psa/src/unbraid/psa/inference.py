@@ -15,7 +15,7 @@ from unbraid.psa.model import Encoded, Output, SlotAutoencoder, build_model, sur
 from unbraid.psa.posterior import load_posterior
 from unbraid.shared.data import View
 from unbraid.shared.discovery import Editor, Objects, Segmentation
-from unbraid.shared.encoders import Backbone, FeatureCache
+from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import InputError
 from unbraid.shared.report import write_sheet
 from unbraid.shared.training import Run, pick_device, seeded
@@ -38,7 +38,8 @@ class TrainedPSA(Editor):
         self.view = View(config.image_size, config.image_size)
         with seeded(config.seed):
             noise = torch.randn(1, config.num_slots, config.slot_width)
-        self._noise = noise.to(next(model.parameters()).device)
+        self.device = next(model.parameters()).device
+        self._noise = noise.to(self.device)
 
     @torch.no_grad()
     def reconstruct(self, inputs: Tensor) -> Output:
@@ -111,7 +112,7 @@ class TrainedPSA(Editor):
 
     def untrained(self) -> "TrainedPSA":
         """The same run as it was before it saw data."""
-        model = new_model(self.run.settings(PSAConfig), self.cache).to(self._noise.device)
+        model = new_model(self.run.settings(PSAConfig), self.cache).to(self.device)
         return TrainedPSA(self.run, self.config, model, self.cache)
 
 
@@ -124,13 +125,6 @@ def _in_vacated_places(slots: Tensor, keep: Tensor, count: int) -> Tensor:
     chosen = slots[:, :count].clone()
     chosen[~keep[:, :count]] = slots[:, count:][keep[:, count:]]
     return chosen
-
-
-def feature_cache(config: PSAConfig, device: torch.device) -> FeatureCache:
-    """What turns images into this model's inputs. This is where the backbone is fetched."""
-    if config.backbone is None:
-        return FeatureCache(None)
-    return FeatureCache(Backbone(config.backbone, config.features).to(device))
 
 
 def new_model(config: PSAConfig, cache: FeatureCache) -> SlotAutoencoder:
@@ -160,15 +154,9 @@ def load(
     """
     folder, place = Run.open(run, "psa"), pick_device(device)
     trained = folder.settings(PSAConfig)
-    given = {
-        "masks": masks,
-        "prune": prune,
-        "merge": merge,
-        "num_slots": num_slots,
-        "seed": seed,
-        "backbone": backbone,
-    }
-    config = trained.replace(**{name: value for name, value in given.items() if value is not None})
+    config = trained.override(
+        masks=masks, prune=prune, merge=merge, num_slots=num_slots, seed=seed, backbone=backbone
+    )
     config.check()
     if config.has_blocks:
         if (masks, num_slots) != (None, None):
@@ -182,7 +170,7 @@ def load(
         raise InputError(f"--backbone: {folder.path} was trained on pixels, and has no backbone.")
     with folder.reading():
         frozen = folder.record["backbones"]["features"] if trained.backbone else {}
-    cache = feature_cache(config.replace(backbone=backbone or frozen.get("id")), place)
+    cache = FeatureCache.of(backbone or frozen.get("id"), place, config.features)
     if cache.backbone is not None:
         cache.backbone.expect(frozen["fingerprint"])
     model = new_model(config, cache)

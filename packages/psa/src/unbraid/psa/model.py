@@ -21,6 +21,7 @@ from unbraid.psa.layers import (
 )
 from unbraid.psa.tokens import AffinityTokens, ConvTokens, MlpTokens, Standardise
 from unbraid.shared.errors import InputError
+from unbraid.shared.processes import normal_like
 
 __all__ = ["Encoded", "Output", "SlotAutoencoder", "build_model", "surviving"]
 
@@ -93,7 +94,7 @@ class SlotAutoencoder(nn.Module):
 
     def _encode(self, target: Tensor, noise: Tensor | None, merge: float | None) -> Encoded:
         if noise is None:
-            noise = target.new_empty(len(target), self.num_slots, self.layer.width).normal_()
+            noise = normal_like(target.new_empty(len(target), self.num_slots, self.layer.width))
         tokens = self.encoder(target)
         mixture: Mixture = self.layer(tokens.flatten(1, 2), noise)
         if merge is not None:
@@ -118,7 +119,7 @@ class SlotAutoencoder(nn.Module):
         encoded = self._encode(target, noise, merge)
         slots = encoded.mixture.mean
         if self.sample and self.training:
-            slots = slots + encoded.mixture.var.sqrt() * torch.randn_like(slots)
+            slots = slots + encoded.mixture.var.sqrt() * normal_like(slots)
         keep = surviving(encoded.mixture.weight, prune, merge)
         return Output(encoded, self.decoder(slots, keep, target), target, keep)
 

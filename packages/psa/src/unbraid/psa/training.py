@@ -1,33 +1,31 @@
 """Training a run, from a user's data to its report."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from unbraid.psa._report import write_training_report
 from unbraid.psa.additive import BlockAutoencoder, BlockObjective
 from unbraid.psa.blocks import TrainedBlocks, new_autoencoder
 from unbraid.psa.config import PRESETS, PSAConfig
-from unbraid.psa.inference import TrainedPSA, feature_cache, new_model
-from unbraid.psa.losses import Objective
+from unbraid.psa.inference import TrainedPSA, new_model
 from unbraid.psa.model import SlotAutoencoder
+from unbraid.psa.objective import Objective
 from unbraid.psa.posterior import has_posterior, save_posterior
 from unbraid.shared import discovery
-from unbraid.shared.config import choose
-from unbraid.shared.data import ImageSet, View, check_images, open_images
-from unbraid.shared.encoders import FeatureCache, Features
+from unbraid.shared.data import ImageSet, View, check_images, evenly_spaced
+from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log, track
 from unbraid.shared.training import (
     Epochs,
+    Plan,
     Run,
+    Sampled,
     check_seeds,
-    check_setup,
+    each_once,
     fit,
     mean_losses,
     output_folder,
@@ -40,6 +38,7 @@ _POSTERIOR_IMAGES = 1024
 _ADAPT_ELEMENTS = 1 << 26  # how much of the data the closed-form start may hold at once
 
 
+@together()
 def train(
     data: Any,
     out: str | os.PathLike[str],
@@ -55,16 +54,9 @@ def train(
         preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
         **settings: Fields of `PSAConfig` that replace the preset's.
     """
-    path, early = Path(out).expanduser(), PSAConfig().replace(**settings)
-    if isinstance(preset, PSAConfig):
-        early = preset.replace(**settings)
-    device = check_setup(early)
-    images = open_images(data, "train", split=early.split, max_pixels=early.max_pixels)
-    if isinstance(preset, PSAConfig):
-        name, config = None, early
-    else:
-        name = preset or Run.preset_at(path, "psa") or _suitable_preset(images, device, settings)
-        config = choose("--preset", name, PRESETS).replace(**settings)
+    plan = Plan("psa", PRESETS, out, preset, settings)
+    images = discovery.open_for_training(data, plan.config)
+    config, path, device = plan.suit(lambda: _suitable_preset(images, plan)), plan.path, plan.device
     config.check()
     Run.resumable(path, "psa", config)
     if config.has_blocks and config.steps <= config.fade_steps:
@@ -72,14 +64,13 @@ def train(
 
     checked = check_images(images, skip_bad=config.skip_bad)
     images = checked.images
-    setup = f"preset {name}, on {device}" if name else f"on {device}"
-    log.info(f"{len(images)} images from {images.origin}; {setup}.")
-    cache = feature_cache(config, device)
+    log.info(f"{len(images)} images from {images.origin}; {plan}.")
+    cache = FeatureCache.of(config.backbone, device, config.features)
     model = new_autoencoder(config) if config.has_blocks else new_model(config, cache)
     view = View(config.image_size, config.image_size)
-    facts = {"preset": name, **discovery.input_facts(checked, view, cache.backbone)}
+    facts = {"preset": plan.preset, **discovery.input_facts(checked, view, cache.backbone)}
     used, held_out = discovery.hold_out(images, config)
-    with Run.start(path, "psa", config, facts) as run:
+    with Run.start(path, "psa", config, facts, checked.by_name()) as run:
         if run.finished(config):
             run.load_model(model)
         else:
@@ -89,16 +80,13 @@ def train(
             trained = TrainedBlocks(run, config, model.to(device))
         else:
             trained = TrainedPSA(run, config, model.to(device), cache)
-            if not has_posterior(run):
-                count = min(len(used), _POSTERIOR_IMAGES)
-                chosen = track(np.linspace(0, len(used) - 1, count), "Posterior", count)
-                inputs = (cache.get(used, round(index), view) for index in chosen)
-                save_posterior(run, [trained.encode(x).mixture[:3] for x in inputs])
-        if run.changed or not (path / "report.html").exists():
+            _keep_posterior(trained, used)
+        if run.needs_report():
             write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
     return trained
 
 
+@together()
 def train_seeds(
     data: Any,
     out: str | os.PathLike[str],
@@ -116,20 +104,20 @@ def train_seeds(
     )
 
 
-def _suitable_preset(images: ImageSet, device: torch.device, settings: Mapping[str, Any]) -> str:
-    if PSAConfig().replace(**settings).has_blocks:
+def _suitable_preset(images: ImageSet, plan: Plan[PSAConfig]) -> str:
+    if plan.config.has_blocks:
         return "additive"
-    photos = discovery.wants_backbone(images, settings)
-    return f"{'photos' if photos else 'scenes'}-{'cpu' if device.type == 'cpu' else 'gpu'}"
+    photos = discovery.wants_backbone(images, plan.settings)
+    return f"{'photos' if photos else 'scenes'}-{plan.size}"
 
 
-@dataclass(frozen=True)
-class _Batches:
-    inputs: Features
-    order: Epochs
-
-    def __call__(self, number: int) -> Tensor:
-        return self.inputs.batch(self.order(number).tolist())
+@on_main
+def _keep_posterior(trained: TrainedPSA, images: ImageSet) -> None:
+    if not has_posterior(trained.run):
+        chosen = evenly_spaced(len(images), _POSTERIOR_IMAGES)
+        inputs = (trained.cache.get(images, index, trained.view) for index in chosen)
+        mixtures = [trained.encode(x).mixture[:3] for x in track(inputs, "Posterior", len(chosen))]
+        save_posterior(trained.run, mixtures)
 
 
 def _fit(
@@ -156,14 +144,13 @@ def _fit(
             model.adapt(sample.to(next(objective.parameters()).device))
 
     def validate() -> dict[str, float]:
-        parts = torch.arange(len(held_inputs)).tensor_split(
-            -(-len(held_inputs) // config.batch_size)
+        return mean_losses(
+            objective, each_once(held_inputs.batch, len(held_out), config.batch_size)
         )
-        return mean_losses(objective, (held_inputs.batch(part.tolist()) for part in parts))
 
     fit(
         objective,
-        _Batches(inputs, Epochs(len(inputs), config.batch_size, config.seed)),
+        Sampled(inputs.batch, Epochs(len(inputs), config.batch_size, config.seed)),
         config,
         run,
         model=model,

@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from unbraid.sepclr.evaluation import Evaluation, evaluate
     from unbraid.sepclr.inference import TrainedSepCLR, load
     from unbraid.sepclr.model import TwoSpaces, build_model
-    from unbraid.sepclr.objective import Criterion
+    from unbraid.sepclr.objective import Criterion, Objective
     from unbraid.sepclr.training import train
 
 __all__ = [
     "PRESETS",
     "Criterion",
     "Evaluation",
+    "Objective",
     "SepCLR",
     "SepCLRConfig",
     "TrainedSepCLR",
@@ -32,6 +33,7 @@ __getattr__ = lazy_attributes(
     {
         "Criterion": "objective",
         "Evaluation": "evaluation",
+        "Objective": "objective",
         "SepCLR": "estimator",
         "TrainedSepCLR": "inference",
         "TwoSpaces": "model",

@@ -1,7 +1,12 @@
 """Batches that hold both groups, however unequal they are."""
 
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.sepclr._split import Rows
@@ -10,34 +15,29 @@ from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.objective import Batch
 from unbraid.shared.encoders import Features
 from unbraid.shared.errors import InputError
-from unbraid.shared.training import Epochs
+from unbraid.shared.training import Epochs, Sampled
 
 
-class Batches:
+def group_batches(
+    samples: Features, attributes: Tensor, is_target: Rows, rows: Rows, config: SepCLRConfig
+) -> Sampled:
     """Each group fills half a batch from its own shuffled passes, or less if it has fewer rows."""
+    groups = [np.flatnonzero(rows & side) for side in (~is_target, is_target)]
+    shares = (config.batch_size // 2, config.batch_size - config.batch_size // 2)
+    orders = [
+        Epochs(len(group), min(share, len(group)), 2 * config.seed + side)
+        for side, (group, share) in enumerate(zip(groups, shares, strict=True))
+    ]
+    load = partial(_load, samples, attributes.numpy(), orders[0].batch_size)
+    return Sampled(load, partial(_members, groups, orders))
 
-    def __init__(
-        self,
-        samples: Features,
-        attributes: Tensor,
-        is_target: Rows,
-        rows: Rows,
-        config: SepCLRConfig,
-    ) -> None:
-        self.samples, self.attributes = samples, attributes
-        self.groups = [np.flatnonzero(rows & side) for side in (~is_target, is_target)]
-        shares = (config.batch_size // 2, config.batch_size - config.batch_size // 2)
-        self.orders = [
-            Epochs(len(group), min(share, len(group)), 2 * config.seed + side)
-            for side, (group, share) in enumerate(zip(self.groups, shares, strict=True))
-        ]
 
-    def __call__(self, number: int) -> Batch:
-        background, target = (
-            g[order(number)] for g, order in zip(self.groups, self.orders, strict=True)
-        )
-        rows = np.concatenate([background, target])
-        return Batch(self.samples.batch(rows.tolist()), len(background), self.attributes[rows])
+def _members(groups: Sequence[NDArray[Any]], orders: Sequence[Epochs], number: int) -> NDArray[Any]:
+    return np.concatenate([g[order(number)] for g, order in zip(groups, orders, strict=True)])
+
+
+def _load(samples: Features, attributes: NDArray[Any], background: int, rows: list[int]) -> Batch:
+    return Batch(samples.batch(rows), background, torch.from_numpy(attributes[rows]))
 
 
 def supervision(cohort: Cohort, training: Rows, config: SepCLRConfig) -> tuple[Tensor, list[bool]]:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from unbraid.sepclr._sources import Source
 from unbraid.sepclr.config import Columns
 from unbraid.shared.data import is_id_name
-from unbraid.shared.errors import InputError, InputWarning
+from unbraid.shared.errors import InputError, warn
 from unbraid.shared.progress import log
 
 _CONTROLS = re.compile(r"controls?|background|healthy|normal|hc|0|false|no[_ -].*", re.IGNORECASE)
@@ -33,11 +32,6 @@ class Attribute(NamedTuple):
     categorical: bool
     salient: bool
     """Whether it belongs in the salient space, and not in the common one."""
-
-
-def warn(message: str) -> None:
-    """Say something about the data, and go on."""
-    warnings.warn(message, InputWarning, stacklevel=3)
 
 
 def listed(names: Iterable[str], most: int = 30) -> str:

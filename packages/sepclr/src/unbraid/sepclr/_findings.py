@@ -59,6 +59,10 @@ class Evaluation:
             return f"{text} The targets fall into {subtypes.labels.max() + 1} subtypes ({figures})."
         return f"{text} The targets show no clear subtypes ({figures})."
 
+    def tables(self) -> dict[str, Table]:
+        """The tables of scores by title, as every method gives them."""
+        return {"Scores": self.table()} if self.cells["model"] else {}
+
     def table(self) -> Table:
         """A line per probe, with the model's interval and every baseline, then δ."""
         rivals, lines = [row for row in self.scores if row != "model"], []

@@ -8,12 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unbraid.sepclr._columns import warn
 from unbraid.sepclr.cohort import Cohort, Kind
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.shared.data import ImageSet, View, VolumeView
 from unbraid.shared.encoders import Backbone, FeatureCache, Features
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, warn
 
 _FROZEN_GRID = 4
 _MOST_CLIPPED = 0.05

@@ -18,6 +18,7 @@ from unbraid.sepclr.cohort import Attribute, Cohort
 from unbraid.sepclr.inference import Embedding, TrainedSepCLR
 from unbraid.shared.data import ImageSet, VolumeView
 from unbraid.shared.encoders import Features
+from unbraid.shared.processes import on_main
 from unbraid.shared.report import Report, Table, add_run, new_figure, to_picture
 from unbraid.shared.training import Run
 
@@ -70,6 +71,7 @@ def write_report(
     report.save(path)
 
 
+@on_main
 def write_curves(run: Run, cohort: Cohort) -> None:
     """The report of a run that was not scored."""
     report = Report(f"SepCLR: {run.path.resolve().name}", "Not scored; `sepclr eval` does that.")

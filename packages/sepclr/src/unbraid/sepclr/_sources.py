@@ -24,12 +24,13 @@ from unbraid.shared.data import (
     list_files,
     read_table,
 )
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, Limits, check_size
 
 _KNOWN = (
     "Known layouts: a CSV, TSV or xlsx table of features or of paths; an .npz of images and "
     "labels; a folder with one subfolder of images or NIfTI volumes per group, or those subfolders."
 )
+_SAMPLE_KEYS = ("images", "image", "volumes", "features")
 _FILES = IMAGE_SUFFIXES | VOLUME_SUFFIXES
 
 
@@ -42,14 +43,14 @@ class Source(NamedTuple):
     root: Path = Path()
 
 
-def open_source(data: Any, text: Sequence[str], max_pixels: int) -> Source:
+def open_source(data: Any, text: Sequence[str], limits: Limits) -> Source:
     """Open paths, a DataFrame, arrays or a data set. The columns in `text` are never numbers."""
     if isinstance(data, tuple | list) and data and isinstance(data[0], str | os.PathLike):
         if len(data) > 1:
-            return _folders([existing(path) for path in data], max_pixels)
+            return _folders([existing(path) for path in data], limits)
         data = data[0]
     if isinstance(data, str | os.PathLike):
-        return _path(existing(data), text, max_pixels)
+        return _path(existing(data), text, limits)
     if isinstance(data, pd.DataFrame):
         return Source("the table given", data.rename(columns=str).reset_index(drop=True))
     if isinstance(data, Mapping):
@@ -66,13 +67,15 @@ def open_source(data: Any, text: Sequence[str], max_pixels: int) -> Source:
     return _arrays("the arrays given", {"images": data})
 
 
-def files_of(root: Path, names: Sequence[str], max_pixels: int) -> ImageSet:
+def files_of(root: Path, names: Sequence[str], limits: Limits) -> ImageSet:
     """Images or volumes, whichever the names are."""
     volumes = [name.lower().endswith(tuple(VOLUME_SUFFIXES)) for name in names]
     if any(volumes) and not all(volumes):
         both = f"{names[volumes.index(True)]} and {names[volumes.index(False)]}"
         raise InputError(f"{root} mixes volumes and images, such as {both}. Give one kind.")
-    return VolumeFiles(root, names) if all(volumes) else ImageFiles(root, names, max_pixels)
+    if all(volumes):
+        return VolumeFiles(root, names, limits.max_voxels)
+    return ImageFiles(root, names, limits.max_pixels)
 
 
 class _Column(Sequence[Any]):
@@ -90,7 +93,7 @@ class _Column(Sequence[Any]):
         return self.dataset[index][self.part]
 
 
-def _path(path: Path, text: Sequence[str], max_pixels: int) -> Source:
+def _path(path: Path, text: Sequence[str], limits: Limits) -> Source:
     suffix = path.suffix.lower()
     if path.is_dir() or path.name.lower().endswith(tuple(_FILES)):
         root, names = (
@@ -104,16 +107,30 @@ def _path(path: Path, text: Sequence[str], max_pixels: int) -> Source:
         if any("/" in name for name in names):
             table["group"] = [name.partition("/")[0] if "/" in name else None for name in names]
             table["folder"] = [name.rpartition("/")[0] for name in names]
-        return Source(str(path), table, files_of(root, names, max_pixels))
+        return Source(str(path), table, files_of(root, names, limits))
     if suffix in ARRAY_SUFFIXES:
         file = ArrayFile(path)
+        _check_sizes(file, limits)
         return _arrays(str(path), {name: file.find([name]) for name in file.names})
     if suffix in TABLE_SUFFIXES:
-        return Source(str(path), read_table(path, text=text), root=path.parent)
+        return Source(
+            str(path), read_table(path, text=text, max_cells=limits.max_cells), root=path.parent
+        )
     raise InputError(f"{path} is not in a known layout. {_KNOWN}")
 
 
-def _folders(folders: Sequence[Path], max_pixels: int) -> Source:
+def _check_sizes(file: ArrayFile, limits: Limits) -> None:
+    for name in (name for name in _SAMPLE_KEYS if name in file.names):
+        shape = file.shape(name)
+        if len(shape) == 2:
+            check_size(f"The table of {file.path}", shape, "cells", limits.max_cells)
+        elif len(shape) == 5:
+            check_size(f"Each volume of {file.path}", shape[2:], "voxels", limits.max_voxels)
+        else:
+            file.check_pixels([name], limits.max_pixels)
+
+
+def _folders(folders: Sequence[Path], limits: Limits) -> Source:
     rows, paths = [], []
     if len({folder.resolve().name for folder in folders}) < len(folders):
         raise InputError(
@@ -134,11 +151,11 @@ def _folders(folders: Sequence[Path], max_pixels: int) -> Source:
         ]
         paths += [str(folder / name) for name in names]
     origin = " and ".join(map(str, folders))
-    return Source(origin, pd.DataFrame(rows), files_of(Path(), paths, max_pixels))
+    return Source(origin, pd.DataFrame(rows), files_of(Path(), paths, limits))
 
 
 def _arrays(origin: str, arrays: Mapping[str, Any]) -> Source:
-    keys = [key for key in ("images", "image", "volumes", "features") if key in arrays]
+    keys = [key for key in _SAMPLE_KEYS if key in arrays]
     if not keys:
         raise InputError(f"{origin} has no array called images; it holds {', '.join(arrays)}.")
     stack, samples = arrays[keys[0]], None

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unbraid.sepclr._columns import warn
 from unbraid.sepclr.cohort import Cohort
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, warn
 from unbraid.shared.report import write_table
 from unbraid.shared.training import Run
 
@@ -58,6 +57,12 @@ def fingerprint(cohort: Cohort, training: Rows) -> str:
     supervision = [cohort.attributes[name].values.tolist() for name in cohort.supervised]
     facts = (cohort.digests, cohort.is_target.tolist(), training.tolist(), supervision)
     return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def row_hashes(cohort: Cohort) -> dict[str, str]:
+    """For each id, text that changes with its sample or its group."""
+    rows = zip(cohort.ids.tolist(), cohort.digests, cohort.is_target.tolist(), strict=True)
+    return {name: f"{digest}{is_target:d}" for name, digest, is_target in rows}
 
 
 def save_split(path: Path, cohort: Cohort, training: Rows) -> None:

@@ -1,9 +1,8 @@
 """The `sepclr` command. Heavy imports wait until a verb runs."""
 
 import shlex
-import textwrap
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -17,9 +16,11 @@ from unbraid.shared.cli import (
     RunFolder,
     eval_folder,
     given_flags,
-    print_table,
+    print_results,
     run_command,
 )
+from unbraid.shared.config import Count
+from unbraid.shared.errors import Limits
 
 if TYPE_CHECKING:
     from unbraid.sepclr.evaluation import Evaluation
@@ -27,6 +28,16 @@ if TYPE_CHECKING:
 __all__ = ["main"]
 
 _Data = Annotated[Positional[tuple[Path, ...]], arg(metavar="DATA")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Reading(Reading):
+    """How files are read."""
+
+    max_voxels: Count = Limits.max_voxels
+    """Refuse a volume with more voxels than this."""
+    max_cells: Count = Limits.max_cells
+    """Refuse a table with more cells than this."""
 
 
 def _demo(config: Flags[SepCLRConfig], out: Path | None = None, preset: str | None = None) -> None:
@@ -65,7 +76,7 @@ def _eval(
     run: RunFolder,
     data: _Data,
     columns: Flags[Columns],
-    reading: Flags[Reading],
+    reading: Flags[_Reading],
     out: Path | None = None,
     new_subjects: bool = False,
     device: str = "auto",
@@ -91,7 +102,7 @@ def _embed(
     run: RunFolder,
     data: _Data,
     out: Path,
-    reading: Flags[Reading],
+    reading: Flags[_Reading],
     id: str | None = None,
     path: str | None = None,
     device: str = "auto",
@@ -135,17 +146,13 @@ def _reproduce(
     """
     from unbraid.sepclr.experiments import reproduce
 
-    print_table(
-        *reproduce(name, data, out, study=study, seeds=seeds, preset=preset, **given_flags(config))
-    )
-    print(f"Report: {out / 'report.html'}")
+    settings = given_flags(config)
+    table = reproduce(name, out, data=data, study=study, seeds=seeds, preset=preset, **settings)
+    print_results([table], out)
 
 
 def _show(result: "Evaluation", out: Path) -> None:
-    if result.cells["model"]:
-        print_table(*result.table())
-    print(textwrap.fill(result.verdict(), 100))
-    print(f"Report: {out / 'report.html'}")
+    print_results(result.tables().values(), out, result.verdict())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from unbraid.sepclr._columns import Attribute, CohortTable, listed, warn
+from unbraid.sepclr._columns import Attribute, CohortTable, listed
 from unbraid.sepclr._sources import files_of, open_source
 from unbraid.sepclr.config import Columns
 from unbraid.shared.data import ArrayVolumes, ImageSet, VolumeFiles, check_images
-from unbraid.shared.errors import Limits
+from unbraid.shared.errors import Limits, warn
 
 __all__ = ["Attribute", "Cohort", "read_cohort"]
 
@@ -80,21 +80,22 @@ def read_cohort(
     labelled: bool = True,
     usual_id: str | None = None,
     skip_bad: bool = False,
-    max_pixels: int = Limits.max_pixels,
+    limits: Limits | None = None,
 ) -> Cohort:
     """Read and check a cohort. Unless it is `labelled`, only its samples and ids are looked at.
 
     `usual_id` is a column to take the ids from if the data has it, and `columns` names none.
     """
+    limits = limits or Limits()
     as_text = [columns.id or usual_id or "id", columns.subject or "subject", columns.path or "path"]
-    source = open_source(data, as_text, max_pixels)
+    source = open_source(data, as_text, limits)
     if columns.id is None and usual_id in source.table:
         columns = columns.replace(id=usual_id)
     table = CohortTable(source, columns, labelled)
     samples: ImageSet | NDArray[np.float64] | None = source.samples
     if samples is None and table.path is not None:
         names = [name.replace("\\", "/") for name in table.text(table.path)]
-        samples = files_of(source.root, names, max_pixels)
+        samples = files_of(source.root, names, limits)
 
     kind: Kind
     if isinstance(samples, ImageSet):

@@ -20,7 +20,7 @@ from unbraid.shared.config import (
     Whole,
     refuse_broken,
 )
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, Limits
 
 __all__ = ["PRESETS", "Columns", "SepCLRConfig"]
 
@@ -168,6 +168,24 @@ class SepCLRConfig(TrainConfig, Columns):
     """Views: how often a table's cell is taken from another row of its group."""
     borrow: NonNegative = 0.7
     """Views: the salient encoder's also get this much of the difference between two controls."""
+
+    max_voxels: Count = Limits.max_voxels
+    """Refuse a volume with more voxels than this."""
+    max_cells: Count = Limits.max_cells
+    """Refuse a table with more cells than this."""
+
+    def limits(self) -> Limits:
+        """The largest inputs that are read."""
+        return Limits(
+            max_pixels=self.max_pixels, max_voxels=self.max_voxels, max_cells=self.max_cells
+        )
+
+    def memory_advice(self) -> str:
+        """Which flags help when memory runs out. Accumulating would not: the terms need pairs."""
+        return (
+            f"Lower --batch-size (now {self.batch_size}), --view-size or --image-size, use "
+            "--precision bf16, or share the batch among more GPUs."
+        )
 
     def check(self, kind: str) -> None:
         """Refuse settings that cannot go together, or with this `kind` of data."""

@@ -17,6 +17,7 @@ from unbraid.sepclr._subtypes import Subtypes, find_subtypes
 from unbraid.sepclr.cohort import Cohort
 from unbraid.sepclr.inference import Embedding, TrainedSepCLR, load
 from unbraid.shared.metrics import dci, mig, one_thread
+from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
 from unbraid.shared.report import write_json, write_table
 from unbraid.shared.training import Run, output_folder
@@ -26,6 +27,7 @@ __all__ = ["Evaluation", "evaluate"]
 _MOST_ROWS = 8000  # of each part; more would cost time and memory, and change no conclusion
 
 
+@together()
 def evaluate(
     run: TrainedSepCLR | str | os.PathLike[str],
     data: Any,
@@ -44,6 +46,7 @@ def evaluate(
     return evaluate_cohort(model, model.read(data, **options), out, new_subjects)
 
 
+@on_main
 def held_out_scores(model: TrainedSepCLR, cohort: Cohort) -> dict[str, float]:
     """The model's probes, δ and, for supervised attributes, MIG and DCI, with no baseline."""
     cohort, split = _parts(model, cohort)
@@ -53,6 +56,7 @@ def held_out_scores(model: TrainedSepCLR, cohort: Cohort) -> dict[str, float]:
         return cell_scores(cells) | _disentanglement(codes, cohort, split)
 
 
+@on_main
 def evaluate_cohort(
     model: TrainedSepCLR,
     whole: Cohort,

@@ -69,6 +69,8 @@ class TrainedSepCLR:
         labelled: bool = True,
         skip_bad: bool = False,
         max_pixels: int = Limits.max_pixels,
+        max_voxels: int = Limits.max_voxels,
+        max_cells: int = Limits.max_cells,
         **columns: Any,
     ) -> Cohort:
         """Read `data` with the run's columns, or others. Features are matched by name."""
@@ -84,7 +86,7 @@ class TrainedSepCLR:
             labelled=labelled,
             usual_id=self.config.id,
             skip_bad=skip_bad,
-            max_pixels=max_pixels,
+            limits=Limits(max_pixels=max_pixels, max_voxels=max_voxels, max_cells=max_cells),
         )
 
     @torch.no_grad()
@@ -152,7 +154,7 @@ def input_facts(inputs: Inputs, encoder: nn.Module | None) -> dict[str, Any]:
     """What `config.json` has to say about the inputs, for `load` to read."""
     backbone, backbones = inputs.cache.backbone, {}
     if backbone is not None:
-        backbones["features"] = {"id": backbone.name, "fingerprint": backbone.fingerprint}
+        backbones["features"] = backbone.facts()
     own = None if encoder is None else type(encoder).__name__
     return {
         "preprocessing": asdict(inputs.preprocessing),

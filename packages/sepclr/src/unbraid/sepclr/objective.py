@@ -12,6 +12,7 @@ from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.independence import KernelPenalty, TotalCorrelation, VariationalBound
 from unbraid.sepclr.model import TwoSpaces
 from unbraid.shared.data import FeatureAugment, ImageAugment, TableAugment, VolumeAugment
+from unbraid.shared.processes import gathered, own, rows_of
 from unbraid.shared.training import Losses
 
 __all__ = ["Batch", "Criterion", "Objective"]
@@ -22,7 +23,7 @@ class Batch(NamedTuple):
 
     inputs: Tensor
     background: int
-    """How many rows come before the first target."""
+    """How many rows of the whole batch come before its first target."""
     attributes: Tensor
     """`(B, A)`, NaN where unknown."""
 
@@ -112,25 +113,36 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch, step: int = 0) -> Losses:
         """Score one batch."""
-        inputs, count = batch.inputs, len(batch.inputs)
-        is_target = torch.arange(count, device=inputs.device) >= batch.background
-        # A table's cells are redrawn within a group, or controls would get the patients' values.
-        parts = inputs.tensor_split([batch.background]) if inputs.ndim == 2 else [inputs]
-        size = self.model.view_size
-        views = torch.cat([self.augment(part, size) for _ in range(self.views) for part in parts])
-        salient_views = inputs if self.supervised else views
+        inputs, count = batch.inputs, rows_of(batch.inputs).total
+        views = self._views(inputs, batch.background)
+        salient = inputs[None] if self.supervised else views
         if self.borrow and not self.supervised:
             # Whatever varies among controls is not salient, so s should not move along with it.
-            controls = salient_views[: batch.background]
-            picks = torch.randint(len(controls), (2, len(salient_views)), device=inputs.device)
-            salient_views = salient_views + self.borrow * (controls[picks[0]] - controls[picks[1]])
-        codes = self.model.project(self.model(views, salient_views))
-        c, s = (code.unflatten(0, (-1, count)) for code in codes)
-        with torch.autocast(inputs.device.type, enabled=False):
-            result: Losses = self.criterion(
-                c, s, is_target, batch.attributes if self.supervised else None
+            controls = gathered(views[0])[: batch.background]
+            picks = own(
+                torch.randint(len(controls), (2, self.views, count), device=inputs.device), 2
             )
+            salient = torch.add(views, controls[picks[0]] - controls[picks[1]], alpha=self.borrow)
+        codes = self.model.project(self.model(views.flatten(0, 1), salient.flatten(0, 1)))
+        c, s = (gathered(code.unflatten(0, (-1, len(inputs))), 1) for code in codes)
+        is_target = torch.arange(count, device=inputs.device) >= batch.background
+        attributes = gathered(batch.attributes) if self.supervised else None
+        with torch.autocast(inputs.device.type, enabled=False):
+            result: Losses = self.criterion(c, s, is_target, attributes)
         return result
+
+    def _views(self, inputs: Tensor, background: int) -> Tensor:
+        """`(V, B, ...)`."""
+        if inputs.ndim > 2:
+            return torch.stack(
+                [self.augment(inputs, self.model.view_size) for _ in range(self.views)]
+            )
+        # A table's cells are redrawn within a group, or controls would get the patients' values.
+        groups = gathered(inputs).tensor_split([background])
+        views = torch.cat(
+            [self.augment(group, None) for _ in range(self.views) for group in groups]
+        )
+        return own(views.unflatten(0, (self.views, -1)), 1)
 
 
 def _augmentation(config: SepCLRConfig, kind: str) -> Callable[[Tensor, int | None], Tensor]:

@@ -10,26 +10,27 @@ import numpy as np
 import torch
 from torch import nn
 
-from unbraid.sepclr._batches import Batches, supervision
+from unbraid.sepclr._batches import group_batches, supervision
 from unbraid.sepclr._inputs import Inputs, Preprocessing, describe_missing
 from unbraid.sepclr._report import write_curves
-from unbraid.sepclr._split import fingerprint, save_split, training_rows
+from unbraid.sepclr._split import fingerprint, row_hashes, save_split, training_rows
 from unbraid.sepclr.cohort import Cohort, read_cohort
 from unbraid.sepclr.config import PRESETS, SepCLRConfig
 from unbraid.sepclr.evaluation import evaluate_cohort
 from unbraid.sepclr.inference import TrainedSepCLR, input_facts, new_model
 from unbraid.sepclr.objective import Objective
-from unbraid.shared.config import choose
-from unbraid.shared.data import ImageSet
+from unbraid.shared.data import ImageSet, evenly_spaced
 from unbraid.shared.encoders import ResNet18
+from unbraid.shared.processes import together
 from unbraid.shared.progress import log
-from unbraid.shared.training import Run, check_setup, fit, mean_losses
+from unbraid.shared.training import Plan, Run, fit, mean_losses
 
 __all__ = ["train"]
 
 _VALIDATION_BATCHES = 4
 
 
+@together()
 def train(
     data: Any,
     out: str | os.PathLike[str],
@@ -50,25 +51,18 @@ def train(
         score: Score the held-out rows for the report, and keep the result as `evaluation`.
         **settings: Fields of `SepCLRConfig` that replace the preset's.
     """
-    path, module = Path(out).expanduser(), encoder if isinstance(encoder, nn.Module) else None
+    module = encoder if isinstance(encoder, nn.Module) else None
     if isinstance(encoder, str):
         settings["encoder"] = encoder
     if "pretrained" in settings and settings["pretrained"] is not None:
         settings.setdefault("encoder", "resnet18")
-    name = None if isinstance(preset, SepCLRConfig) else preset or Run.preset_at(path, "sepclr")
-    base = (
-        preset
-        if isinstance(preset, SepCLRConfig)
-        else choose("--preset", name or "photos-cpu", PRESETS)
+    plan = Plan("sepclr", PRESETS, out, preset, settings)
+    cohort = read_cohort(
+        data, plan.config, skip_bad=plan.config.skip_bad, limits=plan.config.limits()
     )
-    config = base.replace(**settings)
-    device = check_setup(config)
-    cohort = read_cohort(data, config, skip_bad=config.skip_bad, max_pixels=config.max_pixels)
-    if preset is None and name is None:
-        name = _suitable_preset(cohort, device)
-        config = PRESETS[name].replace(**settings)
+    config, path = plan.suit(lambda: _suitable_preset(cohort, plan.size)), plan.path
     if config.view_size and "image_size" in settings and "view_size" not in settings:
-        usual = base if name is None else PRESETS[name]
+        usual = preset if isinstance(preset, SepCLRConfig) else PRESETS[str(plan.preset)]
         config = config.replace(view_size=config.view_size * config.image_size // usual.image_size)
     config.check(cohort.kind)
     training = training_rows(cohort, config.hold_out, config.split_seed)
@@ -77,9 +71,9 @@ def train(
         config = config.replace(steps=math.ceil(config.epochs * training.sum() / per_step))
     Run.resumable(path, "sepclr", config)
 
-    _describe(cohort, training, f"preset {name}, on {device}" if name else f"on {device}")
-    trained = _fit(cohort, training, config, path, device, module, {"preset": name})
-    fresh = trained.run.changed or not (path / "report.html").exists()
+    _describe(cohort, training, str(plan))
+    trained = _fit(cohort, training, config, path, plan.device, module, {"preset": plan.preset})
+    fresh = trained.run.needs_report()
     if score and not training.all():
         trained.evaluation = evaluate_cohort(trained, cohort, trained.run if fresh else None)
     elif fresh:
@@ -87,16 +81,16 @@ def train(
     return trained
 
 
-def _suitable_preset(cohort: Cohort, device: torch.device) -> str:
+def _suitable_preset(cohort: Cohort, size: str) -> str:
     family: str = cohort.kind
     if not isinstance(cohort.samples, ImageSet):
         return "table"
     if family == "images":
-        some = (cohort.samples[int(i)] for i in np.linspace(0, len(cohort) - 1, 9))
+        some = (cohort.samples[index] for index in evenly_spaced(len(cohort), 9))
         family = (
             "medical" if all((image - image[0]).abs().mean() < 0.01 for image in some) else "photos"
         )
-    return f"{family}-{'cpu' if device.type == 'cpu' else 'gpu'}"
+    return f"{family}-{size}"
 
 
 def _describe(cohort: Cohort, training: np.typing.NDArray[np.bool_], setup: str) -> None:
@@ -134,9 +128,8 @@ def _fit(
         "fingerprint": fingerprint(cohort, training),
         "skipped": cohort.skipped,
     }
-    with Run.start(
-        path, "sepclr", config, {**facts, "data": data, **input_facts(inputs, encoder)}
-    ) as run:
+    facts = {**facts, "data": data, **input_facts(inputs, encoder)}
+    with Run.start(path, "sepclr", config, facts, row_hashes(cohort)) as run:
         if run.finished(config):
             run.load_model(model)
             return TrainedSepCLR(run, config, model.to(device), inputs, encoder)
@@ -144,10 +137,10 @@ def _fit(
         samples = inputs(cohort)
 
         def validate() -> dict[str, float]:
-            held_out = Batches(samples, attributes, cohort.is_target, ~training, config)
+            held_out = group_batches(samples, attributes, cohort.is_target, ~training, config)
             return mean_losses(objective, map(held_out, range(_VALIDATION_BATCHES)))
 
-        batches = Batches(samples, attributes, cohort.is_target, training, config)
+        batches = group_batches(samples, attributes, cohort.is_target, training, config)
         fit(
             objective,
             batches,

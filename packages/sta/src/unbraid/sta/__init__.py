@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from unbraid.sta.evaluation import Evaluation, evaluate
     from unbraid.sta.fields import HelmholtzFields
     from unbraid.sta.inference import Annotation, TrainedSTA, load
-    from unbraid.sta.model import SequenceVAE
+    from unbraid.sta.model import SequenceVAE, build_model
+    from unbraid.sta.objective import Objective
     from unbraid.sta.training import train
 
 __all__ = [
@@ -17,9 +18,11 @@ __all__ = [
     "Annotation",
     "Evaluation",
     "HelmholtzFields",
+    "Objective",
     "STAConfig",
     "SequenceVAE",
     "TrainedSTA",
+    "build_model",
     "evaluate",
     "load",
     "train",
@@ -31,8 +34,10 @@ __getattr__ = lazy_attributes(
         "Annotation": "inference",
         "Evaluation": "evaluation",
         "HelmholtzFields": "fields",
+        "Objective": "objective",
         "SequenceVAE": "model",
         "TrainedSTA": "inference",
+        "build_model": "model",
         "evaluate": "evaluation",
         "load": "inference",
         "train": "training",

@@ -1,9 +1,10 @@
 """Where clips come from, and which are held out."""
 
 import csv
+import itertools
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,10 +21,12 @@ from unbraid.shared.data import (
     KnownMotions,
     MovingDigits,
     Recording,
+    evenly_spaced,
     existing,
     read_mnist,
 )
 from unbraid.shared.errors import InputError
+from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic
 from unbraid.sta.config import STAConfig
 
@@ -74,9 +77,9 @@ class Generated:
         """The names of the true motions."""
         return self.source.motions
 
-    def draw(self, count: int, seed: Sequence[int]) -> Clips:
-        """Random clips."""
-        return self.source.draw(count, self.steps, self.size, seed)
+    def draw(self, count: int, seed: Sequence[int], rows: slice = slice(None)) -> Clips:
+        """Some `rows` of `count` random clips."""
+        return self.source.draw(count, self.steps, self.size, seed).select(rows)
 
     def survey(self, most: int) -> tuple[Clips, list[str]]:
         """The same clips every time, and what to call each."""
@@ -101,15 +104,14 @@ class Windows:
         self.motions = footage.motions
         self._ends = (lengths - self.steps).clip(min=0).cumsum()
 
-    def draw(self, count: int, seed: Sequence[int]) -> Clips:
-        """Random clips."""
-        chosen = np.random.default_rng(seed).integers(self._ends[-1], size=count)
+    def draw(self, count: int, seed: Sequence[int], rows: slice = slice(None)) -> Clips:
+        """Some `rows` of `count` random clips."""
+        chosen = np.random.default_rng(seed).integers(self._ends[-1], size=count)[rows]
         return _stacked([self._window(number) for number in chosen.tolist()])
 
     def survey(self, most: int) -> tuple[Clips, list[str]]:
         """Evenly spaced clips, and where each is."""
-        chosen = np.unique(np.linspace(0, self._ends[-1] - 1, most).round().astype(int))
-        windows = [self._window(number) for number in chosen.tolist()]
+        windows = [self._window(number) for number in evenly_spaced(self._ends[-1], most)]
         places = [f"{w.recording.name}, {w.first / self.footage.fps:.1f} s" for w in windows]
         return _stacked(windows), places
 
@@ -123,6 +125,13 @@ class Windows:
 ClipSource = Generated | Windows
 
 
+def _by_file(windows: Sequence[Span]) -> Iterator[tuple[Any, list[Span]]]:
+    """Neighbours that one opening of a file serves."""
+    for _, group in itertools.groupby(windows, lambda span: span.recording.cached.path):
+        spans = list(group)
+        yield spans[0].recording.cached, spans
+
+
 def _stacked(windows: Sequence[Span]) -> Clips:
     def truth(name: str) -> torch.Tensor | None:
         if getattr(windows[0].recording, name) is None:
@@ -130,8 +139,11 @@ def _stacked(windows: Sequence[Span]) -> Clips:
         rows = [getattr(r, name)[first : first + length - 1] for r, first, length in windows]
         return torch.from_numpy(np.stack(rows))
 
-    frames = torch.stack([recording.read(first, length) for recording, first, length in windows])
-    return Clips(frames, truth("spikes"), truth("speeds"))
+    runs = [
+        cached.gather([span.recording.start + span.first for span in spans], windows[0].length)
+        for cached, spans in _by_file(windows)
+    ]
+    return Clips(torch.cat(runs).float().div_(255), truth("spikes"), truth("speeds"))
 
 
 def split_footage(footage: Footage, share: float) -> dict[str, list[Span]]:
@@ -161,6 +173,7 @@ def split_footage(footage: Footage, share: float) -> dict[str, list[Span]]:
     return parts
 
 
+@on_main
 def write_split(path: Path, parts: Mapping[str, Sequence[Span]]) -> None:
     """Keep which frames were trained on."""
     with (

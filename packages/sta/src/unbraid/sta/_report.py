@@ -11,7 +11,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from unbraid.shared.data import Clips
+from unbraid.shared.data import Clips, evenly_spaced
 from unbraid.shared.errors import InputWarning
 from unbraid.shared.report import Report, Table, add_run, new_figure
 from unbraid.sta._clips import ClipSource, Windows
@@ -84,7 +84,7 @@ def write_report(
         "Real clips, at the size that the model sees.",
     )
     report.figure("Timeline", *_timeline(trained, source, clips, motion, names, result.matched))
-    chosen = np.unique(np.linspace(0, len(frames) - 1, _PREDICTIONS).astype(int)).tolist()
+    chosen = evenly_spaced(len(frames), _PREDICTIONS)
     with torch.no_grad():
         predicted = trained.model(frames[chosen].to(trained.device)).cpu()
     report.gallery(

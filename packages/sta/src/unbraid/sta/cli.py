@@ -10,20 +10,19 @@ from tyro.conf import Positional, arg
 
 from unbraid import sta
 from unbraid.shared.cli import (
+    DataPath,
     Flags,
     Reading,
     RunFolder,
     eval_folder,
     given_flags,
-    print_table,
+    print_results,
     run_command,
 )
 from unbraid.shared.config import Positive
 from unbraid.sta.config import STAConfig
 
 __all__ = ["main"]
-
-_Data = Annotated[Positional[Path], arg(metavar="DATA")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,12 +43,11 @@ def _demo(config: Flags[STAConfig], out: Path | None = None, preset: str | None 
     from unbraid.sta.experiments import demo
 
     out = out or Path("runs", f"sta-demo-{config.seed}")
-    print_table(*demo(out, preset=preset, **given_flags(config)).table())
-    print(f"Report: {out / 'report.html'}")
+    print_results([demo(out, preset=preset, **given_flags(config)).table()], out)
     print(f"Next: {shlex.join(['sta', 'traverse', str(out)])} --out motions.gif")
 
 
-def _train(data: _Data, out: Path, config: Flags[STAConfig], preset: str | None = None) -> None:
+def _train(data: DataPath, out: Path, config: Flags[STAConfig], preset: str | None = None) -> None:
     """Train on footage, without labels, and score what was held out. The same command resumes.
 
     Args:
@@ -60,16 +58,14 @@ def _train(data: _Data, out: Path, config: Flags[STAConfig], preset: str | None 
             replace the defaults shown here. By default it suits the data and the device.
     """
     trained = sta.train(data, out, preset=preset, **given_flags(config))
-    if trained.evaluation is not None:
-        print_table(*trained.evaluation.table())
-    print(f"Report: {out / 'report.html'}")
+    print_results([trained.evaluation.table()] if trained.evaluation else [], out)
     if "videos" in trained.run.record["data"]:
         print(f"Next: {shlex.join(['sta', 'annotate', str(out), str(data)])} --out motions.csv")
 
 
 def _eval(
     run: RunFolder,
-    data: _Data,
+    data: DataPath,
     reading: Flags[_Reading],
     out: Path | None = None,
     device: str = "auto",
@@ -83,8 +79,8 @@ def _eval(
         device: auto, cpu, cuda, cuda:N or mps.
     """
     out = out or eval_folder(run, [data])
-    print_table(*sta.evaluate(sta.load(run, device=device), data, out, **asdict(reading)).table())
-    print(f"Report: {out / 'report.html'}")
+    result = sta.evaluate(sta.load(run, device=device), data, out, **asdict(reading))
+    print_results([result.table()], out)
 
 
 def _annotate(
@@ -160,8 +156,8 @@ def _reproduce(
 
     out = out or Path("runs", f"sta-{name}-{preset}")
     settings = given_flags(config)
-    print_table(*reproduce(name, data, out, study=study, seeds=seeds, preset=preset, **settings))
-    print(f"Report: {out / 'report.html'}")
+    table = reproduce(name, out, data=data, study=study, seeds=seeds, preset=preset, **settings)
+    print_results([table], out)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

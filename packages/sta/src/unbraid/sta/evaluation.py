@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
 from unbraid.shared.report import Table, score_table, write_json
 from unbraid.shared.training import Run, output_folder
@@ -32,6 +33,10 @@ class Evaluation:
     warnings: list[str]
     caption: str
 
+    def tables(self) -> dict[str, Table]:
+        """The tables of scores by title, as every method gives them."""
+        return {"Scores": self.table()}
+
     def table(self) -> Table:
         """A column per row of `scores`."""
         names = [name for name in self.scores["model"] if "equivariance_error_" not in name]
@@ -40,6 +45,7 @@ class Evaluation:
         return score_table(rows, headings, self.caption, downwards=True)
 
 
+@together()
 def evaluate(
     run: TrainedSTA | str | os.PathLike[str],
     data: Any,
@@ -72,6 +78,7 @@ def evaluate(
     return assess(trained, source, out, unseen=unseen)
 
 
+@on_main
 def assess(
     trained: TrainedSTA,
     source: ClipSource,
@@ -80,7 +87,7 @@ def assess(
     unseen: bool,
 ) -> Evaluation:
     """Score on all of `source`, and write the report."""
-    folder = None if out is None else output_folder(out, "sta eval")
+    folder = None if out is None else output_folder(out, "eval")
     log.info("Scoring the model and the baselines.")
     model, (clips, places) = trained.model, source.survey(_CLIPS)
     measured = measure(model, source, clips)

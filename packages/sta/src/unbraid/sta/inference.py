@@ -24,7 +24,7 @@ from unbraid.shared.training import Run, pick_device, seeded
 from unbraid.sta._frames import film, one_frame
 from unbraid.sta._linear import MOST_SPEED
 from unbraid.sta.config import STAConfig
-from unbraid.sta.model import SequenceVAE
+from unbraid.sta.model import SequenceVAE, build_model
 
 if TYPE_CHECKING:
     from unbraid.sta.evaluation import Evaluation
@@ -241,7 +241,7 @@ class TrainedSTA:
 def new_model(config: STAConfig) -> SequenceVAE:
     """The model that a run with these settings starts from."""
     with seeded(config.seed):
-        return SequenceVAE(config)
+        return build_model(config)
 
 
 def load(run: str | os.PathLike[str], *, device: str = "auto") -> TrainedSTA:

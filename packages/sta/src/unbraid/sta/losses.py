@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.distributions import Normal
 from torch.nn import functional
 
+from unbraid.shared.processes import batch_sum, own, rows_of
 from unbraid.sta.fields import FieldValues
 
 __all__ = [
@@ -37,7 +38,8 @@ def frame_log_likelihood(decoded: Tensor, frames: Tensor, deviation: Tensor) -> 
 
 def relaxed_spikes(logits: Tensor, temperature: float) -> Tensor:
     """Exact Bernoulli draws that carry the gradient of their relaxation."""
-    soft = ((logits + torch.rand_like(logits).logit(1e-6)) / temperature).sigmoid()
+    uniform = own(logits.new_empty(rows_of(logits).total, *logits.shape[1:]).uniform_())
+    soft = ((logits + uniform.logit(1e-6)) / temperature).sigmoid()
     return (soft > 0.5) + (soft - soft.detach())
 
 
@@ -90,4 +92,5 @@ def divergence_loss(values: FieldValues) -> Tensor:
 def hamilton_jacobi_loss(values: FieldValues, active: Tensor) -> Tensor:
     """The mean of (∂u/∂t + ½‖∇u‖²)² over the samples and fields that are `active`, a scalar."""
     residual = values.rate + values.gradient.square().sum(-1) / 2
-    return (residual.square() * active).sum() / active.sum().clamp_min(1)
+    sums = batch_sum(torch.stack([(residual.square() * active).sum(), active.sum()]))
+    return sums[0] / sums[1].clamp_min(1)

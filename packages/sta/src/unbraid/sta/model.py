@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Laplace, Normal
 
+from unbraid.shared.processes import batch_mean
 from unbraid.sta import _linear
 from unbraid.sta.config import STAConfig
 from unbraid.sta.fields import HelmholtzFields
 from unbraid.sta.networks import FrameEncoder, LayerDecoder, LinearCodec, MotionEncoder
 
-__all__ = ["Motion", "Posterior", "SequenceVAE"]
+__all__ = ["Motion", "Posterior", "SequenceVAE", "build_model"]
 
 _INPUT_SIZE = 0.25
 _EVIDENCE = 16.0  # logits per unit of projected speed
@@ -141,21 +142,25 @@ class SequenceVAE(nn.Module):
         """The speeds `(B, T, K)` that best explain the steps between the frames' own codes."""
         z = self.encode(clips).mean
         with torch.autocast(clips.device.type, enabled=False):
-            values = self.fields(z[:, :-1], z.new_tensor((self.fields.horizon - 1) / 2))
+            values = self.fields(z[:, :-1], z.new_full((), (self.fields.horizon - 1) / 2))
             return _linear.project(z.diff(dim=1), values.gradient + values.rotation)
+
+    def start_prior(self) -> Normal:
+        """p(z_0), for each coordinate."""
+        return Normal(0 * self.spread, torch.ones_like(self.spread), validate_args=False)
 
     def slab_prior(self) -> Laplace | Normal:
         """p(a)."""
         one = torch.ones_like(self.spread)
         if self.config.coefficients == "dense":
-            return Normal(0 * one, one, validate_args=False)
+            return self.start_prior()
         return Laplace(one, self.config.slab_scale * one, validate_args=False)
 
     @torch.no_grad()
     def observe(self, coefficients: Tensor) -> None:
         """Note dense coefficients `(B, T, K)`, whose usual size and sign stand for speed 1."""
         powers = torch.stack([coefficients**2, coefficients**3])
-        self.moments.lerp_(powers.mean((1, 2)), 0.05)
+        self.moments.lerp_(batch_mean(powers.mean((1, 2))), 0.05)
 
     @property
     def unit(self) -> Tensor:
@@ -178,3 +183,9 @@ class SequenceVAE(nn.Module):
     def forward(self, clips: Tensor) -> Tensor:
         """Predict clips from their first frames and their inferred motion."""
         return self.play(clips[:, 0], self.infer(clips).moves)
+
+
+def build_model(config: STAConfig) -> SequenceVAE:
+    """A new model, which has still to `adapt` to the data."""
+    config.check()
+    return SequenceVAE(config)

@@ -8,6 +8,7 @@ from torch.distributions import Distribution, Laplace, Normal, kl_divergence
 from torch.nn import functional
 
 from unbraid.shared.data import Clips
+from unbraid.shared.processes import own, rows_of
 from unbraid.shared.training import Losses
 from unbraid.sta import losses
 from unbraid.sta._jitter import jittered
@@ -17,6 +18,13 @@ __all__ = ["Objective", "log_likelihood"]
 
 _GIVEN_SPIKES_WEIGHT = 100.0
 _REPLAY_SPREAD = 1.5  # times the prior's, so that rare speeds are seen too
+
+
+def _drawn(posterior: Normal | Laplace) -> Tensor:
+    """As `rsample`, but a clip's noise does not depend on how the batch is divided."""
+    zeros = posterior.loc.new_zeros(rows_of(posterior.loc).total, *posterior.loc.shape[1:])
+    noise = own(type(posterior)(zeros, zeros + 1, validate_args=False).sample())
+    return torch.addcmul(posterior.loc, posterior.scale, noise)
 
 
 class Objective(nn.Module):
@@ -38,19 +46,18 @@ class Objective(nn.Module):
 
         start, (logits, slab) = model.encode(frames[:, 0]), model.posterior(frames)
         spikes, terms = self._spikes(logits, clips.spikes, step)
-        speeds = slab.rsample()
+        speeds, count = _drawn(slab), rows_of(frames).total
         if not dense:
             held = config.held_speeds * self.training if free else 1
-            places = torch.arange(len(speeds), device=speeds.device)[:, None, None]
-            speeds = torch.where(places < held * len(speeds), 1, speeds)
+            places = own(torch.arange(count, device=speeds.device))[:, None, None]
+            speeds = torch.where(places < held * count, 1, speeds)
         moves = spikes * speeds[..., None]
-        path = model.fields.follow(start.rsample(), moves)
+        path = model.fields.follow(_drawn(start), moves)
         values = model.fields(path[:, :-1], torch.arange(moves.shape[1], device=path.device))
         deviation = config.noise * model.spread
-        standard = Normal(0 * start.mean, 1, validate_args=False)
         terms |= {
             "frames": losses.frame_error(model.decode(path), frames, deviation),
-            "start_kl": kl_divergence(start, standard).sum(1),
+            "start_kl": kl_divergence(start, model.start_prior()).sum(1),
             "path_kl": losses.path_kl(start, path, moves, values, model.log_diffusion.exp()),
             "slab_kl": free * kl_divergence(slab, model.slab_prior()).sum((1, 2)),
             "divergence": losses.divergence_loss(values),
@@ -96,7 +103,7 @@ class Objective(nn.Module):
         model, scale = self.model, self.model.config.slab_scale
         with torch.no_grad():
             centre = torch.ones_like(spikes[..., 0])
-            speeds = Laplace(centre, _REPLAY_SPREAD * scale, validate_args=False).sample()
+            speeds = _drawn(Laplace(centre, _REPLAY_SPREAD * scale * centre, validate_args=False))
             speeds = speeds.clamp(max(1 - 7 * scale, 0), 1 + 7 * scale)
             drawn = model.decode(model.fields.follow(z, spikes * speeds[..., None]))
         with model.motion.unrecorded():
@@ -110,7 +117,7 @@ def log_likelihood(model: SequenceVAE, frames: Tensor, samples: int = 32) -> Ten
     """An importance-weighted lower bound on log p(clip), over z_0, y and a. In nats, `(B,)`."""
     config, weights = model.config, []
     start, (logits, slab) = model.encode(frames[:, 0]), model.posterior(frames)
-    standard = Normal(0 * start.mean, 1, validate_args=False)
+    standard = model.start_prior()
     for _ in range(samples):
         z, spikes = start.sample(), torch.ones_like(logits)
         weight = (standard.log_prob(z) - start.log_prob(z)).sum(1)

@@ -3,14 +3,14 @@
 import math
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from unbraid.shared.config import choose
-from unbraid.shared.data import Clips, KnownMotions, open_footage
+from unbraid.shared import processes
+from unbraid.shared.data import KnownMotions, open_footage
 from unbraid.shared.errors import InputError
+from unbraid.shared.processes import Rows, together
 from unbraid.shared.progress import log
-from unbraid.shared.training import Run, check_setup, fit, mean_losses
+from unbraid.shared.training import Plan, Portion, Run, each_once, fit, mean_losses
 from unbraid.sta._clips import (
     ClipSource,
     Generated,
@@ -35,6 +35,7 @@ _GENERATED_FPS = 10.0
 _GPU_PRESETS = {"digits": "mnist", "grid": "shapes3d", None: "footage-gpu"}
 
 
+@together()
 def train(
     data: Any,
     out: str | os.PathLike[str],
@@ -51,16 +52,11 @@ def train(
         preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
         **settings: Fields of `STAConfig` that replace the preset's.
     """
-    path, name = Path(out).expanduser(), None
-    config = (preset if isinstance(preset, STAConfig) else STAConfig()).replace(**settings)
-    device, kind = check_setup(config), generator_kind(data)
-    if not isinstance(preset, STAConfig):
-        usual = f"{kind or 'footage'}-cpu" if device.type == "cpu" else _GPU_PRESETS[kind]
-        name = preset or Run.preset_at(path, "sta") or usual
-        config = choose("--preset", name, PRESETS).replace(**settings)
+    plan = Plan("sta", PRESETS, out, preset, settings)
+    config, path = plan.suit(lambda: _suitable_preset(data, plan.size)), plan.path
     config.check()
     generator = open_generator(data, config, test=False)
-    if generator is not None and name is not None and "fields" not in settings:
+    if generator is not None and plan.preset is not None and "fields" not in settings:
         config = config.replace(fields=len(generator.motions))
     before = Run.resumable(path, "sta", config)
 
@@ -71,12 +67,12 @@ def train(
             "--coefficients supervised needs data with true spikes, and a field per motion; "
             f"this has {len(used.motions)} known motions and --fields {config.fields}."
         )
-    log.info(f"{prepared.summary}; {f'preset {name}, ' if name else ''}on {device}.")
+    log.info(f"{prepared.summary}; {plan}.")
     stage_one = math.ceil(config.stage_one * config.steps)
     if before is not None:
         with before.reading():
             stage_one = int(before.record["stage_one_steps"])
-    facts |= {"preset": name, "stage_one_steps": stage_one, "backbones": {}}
+    facts |= {"preset": plan.preset, "stage_one_steps": stage_one, "backbones": {}}
     facts["preprocessing"] |= {
         "clip_steps": used.steps,
         "frame": "whole",
@@ -85,17 +81,22 @@ def train(
     }
 
     model = new_model(config)
-    with Run.start(path, "sta", config, facts) as run:
+    with Run.start(path, "sta", config, facts, prepared.hashes) as run:
         if prepared.parts:
             write_split(path / "split.csv", prepared.parts)
         if run.finished(config):
             run.load_model(model)
         else:
             _fit(Objective(model, stage_one), config, run, used, held_out)
-        trained = TrainedSTA(run, config, model.to(device))
-        if run.changed or not (path / "report.html").exists():
+        trained = TrainedSTA(run, config, model.to(plan.device))
+        if run.needs_report():
             trained.evaluation = assess(trained, held_out or used, run, unseen=held_out is not None)
     return trained
+
+
+def _suitable_preset(data: Any, size: str) -> str:
+    kind = generator_kind(data)
+    return f"{kind or 'footage'}-cpu" if size == "cpu" else _GPU_PRESETS[kind]
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ class _Prepared:
     facts: dict[str, Any]
     summary: str
     parts: dict[str, list[Span]] | None = None
+    hashes: dict[str, str] | None = None
 
 
 def _generated(generator: KnownMotions, config: STAConfig) -> _Prepared:
@@ -153,16 +155,18 @@ def _footage(data: Any, config: STAConfig) -> _Prepared:
         f"{frames} frames at {footage.fps:g} a second from {footage.origin}, in clips of "
         f"{used.steps + 1}"
     )
-    return _Prepared(used, held_out, facts, summary, parts)
+    return _Prepared(used, held_out, facts, summary, parts, {r.name: r.digest for r in recordings})
 
 
 @dataclass(frozen=True)
 class _Batches:
     source: ClipSource
     config: STAConfig
+    rows: Rows
 
-    def __call__(self, number: int) -> Clips:
-        return self.source.draw(self.config.batch_size, [1, self.config.seed, number])
+    def __call__(self, number: int) -> Portion:
+        seed = [1, self.config.seed, number]
+        return Portion(self.source.draw(self.rows.total, seed, self.rows.chosen), self.rows)
 
 
 def _fit(
@@ -180,10 +184,13 @@ def _fit(
             given = spikes if config.coefficients == "supervised" else None
             model.fit_linear(frames, None if given is None else given.to(frames.device))
 
-    validation = [] if held_out is None else [held_out.survey(_VALIDATION_CLIPS)[0]]
+    validation: list[Portion] = []
+    if held_out is not None:
+        clips = held_out.survey(_VALIDATION_CLIPS)[0]
+        validation += each_once(clips.select, len(clips.frames), _VALIDATION_CLIPS)
     fit(
         objective,
-        _Batches(used, config),
+        _Batches(used, config, Rows.of(config.batch_size, processes.rank(), processes.count())),
         config,
         run,
         model=model,

@@ -10,12 +10,15 @@ import tyro
 
 from unbraid.shared.cli._terminal import print_error, terminal
 from unbraid.shared.config import Settings, flag
-from unbraid.shared.errors import InputError, TrainingError
+from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory
+from unbraid.shared.launch import launched_rank
 
 S = TypeVar("S")
 
 Flags = Annotated[S, tyro.conf.arg(name="")]
 """Marks a parameter whose fields become flags of their own."""
+
+_JOINT_VERBS = frozenset({"demo", "train", "eval", "reproduce"})  # the others need one process
 
 _arguments: ContextVar[Sequence[str]] = ContextVar("arguments", default=())
 
@@ -46,6 +49,8 @@ def run_command(
     A user's mistake gives 2, failed training or a failing disk 1, and Ctrl-C 130.
     """
     words = list(sys.argv[1:] if arguments is None else arguments)
+    if launched_rank() and not _JOINT_VERBS.intersection(words[:1]):
+        return 0
     token = _arguments.set(words)
     try:
         with terminal():
@@ -57,6 +62,11 @@ def run_command(
     except (InputError, TrainingError, OSError) as error:
         print_error(str(error))
         return 2 if isinstance(error, InputError) else 1
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        print_error("Out of memory. Try --device cpu, or in training a smaller --image-size.")
+        return 1
     except KeyboardInterrupt:
         print_error("Interrupted.")
         return 130

@@ -42,6 +42,8 @@ class SplitReading(Reading):
 
     split: str | None = None
     """The part of the data to use, by name."""
+    max_annotation_mb: Count = Limits.max_annotation_mb
+    """Refuse a file of annotations that is larger than this many megabytes."""
 
 
 _Objects = Annotated[tuple[str, ...], arg(metavar="SLOT|X,Y ...")]

@@ -1,21 +1,26 @@
 """Messages, progress and tables, as a terminal or a log file should get them."""
 
+import io
 import logging
 import sys
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from unbraid.shared.errors import InputWarning
+from unbraid.shared.launch import launched_rank
 from unbraid.shared.progress import Update, displayed_by, log
 
 
 def print_error(message: str) -> None:
     """Say what went wrong, with no traceback."""
-    print(f"error: {message}", file=sys.stderr)
+    print(
+        f"error{f' in process {launched_rank()}' if launched_rank() else ''}: {message}",
+        file=sys.stderr,
+    )
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str = "") -> None:
@@ -37,9 +42,14 @@ class _Stderr(logging.Handler):
 
 @contextmanager
 def terminal() -> Iterator[None]:
-    """Show the library's messages, warnings and progress during the block."""
+    """Show the library's messages, warnings and progress during the block.
+
+    Of launched processes, only the main one speaks.
+    """
     with ExitStack() as stack:
-        handler = _Stderr()
+        handler = logging.NullHandler() if launched_rank() else _Stderr()
+        if launched_rank():
+            stack.enter_context(redirect_stdout(io.StringIO()))
         log.addHandler(handler)
         stack.callback(log.removeHandler, handler)
         stack.callback(log.setLevel, log.level)
@@ -57,7 +67,7 @@ def terminal() -> Iterator[None]:
                 log.warning(message)
 
         warnings.showwarning = show  # type: ignore[assignment]
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and not launched_rank():
             stack.enter_context(displayed_by(_bar))
         yield
 
@@ -78,9 +88,13 @@ def _bar(title: str, total: int, start: int) -> Iterator[Update]:
 
 
 def print_results(
-    tables: Iterable[tuple[Sequence[str], Sequence[Sequence[str]], str]], out: Path
+    tables: Iterable[tuple[Sequence[str], Sequence[Sequence[str]], str]],
+    out: Path,
+    verdict: str = "",
 ) -> None:
-    """Print tables, and where in the folder `out` their report is."""
+    """Print tables, any verdict, and where in the folder `out` their report is."""
     for table in tables:
         print_table(*table)
+    if verdict:
+        print(textwrap.fill(verdict, 100))
     print(f"Report: {out / 'report.html'}")

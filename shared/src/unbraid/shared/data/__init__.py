@@ -15,7 +15,7 @@ from unbraid.shared.data._layouts import open_images
 from unbraid.shared.data._motions import Clips, KnownMotions
 from unbraid.shared.data._recordings import Footage, Recording
 from unbraid.shared.data._scenes import Scene, Scenes
-from unbraid.shared.data._sets import ImageFiles, ImageSet, Truth
+from unbraid.shared.data._sets import ImageFiles, ImageSet, Truth, evenly_spaced
 from unbraid.shared.data._tables import TABLE_SUFFIXES, is_id_name, read_table
 from unbraid.shared.data._videos import VIDEO_SUFFIXES, Frame, read_video
 from unbraid.shared.data._view import View, centre_square
@@ -63,6 +63,7 @@ __all__ = [
     "as_array",
     "centre_square",
     "check_images",
+    "evenly_spaced",
     "existing",
     "is_id_name",
     "list_files",

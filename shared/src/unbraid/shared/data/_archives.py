@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.shared.errors import InputError, require
-from unbraid.shared.storage import atomic, cache_folder, file_stamp
+from unbraid.shared.errors import InputError, check_size, require
+from unbraid.shared.storage import atomic, building, cache_folder, file_stamp
 
 ARRAY_SUFFIXES = frozenset({".npz", ".npy", ".h5", ".hdf5"})
 
@@ -53,15 +53,36 @@ class ArrayFile:
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise self._unreadable(error) from error
 
+    def shape(self, name: str) -> tuple[int, ...]:
+        """That of an array which the file has, from its header alone."""
+        if self._kind != ".npz":
+            return tuple(getattr(self.find([name]), "shape", ()))
+        try:
+            with zipfile.ZipFile(self.path) as archive, archive.open(f"{name}.npy") as member:
+                short = np.lib.format.read_magic(member) == (1, 0)
+                formats = np.lib.format
+                read = formats.read_array_header_1_0 if short else formats.read_array_header_2_0
+                return tuple(read(member)[0])
+        except (KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise self._unreadable(error) from error
+
+    def check_pixels(self, names: Sequence[str], max_pixels: int) -> None:
+        """Refuse these stacks of images or frames, before any is read, if each is too large."""
+        for shape in (self.shape(name) for name in names if name in self.names):
+            sides = shape[-3:-1] if len(shape) > 3 and shape[-1] <= 4 else shape[-2:]
+            if len(shape) > 2:
+                check_size(f"Each image of {self.path}", sides[::-1], "pixels", max_pixels)
+
     def _member(self, name: str) -> Any:
         with zipfile.ZipFile(self.path) as archive, archive.open(f"{name}.npy") as member:
-            if archive.getinfo(f"{name}.npy").file_size <= _LOADED_WHOLE:
+            if (size := archive.getinfo(f"{name}.npy").file_size) <= _LOADED_WHOLE:
                 return np.lib.format.read_array(member, allow_pickle=False)
             key = hashlib.sha256(f"{file_stamp(self.path)}:{name}".encode()).hexdigest()
             unpacked = cache_folder("arrays") / f"{key}.npy"
-            if not unpacked.exists():
-                with atomic(unpacked) as scratch, scratch.open("wb") as copy:
-                    shutil.copyfileobj(member, copy)
+            with building(unpacked):
+                if not unpacked.exists() or unpacked.stat().st_size != size:
+                    with atomic(unpacked) as scratch, scratch.open("wb") as copy:
+                        shutil.copyfileobj(member, copy)
         return np.load(unpacked, mmap_mode="r")
 
 

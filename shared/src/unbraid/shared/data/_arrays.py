@@ -13,7 +13,7 @@ from torch import Tensor
 from unbraid.shared.data._archives import ArrayFile
 from unbraid.shared.data._images import unit_range
 from unbraid.shared.data._sets import ImageSet, Truth
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, Limits
 
 _IMAGE_KEYS, _MASK_KEYS = ("images", "image"), ("masks", "mask")
 _ROUNDING = 1e-3
@@ -42,9 +42,12 @@ class ArrayImages(ImageSet):
             raise InputError(f"There are {len(self)} images but {count_of(masks)} masks.")
 
     @classmethod
-    def from_file(cls, path: Path, background_labels: int = 1) -> "ArrayImages":
+    def from_file(
+        cls, path: Path, background_labels: int = 1, max_pixels: int = Limits.max_pixels
+    ) -> "ArrayImages":
         """From an .npz or HDF5 file with `images` (or `image`) and maybe `masks` (or `mask`)."""
         file = ArrayFile(path)
+        file.check_pixels(_IMAGE_KEYS, max_pixels)
         images = file.find(_IMAGE_KEYS)
         if images is None:
             held = ", ".join(file.names) or "nothing"

@@ -7,11 +7,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from unbraid.shared.processes import gathered, normal_like, own, rows_of
+
 _LUMA = (0.299, 0.587, 0.114)
 
 
 def _uniform(like: Tensor, low: float, high: float, *shape: int) -> Tensor:
-    return like.new_empty(len(like), *shape).uniform_(low, high)
+    return own(like.new_empty(rows_of(like).total, *shape).uniform_(low, high))
+
+
+def _rotation(upper: Tensor) -> Tensor:
+    """exp(upper - upperᵀ) by Rodrigues' formula. `matrix_exp` would wait for the device."""
+    skew, turns = upper - upper.mT, upper.square().sum((1, 2), keepdim=True).sqrt() / math.pi
+    eye = torch.eye(3, dtype=upper.dtype, device=upper.device)
+    return eye + turns.sinc() * skew + (turns / 2).sinc().square() / 2 * skew @ skew
 
 
 def _resample(batch: Tensor, linear: Tensor, shift: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -48,9 +57,7 @@ class ImageAugment:
         with torch.autocast(images.device.type, enabled=False):
             views = self._move(images, tuple(images.shape[2:]) if size is None else (size, size))
             views = self._recolour(views)
-            return (views + self.noise * torch.randn_like(views) if self.noise else views).clamp_(
-                0, 1
-            )
+            return (views + self.noise * normal_like(views) if self.noise else views).clamp_(0, 1)
 
     def _move(self, images: Tensor, size: tuple[int, ...]) -> Tensor:
         ratio = _uniform(images, -math.log(self.stretch), math.log(self.stretch)).exp()
@@ -97,14 +104,13 @@ class VolumeAugment:
     def __call__(self, volumes: Tensor, size: int | None = None) -> Tensor:
         """One view of each volume, `size` voxels a side."""
         with torch.autocast(volumes.device.type, enabled=False):
-            upper = _uniform(volumes, -self.degrees, self.degrees, 3, 3).deg2rad().triu(1)
-            turn = torch.linalg.matrix_exp(upper - upper.mT)
+            turn = _rotation(_uniform(volumes, -self.degrees, self.degrees, 3, 3).deg2rad().triu(1))
             linear = turn * (1 + _uniform(volumes, -self.zoom, self.zoom, 1, 1))
             shift = _uniform(volumes, -2 * self.shift, 2 * self.shift, 3)
             shape = tuple(volumes.shape[2:]) if size is None else (size,) * 3
             views = _resample(volumes, linear, shift, shape)
             gain = 1 + _uniform(volumes, -self.gain, self.gain, 1, 1, 1, 1)
-            return views * gain + self.noise * torch.randn_like(views)
+            return views * gain + self.noise * normal_like(views)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,5 +150,5 @@ class FeatureAugment:
         weights = (covers[0][:, :, None] * covers[1][:, None]).flatten(1)
         with torch.autocast(grids.device.type, enabled=False):
             views = (weights[:, None] @ grids.flatten(2).mT)[:, 0]
-        views = views + self.noise * views.std(0, correction=0) * torch.randn_like(views)
+        views = views + self.noise * gathered(views).std(0, correction=0) * normal_like(views)
         return views[..., None, None]

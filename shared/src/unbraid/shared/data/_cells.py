@@ -3,16 +3,19 @@
 import csv
 import io
 import re
-import warnings
 import zipfile
+import zlib
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from unbraid.shared.errors import InputError, InputWarning, require
+from unbraid.shared.errors import InputError, require, warn
 
 _DELIMITERS = ",;\t|"
 _ROWS_SNIFFED = 50
+_BLOCK = 1 << 20
 
 
 class Cells(NamedTuple):
@@ -25,13 +28,18 @@ class Cells(NamedTuple):
     delimiter: str
 
 
-def read_cells(path: Path) -> Cells:
+def read_cells(path: Path, max_cells: int) -> Cells:
     """Read the cells, less titles above the header and rows or columns that are blank."""
     if path.is_dir() or path.stat().st_size == 0:
         raise InputError(f"{path} is {'a folder, not a table' if path.is_dir() else 'empty'}.")
     if path.suffix.lower() in {".xls", ".ods", ".numbers"}:
         raise InputError(f"{path} cannot be read in this format. Save it as xlsx or CSV.")
     is_workbook = zipfile.is_zipfile(path) or path.suffix.lower() in {".xlsx", ".xlsm"}
+    if _count(path, is_workbook, max_cells) > max_cells:
+        raise InputError(
+            f"{path} has more than {max_cells:,} cells, the limit. Drop columns or rows, or raise "
+            "--max-cells."
+        )
     stored, delimiter = (_workbook(path), "") if is_workbook else _delimited(path)
     rows = [(line, [_tidy(cell) for cell in row]) for line, row in stored]
     rows = [(line, row) for line, row in rows if _filled(row)]
@@ -49,13 +57,34 @@ def read_cells(path: Path) -> Cells:
         message = (
             f"{path}: line {line} ({max(map(str, note))!r}) is taken for a note, and left out."
         )
-        warnings.warn(message, InputWarning, stacklevel=3)
+        warn(message)
     body = [(line, row) for line, row in body if row != header]  # left by joining files
     if not body:
         raise InputError(f"{path} has a header but no rows.")
     if all(len(row) == len(header) + 1 for _, row in body) and any(r[-1] != "" for _, r in body):
         header.insert(0, "")  # R leaves the column of row names without a heading
     return _rectangle(path, header, body, delimiter)
+
+
+def _count(path: Path, is_workbook: bool, most: int) -> int:
+    """About how many cells there are, from a scan of the bytes that stops past `most`."""
+
+    def scan(file: IO[bytes], marks: Sequence[bytes]) -> int:
+        found, lines = dict.fromkeys(marks, 0), 0
+        while max(found.values()) + lines <= most and (block := file.read(_BLOCK)):
+            found = {mark: total + block.count(mark) for mark, total in found.items()}
+            lines += 0 if is_workbook else block.count(b"\n") or block.count(b"\r")
+        return max(found.values()) + lines
+
+    if not is_workbook:
+        with path.open("rb") as file:
+            small = path.stat().st_size <= most
+            return 0 if small else scan(file, [mark.encode() for mark in _DELIMITERS])
+    # Reading it says what is wrong with a broken one.
+    with suppress(zipfile.BadZipFile, zlib.error, EOFError), zipfile.ZipFile(path) as book:
+        sheets = (s for s in book.infolist() if "worksheets/" in s.filename and s.file_size > most)
+        return max((scan(book.open(sheet), [b"</c>", b"</x:c>"]) for sheet in sheets), default=0)
+    return 0
 
 
 def _rectangle(
@@ -102,7 +131,7 @@ def _workbook(path: Path) -> list[tuple[int, Any]]:
         raise InputError(f"{path} is not a whole xlsx workbook: {error}. Save it again.") from error
     if len(used) > 1:
         message = f"{path} has {len(used)} sheets; only the first, {used[0].title}, is read."
-        warnings.warn(message, InputWarning, stacklevel=4)
+        warn(message)
     return rows
 
 

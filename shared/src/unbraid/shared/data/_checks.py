@@ -2,13 +2,14 @@
 
 import hashlib
 import os
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from unbraid.shared.data._sets import ImageSet
-from unbraid.shared.errors import InputError, InputWarning
+from unbraid.shared.errors import InputError, warn
+from unbraid.shared.processes import spread
 from unbraid.shared.progress import track
 
 T = TypeVar("T")
@@ -32,6 +33,10 @@ class CheckedImages(NamedTuple):
         """One hash of all the readable images."""
         return hashlib.sha256("".join(self.digests.values()).encode()).hexdigest()
 
+    def by_name(self) -> dict[str, str]:
+        """The same hashes, by each image's name."""
+        return {self.images.name(i): digest for i, digest in enumerate(self.digests.values())}
+
 
 def check_images(images: ImageSet, *, skip_bad: bool, masks: bool = False) -> CheckedImages:
     """Decode every image, and with `masks` its truth too. A broken one is refused or skipped."""
@@ -50,7 +55,7 @@ def check_images(images: ImageSet, *, skip_bad: bool, masks: bool = False) -> Ch
         return images.digest(index)
 
     digests, bad = {}, []
-    results = _check_each(inspect, len(images), threads=images.encoded)
+    results = spread(partial(_check_each, inspect, threads=images.encoded), range(len(images)))
     for index, result in enumerate(results):
         if isinstance(result, str):
             bad.append(result)
@@ -60,15 +65,18 @@ def check_images(images: ImageSet, *, skip_bad: bool, masks: bool = False) -> Ch
     return CheckedImages(images.subset(list(digests)) if bad else images, bad, digests)
 
 
-def _check_each(inspect: Callable[[int], T], count: int, *, threads: bool) -> Iterator[T]:
-    """`inspect` of 0..count-1, in order, with progress."""
+def _check_each(
+    inspect: Callable[[int], T], indices: Sequence[int], *, threads: bool
+) -> Iterator[T]:
+    """`inspect` of each index, in order, with progress."""
+    count = len(indices)
 
     def in_threads() -> Iterator[T]:
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
             for start in range(0, count, _QUEUE):
-                yield from pool.map(inspect, range(start, min(start + _QUEUE, count)))
+                yield from pool.map(inspect, indices[start : start + _QUEUE])
 
-    return track(in_threads() if threads else map(inspect, range(count)), "Checking files", count)
+    return track(in_threads() if threads else map(inspect, indices), "Checking files", count)
 
 
 def settle(bad: list[str], total: int, origin: str, *, skip_bad: bool) -> None:
@@ -83,4 +91,4 @@ def settle(bad: list[str], total: int, origin: str, *, skip_bad: bool) -> None:
             lines.append(f"Pass --skip-bad to go on with the other {total - len(bad)} of {total}.")
         raise InputError("\n".join(lines))
     for reason in bad:
-        warnings.warn(f"Skipped: {reason}", InputWarning, stacklevel=3)
+        warn(f"Skipped: {reason}")

@@ -6,7 +6,7 @@ import json
 import sqlite3
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from unbraid.shared.data._files import check_annotations
 from unbraid.shared.data._sets import ImageFiles, Truth
-from unbraid.shared.errors import InputError, InputWarning, Limits, require
-from unbraid.shared.storage import atomic, cache_folder, file_stamp
+from unbraid.shared.errors import InputError, Limits, check_size, require, warn
+from unbraid.shared.storage import atomic, building, cache_folder, file_stamp
 
 _SCHEMA = """
 CREATE TABLE images (id, name, height, width);
@@ -28,24 +29,23 @@ CREATE TABLE notes (text);
 class CocoImages(ImageFiles):
     """The images that a COCO file lists. Instances count from 1 in the file's order.
 
-    The file is streamed once into an index in the cache, so its size does not matter. Classes are
+    The file is streamed once into an index in the cache, so it is never in memory. Classes are
     the category ids, shifted up by one if the file uses id 0.
     """
 
     has_truth = True
 
-    def __init__(
-        self, annotations: Path, root: Path | None = None, max_pixels: int = Limits.max_pixels
-    ) -> None:
+    def __init__(self, annotations: Path, limits: Limits) -> None:
+        check_annotations(annotations, limits.max_annotation_mb)
         self.annotations, self._index = annotations, _index(annotations)
         self._images = self._query("SELECT id, name, height, width FROM images ORDER BY rowid")
         if not self._images:
             raise InputError(f"{annotations} lists no images. Is it a COCO instances file?")
         for (note,) in self._query("SELECT text FROM notes"):
-            warnings.warn(f"{annotations}: {note}", InputWarning, stacklevel=2)
+            warn(f"{annotations}: {note}")
         self._shift = int(self._query("SELECT MIN(category) FROM objects")[0][0] == 0)
         names = [name for _, name, _, _ in self._images]
-        super().__init__(root or _image_root(annotations, names), names, max_pixels)
+        super().__init__(_image_root(annotations, names), names, limits.max_pixels)
 
     def _query(self, sql: str, *values: object) -> list[Any]:
         with closing(sqlite3.connect(self._index)) as database:
@@ -53,6 +53,7 @@ class CocoImages(ImageFiles):
 
     def truth(self, index: int) -> Truth:
         image, name, height, width = self._images[index]
+        check_size(f"{name} in {self.annotations}", (width, height), "pixels", self.max_pixels)
         instances, classes = np.zeros((2, height, width), np.int64)
         overlap, crowd = np.zeros((2, height, width), bool)
         sql = "SELECT category, crowd, shape FROM objects WHERE image = ? ORDER BY rowid"
@@ -127,17 +128,29 @@ def _stream(path: Path, key: str) -> Iterator[Any]:
 
 def _index(path: Path) -> Path:
     index = cache_folder("coco") / f"{hashlib.sha256(file_stamp(path).encode()).hexdigest()}.sqlite"
-    if not index.exists():
-        with atomic(index) as scratch, closing(sqlite3.connect(scratch)) as database, database:
-            database.executescript(_SCHEMA)
-            try:
+    with building(index):
+        if _is_whole(index):
+            return index
+        try:
+            with atomic(index) as scratch, closing(sqlite3.connect(scratch)) as database, database:
+                database.executescript(_SCHEMA)
                 _fill(database, path)
-            except (KeyError, TypeError, AttributeError) as error:
-                raise InputError(
-                    f"{path} is not a COCO instances file: an entry has a missing or wrong field "
-                    f"({error})."
-                ) from error
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"{path} is not a COCO instances file: an entry has a missing or wrong field "
+                f"({error})."
+            ) from error
+        except sqlite3.OperationalError as error:  # a full disk
+            raise OSError(str(error)) from error
     return index
+
+
+def _is_whole(index: Path) -> bool:
+    """SQLite refuses a file that is shorter than its header says."""
+    if index.exists():
+        with suppress(sqlite3.Error), closing(sqlite3.connect(index)) as database:
+            return database.execute("SELECT COUNT(*) FROM notes").fetchone() is not None
+    return False
 
 
 def _fill(database: sqlite3.Connection, path: Path) -> None:

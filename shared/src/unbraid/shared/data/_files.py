@@ -21,6 +21,15 @@ def existing(path: str | os.PathLike[str]) -> Path:
     return found
 
 
+def check_annotations(path: Path, max_annotation_mb: int) -> None:
+    """Refuse a file of annotations by its size."""
+    if (size := path.stat().st_size / 1e6) > max_annotation_mb:
+        raise InputError(
+            f"{path} is {size:,.1f} MB, over the limit of {max_annotation_mb:,} MB. Split it or "
+            "raise --max-annotation-mb."
+        )
+
+
 def natural_key(name: str | Path) -> list[tuple[str, int]]:
     """Sorts frame2 before frame10."""
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(name))]

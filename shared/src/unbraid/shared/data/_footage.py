@@ -11,15 +11,16 @@ from typing import Any
 from torch import Tensor
 
 from unbraid.shared.data import _videos
-from unbraid.shared.data._archives import ARRAY_SUFFIXES
+from unbraid.shared.data._archives import ARRAY_SUFFIXES, ArrayFile
 from unbraid.shared.data._checks import settle
 from unbraid.shared.data._files import existing, list_files
 from unbraid.shared.data._frame_cache import CachedFrames, cache_frames
 from unbraid.shared.data._images import IMAGE_SUFFIXES
-from unbraid.shared.data._recordings import LAYOUTS, Footage, Recording
+from unbraid.shared.data._recordings import LAYOUTS, SEQUENCE_KEYS, Footage, Recording
 from unbraid.shared.data._sequences import from_arrays
 from unbraid.shared.data._videos import VIDEO_SUFFIXES
 from unbraid.shared.errors import InputError, Limits, warn
+from unbraid.shared.processes import spread
 from unbraid.shared.progress import task
 from unbraid.shared.storage import file_stamp
 
@@ -50,20 +51,26 @@ def open_footage(
     path = existing(data) if isinstance(data, str | os.PathLike) else None
     if path is None or (path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES):
         fps = fps or frame_rate or _USUAL_FPS
+        if path is not None:
+            ArrayFile(path).check_pixels((*SEQUENCE_KEYS, "images"), max_pixels)
         return _told(from_arrays(data if path is None else path, size, fps, frame_rate))
 
     sources = _find(path)
     fps = fps or _suitable_fps(list(sources.values()), frame_rate, max_pixels)
-    recordings, bad, notes = [], [], list[str]()
-    for number, (name, source) in enumerate(sources.items(), 1):
-        title = f"Decoding {number} of {len(sources)}"
-        try:
-            cached = _decode(source, size, fps, frame_rate or fps, max_pixels, title)
-        except InputError as error:
-            bad.append(str(error))
-            continue
-        recordings.append(Recording(name, cached, 0, len(cached.times), str(cached.digests[0])))
-        notes += cached.notes
+
+    def decode(numbered: Sequence[tuple[int, str]]) -> Iterator[Recording | str]:
+        for number, name in numbered:
+            title = f"Decoding {number} of {len(sources)}"
+            try:
+                cached = _decode(sources[name], size, fps, frame_rate or fps, max_pixels, title)
+                yield Recording(name, cached, 0, len(cached.times), str(cached.digests[0]))
+            except InputError as error:
+                yield str(error)
+
+    results = spread(decode, list(enumerate(sources, 1)))
+    recordings = [result for result in results if isinstance(result, Recording)]
+    bad = [result for result in results if isinstance(result, str)]
+    notes = [note for recording in recordings for note in recording.cached.notes]
     settle(bad, len(sources), str(path), skip_bad=skip_bad)
     folders = [name for name, source in sources.items() if not isinstance(source, Path)]
     if 0 < len(folders) < len(sources):

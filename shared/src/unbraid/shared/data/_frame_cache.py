@@ -1,9 +1,10 @@
 """Frames that are decoded and resized once, and then read from the disk a few at a time."""
 
 import hashlib
+import os
 import uuid
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.shared.data._view import View
+from unbraid.shared.errors import InputError
+from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic, cache_folder, writing_cache
 
 _RECIPE = 2  # raise this when decoding or resizing changes its results
@@ -38,10 +41,18 @@ class CachedFrames:
     """What was amiss in the source."""
 
     def read(self, start: int, count: int) -> Tensor:
-        """uint8 `(count, 3, size, size)`. Only that part is mapped, and only for a moment."""
-        shape = (count, 3, self.size, self.size)
-        offset = start * 3 * self.size**2
-        return torch.from_numpy(np.array(np.memmap(self.path, np.uint8, "r", offset, shape)))
+        """uint8 `(count, 3, size, size)`."""
+        return self.gather([start], count)[0]
+
+    def gather(self, starts: Sequence[int], count: int) -> Tensor:
+        """uint8 `(len(starts), count, 3, size, size)`: a run of frames from each start."""
+        runs = np.empty((len(starts), count, 3, self.size, self.size), np.uint8)
+        with self.path.open("rb", buffering=0) as file:
+            for run, start in zip(runs, starts, strict=True):
+                file.seek(start * 3 * self.size**2)
+                if file.readinto(run.data) != run.size:
+                    raise InputError(f"{self.path} has been cut short. Run the command again.")
+        return torch.from_numpy(runs)
 
 
 def frame_bytes(pixels: Tensor, size: int) -> Tensor:
@@ -49,6 +60,7 @@ def frame_bytes(pixels: Tensor, size: int) -> Tensor:
     return (View(size, size)(pixels) * 255).round().byte()
 
 
+@on_main
 def cache_frames(
     key: str | None, size: int, reels: Callable[[Callable[[str], None]], Iterable[Reel]]
 ) -> CachedFrames:
@@ -106,6 +118,8 @@ def _write(
                     times.append(seconds)
                 ends.append(len(times))
                 digests.append(digest.hexdigest()[:24])
+            file.flush()
+            os.fsync(file.fileno())
         path = scratch.replace(
             folder / f"{hashlib.sha256(''.join(digests).encode()).hexdigest()}.rgb"
         )

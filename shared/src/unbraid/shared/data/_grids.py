@@ -85,7 +85,7 @@ class FactorGrid(KnownMotions):
         walked = np.where(round_trip, walked, np.minimum(walked, self._sizes - 1))
         items = rng.choice(self._items, (len(spikes), 1))
         rows = self._table[(*np.moveaxis(walked % self._sizes, -1, 0), items)]
-        frames = torch.cat([self._frames.read(row, 1) for row in rows.ravel().tolist()]) / 255
+        frames = self._frames.gather(rows.ravel().tolist(), 1)[:, 0].float().div_(255)
         moved = torch.from_numpy(np.diff(walked, axis=1)).float()
         return Clips(frames.unflatten(0, rows.shape), moved, speeds)
 

@@ -3,7 +3,6 @@
 import functools
 import os
 import threading
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from unbraid.shared.errors import InputError, InputWarning, Limits
+from unbraid.shared.errors import InputError, Limits, check_size, warn
 
 _HEIC = frozenset({".heic", ".heif"})
 IMAGE_SUFFIXES = _HEIC | {
@@ -125,14 +124,10 @@ def _decode(path: Path, max_pixels: int) -> Image.Image:
             image = Image.open(path)
         with image:
             pixels = image.width * image.height
-            if pixels > max_pixels:
-                raise InputError(
-                    f"{path} is {image.width}x{image.height}, over the limit of {max_pixels:,} "
-                    "pixels. Shrink it or raise --max-pixels."
-                )
+            check_size(path, image.size, "pixels", max_pixels)
             if image.format in {"TIFF", "GIF"} and getattr(image, "is_animated", False):
                 message = f"{path} holds several frames; only the first is read."
-                warnings.warn(message, InputWarning, stacklevel=3)
+                warn(message)
             with _own_limit() if pixels > (Image.MAX_IMAGE_PIXELS or 0) else nullcontext():
                 deep = image.mode in {"RGB", "RGBA"} and ";16" in str(image.tile[:1])
                 upright = ImageOps.exif_transpose(image)
@@ -140,7 +135,7 @@ def _decode(path: Path, max_pixels: int) -> Image.Image:
                 message = (
                     f"{path} is read nearly black: only its top 8 of 16 bits count. Rescale it."
                 )
-                warnings.warn(message, InputWarning, stacklevel=3)
+                warn(message)
             return upright
     except InputError:
         raise

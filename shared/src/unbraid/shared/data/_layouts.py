@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Mapping, Sized
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from unbraid.shared.data._files import existing, list_files
 from unbraid.shared.data._images import IMAGE_SUFFIXES
 from unbraid.shared.data._masked import ClevrImages, MoviImages, VocImages
 from unbraid.shared.data._sets import ImageFiles, ImageSet
-from unbraid.shared.errors import InputError, InputWarning, Limits
+from unbraid.shared.errors import InputError, Limits, warn
 
 Purpose = Literal["train", "eval", "all"]
 
@@ -36,6 +35,7 @@ def open_images(
     split: str | None = None,
     background_labels: int = 1,
     max_pixels: int = Limits.max_pixels,
+    max_annotation_mb: int = Limits.max_annotation_mb,
 ) -> ImageSet:
     """Open a path in any known layout, a tensor, an array or a torch data set.
 
@@ -45,12 +45,14 @@ def open_images(
             or else the test part), or `all` of them.
         split: A part by name, instead.
         background_labels: How many of the first labels of array masks are background.
-        max_pixels: Larger image files are refused.
+        max_pixels: Larger images are refused.
+        max_annotation_mb: Larger files of annotations are refused.
     """
     if background_labels < 0:
         raise InputError(f"--background-labels cannot be {background_labels}: it is a count.")
     if isinstance(data, str | os.PathLike):
-        images = _Layouts(purpose, split, background_labels, max_pixels).open(existing(data))
+        limits = Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb)
+        images = _Layouts(purpose, split, background_labels, limits).open(existing(data))
     elif isinstance(data, ImageSet):
         images = data
     elif hasattr(data, "shape"):
@@ -90,16 +92,16 @@ def _without_masks(root: Path, names: list[str]) -> list[str]:
             kept.append(name)
     if folders:
         message = f"{root}: {', '.join(sorted(folders)[:3])} is taken for masks, and is not read."
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(message)
     return kept
 
 
 class _Layouts:
     def __init__(
-        self, purpose: Purpose, split: str | None, background_labels: int, max_pixels: int
+        self, purpose: Purpose, split: str | None, background_labels: int, limits: Limits
     ) -> None:
         self.purpose, self.split = purpose, split
-        self.background_labels, self.max_pixels = background_labels, max_pixels
+        self.background_labels, self.limits = background_labels, limits
 
     def open(self, path: Path) -> ImageSet:
         parts = {}
@@ -120,7 +122,7 @@ class _Layouts:
             name = _first(other, parts) or next(iter(parts))
             kind = "training" if self.purpose == "train" else "validation"
             message = f"{path} has no {kind} part, so its {name} part is used."
-            warnings.warn(message, InputWarning, stacklevel=3)
+            warn(message)
         return parts[name]()
 
     def _everything(self, path: Path, parts: Mapping[str, _Opener]) -> ImageSet:
@@ -140,13 +142,13 @@ class _Layouts:
         if root is None:
             return {}
         lists = sorted(root.glob("ImageSets/Segmentation/[!.]*.txt"))
-        return {file.stem: partial(VocImages, root, file, self.max_pixels) for file in lists}
+        return {file.stem: partial(VocImages, root, file, self.limits.max_pixels) for file in lists}
 
     def _coco_parts(self, path: Path) -> dict[str, _Opener]:
         parts: dict[str, _Opener] = {}
         for file in sorted(path.glob("annotations/instances_*.json")):
             name = file.stem.removeprefix("instances_")
-            parts[name] = partial(CocoImages, file, None, self.max_pixels)
+            parts[name] = partial(CocoImages, file, self.limits)
         if parts:
             # Only scoring needs the annotations, and a part may come without them.
             for folder in (*sorted(path.glob("*/")), *sorted(path.glob("images/*/"))):
@@ -170,17 +172,17 @@ class _Layouts:
         suffix = path.suffix.lower()
         if path.is_file():
             if suffix in ARRAY_SUFFIXES:
-                return ArrayImages.from_file(path, self.background_labels)
+                return ArrayImages.from_file(path, self.background_labels, self.limits.max_pixels)
             if suffix == ".json":
-                return CocoImages(path, None, self.max_pixels)
+                return CocoImages(path, self.limits)
             if suffix in IMAGE_SUFFIXES:
-                return ImageFiles(path.parent, [path.name], self.max_pixels)
+                return ImageFiles(path.parent, [path.name], self.limits.max_pixels)
             raise InputError(f"{path} is not in a known layout. {_KNOWN}")
         if any(path.glob("CLEVR_image_*.png")):
-            return ClevrImages(path, self.max_pixels)
+            return ClevrImages(path, self.limits.max_pixels)
         files = sorted(path.glob("[!.]*.json"), key=lambda f: (f.name != "instances.json", f))
         if coco := next((file for file in files[:8] if is_coco_file(file)), None):
-            listed = CocoImages(coco, None, self.max_pixels)
+            listed = CocoImages(coco, self.limits)
             if self.purpose == "eval":
                 return listed
             # The file may cover only some of the photos that lie with them.
@@ -189,13 +191,13 @@ class _Layouts:
             )
         images = self._folder(path)
         if (path / f"{images.names[0].rpartition('.')[0]}_mask.png").exists():
-            return MoviImages(path, images.names, self.max_pixels)
+            return MoviImages(path, images.names, self.limits)
         return images
 
     def _folder(self, path: Path) -> ImageFiles:
         names = _without_masks(path, list_files(path, IMAGE_SUFFIXES))
         if names:
-            return ImageFiles(path, names, self.max_pixels)
+            return ImageFiles(path, names, self.limits.max_pixels)
         if not any(path.iterdir()):
             raise InputError(f"{path} is empty: it holds no images. Check the path.")
         if arrays := list_files(path, ARRAY_SUFFIXES):

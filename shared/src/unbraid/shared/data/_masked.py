@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from unbraid.shared.data._files import list_files
+from unbraid.shared.data._files import check_annotations, list_files
 from unbraid.shared.data._images import read_labels
 from unbraid.shared.data._sets import ImageFiles, Truth
 from unbraid.shared.errors import InputError, Limits
@@ -46,6 +47,10 @@ class MoviImages(ImageFiles):
 
     has_truth = True
 
+    def __init__(self, root: Path, names: Sequence[str], limits: Limits) -> None:
+        super().__init__(root, names, limits.max_pixels)
+        self.max_annotation_mb = limits.max_annotation_mb
+
     def truth(self, index: int) -> Truth:
         stem = self.path(index).with_suffix("")
         instances = read_labels(f"{stem}_mask.png", max_pixels=self.max_pixels)
@@ -58,8 +63,11 @@ class MoviImages(ImageFiles):
 
     def properties(self, index: int) -> dict[str, NDArray[Any]]:
         path = Path(f"{self.path(index).with_suffix('')}_instances.json")
+        if not path.exists():
+            return {}
+        check_annotations(path, self.max_annotation_mb)
         try:
-            entries = json.loads(path.read_bytes()) if path.exists() else {}
+            entries = json.loads(path.read_bytes())
             given = {name: entries.get(key) for key, name in _MOVI_PROPERTIES.items()}
             return {n: np.array(list(rows), float) for n, rows in given.items() if rows is not None}
         except (ValueError, TypeError, AttributeError) as error:

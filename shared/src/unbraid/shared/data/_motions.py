@@ -22,6 +22,11 @@ class Clips(NamedTuple):
     spikes: Tensor | None = None
     speeds: Tensor | None = None
 
+    def select(self, rows: slice | list[int]) -> "Clips":
+        """These clips only."""
+        truth = (None if part is None else part[rows] for part in (self.spikes, self.speeds))
+        return Clips(self.frames[rows], *truth)
+
 
 class KnownMotions(ABC):
     """An endless supply of clips, made by moving `len(self)` items."""

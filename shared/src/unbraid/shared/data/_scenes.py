@@ -11,6 +11,7 @@ from torch import Tensor
 from unbraid.shared.data._arrays import ArrayImages
 from unbraid.shared.data._sets import ImageSet, Truth
 from unbraid.shared.errors import InputError
+from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic
 
 _PALETTE = np.array(
@@ -83,6 +84,7 @@ class Scenes(ImageSet):
         images.origin = self.origin
         return images
 
+    @on_main
     def save(self, path: Path) -> None:
         """Write an .npz of `images`, `masks`, `factors` (padded with NaN) and `factor_names`."""
         images = np.empty((len(self), self.size, self.size, 3), np.uint8)

@@ -15,6 +15,11 @@ from unbraid.shared.data._images import as_float, read_pixels
 from unbraid.shared.errors import InputError, Limits
 
 
+def evenly_spaced(count: int, most: int) -> list[int]:
+    """Up to `most` of the indices below `count`, from the first to the last."""
+    return [int(index) for index in np.linspace(0, count - 1, min(most, count)).round()]
+
+
 class Truth(NamedTuple):
     """The true masks of one image, each `(H, W)`. A field is None where the data lacks it."""
 

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from unbraid.shared.data._cells import read_cells
 from unbraid.shared.data._files import existing
-from unbraid.shared.errors import InputError, InputWarning, require
+from unbraid.shared.errors import InputError, Limits, require, warn
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -37,7 +36,9 @@ _MOSTLY = 0.8
 _SHORTEST_WORD = 4  # below this, case can be the meaning, as in the genotypes AA, Aa and aa
 
 
-def read_table(path: str | os.PathLike[str], *, text: Collection[str] = ()) -> "DataFrame":
+def read_table(
+    path: str | os.PathLike[str], *, text: Collection[str] = (), max_cells: int = Limits.max_cells
+) -> "DataFrame":
     """Read a CSV, TSV or xlsx file as people save them.
 
     A column is numeric when all its cells are numbers or marks of a missing value, such as `NA`.
@@ -47,7 +48,7 @@ def read_table(path: str | os.PathLike[str], *, text: Collection[str] = ()) -> "
     """
     pandas, file = require("pandas", "tables"), existing(path)
     try:
-        header, rows, lines, delimiter = read_cells(file)
+        header, rows, lines, delimiter = read_cells(file, max_cells)
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from error
     columns = dict(zip(header, zip(*rows, strict=True), strict=True))
@@ -125,7 +126,7 @@ def _warn_of_strays(path: Path, name: str, cells: Sequence[Any], lines: Sequence
     if dressed or len(strays) <= (1 - _MOSTLY) * len(present):
         line, cell = strays[0]
         message = f"{path}: the column {name} is read as text, because line {line} holds {cell!r}."
-        warnings.warn(message, InputWarning, stacklevel=3)
+        warn(message)
 
 
 def _one_spelling(path: Path, name: str, cells: Sequence[Any]) -> list[str | None]:
@@ -138,5 +139,5 @@ def _one_spelling(path: Path, name: str, cells: Sequence[Any]) -> list[str | Non
     merged = {other: usual for usual, *others in spellings.values() for other in others}
     if merged:
         changes = ", ".join(f"{other} as {usual}" for other, usual in list(merged.items())[:6])
-        warnings.warn(f"{path}: in the column {name}, read {changes}.", InputWarning, stacklevel=3)
+        warn(f"{path}: in the column {name}, read {changes}.")
     return [value and merged.get(value, value) for value in values]

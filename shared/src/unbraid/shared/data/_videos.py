@@ -22,7 +22,7 @@ from unbraid.shared.data._images import (
     read_pixels,
     value_bounds,
 )
-from unbraid.shared.errors import InputError, Limits, require, warn
+from unbraid.shared.errors import InputError, Limits, check_size, require, warn
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".gif", ".mpg", ".mpeg", ".mts", ".m2ts"}
@@ -173,11 +173,7 @@ def _opened(path: Path, max_pixels: int) -> Iterator[Any]:
                 raise InputError(f"{path} has no video stream. Remove it, or export it with one.")
             if stream.codec_context is None:
                 raise InputError(f"{path} has a codec that cannot be read. Convert it to H.264.")
-            if stream.width * stream.height > max_pixels:
-                raise InputError(
-                    f"{path} is {stream.width}x{stream.height}, over the limit of {max_pixels:,} "
-                    "pixels. Shrink it or raise --max-pixels."
-                )
+            check_size(path, (stream.width, stream.height), "pixels", max_pixels)
             stream.thread_type = "AUTO"
             yield stream
     except (av.FFmpegError, OSError) as error:

@@ -1,7 +1,9 @@
 """Reading NIfTI volumes."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,12 @@ from torch.nn import functional
 from unbraid.shared.data._arrays import as_array
 from unbraid.shared.data._files import existing
 from unbraid.shared.data._sets import ImageFiles, ImageSet
-from unbraid.shared.errors import InputError, require
+from unbraid.shared.errors import InputError, Limits, check_size, require
 
 VOLUME_SUFFIXES = frozenset({".nii", ".nii.gz"})
 
 
-def read_volume(path: str | os.PathLike[str]) -> Tensor:
+def read_volume(path: str | os.PathLike[str], *, max_voxels: int = Limits.max_voxels) -> Tensor:
     """Read a NIfTI file as float `(1, X, Y, Z)`, with axes towards right, anterior and superior."""
     nibabel, file = require("nibabel", "volumes"), existing(path)
     try:
@@ -25,6 +27,7 @@ def read_volume(path: str | os.PathLike[str]) -> Tensor:
         if len(image.shape) < 3 or np.prod(image.shape[3:]) > 1:
             shape = "x".join(map(str, image.shape))
             raise InputError(f"{file} is {shape}, not one 3D volume. Save a single time point.")
+        check_size(file, image.shape[:3], "voxels", max_voxels)
         voxels = nibabel.as_closest_canonical(image).get_fdata(dtype=np.float32)
     except InputError:
         raise
@@ -37,8 +40,14 @@ def read_volume(path: str | os.PathLike[str]) -> Tensor:
 class VolumeFiles(ImageFiles):
     """NIfTI files, behind the interface of images: `pixels` gives `(1, X, Y, Z)`."""
 
+    def __init__(
+        self, root: Path, names: Sequence[str], max_voxels: int = Limits.max_voxels
+    ) -> None:
+        super().__init__(root, names)
+        self.max_voxels = max_voxels
+
     def pixels(self, index: int) -> Tensor:
-        return read_volume(self.path(index))
+        return read_volume(self.path(index), max_voxels=self.max_voxels)
 
 
 class ArrayVolumes(ImageSet):

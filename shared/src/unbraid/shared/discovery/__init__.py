@@ -4,7 +4,13 @@ from unbraid.shared.discovery._baselines import grid_masks, kmeans_masks
 from unbraid.shared.discovery._editor import Edit, Editor, visible_slots
 from unbraid.shared.discovery._evaluate import Evaluation, Example, evaluate, preview
 from unbraid.shared.discovery._finder import Finder, Objects, owners, to_labels
-from unbraid.shared.discovery._photos import hold_out, input_facts, open_for_scoring, wants_backbone
+from unbraid.shared.discovery._photos import (
+    hold_out,
+    input_facts,
+    open_for_scoring,
+    open_for_training,
+    wants_backbone,
+)
 from unbraid.shared.discovery._segment import segment_to_folder
 from unbraid.shared.discovery._segmenter import Segmentation, Segmenter
 
@@ -23,6 +29,7 @@ __all__ = [
     "input_facts",
     "kmeans_masks",
     "open_for_scoring",
+    "open_for_training",
     "owners",
     "preview",
     "segment_to_folder",

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,10 +12,11 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.shared.data import ImageSet, Truth, centre_square
+from unbraid.shared.data import ImageSet, Truth, centre_square, evenly_spaced
 from unbraid.shared.discovery._baselines import grid_masks, kmeans_masks
 from unbraid.shared.discovery._finder import Finder, to_labels
 from unbraid.shared.metrics import SegmentationProtocol, segmentation_scores
+from unbraid.shared.processes import spread
 from unbraid.shared.progress import track
 from unbraid.shared.report import Report, Table, paint_labels, score_table, to_picture
 
@@ -84,6 +85,7 @@ class Evaluation:
             caption += " (skipped)." if self.protocol == "standard" else "."
         return score_table(self.scores, _HEADINGS, caption)
 
+    @property
     def warnings(self) -> list[str]:
         """What looks wrong, in plain words."""
         found = []
@@ -132,31 +134,44 @@ def evaluate(
     rows |= others or {}
 
     view = dataclasses.replace(model.view, crop=protocol == "coda")
-    shown = set(torch.linspace(0, len(images) - 1, _EXAMPLES).round().long().tolist())
-    indices = range(len(images)) if images.has_truth else sorted(shown)
-    means, examples, in_use, without_objects = _Means(), [], 0, 0
-    for index in track(indices, "Scoring", len(indices)):
-        inputs = model.cache.get(images, index, view)
-        truth = images.truth(index) if images.has_truth else None
-        if truth is not None:
-            truth = Truth(*(m if m is None else _framed(m, protocol) for m in truth))
-        picture = _picture(images, index, protocol) if index in shown else None
-        reference = None if truth is None else _finest(truth)
-        if reference is not None:
-            size = tuple(reference.shape)
-        else:
-            assert picture is not None
-            size = picture.size[::-1]
-        labels = {row: to_labels(find(inputs), size).cpu() for row, find in rows.items()}
-        in_use += int((labels["model"].flatten().bincount() >= 0.01 * math.prod(size)).sum())
-        if truth is not None and reference is not None:
-            without_objects += not reference.any()
-            means.add(truth, labels, protocol)
-        if picture is not None:
-            examples.append(_example(images.name(index), picture, inputs, reference, labels))
-    count = len(indices)
+    shown = evenly_spaced(len(images), _EXAMPLES)
+
+    def score(indices: Sequence[int]) -> list[_Totals]:
+        totals = _Totals()
+        for index in track(indices, "Scoring", len(indices)):
+            inputs = model.cache.get(images, index, view)
+            truth = images.truth(index) if images.has_truth else None
+            if truth is not None:
+                truth = Truth(*(m if m is None else _framed(m, protocol) for m in truth))
+            picture = _picture(images, index, protocol) if index in shown else None
+            reference = None if truth is None else _finest(truth)
+            if reference is not None:
+                size = tuple(reference.shape)
+            else:
+                assert picture is not None
+                size = picture.size[::-1]
+            labels = {row: to_labels(find(inputs), size).cpu() for row, find in rows.items()}
+            areas = labels["model"].flatten().bincount()
+            totals.in_use += int((areas >= 0.01 * math.prod(size)).sum())
+            if truth is not None and reference is not None:
+                totals.without_objects += not reference.any()
+                totals.add(truth, labels, protocol)
+            if picture is not None:
+                totals.examples.append(
+                    _example(images.name(index), picture, inputs, reference, labels)
+                )
+        return [totals]
+
+    indices = range(len(images)) if images.has_truth else shown
+    parts = spread(score, indices)
     return Evaluation(
-        means.result(), protocol, model.num_slots, count, without_objects, in_use / count, examples
+        _means(parts),
+        protocol,
+        model.num_slots,
+        len(indices),
+        sum(part.without_objects for part in parts),
+        sum(part.in_use for part in parts) / len(indices),
+        [example for part in parts for example in part.examples],
     )
 
 
@@ -172,12 +187,14 @@ def preview(
     )
 
 
-class _Means:
-    """Running means of each row's scores, leaving out the images that a score skips."""
+class _Totals:
+    """What one process has found. A score's sum leaves out the images that it skips."""
 
     def __init__(self) -> None:
-        self.sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self.sums: dict[tuple[str, str], float] = defaultdict(float)
         self.counts: Counter[tuple[str, str]] = Counter()
+        self.in_use = self.without_objects = 0
+        self.examples: list[Example] = []
 
     def add(
         self, truth: Truth, labels: Mapping[str, Tensor], protocol: SegmentationProtocol
@@ -195,16 +212,17 @@ class _Means:
             scores = segmentation_scores(true, predictions, ignore, protocol=protocol)
             for name, values in scores._asdict().items():
                 for row, value in zip(labels, values.tolist(), strict=True):
-                    self.sums[row][name + suffix] += 0 if math.isnan(value) else value
+                    self.sums[row, name + suffix] += 0 if math.isnan(value) else value
                     self.counts[row, name + suffix] += not math.isnan(value)
 
-    def result(self) -> dict[str, dict[str, float]]:
-        return {
-            row: {
-                name: total / (self.counts[row, name] or math.nan) for name, total in sums.items()
-            }
-            for row, sums in self.sums.items()
-        }
+
+def _means(parts: Sequence[_Totals]) -> dict[str, dict[str, float]]:
+    means: dict[str, dict[str, float]] = {}
+    for key in dict.fromkeys(key for part in parts for key in part.sums):
+        total = sum(part.sums.get(key, 0) for part in parts)
+        count = sum(part.counts[key] for part in parts)
+        means.setdefault(key[0], {})[key[1]] = total / (count or math.nan)
+    return means
 
 
 def _finest(truth: Truth) -> Tensor | None:

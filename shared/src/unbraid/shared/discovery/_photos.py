@@ -1,15 +1,21 @@
 """Getting a user's images ready for training or scoring."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from unbraid.shared.config import DiscoveryConfig
-from unbraid.shared.data import CheckedImages, ImageSet, View, check_images, open_images
+from unbraid.shared.data import (
+    CheckedImages,
+    ImageSet,
+    View,
+    check_images,
+    evenly_spaced,
+    open_images,
+)
 from unbraid.shared.encoders import IMAGENET_MEAN, IMAGENET_STD, Backbone
-from unbraid.shared.errors import InputError, InputWarning
+from unbraid.shared.errors import InputError, warn
 from unbraid.shared.progress import log
 from unbraid.shared.training import Run
 
@@ -22,12 +28,18 @@ def wants_backbone(images: ImageSet, settings: Mapping[str, Any]) -> bool:
     if "backbone" in settings:
         return settings["backbone"] is not None
     sides = []
-    for index in np.linspace(0, len(images) - 1, min(len(images), 9)).astype(int):
+    for index in evenly_spaced(len(images), 9):
         try:
-            sides.append(max(images.pixels(int(index)).shape[1:]))
+            sides.append(max(images.pixels(index).shape[1:]))
         except InputError:  # the check of all files reports it
             continue
     return bool(sides) and float(np.median(sides)) > _SMALL_IMAGE
+
+
+def open_for_training(data: Any, config: DiscoveryConfig) -> ImageSet:
+    """The training part of `data`. Nothing is decoded yet."""
+    limits = {"max_pixels": config.max_pixels, "max_annotation_mb": config.max_annotation_mb}
+    return open_images(data, "train", split=config.split, **limits)
 
 
 def hold_out(images: ImageSet, config: DiscoveryConfig) -> tuple[ImageSet, ImageSet]:
@@ -49,7 +61,7 @@ def input_facts(checked: CheckedImages, view: View, backbone: Backbone | None) -
     backbones = {}
     if backbone is not None:
         steps |= {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
-        backbones["features"] = {"id": backbone.name, "fingerprint": backbone.fingerprint}
+        backbones["features"] = backbone.facts()
     data = {
         "origin": checked.images.origin,
         "images": len(checked.images),
@@ -60,15 +72,22 @@ def input_facts(checked: CheckedImages, view: View, backbone: Backbone | None) -
 
 
 def open_for_scoring(
-    data: Any, run: Run | None, *, skip_bad: bool, **reading: Any
+    data: Any,
+    run: Run | None,
+    config: DiscoveryConfig,
+    *,
+    skip_bad: bool,
+    background_labels: int | None,
+    **reading: Any,
 ) -> tuple[CheckedImages, list[str]]:
     """The validation part of `data`, checked, with what a reader of its scores should know."""
-    images, notes = open_images(data, "eval", **reading), []
+    labels = config.background_labels if background_labels is None else background_labels
+    images, notes = open_images(data, "eval", background_labels=labels, **reading), []
     checked = check_images(images, skip_bad=skip_bad, masks=images.has_truth)
     if not images.has_truth:
         notes.append(f"{images.origin} has no masks, so there are no segmentation scores.")
     elif run is not None and checked.fingerprint == run.record["data"]["fingerprint"]:
         notes.append("These are the images that the model was trained on.")
     for note in notes:
-        warnings.warn(note, InputWarning, stacklevel=3)
+        warn(note)
     return checked, notes

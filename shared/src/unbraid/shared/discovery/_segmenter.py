@@ -53,9 +53,12 @@ class Segmenter(ABC):
         split: str | None = None,
         skip_bad: bool = False,
         max_pixels: int = Limits.max_pixels,
+        max_annotation_mb: int = Limits.max_annotation_mb,
     ) -> Path:
         """Do what the `segment` command does, and return the folder written."""
-        images = open_images(data, split=split, max_pixels=max_pixels)
+        images = open_images(
+            data, split=split, max_pixels=max_pixels, max_annotation_mb=max_annotation_mb
+        )
         checked = check_images(images, skip_bad=skip_bad)
         folder = output_folder(out, "segment")
         segment_to_folder(self, checked.images, folder, skipped=checked.skipped)

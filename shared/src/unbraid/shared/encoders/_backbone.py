@@ -1,7 +1,6 @@
 """Frozen vision transformers, through `transformers`."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, Literal, Self
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.shared.encoders._pretrained import fetch, fingerprint, pretrained_name, quietly
-from unbraid.shared.errors import InputError, InputWarning, require
+from unbraid.shared.errors import InputError, require, warn
 
 FeatureKind = Literal["tokens", "queries", "keys"]
 
@@ -75,11 +74,15 @@ class Backbone(nn.Module):
         patches = torch.cat([found[kind][:, -rows * columns :] for kind in self.kinds], -1)
         return patches.reshape(len(images), rows, columns, -1).permute(0, 3, 1, 2)
 
+    def facts(self) -> dict[str, str]:
+        """What a run's `config.json` says of it."""
+        return {"id": self.name, "fingerprint": self.fingerprint}
+
     def expect(self, fingerprint: str) -> None:
         """Warn unless these are the weights that a run was trained on."""
         if fingerprint != self.fingerprint:
             message = f"{self.name} has other weights than the backbone this run was trained on."
-            warnings.warn(message, InputWarning, stacklevel=2)
+            warn(message)
 
 
 def _load(name: str) -> Any:

@@ -1,7 +1,9 @@
 """What a model sees of an image, computed once and kept on disk."""
 
+import functools
 import hashlib
 import logging
+import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,7 +16,8 @@ from torch.nn import functional
 from torch.utils.data import Dataset
 
 from unbraid.shared.data import ArrayImages, ImageSet, View, VolumeView
-from unbraid.shared.encoders._backbone import Backbone
+from unbraid.shared.encoders._backbone import Backbone, FeatureKind
+from unbraid.shared.processes import spread
 from unbraid.shared.progress import log, track
 from unbraid.shared.storage import atomic, cache_folder, writing_cache
 
@@ -38,6 +41,13 @@ class FeatureCache:
         self.maker = None if backbone is None else f"{backbone.fingerprint}{backbone.kinds}"
         """Names the network in `compute`. A subclass that runs another one sets it."""
 
+    @classmethod
+    def of(
+        cls, backbone: str | None, device: torch.device, kinds: Sequence[FeatureKind] = ("tokens",)
+    ) -> "FeatureCache":
+        """For a backbone by its hub id or folder, which this fetches; or with None, for pixels."""
+        return cls(None if backbone is None else Backbone(backbone, kinds).to(device))
+
     def compute(self, pixels: Tensor, view: _View) -> Tensor:
         """`(C, h, w)` for one image, with the cache's rounding but without touching the disk."""
         result = view(pixels)
@@ -60,13 +70,18 @@ class FeatureCache:
         if self.maker is None and not images.encoded:
             computed = _Computed(self, images, views)
             return _held_if_small(computed) if images.repeatable else computed
-        keys = np.empty((len(images), len(views)), "S64")
+        folder = cache_folder("features")
         title = "Resizing" if self.maker is None else "Computing features"
-        for index in track(range(len(images)), title, len(images)):
-            keys[index] = [self._entry(images, index, view).stem for view in views]
-            if index == 0:
-                _announce(_path(cache_folder("features"), keys[0, 0].decode()), keys.size)
-        return _held_if_small(_Stored(cache_folder("features"), keys.ravel()))
+
+        def compute(indices: Sequence[int]) -> list[np.typing.NDArray[np.bytes_]]:
+            keys = np.empty((len(indices), len(views)), "S64")
+            for row, index in zip(keys, track(indices, title, len(indices)), strict=True):
+                row[:] = [self._entry(images, index, view).stem for view in views]
+                if index == 0:
+                    _announce(_path(folder, row[0].decode()), len(images) * len(views))
+            return [keys.ravel()]
+
+        return _held_if_small(_Stored(folder, np.concatenate(spread(compute, range(len(images))))))
 
     def _entry(self, images: ImageSet, index: int, view: _View) -> Path:
         recipe = f"{_RECIPE}{self.maker or 'pixels'}{self.grid or ''}{view}".encode()
@@ -107,6 +122,19 @@ class _Stored(Features):
 
     def __getitem__(self, index: int) -> Tensor:
         return _read(_path(self.folder, self.keys[index].decode()))
+
+    def batch(self, indices: Sequence[int]) -> Tensor:
+        """All entries have one shape, so each file's end is read straight into its place."""
+        halves = np.empty((len(indices), *self.shape), np.half)
+        for row, key in zip(halves, self.keys[list(indices)], strict=True):
+            with _path(self.folder, key.decode()).open("rb", buffering=0) as file:
+                file.seek(-row.nbytes, os.SEEK_END)
+                file.readinto(row.data)
+        return torch.from_numpy(halves).float().movedim(-1, 1)
+
+    @functools.cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self[0].movedim(0, -1).shape)
 
 
 class _Computed(Features):

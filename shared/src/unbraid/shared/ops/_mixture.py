@@ -60,7 +60,13 @@ def mixture_step(
 
 
 def _reference(
-    q: Tensor, var: Tensor, log_weight: Tensor, k: Tensor, v: Tensor | None, eps: float, floor: float
+    q: Tensor,
+    var: Tensor,
+    log_weight: Tensor,
+    k: Tensor,
+    v: Tensor | None,
+    eps: float,
+    floor: float,
 ) -> tuple[Tensor, ...]:
     v = k if v is None else v
     energy = ((k[:, :, None] - q[:, None]).square() / var[:, None] + var.log()[:, None]).sum(-1)

@@ -57,5 +57,13 @@ def _trial(draw: Draw, count: int, q: Any, k: Any, v: Any, eps: float) -> tuple[
 
 
 _registered = register(
-    Op("slot_attention_step", ("q", "k", "v"), "float eps", _shapes, ATTENTION, "slots.ATTENTION", _trial)
+    Op(
+        "slot_attention_step",
+        ("q", "k", "v"),
+        "float eps",
+        _shapes,
+        ATTENTION,
+        "slots.ATTENTION",
+        _trial,
+    )
 )

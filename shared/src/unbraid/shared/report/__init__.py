@@ -1,7 +1,7 @@
 """Figures, the HTML report, and exports."""
 
 from unbraid.shared.report._animations import check_animation_path, write_animation
-from unbraid.shared.report._exports import CocoWriter, write_json, write_mask
+from unbraid.shared.report._exports import CocoWriter, write_arrays, write_json, write_mask
 from unbraid.shared.report._figures import curves, new_figure
 from unbraid.shared.report._page import Report, Table
 from unbraid.shared.report._pictures import PICTURE_SUFFIXES, paint_labels, to_picture, write_sheet
@@ -26,6 +26,7 @@ __all__ = [
     "summarise_seeds",
     "to_picture",
     "write_animation",
+    "write_arrays",
     "write_json",
     "write_mask",
     "write_sheet",

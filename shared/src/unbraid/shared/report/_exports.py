@@ -15,9 +15,11 @@ from PIL import Image
 from torch import Tensor
 
 from unbraid.shared.errors import require
+from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic
 
 
+@on_main
 def write_json(path: Path, value: Any) -> None:
     """Write strict JSON, in which NaN becomes null."""
 
@@ -30,6 +32,13 @@ def write_json(path: Path, value: Any) -> None:
 
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(strict(value), indent=2) + "\n")
+
+
+@on_main
+def write_arrays(path: Path, **arrays: Any) -> None:
+    """Write a compressed .npz file."""
+    with atomic(path) as scratch:
+        np.savez_compressed(scratch, **arrays)
 
 
 def write_mask(path: Path, labels: Tensor) -> None:

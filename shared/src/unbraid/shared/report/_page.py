@@ -11,6 +11,7 @@ import jinja2
 from matplotlib.figure import Figure
 from PIL import Image
 
+from unbraid.shared.processes import on_main
 from unbraid.shared.report._animations import write_gif
 from unbraid.shared.storage import atomic
 
@@ -61,6 +62,7 @@ class Report:
             {"title": title, "note": table.caption, "table": table, "folded": folded}
         )
 
+    @on_main
     def save(self, path: Path) -> None:
         """Write the page."""
         template = resources.files(__package__).joinpath("page.html").read_text("utf-8")

@@ -2,12 +2,12 @@
 
 import csv
 import math
-import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from unbraid.shared.errors import InputWarning, require
+from unbraid.shared.errors import require, warn
+from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic, check_output_file
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -18,6 +18,7 @@ def check_table_path(path: Path) -> None:
     check_output_file(path, (*_DELIMITERS, ".xlsx"))
 
 
+@on_main
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Write CSV, TSV or xlsx, by the suffix. Text is quoted, or in xlsx stored as text cells."""
     check_table_path(path)
@@ -35,7 +36,7 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]
                 risky = risky or next((c for c in row if _like_a_formula(c)), None)
     if risky:
         message = f"A spreadsheet would take {risky!r} in {path} for a formula. Import it as text."
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(message)
 
 
 def _like_a_formula(cell: Any) -> bool:

@@ -1,7 +1,7 @@
 """Checkpoints: one safetensors file each, written whole or not at all."""
 
 import json
-import warnings
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,23 +12,35 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from unbraid.shared.errors import InputError, InputWarning, TrainingError
+from unbraid.shared.errors import InputError, TrainingError, warn
+from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic
 
 _KEPT = 2
 
 
+def _checksum(tensors: Mapping[str, Tensor], facts: str) -> str:
+    """CRC-32 of the facts, then of each tensor's name and bytes, in the order of the names."""
+    total = zlib.crc32(facts.encode())
+    for name in sorted(tensors):
+        data = tensors[name].reshape(-1).view(torch.uint8).numpy().data
+        total = zlib.crc32(data, zlib.crc32(name.encode(), total))
+    return f"{total:08x}"
+
+
+@on_main
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
-    """Save tensors, with facts as JSON. A failure leaves the file that was there."""
+    """Save tensors, with facts as JSON and a checksum. A failure leaves the file that was there."""
     copies = {
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
     }
+    text = json.dumps(facts)
     try:
         with atomic(path) as scratch:
             scratch.touch()
             mode = scratch.stat().st_mode
-            save_file(copies, scratch, {"facts": json.dumps(facts)})
+            save_file(copies, scratch, {"facts": text, "crc32": _checksum(copies, text)})
             scratch.chmod(mode)  # safetensors makes its files private to their owner
     except (OSError, SafetensorError) as error:
         raise TrainingError(
@@ -42,8 +54,12 @@ def read_tensors(path: Path, *, facts_only: bool = False) -> tuple[dict[str, Ten
     try:
         with safe_open(path, "pt") as file:
             names = [] if facts_only else file.keys()
-            facts = json.loads((file.metadata() or {}).get("facts", "{}"))
-            return {name: file.get_tensor(name).clone() for name in names}, facts
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+            notes = file.metadata() or {}
+        facts = notes.get("facts", "{}")
+        if not facts_only and "crc32" in notes and notes["crc32"] != _checksum(tensors, facts):
+            raise ValueError("its content does not match its checksum")
+        return tensors, json.loads(facts)
     except (OSError, SafetensorError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error}.") from error
 
@@ -69,33 +85,55 @@ class Checkpoints:
 
     def save(self, facts: Mapping[str, Any]) -> None:
         """Save under `facts["step"]`, then drop older ones."""
+        self.newest = self._write(self.folder / f"step-{facts['step']:09d}.safetensors", facts)
+
+    @on_main
+    def _write(self, path: Path, facts: Mapping[str, Any]) -> Path:
         tensors = {f"model/{name}": value for name, value in self.module.state_dict().items()}
         for number, state in self.optimiser.state_dict()["state"].items():
             tensors |= {f"{number}/{name}": value for name, value in state.items()}
         self.folder.mkdir(exist_ok=True)
-        path = self.folder / f"step-{facts['step']:09d}.safetensors"
         write_tensors(path, tensors, facts)
-        self.newest = path
         for old in [file for file in self._files() if file <= path][_KEPT:]:
             old.unlink()
+        return path
+
+    @on_main
+    def _newest_whole(self) -> Path | None:
+        """Damaged ones are set aside, so that they never count among the two that are kept."""
+        for path in self._files():
+            try:
+                facts = read_tensors(path)[1]
+                if not (isinstance(facts, dict) and {"step", "seconds", "scaler"} <= facts.keys()):
+                    raise InputError(f"{path} is damaged: it does not say its step.")
+            except InputError as error:
+                if isinstance(error.__cause__, OSError):  # such as a mount that has dropped
+                    raise
+                warn(f"{error} Going back to the one before.")
+                path.replace(path.with_suffix(".damaged"))
+            else:
+                return path
+        return None
 
     def restore(self) -> Any:
         """Load the newest whole checkpoint and return its facts, or None if there is none."""
-        for leftover in self.folder.glob(".*"):
-            leftover.unlink()
-        for path in self._files():
-            try:
-                tensors, facts = read_tensors(path)
-            except InputError as error:
-                warnings.warn(f"{error} Going back to the one before.", InputWarning, stacklevel=2)
-                continue
-            groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
-            for key, tensor in tensors.items():
-                group, _, name = key.partition("/")
-                groups[group][name] = tensor
-            load_weights(self.module, groups.pop("model"), path)
-            state = {int(number): values for number, values in groups.items()}
-            self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
-            self.newest = path
-            return facts
-        return None
+        self.newest = self._newest_whole()
+        if self.newest is None:
+            return None
+        tensors, facts = read_tensors(self.newest)
+        groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            group, _, name = key.partition("/")
+            groups[group][name] = tensor
+        load_weights(self.module, groups.pop("model"), self.newest)
+        # A fused optimiser pairs a weight with its state by their places in memory.
+        weights = self.optimiser.param_groups[0]["params"]
+        state = {
+            int(number): {
+                name: torch.empty_like(weights[int(number)]).copy_(value) if value.ndim else value
+                for name, value in values.items()
+            }
+            for number, values in groups.items()
+        }
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+        return facts

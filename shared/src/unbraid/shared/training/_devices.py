@@ -2,18 +2,26 @@
 
 import importlib.util
 import os
+import shutil
 
 import torch
 
-from unbraid.shared.config import TrainConfig
+from unbraid.shared import processes
+from unbraid.shared.config import TrainConfig, refuse_broken
 from unbraid.shared.errors import InputError
+from unbraid.shared.launch import launched_count
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    """The named device, which must exist; `auto` prefers CUDA, then Apple's GPU."""
+    """The named device, which must exist; `auto` prefers CUDA, then Apple's GPU.
+
+    Under a launcher, `cuda` is this process's own GPU.
+    """
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
     if name == "auto":
-        return torch.device(next(kind for kind, count in present.items() if count))
+        name = next(kind for kind, count in present.items() if count)
+    if name == "cuda" and present["cuda"] and launched_count() > 1:
+        name = f"cuda:{int(os.environ.get('LOCAL_RANK', '0')) % present['cuda']}"
     kind, colon, number = str(name).partition(":")
     if (colon and not number.isdecimal()) or int(number or 0) >= present.get(kind, 0):
         known = ", ".join(["auto", *(kind for kind, count in present.items() if count)])
@@ -39,6 +47,15 @@ def check_setup(config: TrainConfig) -> torch.device:
     pick_precision(config.precision, device)
     if config.tracker is not None and importlib.util.find_spec(config.tracker) is None:
         raise InputError(f"--tracker: {config.tracker} is not installed. pip install it first.")
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise InputError("Training on several processes is not supported. Launch one.")
+    if config.compile and not any(map(shutil.which, (os.environ.get("CXX", "c++"), "g++", "cl"))):
+        raise InputError("--compile needs a C++ compiler. Install one, or leave the flag out.")
+    if (count := processes.count()) > 1:
+        rules = {
+            f"--batch-size {config.batch_size} is shared among {count} processes. Raise it, or "
+            "launch fewer.": config.batch_size < count,
+            f"--device {config.device} would put every process on one GPU. Use cuda or cpu.": (
+                ":" in config.device or device.type == "mps"
+            ),
+        }
+        refuse_broken(rules)
     return device

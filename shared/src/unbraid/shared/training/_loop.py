@@ -2,39 +2,32 @@
 
 import math
 import signal
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from accelerate.utils import send_to_device
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
 
+from unbraid.shared import processes
 from unbraid.shared.config import TrainConfig
 from unbraid.shared.errors import InputError, TrainingError
+from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log, task
+from unbraid.shared.training._batches import Batches, Tally, apply, streaming
 from unbraid.shared.training._checkpoints import Checkpoints
 from unbraid.shared.training._devices import pick_device, pick_precision
-from unbraid.shared.training._random import seeded
+from unbraid.shared.training._random import reseed, seeded
 from unbraid.shared.training._run import Run
 from unbraid.shared.training._schedule import learning_rate
+from unbraid.shared.training._signals import held_signals
 
-Batches = Callable[[int], Any]
-"""Gives batch number i, the same one every time."""
-
-
-class Losses(NamedTuple):
-    """The scalar to minimise, and named scalars to log beside it."""
-
-    total: Tensor
-    terms: Mapping[str, Tensor]
+_Validate = Callable[[], Mapping[str, float]]
 
 
+@processes.together()
 def fit(
     objective: nn.Module,
     batches: Batches,
@@ -42,12 +35,12 @@ def fit(
     run: Run,
     *,
     model: nn.Module | None = None,
-    validate: Callable[[], Mapping[str, float]] | None = None,
+    validate: _Validate | None = None,
     initialise: Callable[[], None] | None = None,
 ) -> int:
     """Train from the run's newest checkpoint, or from the start, and return the step reached.
 
-    Ctrl-C and SIGTERM save before they take effect.
+    Ctrl-C and SIGTERM save before they take effect. Under a launcher, every process calls this.
 
     Args:
         objective: Maps `(batch, step)` to `Losses`. Its parameters that need gradients train.
@@ -61,39 +54,28 @@ def fit(
     trainer = _Trainer(objective, objective if model is None else model, config, run)
     try:
         trainer.resume(initialise)
-        trainer.train(batches, validate)
-    except torch.OutOfMemoryError as error:
-        raise TrainingError(
-            "The device ran out of memory. Lower --batch-size, and raise --accumulate to match."
-        ) from error
+        with processes.global_batch_norm(objective), seeded(config.seed, device=trainer.device):
+            trainer.train(batches, validate)
     finally:
-        trainer.accelerator.end_training()
+        for tracker in trainer.accelerator.trackers:  # `end_training` would disband the processes
+            tracker.finish()
     return trainer.step
-
-
-def mean_losses(objective: nn.Module, batches: Iterable[Any]) -> dict[str, float]:
-    """An objective's loss and terms, averaged over `batches`: the usual way to `validate`."""
-    device, rows = next(objective.parameters()).device, []
-    for batch in batches:
-        total, terms = objective(send_to_device(batch, device), 0)
-        rows.append({"loss": total, **terms})
-    return {name: sum(float(row[name]) for row in rows) / len(rows) for name in rows[0]}
 
 
 class _Trainer:
     def __init__(
         self, objective: nn.Module, model: nn.Module, config: TrainConfig, run: Run
     ) -> None:
-        self.model, self.config, self.run = model, config, run
+        self.objective, self.model, self.config, self.run = objective, model, config, run
         self.device = pick_device(config.device)
         self.accelerator = _accelerator(config, self.device, run)
         self.parameters = [p for p in objective.to(self.device).parameters() if p.requires_grad]
         optimiser = torch.optim.AdamW(self.parameters, weight_decay=config.weight_decay, fused=True)
         self.checkpoints = Checkpoints(run.path / "checkpoints", objective, optimiser)
-        self.objective, self.optimiser = self.accelerator.prepare(objective, optimiser)
+        self.optimiser = self.accelerator.prepare_optimizer(optimiser)
+        self.forward: Any = torch.compile(objective) if config.compile else objective
         self.step, self.origin = 0, time.monotonic()
-        self.sums: dict[str, Tensor] = {}
-        self.summed, self.note = 0, ""
+        self.tally, self.note = Tally(), ""
 
     def resume(self, initialise: Callable[[], None] | None) -> None:
         facts = self.checkpoints.restore()
@@ -107,29 +89,34 @@ class _Trainer:
                 f"{self.run.path} has a trained model but no whole checkpoint to go on from. "
                 "Choose another --out."
             )
-        elif initialise is not None:
-            with seeded(self.config.seed, device=self.device), torch.no_grad():
-                initialise()
+        else:
+            self.begin(initialise)
         self.run.rewind_log(self.step or -1)
 
-    def train(self, batches: Batches, validate: Callable[[], Mapping[str, float]] | None) -> None:
+    def begin(self, initialise: Callable[[], None] | None) -> None:
+        """Set the first weights, and hand the main process's to the others."""
+        several = processes.count() > 1
+
+        def first_state() -> dict[str, Tensor]:
+            with seeded(self.config.seed, device=self.device), torch.no_grad():
+                if initialise is not None:
+                    initialise()
+            state = self.objective.state_dict() if several else {}
+            return {name: tensor.cpu() for name, tensor in state.items()}
+
+        if state := on_main(first_state)():
+            self.objective.load_state_dict(state)
+
+    def train(self, batches: Batches, validate: _Validate | None) -> None:
         config = self.config
-        deadline = time.monotonic() + 60 * (config.max_minutes or math.inf)
-        loader = DataLoader(
-            _Numbered(batches),
-            batch_size=None,
-            sampler=range(self.step * config.accumulate, config.steps * config.accumulate),
-            num_workers=config.workers,
-            worker_init_fn=_leave_signals_to_the_trainer,
-            pin_memory=self.device.type == "cuda",
-            generator=torch.Generator(),
-        )
+        numbers = range(self.step * config.accumulate, config.steps * config.accumulate)
         if self.step == 0 and validate is not None:
             self.record(self.validated(validate))
         self.objective.train()
+        deadline = time.monotonic() + 60 * (config.max_minutes or math.inf)
         with (
-            _held_signals() as signals,
-            _streaming(loader) as stream,
+            held_signals() as signals,
+            streaming(batches, numbers, config.workers, self.device) as stream,
             task("Training", config.steps, self.step) as update,
         ):
             last = self.step >= config.steps
@@ -137,9 +124,10 @@ class _Trainer:
                 self.save()
             while not last:
                 self.advance(stream)
-                last = self.step == config.steps or bool(signals) or time.monotonic() > deadline
+                signalled, late = _agreed(signals, time.monotonic() > deadline)
+                last = self.step == config.steps or signalled or late
                 saving = last or self.step % config.checkpoint_every == 0
-                due = (last and not signals) or self.step % config.validate_every == 0
+                due = not signalled and (last or self.step % config.validate_every == 0)
                 if saving or due or self.step % config.log_every == 0:
                     row = self.means()
                     self.record(row | (self.validated(validate) if due and validate else {}))
@@ -151,30 +139,29 @@ class _Trainer:
         self.objective.eval()
 
     def advance(self, stream: Iterator[Any]) -> None:
-        config = self.config
+        config, rate = self.config, learning_rate(self.config, self.step)
         for group in self.optimiser.param_groups:
-            group["lr"] = learning_rate(config, self.step)
+            group["lr"] = rate
         for part in range(config.accumulate):
-            batch = send_to_device(
-                next(stream), self.device, non_blocking=self.device.type == "cuda"
-            )
-            with seeded(config.seed, self.step, part, device=self.device):
-                with self.accelerator.autocast():
-                    losses: Losses = self.objective(batch, self.step)
-                self.accelerator.backward(losses.total / config.accumulate)
-            for name, value in {**losses.terms, "loss": losses.total}.items():
-                self.sums[name] = self.sums.get(name, 0) + value.detach().float()
-            self.summed += 1
+            item = next(stream)
+            reseed(config.seed, self.step, part, device=self.device)
+            with self.accelerator.autocast():
+                losses, share = apply(self.forward, item, self.step, self.device)
+            self.accelerator.backward(losses.total * (share / config.accumulate))
+            self.tally.add(losses, share)
+        if processes.count() > 1:
+            _add_up_gradients([p.grad for p in self.parameters if p.grad is not None])
         if config.clip is not None:
-            self.accelerator.clip_grad_norm_(self.parameters, config.clip)
+            self.accelerator.unscale_gradients()
+            nn.utils.clip_grad_norm_(self.parameters, config.clip, foreach=True)
         self.optimiser.step()
         self.optimiser.zero_grad()
         self.step += 1
 
     def means(self) -> dict[str, float]:
         """The terms since the last call. Only here does the host wait for the device."""
-        row = {name: float(total) / self.summed for name, total in self.sums.items()}
-        self.sums, self.summed, self.note = {}, 0, f"loss {row['loss']:.4g}"
+        row, self.tally = self.tally.means(), Tally()
+        self.note = f"loss {row['loss']:.4g}"
         for name, value in row.items():
             if not math.isfinite(value):
                 raise self.diverged(f"The term `{name}` is {value}")
@@ -188,17 +175,17 @@ class _Trainer:
             "--learning-rate."
         )
 
-    def validated(self, validate: Callable[[], Mapping[str, float]]) -> dict[str, float]:
+    def validated(self, validate: _Validate) -> dict[str, float]:
         self.objective.eval()
-        with seeded(self.config.seed, device=self.device), torch.no_grad():
+        reseed(self.config.seed, device=self.device)
+        with torch.no_grad(), self.accelerator.autocast():
             scores = validate()
         self.objective.train()
         return {f"val_{name}": value for name, value in scores.items()}
 
     def record(self, row: Mapping[str, float]) -> None:
-        self.run.log(
-            {"step": self.step, "seconds": round(time.monotonic() - self.origin, 2), **row}
-        )
+        seconds = round(time.monotonic() - self.origin, 2)
+        self.run.log({"step": self.step, "seconds": seconds, **row})
         self.accelerator.log(dict(row), step=self.step)
 
     def save(self) -> None:
@@ -215,12 +202,27 @@ class _Trainer:
         self.run.save_model(self.model, self.step)
 
 
-class _Numbered(Dataset[Any]):
-    def __init__(self, batches: Batches) -> None:
-        self.batches = batches
+def _agreed(signals: list[int], late: bool) -> tuple[bool, bool]:
+    """Whether any process was signalled, and whether any is out of time. All get its signal."""
+    if processes.count() == 1:
+        return bool(signals), late
+    stops = [signal.SIGINT, signal.SIGTERM]
+    votes = torch.tensor([*(number in signals for number in stops), late], dtype=torch.int32)
+    *heard, out_of_time = processes.add_up(votes).tolist()
+    signals += [number for number, by_any in zip(stops, heard, strict=True) if by_any]
+    return any(heard), out_of_time > 0
 
-    def __getitem__(self, index: int) -> Any:
-        return self.batches(index)
+
+def _add_up_gradients(gradients: list[Tensor]) -> None:
+    """In one message, whose layout never changes. So sums round alike after a resume.
+
+    `DistributedDataParallel` regroups its messages after a run's first step, and would not.
+    """
+    flat = processes.add_up(torch.cat([gradient.flatten() for gradient in gradients]))
+    parts = flat.split([gradient.numel() for gradient in gradients])
+    torch._foreach_copy_(
+        gradients, [p.view(g.shape) for p, g in zip(parts, gradients, strict=True)]
+    )
 
 
 def _accelerator(config: TrainConfig, device: torch.device, run: Run) -> Accelerator:
@@ -237,44 +239,3 @@ def _accelerator(config: TrainConfig, device: torch.device, run: Run) -> Acceler
     if config.tracker is not None:
         accelerator.init_trackers(run.record["method"])
     return accelerator
-
-
-def _leave_signals_to_the_trainer(_worker: int) -> None:
-    """A terminal or a scheduler signals every process, and a dead worker would stop the saving."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-
-
-@contextmanager
-def _streaming(loader: DataLoader[Any]) -> Iterator[Iterator[Any]]:
-    stream = iter(loader)
-    try:
-        yield stream
-    finally:  # workers that ignore SIGTERM have to be told to end
-        getattr(stream, "_shutdown_workers", lambda: None)()
-
-
-@contextmanager
-def _held_signals() -> Iterator[list[int]]:
-    """Put Ctrl-C and SIGTERM off until the block ends. A second one takes effect at once."""
-    caught: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
-        yield caught
-        return
-
-    def release() -> None:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-    def hold(number: int, _frame: object) -> None:
-        caught.append(number)
-        release()
-
-    heeded = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, hold) for number in heeded}
-    try:
-        yield caught
-    finally:
-        release()
-    if caught:
-        signal.raise_signal(caught[0])

@@ -8,16 +8,23 @@ import torch
 from numpy.typing import NDArray
 
 
+def reseed(*key: int, device: torch.device | None = None) -> None:
+    """Seed torch, on the CPU and on `device`, from `key`."""
+    seed = int(np.random.SeedSequence([len(key), *key]).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device is not None and device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    elif device is not None and device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
 @contextmanager
 def seeded(*key: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed torch, on the CPU and on `device`, from `key`. The caller's state is put back after."""
-    seed = int(np.random.SeedSequence([len(key), *key]).generate_state(1)[0])
     others = [] if device is None or device.type == "cpu" else [device]
     with torch.random.fork_rng(others, device_type=others[0].type if others else "cpu"):
-        torch.default_generator.manual_seed(seed)
-        for other in others:
-            module = torch.get_device_module(other)
-            (module.manual_seed_all if other.type == "cuda" else module.manual_seed)(seed)
+        reseed(*key, device=device)
         yield
 
 
@@ -30,9 +37,12 @@ class Epochs:
 
     def __call__(self, batch: int) -> NDArray[np.int64]:
         """The indices in batch number `batch`."""
-        epochs, places = np.divmod(batch * self.batch_size + np.arange(self.batch_size), self.count)
+        start, stop = batch * self.batch_size, (batch + 1) * self.batch_size
         return np.concatenate(
-            [self._shuffle(int(e))[places[epochs == e]] for e in np.unique(epochs)]
+            [
+                self._shuffle(epoch)[max(start - epoch * self.count, 0) : stop - epoch * self.count]
+                for epoch in range(start // self.count, (stop - 1) // self.count + 1)
+            ]
         )
 
     def _shuffle(self, epoch: int) -> NDArray[np.int64]:

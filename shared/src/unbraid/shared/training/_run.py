@@ -4,8 +4,9 @@ import dataclasses
 import json
 import os
 import platform
+import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,12 +14,15 @@ from typing import Any, TypeVar
 from filelock import FileLock, Timeout
 from torch import Tensor, nn
 
-from unbraid.shared.config import TrainConfig, flag
+from unbraid.shared import processes
+from unbraid.shared.config import TrainConfig
 from unbraid.shared.data import OUTPUT_MARKER
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory
+from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
-from unbraid.shared.storage import atomic, make_folder
+from unbraid.shared.storage import atomic, cache_folder, make_folder
 from unbraid.shared.training._checkpoints import load_weights, read_tensors, write_tensors
+from unbraid.shared.training._resuming import changed_inputs, changed_settings, write_inputs
 
 C = TypeVar("C", bound=TrainConfig)
 
@@ -41,8 +45,6 @@ class Run:
 
     def __init__(self, path: Path, record: dict[str, Any]) -> None:
         self.path, self.record = path, record
-        self.changed = False
-        """Whether a model has been saved through this object."""
         self._weights, self._log = path / "model.safetensors", path / "log.jsonl"
 
     @classmethod
@@ -93,17 +95,12 @@ class Run:
                 raise InputError(f"--out: {path} holds other files. Choose a new or empty folder.")
             return None
         run = cls.open(path, method)
-        if not any(path.glob("checkpoints/step-*")):
+        if not any(path.glob("checkpoints/step-*.safetensors")):
             if not run.step:
                 return None  # it stopped before it had anything to lose
             if run.step < config.steps:
                 raise InputError(f"{path} has no checkpoint to go on from. Choose another --out.")
-        before = run.settings(type(config))
-        changes = [
-            f"{flag(name)} {getattr(before, name)} (now {value})"
-            for name, value in dataclasses.asdict(config).items()
-            if name not in config.FREE_ON_RESUME and value != getattr(before, name)
-        ]
+        changes = changed_settings(run.settings(type(config)), config)
         if config.steps < run.step:
             changes.append(f"{run.step} steps done (now --steps {config.steps})")
         if changes:
@@ -116,46 +113,90 @@ class Run:
     @classmethod
     @contextmanager
     def start(
-        cls, path: Path, method: str, config: TrainConfig, facts: Mapping[str, Any]
+        cls,
+        path: Path,
+        method: str,
+        config: TrainConfig,
+        facts: Mapping[str, Any],
+        inputs: Mapping[str, str] | None = None,
     ) -> Iterator["Run"]:
         """Create or resume a run, and keep other commands out of it during the block.
 
-        `facts` joins `config.json`. Its `data` entry has a `fingerprint`, which a resumed run
-        must share, and an `origin` for messages.
+        Args:
+            path: Its folder.
+            method: Whose it is.
+            config: Its settings.
+            facts: Joins `config.json`. Its `data` entry has a `fingerprint`, which a resumed run
+                must share, and an `origin` for messages.
+            inputs: A hash of each file or row by its name, to say which of them have changed.
         """
+        with processes.together(), ExitStack() as held:
+            try:
+                run = cls._claim(held, path, method, config, facts, inputs or {})
+                if processes.count() > 1:
+                    _check_agreement(run, path, config, facts)
+                yield run
+            except OSError as error:
+                raise TrainingError(f"{error}. {_what_is_kept(path)}") from error
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise TrainingError(
+                    f"Training has run out of memory. {config.memory_advice()} A run that has a "
+                    "checkpoint needs another --out for other settings."
+                ) from error
+
+    @classmethod
+    @on_main
+    def _claim(
+        cls,
+        held: ExitStack,
+        path: Path,
+        method: str,
+        config: TrainConfig,
+        facts: Mapping[str, Any],
+        inputs: Mapping[str, str],
+    ) -> "Run":
         cls.resumable(path, method, config)
-        with _locked(make_folder(path)):
-            run = cls.resumable(path, method, config)
-            if run and run.record["data"]["fingerprint"] != facts["data"]["fingerprint"]:
-                raise InputError(
-                    f"{path} was trained on other data ({run.record['data'].get('origin')}, as it "
-                    "was then). Use that data to resume it, or choose another --out."
-                )
-            if run and _hashes(run.record) != _hashes(facts):
-                raise InputError(
-                    f"{path} was trained on a backbone with other weights. Put those back to "
-                    "resume it, or choose another --out."
-                )
-            if run is None or run.step < config.steps:
-                record = {
-                    "format_version": FORMAT_VERSION,
-                    "method": method,
-                    "seed": config.seed,
-                    "settings": dataclasses.asdict(config),
-                    "versions": _versions(method),
-                    **facts,
-                }
-                text = json.dumps(record, indent=2) + "\n"
-                with atomic(path / "config.json") as scratch:
-                    scratch.write_text(text)
-                run = cls(path, json.loads(text))
-            yield run
+        held.enter_context(_locked(make_folder(path)))
+        for folder in (path, path / "checkpoints"):  # what a killed command was writing
+            for scratch in (*folder.glob(".*.partial*"), *folder.glob(".tmp??????")):
+                scratch.unlink()
+        run = cls.resumable(path, method, config)
+        if run and run.record["data"]["fingerprint"] != facts["data"]["fingerprint"]:
+            raise InputError(
+                f"{path} was trained on other data ({run.record['data'].get('origin')}, as it was "
+                f"then): {changed_inputs(path, inputs)}. Use that data to resume it, or choose "
+                "another --out."
+            )
+        if run and _hashes(run.record) != _hashes(facts):
+            raise InputError(
+                f"{path} was trained on a backbone with other weights. Put those back to "
+                "resume it, or choose another --out."
+            )
+        if run is not None and run.step >= config.steps:
+            return run
+        record = {
+            "format_version": FORMAT_VERSION,
+            "method": method,
+            "seed": config.seed,
+            "settings": dataclasses.asdict(config),
+            "versions": _versions(method),
+            **facts,
+        }
+        text = json.dumps(record, indent=2) + "\n"
+        with atomic(path / "config.json") as scratch:
+            scratch.write_text(text)
+        if inputs:
+            write_inputs(path, inputs)
+        return cls(path, json.loads(text))
 
     def settings(self, kind: type[C]) -> C:
         """The settings that the run was trained with."""
         with self.reading():
             return kind().replace(**self.record["settings"])
 
+    @on_main
     def finished(self, config: TrainConfig) -> bool:
         """Whether the run has had all its steps. If so, the user is told."""
         if done := self.step >= config.steps:
@@ -169,18 +210,34 @@ class Run:
         """How many steps the saved model has had."""
         if not self._weights.exists():
             return 0
-        return int(read_tensors(self._weights, facts_only=True)[1].get("step", 0))
+        return int(self._read(facts_only=True)[1].get("step", 0))
 
+    @on_main
     def save_model(self, model: nn.Module, step: int) -> None:
-        """Write `model.safetensors`."""
+        """Write `model.safetensors`, and drop the report and scores of the model before it."""
+        for name in ("report.html", "metrics.json"):
+            (self.path / name).unlink(missing_ok=True)
         write_tensors(self._weights, model.state_dict(), {"step": step})
-        self.changed = True
+
+    @on_main
+    def needs_report(self) -> bool:
+        """Whether the saved model has no `report.html` yet."""
+        return not (self.path / "report.html").exists()
 
     def weights(self) -> dict[str, Tensor]:
         """What `model.safetensors` holds."""
         if not self._weights.exists():
             raise InputError(f"{self.path} has no model.safetensors yet. Train it further.")
-        return read_tensors(self._weights)[0]
+        return self._read()[0]
+
+    def _read(self, *, facts_only: bool = False) -> tuple[dict[str, Tensor], Any]:
+        try:
+            return read_tensors(self._weights, facts_only=facts_only)
+        except InputError as error:
+            raise InputError(
+                f"{error} Copy it again, or delete it and have the run's train command rebuild it "
+                "from the checkpoints."
+            ) from error
 
     def load_model(self, model: nn.Module) -> None:
         """Fill `model` from `model.safetensors`, strictly."""
@@ -194,11 +251,13 @@ class Run:
                 rows.append(json.loads(line))
         return rows
 
+    @on_main
     def log(self, row: Mapping[str, float]) -> None:
         """Add a line to `log.jsonl`."""
         with self._log.open("a") as file:
             file.write(json.dumps(row) + "\n")
 
+    @on_main
     def rewind_log(self, step: int) -> None:
         """Forget the lines after `step`, which are about to be done again."""
         rows = [row for row in self.history() if row["step"] <= step]
@@ -206,6 +265,7 @@ class Run:
             scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
+@on_main
 def output_folder(path: str | os.PathLike[str] | Run, kind: str) -> Path:
     """Claim a folder for results of one `kind`: a new or empty one, or one that has such results.
 
@@ -222,6 +282,39 @@ def output_folder(path: str | os.PathLike[str] | Run, kind: str) -> Path:
     make_folder(folder, "Choose another place with --out.")
     marker.write_text(kind)
     return folder
+
+
+def _what_is_kept(path: Path) -> str:
+    newest = max(path.glob("checkpoints/step-*.safetensors"), default=None)
+    kept = f"The last checkpoint, {newest}, is intact" if newest else "Nothing was saved"
+    return f"{kept}. If the disk is full, free some space and run the same command again."
+
+
+def _check_agreement(run: Run, path: Path, config: TrainConfig, facts: Mapping[str, Any]) -> None:
+    """Refuse processes that were given other work than the main one, or cannot see its files."""
+    with ExitStack() as held:
+
+        @on_main
+        def leave_token() -> tuple[str, str]:
+            token = tempfile.NamedTemporaryFile(dir=cache_folder(), prefix=".")  # noqa: SIM115
+            return held.enter_context(token).name, facts["data"]["fingerprint"]
+
+        def check(_: object) -> list[None]:
+            if (
+                path != run.path
+                or changed_settings(run.settings(type(config)), config)
+                or (fingerprint != facts["data"]["fingerprint"])
+            ):
+                raise InputError("The processes were given different runs, settings or data.")
+            if not (path / "config.json").exists() or not Path(token).exists():
+                raise InputError(
+                    "Not every machine sees the run and the cache. Put --out and UNBRAID_CACHE on "
+                    "a file system that they share."
+                )
+            return []
+
+        token, fingerprint = leave_token()
+        processes.spread(check, ())
 
 
 def _hashes(facts: Mapping[str, Any]) -> list[str]:

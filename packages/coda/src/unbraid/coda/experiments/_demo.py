@@ -10,12 +10,14 @@ from unbraid.coda.training import train
 from unbraid.shared import discovery
 from unbraid.shared.data import Scenes
 from unbraid.shared.discovery import Evaluation
+from unbraid.shared.processes import on_main, together
 from unbraid.shared.report import to_picture, write_json
 
 _OBJECTS = (2, 3)
 _TRAINING_SCENES, _TEST_SCENES = 4096, 300
 
 
+@together()
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
     """Train on generated scenes, and score on others.
 
@@ -27,7 +29,7 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     folder, test = model.run.path, Scenes(_TEST_SCENES, objects=_OBJECTS, seed=1000)
     test.save(folder / "test.npz")
     for index in range(2):
-        to_picture(test.pixels(index)).save(folder / f"scene-{index}.png")
+        on_main(to_picture(test.pixels(index)).save)(folder / f"scene-{index}.png")
 
     untrained = model.untrained()
     result = discovery.evaluate(model, test, untrained=untrained, seed=model.config.seed)

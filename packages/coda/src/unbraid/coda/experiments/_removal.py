@@ -7,6 +7,7 @@ from torch.nn import functional
 from unbraid.coda.inference import TrainedCODA
 from unbraid.shared.data import Scene, Scenes, View
 from unbraid.shared.discovery import to_labels, visible_slots
+from unbraid.shared.processes import on_main
 
 _GONE, _IN_PLACE = 0.25, 0.5
 _MARGIN = 2  # pixels by which an object that stays may be drawn too large
@@ -34,6 +35,7 @@ def judge(scene: Scene, label: int, picture: Tensor) -> tuple[bool, bool]:
     return bool(gone), all(share > _IN_PLACE for share in right)
 
 
+@on_main
 def removal_scores(model: TrainedCODA, scenes: Scenes) -> dict[str, dict[str, float]]:
     """For each object of each scene, remove as `edit` does the slot that covers most of it."""
     cases, slots, visible, keep = [], [], [], []

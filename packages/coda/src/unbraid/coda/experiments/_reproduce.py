@@ -12,6 +12,7 @@ from unbraid.coda.training import train
 from unbraid.shared.config import choose
 from unbraid.shared.data import existing
 from unbraid.shared.errors import InputError
+from unbraid.shared.processes import together
 from unbraid.shared.report import Table, summarise_seeds
 from unbraid.shared.training import check_seeds, output_folder, run_rows
 
@@ -47,6 +48,7 @@ _PUBLISHED = {
 }
 
 
+@together()
 def reproduce(
     name: str,
     out: str | os.PathLike[str],

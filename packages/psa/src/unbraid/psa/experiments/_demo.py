@@ -7,11 +7,13 @@ from unbraid.psa.evaluation import evaluate
 from unbraid.psa.training import train
 from unbraid.shared.data import Scenes
 from unbraid.shared.discovery import Evaluation
+from unbraid.shared.processes import together
 
 _TRAINING_SCENES, _TEST_SCENES = 16_384, 500
 _STEPS = 1600
 
 
+@together()
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
     """Train on generated scenes, and score on others, which are kept as `test.npz` in `out`."""
     images = Scenes(_TRAINING_SCENES, seed=0).in_memory()

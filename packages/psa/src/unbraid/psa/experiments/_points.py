@@ -1,6 +1,5 @@
 """The paper's smallest experiment: sets of points from five Gaussians in the plane."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -16,8 +15,9 @@ from unbraid.psa.layers import Mixture, ProbabilisticSlotAttention
 from unbraid.psa.posterior import aggregate_posterior
 from unbraid.shared.config import TrainConfig
 from unbraid.shared.metrics import slot_mcc, slot_r2
+from unbraid.shared.processes import normal_like
 from unbraid.shared.report import Report, Table, new_figure, summarise_seeds
-from unbraid.shared.training import Epochs, Losses, Run, fit, run_seeds, seeded
+from unbraid.shared.training import Epochs, Losses, Run, Sampled, fit, run_seeds, seeded
 
 SEEDS, VARIED = (0, 1, 2, 3, 4), ()
 BASE = TrainConfig(steps=800, batch_size=8, learning_rate=1e-2, warmup_steps=20, precision="fp32")
@@ -60,12 +60,12 @@ class PointModel(nn.Module):
     def encode(self, sets: Tensor) -> tuple[Tensor, Mixture]:
         """Each point's latent, and each set's slots."""
         z = self.standardise(self.encoder(sets).flatten(0, 1)).view_as(sets)
-        return z, self.layer(z, torch.randn_like(z[:, :_SLOTS]))
+        return z, self.layer(z, normal_like(z[:, :_SLOTS]))
 
     def forward(self, sets: Tensor, step: int = 0) -> Losses:
         """The loss for `sets` `(B, N, 2)`."""
         z, (mean, var, weight, _) = self.encode(sets)
-        z = z + self.log_blur.exp() * torch.randn_like(z)
+        z = z + self.log_blur.exp() * normal_like(z)
         each = Normal(mean[:, None], var[:, None].sqrt(), validate_args=False).log_prob(
             z[:, :, None]
         )
@@ -89,7 +89,7 @@ def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Tabl
             model, order = PointModel(), Epochs(len(sets), config.batch_size, seed)
         before, facts = slots(model), {"data": {"origin": "points", "fingerprint": "points"}}
         with Run.start(place, "psa-points", config, facts) as started:
-            fit(model, _Batches(sets, order), config, started)
+            fit(model, Sampled(sets.__getitem__, order), config, started)
         return before, slots(model)
 
     before, after = zip(*run_seeds(folder, seeds, before_and_after), strict=True)
@@ -113,15 +113,6 @@ def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Tabl
     return summarise_seeds(
         folder, "", results, _HEADINGS, published, report=report, seeds=len(seeds)
     )
-
-
-@dataclasses.dataclass(frozen=True)
-class _Batches:
-    sets: Tensor
-    order: Epochs
-
-    def __call__(self, number: int) -> Tensor:
-        return self.sets[self.order(number)]
 
 
 def _posteriors(sets: Tensor, mixtures: Mapping[int, Mixture]) -> Figure:

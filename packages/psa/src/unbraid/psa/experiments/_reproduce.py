@@ -7,10 +7,12 @@ from typing import Any
 from unbraid.psa.experiments import _additive, _points, _scenes
 from unbraid.shared.config import choose
 from unbraid.shared.errors import InputError
+from unbraid.shared.processes import together
 from unbraid.shared.report import Table
 from unbraid.shared.training import check_seeds, output_folder
 
 
+@together()
 def reproduce(
     name: str, out: str | os.PathLike[str], *, seeds: Sequence[int] | None = None, **settings: Any
 ) -> Table:

@@ -10,7 +10,8 @@ from unbraid.sepclr.config import PRESETS
 from unbraid.sepclr.evaluation import Evaluation
 from unbraid.sepclr.training import train
 from unbraid.shared.errors import InputError
-from unbraid.shared.storage import atomic
+from unbraid.shared.processes import together
+from unbraid.shared.report import write_arrays
 
 _SAMPLES, _SIDE = 6000, 32
 _TISSUES, _MARKS = ("rows", "columns", "checks", "rings"), ("disc", "ring", "cross", "square")
@@ -64,6 +65,7 @@ def planted_cohort(count: int, seed: int) -> dict[str, NDArray[Any]]:
     }
 
 
+@together()
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
     """Train on a generated cohort, kept as `data.npz` in `out`, and score its held-out part."""
     arrays = planted_cohort(_SAMPLES, seed=1000)
@@ -71,7 +73,6 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     if settings.get("hold_out") == 0:
         raise InputError("--hold-out must be above 0, or the demo has nothing to score.")
     model = train(arrays, out, preset=preset or _CONFIG, **settings)
-    with atomic(model.run.path / "data.npz") as scratch:
-        np.savez_compressed(scratch, allow_pickle=False, **arrays)
+    write_arrays(model.run.path / "data.npz", **arrays)
     assert model.evaluation is not None
     return model.evaluation

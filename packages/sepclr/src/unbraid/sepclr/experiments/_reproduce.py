@@ -12,6 +12,7 @@ from unbraid.sepclr.experiments._digits import digits_on_cifar
 from unbraid.sepclr.experiments._sprites import ATTRIBUTES, sprites_on_digits
 from unbraid.sepclr.training import train
 from unbraid.shared.config import choose
+from unbraid.shared.processes import together
 from unbraid.shared.report import Table, summarise_seeds
 from unbraid.shared.training import check_seeds, output_folder, run_rows
 
@@ -122,11 +123,12 @@ _USUAL_PRESET = {
 _EXPERIMENTS = {"digits-on-cifar": _DIGITS, "sprites-on-digits": _SPRITES}
 
 
+@together()
 def reproduce(
     name: str,
-    data: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
+    data: str | os.PathLike[str],
     study: str = "main",
     seeds: Sequence[int] = (0,),
     preset: str | None = None,

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from unbraid.shared.data import MovingDigits
-from unbraid.shared.storage import atomic
+from unbraid.shared.processes import together
+from unbraid.shared.report import write_arrays
 from unbraid.sta._clips import JITTER
 from unbraid.sta.evaluation import Evaluation, evaluate
 from unbraid.sta.training import train
@@ -15,6 +16,7 @@ _CHANGES = {"steps": 1600, "stage_one": 0.75, "hold_out": 0.15, "validate_every"
 _SAVED_CLIPS = 200
 
 
+@together()
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
     """Train on digits that need no download, and score on others, kept as `test.npz` in `out`."""
     digits = MovingDigits.bundled(JITTER)
@@ -24,12 +26,11 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     frames, spikes, speeds = (held_out or digits).draw(
         _SAVED_CLIPS, config.clip_steps, config.image_size, seed=0
     )
-    with atomic(trained.run.path / "test.npz") as scratch:
-        np.savez_compressed(
-            scratch,
-            sequences=(frames * 255).round().byte().movedim(2, -1).numpy(),
-            spikes=np.asarray(spikes),
-            speeds=np.asarray(speeds),
-            motions=digits.motions,
-        )
+    write_arrays(
+        trained.run.path / "test.npz",
+        sequences=(frames * 255).round().byte().movedim(2, -1).numpy(),
+        spikes=np.asarray(spikes),
+        speeds=np.asarray(speeds),
+        motions=digits.motions,
+    )
     return trained.evaluation or evaluate(trained, digits)

@@ -8,6 +8,7 @@ from typing import Any
 from unbraid.shared.config import choose
 from unbraid.shared.data import ARRAY_SUFFIXES, MovingDigits, existing, list_files, read_mnist
 from unbraid.shared.errors import InputError
+from unbraid.shared.processes import together
 from unbraid.shared.report import Table, summarise_seeds
 from unbraid.shared.training import check_seeds, output_folder, run_rows
 from unbraid.sta._clips import JITTER, generator_kind
@@ -26,11 +27,12 @@ _STUDIES = {
 }
 
 
+@together()
 def reproduce(
     name: str,
-    data: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
+    data: str | os.PathLike[str],
     study: str = "main",
     seeds: Sequence[int] = (0,),
     preset: str = "cpu",

@@ -131,7 +131,13 @@ def _gaussians(q: Tensor, var: Tensor, keys: Any) -> tuple[Tensor, Tensor, Tenso
 
 
 def _mixture(
-    q: Tensor, var: Tensor, log_weight: Tensor, k: Tensor, v: Tensor | None, eps: float, floor: float
+    q: Tensor,
+    var: Tensor,
+    log_weight: Tensor,
+    k: Tensor,
+    v: Tensor | None,
+    eps: float,
+    floor: float,
 ) -> Sequence[Tensor]:
     keys, values = _both(k, v, working_dtype(q, var, log_weight, k, v), squared=True)
     offset, precision, probes = _gaussians(q, var, keys)

@@ -14,7 +14,14 @@ from torch import Tensor
 
 from unbraid.shared.ops._backends import Passes
 from unbraid.shared.ops._centres import whitened
-from unbraid.shared.ops._triton.tiles import OPTIONS, Value, dot, load_rows, on_device_of, store_rows
+from unbraid.shared.ops._triton.tiles import (
+    OPTIONS,
+    Value,
+    dot,
+    load_rows,
+    on_device_of,
+    store_rows,
+)
 
 _TILE = {"BN": 128, "BM": 32, "BD": 32, "num_warps": 8, **OPTIONS}
 _GRADIENT_COLUMNS = 64

@@ -55,7 +55,8 @@ def share(
     q: Value, var: Value, log_weight: Value, k: Value, v: Value, k_centre: Value, v_centre: Value,
     r: Value, tile_mass: Value, tile_first: Value, tile_second: Value,
     N: Value, K: Value, D: Value, E: Value, eps: Value,
-    k_image: Value, k_token: Value, k_column: Value, v_image: Value, v_token: Value, v_column: Value,
+    k_image: Value, k_token: Value, k_column: Value,
+    v_image: Value, v_token: Value, v_column: Value,
     GAUSSIAN: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BD: tl.constexpr,
 ) -> None:  # fmt: skip
     """Write r, and the tile's Σ r, Σ (r + eps) y and Σ (r + eps) y², for centred values y."""
@@ -166,7 +167,8 @@ def share_backward(
     d_mean: Value, d_spread: Value, d_weight: Value, d_r: Value,
     d_k: Value, d_v: Value, tile_bias: Value, tile_first: Value, tile_second: Value,
     N: Value, K: Value, D: Value, E: Value, eps: Value, floor: Value,
-    k_image: Value, k_token: Value, k_column: Value, v_image: Value, v_token: Value, v_column: Value,
+    k_image: Value, k_token: Value, k_column: Value,
+    v_image: Value, v_token: Value, v_column: Value,
     tied: Value, has_d_weight: Value, has_d_r: Value,
     GAUSSIAN: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BD: tl.constexpr,
 ) -> None:  # fmt: skip

@@ -119,7 +119,13 @@ def _attention_backward(inputs: Any, outputs: Any, gradients: Any, eps: float) -
 
 
 def _mixture(
-    q: Tensor, var: Tensor, log_weight: Tensor, k: Tensor, v: Tensor | None, eps: float, floor: float
+    q: Tensor,
+    var: Tensor,
+    log_weight: Tensor,
+    k: Tensor,
+    v: Tensor | None,
+    eps: float,
+    floor: float,
 ) -> list[Tensor]:
     return _forward(_Launch(q, var, k, v), log_weight, eps, floor)
 

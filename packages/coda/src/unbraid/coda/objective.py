@@ -1,0 +1,52 @@
+"""From a batch to its losses."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unbraid.coda.config import CODAConfig
+from unbraid.coda.denoiser import Condition
+from unbraid.coda.losses import Batch, Draws, draw, partners, through_input_only
+from unbraid.coda.model import SlotDiffusion
+from unbraid.shared.processes import gathered, own, rows_of
+from unbraid.shared.training import Losses
+
+__all__ = ["Objective"]
+
+
+class Objective(nn.Module):
+    """L = ‖target - f(z_t, t, s, r)‖² - λ ‖target - f(z_t, t, s̃, r)‖², as means.
+
+    s̃ mixes an image's slots with its partner's, and its term trains the slot encoder alone. The
+    logged `contrast` is the second error less the first, or 0 while there is no second.
+    """
+
+    def __init__(self, model: SlotDiffusion, config: CODAConfig) -> None:
+        super().__init__()
+        self.model, self.config = model, config
+
+    def forward(self, batch: Batch, step: int, draws: Draws | None = None) -> Losses:
+        """The loss at optimiser step `step`."""
+        model, config, denoiser = self.model, self.config, self.model.denoiser
+        assert denoiser is not None
+        draws = draws or draw(batch, config, len(denoiser.signal))
+        mean, deviation = batch.moments.chunk(2, 1)
+        noised = denoiser.noised(mean + deviation * draws.latent_noise, draws.times, draws.noise)
+        slots = model.encoder(batch.inputs, draws.slot_noise).slots
+        keep = ~draws.dropped[:, None].expand(slots.shape[:2])
+
+        def error(condition: Condition) -> Tensor:
+            predicted = denoiser(noised.latents, noised.times, condition)
+            return functional.mse_loss(predicted, noised.target)
+
+        count = rows_of(slots).total
+        positive = error(model.condition(slots, keep))
+        if not config.contrastive_weight or step < config.contrastive_warmup or count < 2:
+            return Losses(positive, {"denoising": positive, "contrast": 0 * positive})
+        theirs = gathered(slots)[own(partners(count, slots.device)[0])]
+        negative = through_input_only(
+            lambda mixed: error(model.condition(mixed, keep)),
+            torch.where(draws.swapped[..., None], theirs, slots),
+        )
+        terms = {"denoising": positive, "contrast": negative - positive}
+        return Losses(positive - config.contrastive_weight * negative, terms)

@@ -1,0 +1,139 @@
+"""Getting batches to the loop: whole, or only this process's rows of them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from accelerate.utils import send_to_device
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from unbraid.shared import processes
+from unbraid.shared.processes import Rows
+from unbraid.shared.training._signals import ignore_signals
+
+Batches = Callable[[int], Any]
+"""Gives batch number i, the same one every time: a `Portion`, or else the whole batch."""
+
+
+class Losses(NamedTuple):
+    """The scalar to minimise, and named scalars to log beside it."""
+
+    total: Tensor
+    terms: Mapping[str, Tensor]
+
+
+class Portion(NamedTuple):
+    """Some `rows` of a batch. The other processes have the rest."""
+
+    batch: Any
+    rows: Rows
+
+
+class Sampled:
+    """`Batches` of which each process loads only its own rows.
+
+    Args:
+        load: From the indices of some samples to a batch of them.
+        order: From a batch's number to the indices of all its samples, as `Epochs` gives.
+    """
+
+    def __init__(self, load: Callable[[list[int]], Any], order: Callable[[int], Any]) -> None:
+        self._load, self._order = load, order
+        self._place = processes.rank(), processes.count()  # a loader's worker could not tell
+
+    def __call__(self, number: int) -> Portion:
+        indices = self._order(number)
+        rows = Rows.of(len(indices), *self._place)
+        return Portion(self._load(np.asarray(indices[rows.chosen]).tolist()), rows)
+
+
+def each_once(load: Callable[[list[int]], Any], count: int, batch_size: int) -> Iterator[Portion]:
+    """Samples 0 to `count` - 1, in nearly equal batches of at most `batch_size`."""
+    parts: Sequence[Any] = np.array_split(np.arange(count), -(-count // batch_size))
+    return map(Sampled(load, parts.__getitem__), range(len(parts)))
+
+
+def apply(
+    objective: Callable[[Any, int], Losses], item: Any, step: int, device: torch.device
+) -> tuple[Losses, float]:
+    """The losses of what `Batches` gave, and this process's weight in their mean over all."""
+    batch, rows = item if isinstance(item, Portion) else (item, None)
+    if device.type != "cpu":
+        batch = send_to_device(batch, device, non_blocking=device.type == "cuda")
+    with processes.sharing(rows):
+        losses = objective(batch, step)
+    if rows is None or len(rows) == rows.total:
+        return losses, 1 / processes.count()
+    return losses, len(rows) / rows.total
+
+
+class Tally:
+    """Weighted means of losses, over batches and processes. Only `means` waits for the device."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, Tensor] = {}
+        self._weight = 0.0
+
+    def add(self, losses: Losses, weight: float) -> None:
+        named = {**losses.terms, "loss": losses.total}
+        for name, value in named.items():
+            if name not in self._sums:
+                self._sums[name] = value.new_zeros((), dtype=torch.float32)
+        sums, values = [self._sums[name] for name in named], [v.detach() for v in named.values()]
+        torch._foreach_add_(sums, values, alpha=weight)
+        self._weight += weight
+
+    def means(self) -> dict[str, float]:
+        totals = torch.tensor(
+            [*torch.stack([*self._sums.values()]).tolist(), self._weight]
+        ).double()
+        *sums, weight = (processes.add_up(totals) if processes.count() > 1 else totals).tolist()
+        return {name: total / weight for name, total in zip(self._sums, sums, strict=True)}
+
+
+def mean_losses(objective: nn.Module, batches: Iterable[Any]) -> dict[str, float]:
+    """An objective's loss and terms over `batches`: the usual way to `validate`.
+
+    Each sample of a `Portion` counts once. Batches given whole count alike.
+    """
+    device, tally = next(objective.parameters()).device, Tally()
+    for item in batches:
+        losses, share = apply(objective, item, 0, device)
+        tally.add(losses, share * (item.rows.total if isinstance(item, Portion) else 1))
+    return tally.means()
+
+
+class _Numbered(Dataset[Any]):
+    def __init__(self, batches: Batches) -> None:
+        self.batches = batches
+
+    def __getitem__(self, index: int) -> Any:
+        return self.batches(index)
+
+
+@contextmanager
+def streaming(
+    batches: Batches, numbers: range, workers: int, device: torch.device
+) -> Iterator[Iterator[Any]]:
+    """Those batches in order, loaded ahead by `workers` and pinned for a GPU."""
+    if not workers and device.type != "cuda":
+        yield map(batches, numbers)
+        return
+    stream = iter(
+        DataLoader(
+            _Numbered(batches),
+            batch_size=None,
+            sampler=numbers,
+            num_workers=workers,
+            worker_init_fn=ignore_signals,
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),
+        )
+    )
+    try:
+        yield stream
+    finally:  # workers that ignore SIGTERM have to be told to end
+        getattr(stream, "_shutdown_workers", lambda: None)()

@@ -1,0 +1,128 @@
+"""Two CPU processes on loopback, started by `accelerate launch`, beside one process."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from unbraid import psa
+from unbraid.shared.training import Run, read_tensors
+
+pytestmark = pytest.mark.xdist_group("processes")
+
+METHODS = ["psa", "coda", "sepclr", "sta"]
+NAMES = [
+    *("psa", "psa-blocks", "psa-recombining", "coda", "sta-footage", "sta-replay", "sta-dense"),
+    "sta-digits",
+    *("sepclr-table", "sepclr-critic", "sepclr-images", "sepclr-volumes"),
+]
+
+
+def launch(*words, cache):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
+    command += ["--num_processes=2", "--num_machines=1", "--main_process_ip=127.0.0.1"]
+    variables = {"UNBRAID_CACHE": str(cache), "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    variables["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    return subprocess.run(
+        [*command, f"--main_process_port={port}", *map(str, words)],
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+
+
+@pytest.fixture(scope="module")
+def two(scenarios, folder, tmp_path_factory):
+    """The folder into which two processes have trained every scenario."""
+    out = tmp_path_factory.mktemp("two")
+    done = launch(scenarios.__file__, folder, out, cache=tmp_path_factory.mktemp("cache"))
+    assert done.returncode == 0, done.stderr[-6000:]
+    return out
+
+
+@pytest.fixture(scope="module")
+def facts(two, folder):
+    return [json.loads((folder / f"facts-{rank}.json").read_text()) for rank in range(2)]
+
+
+def checkpoint(run):
+    return read_tensors(max(run.glob("checkpoints/*.safetensors")))[0]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_two_processes_give_the_gradients_statistics_and_losses_of_one(
+    name, two, scenarios, folder, tmp_path
+):
+    scenarios.train(scenarios.SCENARIOS[name], folder, tmp_path, steps=2, learning_rate=1e-9)
+    alone, shared = checkpoint(tmp_path), checkpoint(two / name)
+    # Adam's first moment is a weighted sum of the two steps' gradients.
+    gradients = [key for key in alone if key.endswith("exp_avg")]
+    scale = max(float(alone[key].abs().max()) for key in gradients)
+    assert scale > 1e-4
+    for key in gradients:
+        own = float(alone[key].abs().max())
+        assert_close(shared[key], alone[key], rtol=0, atol=2e-3 * own + 1e-5 * scale, msg=key)
+    for key in (key for key in alone if key.startswith("model/")):
+        assert_close(shared[key], alone[key], rtol=1e-4, atol=1e-5, msg=key)
+
+    logs = [Run.open(run, name.split("-")[0]).history() for run in (two / name, tmp_path)]
+    assert "val_" in "".join(logs[0][-1])
+    for ours, theirs in zip(*logs, strict=True):
+        assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:These are the images")
+def test_evaluation_counts_each_of_fifteen_images_once(two, facts, folder):
+    alone = psa.evaluate(psa.load(two / "psa", device="cpu"), folder / "photos").scores
+    written = json.loads((two / "eval/metrics.json").read_text())
+    for scores in (facts[0]["scores"], facts[1]["scores"], written):
+        assert scores.keys() == alone.keys()
+        assert all(scores[row] == pytest.approx(alone[row]) for row in alone)
+    assert facts[0]["verdict"] == facts[1]["verdict"]
+
+
+def test_the_cache_is_built_once_and_by_both(facts):
+    assert facts[0]["computed"] + facts[1]["computed"] == 2 * 8 + 7  # 8 mirrored, and 7 held out
+    assert facts[1]["computed"] > 0
+
+
+def test_only_the_main_process_writes(facts, two):
+    assert facts[0]["written"]
+    assert facts[1]["written"] == []
+    assert all((two / name / "report.html").exists() for name in NAMES)
+
+
+def test_processes_with_other_settings_are_refused(facts):
+    assert all("different runs, settings or data" in told["refusal"] for told in facts)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_stopped_run_ends_bit_for_bit_as_one_that_was_not(
+    method, processes, two, scenarios, folder, tmp_path
+):
+    out = two if processes == 2 else tmp_path
+    if processes == 1:
+        scenarios.stop_and_resume(method, folder, out)
+    straight, resumed = (out / f"{kind}-{method}" for kind in ("straight", "resumed"))
+    assert [row["step"] for row in Run.open(resumed, method).history()] == [0, 2, 5]
+    wanted, actual = checkpoint(straight), checkpoint(resumed)
+    assert [key for key in wanted if not torch.equal(wanted[key], actual[key])] == []
+
+
+def test_a_launched_command_speaks_once(tmp_path):
+    words = ["-m", "unbraid.psa", "reproduce", "points", "--out", tmp_path / "out", "--seeds", 0, 1]
+    done = launch(*words, "--steps=2", cache=tmp_path / "cache")
+    assert done.returncode == 0, done.stderr[-6000:]
+    assert done.stdout.count("Report: ") == 1
+    assert done.stderr.count("out, seed 1") == 1
+    assert (tmp_path / "out/report.html").exists()

@@ -1,0 +1,73 @@
+"""Runs of every released format open, give the outputs that they gave then, and train on."""
+
+import json
+import re
+import runpy
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from unbraid.shared import InputError
+from unbraid.shared.training import FORMAT_VERSION
+
+released = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("released_runs.py"))))
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+
+
+@pytest.fixture(
+    params=[(v, n) for v in range(1, FORMAT_VERSION + 1) for n in released.METHODS], ids=str
+)
+def old(request, tmp_path):
+    """A run that has been moved, under another name."""
+    version, name = request.param
+    folder = released.FIXTURES / f"format-{version}"
+    return SimpleNamespace(
+        name=name,
+        method=released.METHODS[name],
+        run=shutil.copytree(folder / name, tmp_path / "moved here"),
+        data=released.inputs(name, folder),
+        expected=json.loads((folder / f"{name}.json").read_text()),
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_it_gives_the_same_outputs_and_unpickles_nothing(old, device, monkeypatch):
+    for loader in ("pickle.load", "torch.load"):
+        monkeypatch.setattr(loader, lambda *_, **__: pytest.fail("a file was unpickled"))
+    found = released.outputs(old.name, old.method.load(old.run, device=device), old.data)
+    assert found.keys() == old.expected.keys()
+    for key, values in old.expected.items():
+        tolerance = 2e-4 if device == "cpu" else 5e-2
+        actual = found[key].tolist()
+        np.testing.assert_allclose(actual, values, atol=tolerance, rtol=tolerance, err_msg=key)
+
+
+def test_it_trains_on_from_its_checkpoint(old):
+    model = old.method.load(old.run)
+    config = model.run.settings(type(model.config)).replace(steps=6, device="auto")
+    further = old.method.train(old.data, old.run, preset=config)
+    assert [row["step"] for row in further.run.history()][-2:] == [4, 6]
+    assert (old.run / "report.html").exists()
+
+
+def test_a_newer_format_is_refused(old):
+    record = json.loads((old.run / "config.json").read_text())
+    (old.run / "config.json").write_text(
+        json.dumps(record | {"format_version": FORMAT_VERSION + 1})
+    )
+    with pytest.raises(InputError, match=f"format version {FORMAT_VERSION + 1}.*Upgrade"):
+        old.method.load(old.run)
+
+
+def test_no_source_file_can_unpickle_one():
+    root = Path(__file__).parents[2]
+    files = [*root.glob("shared/src/**/*.py"), *root.glob("packages/*/src/**/*.py")]
+    unsafe = (
+        r"allow_pickle=True|weights_only=False|pickle\.loads?\(|read_pickle|yaml\.(unsafe_)?load\("
+    )
+    assert len(files) > 100
+    assert [file.name for file in files if re.search(unsafe, file.read_text("utf-8"))] == []

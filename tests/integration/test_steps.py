@@ -1,0 +1,73 @@
+"""No step makes the host wait for the device, and `--compile` changes no result."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from unbraid.shared.training import _loop
+
+NAMES = [
+    *("psa", "psa-blocks", "psa-recombining", "coda", "sta-footage", "sta-replay", "sta-dense"),
+    "sta-digits",
+    *("sepclr-table", "sepclr-critic", "sepclr-images", "sepclr-volumes"),
+]
+# Reading a value, a shape that depends on values, or a copy from memory that is not pinned.
+WAITING = {"_local_scalar_dense", "item", "equal", "is_nonzero", "nonzero", "masked_select"}
+WAITING |= {"_unique2", "bincount", "linalg_matrix_exp", "_linalg_check_errors", "lift_fresh"}
+
+
+class Waits(TorchDispatchMode):
+    """On a CPU, the operations that would wait on a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen, self.count = set(), 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        name = function.overloadpacket.__name__
+        masks = name in {"index", "index_put", "index_put_"} and any(
+            index is not None and index.dtype == torch.bool for index in args[1]
+        )
+        self.seen |= {name} if masks or name in WAITING else set()
+        self.count += 1
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_step_waits_for_the_device(name, scenarios, folder, tmp_path, monkeypatch):
+    advance, waits, on_gpu = _loop._Trainer.advance, Waits(), torch.cuda.is_available()
+
+    def watched(trainer, stream):
+        loaded = iter([next(stream) for _ in range(trainer.config.accumulate)])
+        if trainer.step == 0:  # kernels are proven, and the optimiser's state is made
+            return advance(trainer, loaded)
+        if not on_gpu:
+            with waits:
+                return advance(trainer, loaded)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return advance(trainer, loaded)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(_loop._Trainer, "advance", watched)
+    changes = {"steps": 2, "clip": 1.0, "device": "cuda" if on_gpu else "cpu"}
+    assert scenarios.train(scenarios.SCENARIOS[name], folder, tmp_path, **changes).run.step == 2
+    assert on_gpu or waits.count > 50
+    assert not waits.seen
+
+
+def test_a_compiled_run_is_the_same_run(scenarios, folder, tmp_path):
+    still = {"steps": 3, "latent_noise": 0, "blur": 0, "learning_rate": 1e-6}
+    plain, compiled = (
+        scenarios.train(
+            scenarios.SCENARIOS["psa-blocks"], folder, tmp_path / str(on), compile=on, **still
+        )
+        for on in (False, True)
+    )
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
+    assert_close(compiled.run.weights(), plain.run.weights(), atol=1e-4, rtol=1e-3)
+    assert compiled.run.history()[-1]["loss"] == pytest.approx(
+        plain.run.history()[-1]["loss"], 1e-3
+    )

@@ -1,0 +1,63 @@
+"""An input past a limit is refused before it is loaded, and its flag lets it in."""
+
+import json
+
+import nibabel
+import numpy as np
+import openpyxl
+import pytest
+from PIL import Image
+
+from unbraid.shared import InputError
+from unbraid.shared.data import _cells, open_footage, open_images, read_table, read_volume
+
+
+def test_a_volume_is_refused_from_its_header(tmp_path):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((2000, 2000, 2000))
+    (tmp_path / "huge.nii").write_bytes(header.binaryblock + bytes(4))
+    with pytest.raises(InputError, match=r"2000x2000x2000, over the limit.*--max-voxels"):
+        read_volume(tmp_path / "huge.nii")
+    nibabel.Nifti1Image(np.ones((4, 5, 6), np.float32), np.eye(4)).to_filename(tmp_path / "a.nii")
+    assert read_volume(tmp_path / "a.nii", max_voxels=120).shape == (1, 4, 5, 6)
+    with pytest.raises(InputError, match="--max-voxels"):
+        read_volume(tmp_path / "a.nii", max_voxels=119)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.xlsx"])
+def test_a_table_is_refused_before_it_is_parsed(name, tmp_path, monkeypatch):
+    rows = [["a", "b", "c"], *([i, 2.5, "x"] for i in range(99))]
+    if name.endswith("xlsx"):
+        book = openpyxl.Workbook()
+        for row in rows:
+            book.active.append(row)
+        book.save(tmp_path / name)
+    else:
+        mark = "," if name.endswith("csv") else "\t"
+        (tmp_path / name).write_text("".join(mark.join(map(str, row)) + "\n" for row in rows))
+    assert read_table(tmp_path / name, max_cells=300).shape == (99, 3)
+    monkeypatch.delattr(_cells, "_workbook")
+    monkeypatch.delattr(_cells, "_delimited")
+    with pytest.raises(InputError, match=r"more than 299 cells.*--max-cells"):
+        read_table(tmp_path / name, max_cells=299)
+
+
+def test_annotations_are_refused_by_their_size(tmp_path):
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
+    images = [{"id": 1, "file_name": "a.png", "height": 90_000, "width": 90_000}]
+    (tmp_path / "a.json").write_text(json.dumps({"images": images}) + " " * 1_200_000)
+    with pytest.raises(InputError, match=r"1.2 MB, over the limit of 1 MB.*--max-annotation-mb"):
+        open_images(tmp_path / "a.json", max_annotation_mb=1)
+    with pytest.raises(InputError, match=r"90000x90000.*--max-pixels"):
+        open_images(tmp_path / "a.json", max_annotation_mb=2).truth(0)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 20, 30), (2, 20, 30, 3), (2, 20, 30)])
+def test_arrays_are_refused_from_their_headers(shape, tmp_path, monkeypatch):
+    file = tmp_path / "a.npz"
+    np.savez_compressed(file, images=np.zeros(shape, np.uint8), frames=np.zeros(shape, np.uint8))
+    assert len(open_images(file, max_pixels=600)) == 2
+    monkeypatch.delattr(np.lib.format, "read_array")
+    for read in (open_images, lambda *given, **limit: open_footage(*given, size=8, **limit)):
+        with pytest.raises(InputError, match="30x20, over the limit of 599 pixels"):
+            read(file, max_pixels=599)
