@@ -186,6 +186,8 @@ def launches(monkeypatch, device):
 
     monkeypatch.setattr(_backends, "_wants_triton", lambda _: True)
     monkeypatch.setattr(_backends, "_verdicts", {})
+    if device.type == "cpu":  # the interpreter would take minutes
+        monkeypatch.setattr(_backends, "_TRIAL_TOKENS", 144)
     monkeypatch.setattr(_backends, "_triton", counted)
     return seen
 
@@ -200,6 +202,14 @@ def test_auto_proves_a_kernel_once_and_draws_none_of_the_users_noise(op, dtype, 
         call(op, *tensors)
     assert [shape == tensors[-2].shape for shape in launches] == [False, True, True]
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_each_layout_is_proven_on_its_like(launches, device):
+    q, k, _ = arguments(slot_attention_step, device, (1, 30, 3, 6))
+    shifted = torch.cat([k, k], -1)[..., 1:7]
+    for keys in (k, shifted, shifted, k.mT.contiguous().mT):
+        assert_matches_reference(slot_attention_step, [q, keys, keys], "auto")
+    assert list(_backends._verdicts.values()) == [True] * 3
 
 
 @pytest.mark.parametrize("op", OPS)

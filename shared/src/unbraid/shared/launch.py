@@ -2,7 +2,7 @@
 
 import os
 
-__all__ = ["launched_count", "launched_rank"]
+__all__ = ["launched_count", "launched_for_cpu", "launched_rank"]
 
 
 def _first(names: tuple[str, ...], default: int) -> int:
@@ -18,3 +18,8 @@ def launched_rank() -> int:
     """This one's number among them. The main process is 0."""
     names = ("RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK")
     return _first(names, 0) if launched_count() > 1 else 0
+
+
+def launched_for_cpu() -> bool:
+    """Whether `accelerate launch` was given `--cpu`."""
+    return os.environ.get("ACCELERATE_USE_CPU", "").lower() in {"1", "true"}

@@ -11,6 +11,7 @@ from unbraid.psa.config import PSAConfig
 from unbraid.shared.data import View, open_images
 from unbraid.shared.discovery import Objects, Segmenter
 from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.errors import Limits
 from unbraid.shared.training import Run, seeded
 
 __all__ = ["TrainedBlocks"]
@@ -35,9 +36,9 @@ class TrainedBlocks(Segmenter):
         self.view = View(config.image_size, config.image_size)
 
     @torch.no_grad()
-    def latents(self, data: Any) -> Tensor:
+    def latents(self, data: Any, *, max_pixels: int = Limits.max_pixels) -> Tensor:
         """z `(M, Σ blocks)` for a path, an array or a data set."""
-        images = open_images(data)
+        images = open_images(data, max_pixels=max_pixels)
         inputs = (self.cache.get(images, index, self.view) for index in range(len(images)))
         return torch.cat([self.model.encode(x[None].to(self.model.mean)).cpu() for x in inputs])
 

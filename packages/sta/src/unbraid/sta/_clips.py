@@ -57,6 +57,7 @@ def open_generator(data: Any, config: STAConfig, *, test: bool) -> KnownMotions 
     if kind is None or isinstance(data, KnownMotions):
         return data if kind else None
     if kind == "grid":
+        ArrayFile(existing(data)).check_pixels(["images"], config.max_pixels)
         return FactorGrid(existing(data), config.image_size, config.moving)
     parts = read_mnist(data)
     return MovingDigits(

@@ -30,18 +30,22 @@ def one_frame(source: Any, seconds: float, config: STAConfig, fps: float) -> tup
     if not isinstance(source, str | os.PathLike):
         pixels = ArrayImages([source]).pixels(0)
     elif (suffix := (path := existing(source)).suffix.lower()) in IMAGE_SUFFIXES - VIDEO_SUFFIXES:
-        pixels = read_image(path)
+        pixels = read_image(path, max_pixels=config.max_pixels)
     else:
         late = InputError(f"--seconds: {path} has no frame at {seconds:g} s.")
         if not seconds >= 0:
             raise late
         if suffix in ARRAY_SUFFIXES or path.is_dir():
             size, rate = config.image_size, config.frame_rate
-            first = open_footage(path, size=size, fps=fps, frame_rate=rate).recordings[0]
+            first = open_footage(
+                path, size=size, fps=fps, frame_rate=rate, max_pixels=config.max_pixels
+            ).recordings[0]
             if seconds * fps >= first.length - 0.5:
                 raise late
             return first.read(round(seconds * fps), 1)[0], first.cached.aspect
-        frames = read_video(path, fps=fps, frame_rate=config.frame_rate)
+        frames = read_video(
+            path, fps=fps, frame_rate=config.frame_rate, max_pixels=config.max_pixels
+        )
         found = next((frame for time, frame in frames if time >= seconds - 0.5 / fps), None)
         if found is None:
             raise late

@@ -20,6 +20,7 @@ from unbraid.shared.cli import (
     run_command,
 )
 from unbraid.shared.config import Positive
+from unbraid.shared.errors import Limits
 from unbraid.sta.config import STAConfig
 
 __all__ = ["main"]
@@ -111,6 +112,7 @@ def _traverse(
     steps: int | None = None,
     seconds: float = 0.0,
     part: Literal["both", "potential", "rotational"] = "both",
+    max_pixels: int = Limits.max_pixels,
     device: str = "auto",
 ) -> None:
     """Apply one field or several to a frame, and write the film.
@@ -124,10 +126,18 @@ def _traverse(
         steps: By default as many as a training clip has. The frames blur beyond that.
         seconds: The moment to start from, if FRAME is a video.
         part: Follow only one part of each field.
+        max_pixels: Refuse a frame with more pixels than this.
         device: auto, cpu, cuda, cuda:N or mps.
     """
     sta.load(run, device=device).traverse(
-        frame, fields or None, speed=speed, steps=steps, seconds=seconds, part=part, out=out
+        frame,
+        fields or None,
+        speed=speed,
+        steps=steps,
+        seconds=seconds,
+        part=part,
+        out=out,
+        max_pixels=max_pixels,
     )
     print(f"Wrote {out}")
 

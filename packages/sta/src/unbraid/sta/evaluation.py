@@ -63,7 +63,11 @@ def evaluate(
     trained = run if isinstance(run, TrainedSTA) else load(run)
     config, facts = trained.config, trained.run.record["data"]
     source: ClipSource
-    if (generator := open_generator(data, config, test=True)) is not None:
+    if (
+        generator := open_generator(
+            data, config.override(max_pixels=reading.get("max_pixels")), test=True
+        )
+    ) is not None:
         rest = generator
         if generator.fingerprint == facts["fingerprint"]:
             rest = generator.split(config.hold_out)[1]

@@ -192,6 +192,7 @@ class TrainedSTA:
         seconds: float = 0.0,
         part: Part = "both",
         out: str | os.PathLike[str] | None = None,
+        max_pixels: int = Limits.max_pixels,
     ) -> Tensor:
         """Apply fields to a frame. Returns `(steps + 1, 3, size, size)`, the decoded frame first.
 
@@ -204,6 +205,7 @@ class TrainedSTA:
             seconds: The moment to take, if `frame` is a video.
             part: Follow only ∇u, or only r.
             out: Also write a .gif or .mp4.
+            max_pixels: Larger frames are refused.
         """
         steps = self.clip_steps if steps is None else steps
         moves = self._moves(fields, speed, steps) * torch.tensor(choose("--part", part, _PARTS))
@@ -212,7 +214,7 @@ class TrainedSTA:
         pixels, aspect = (
             (self.model.example, self.aspect)
             if frame is None
-            else one_frame(frame, seconds, self.config, self.fps)
+            else one_frame(frame, seconds, self.config.replace(max_pixels=max_pixels), self.fps)
         )
         start = pixels.to(self.device).expand(len(moves), -1, -1, -1)
         films = self.model.play(start, moves.to(self.device) * self.model.unit[:, None]).cpu()

@@ -8,7 +8,7 @@ from torch.distributions import Distribution, Laplace, Normal, kl_divergence
 from torch.nn import functional
 
 from unbraid.shared.data import Clips
-from unbraid.shared.processes import own, rows_of
+from unbraid.shared.processes import normal_like, own, rows_of
 from unbraid.shared.training import Losses
 from unbraid.sta import losses
 from unbraid.sta._jitter import jittered
@@ -22,9 +22,12 @@ _REPLAY_SPREAD = 1.5  # times the prior's, so that rare speeds are seen too
 
 def _drawn(posterior: Normal | Laplace) -> Tensor:
     """As `rsample`, but a clip's noise does not depend on how the batch is divided."""
-    zeros = posterior.loc.new_zeros(rows_of(posterior.loc).total, *posterior.loc.shape[1:])
-    noise = own(type(posterior)(zeros, zeros + 1, validate_args=False).sample())
-    return torch.addcmul(posterior.loc, posterior.scale, noise)
+    loc = posterior.loc
+    if isinstance(posterior, Normal):
+        return torch.addcmul(loc, posterior.scale, normal_like(loc))
+    zeros = loc.new_zeros(rows_of(loc).total, *loc.shape[1:])
+    noise = own(Laplace(zeros, zeros + 1, validate_args=False).sample())
+    return torch.addcmul(loc, posterior.scale, noise)
 
 
 class Objective(nn.Module):

@@ -36,9 +36,12 @@ class Segmenter(ABC):
     def find(self, inputs: Tensor) -> Objects:
         """The soft masks and slots of one input `(C, h, w)` from `cache`."""
 
-    def segment(self, data: Any, *, split: str | None = None) -> list[Segmentation]:
-        """Segment a path, an array or a data set, and keep the results in memory."""
-        images, results = open_images(data, split=split), []
+    def segment(self, data: Any, *, split: str | None = None, **limits: Any) -> list[Segmentation]:
+        """Segment a path, an array or a data set, and keep the results in memory.
+
+        `limits` are `max_pixels` and `max_annotation_mb`.
+        """
+        images, results = open_images(data, split=split, **limits), []
         for index in range(len(images)):
             masks, slots = self.find(self.cache.get(images, index, self.view))
             labels = to_labels(masks, images.pixels(index).shape[1:])

@@ -1,5 +1,6 @@
 """The slot attention layer (Locatello et al. 2020)."""
 
+import functools
 from typing import NamedTuple
 
 import torch
@@ -63,8 +64,11 @@ class SlotAttention(nn.Module):
         """Group `tokens` `(B, N, token_width)`, from standard normal `noise` `(B, K, width)`."""
         slots = self.start_mean + self.start_log_scale.exp() * noise
         tokens = self.norm_tokens(tokens.to(slots.dtype))
+        maps = [self.query.weight.T, self.key.weight]
+        if self.iterations * noise.shape[0] * noise.shape[1] > 2 * self.width:
+            maps = [maps[0] @ maps[1]]  # once, and not for every slot in every round
         for _ in range(self.iterations):
-            q = self.query(self.norm_slots(slots)) @ self.key.weight * self.width**-0.5
+            q = functools.reduce(torch.matmul, maps, self.norm_slots(slots)) * self.width**-0.5
             step = slot_attention_step(q, tokens, tokens, eps=self.eps, backend=self.backend)
             slots = self.update(self.value(step.updates), slots)
         return Slots(slots, step.attention)

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from unbraid.shared.errors import InputError
 
 MOST_SLOTS, MOST_WIDTH = 64, 1024
 
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 4e-3, torch.bfloat16: 2e-2}
-_TRIAL_TOKENS = 272  # several tiles; a multiple of 16, for which Triton compiles another kernel
+_TRIAL_TOKENS = 2192  # enough that every loop of every kernel comes round again
 
 Draw = Callable[[Tensor | None, Sequence[int]], Tensor | None]
-"""Gives random values of a shape, in the dtype and the order of axes of a tensor; None for None."""
+"""Gives random values of a shape, with the dtype and the `_layout` of a tensor; None for None."""
 
 
 class Passes(NamedTuple):
@@ -38,6 +39,7 @@ class Op(NamedTuple):
     inputs: tuple[str, ...]
     options: str
     """The other arguments, as part of a `torch.library` schema."""
+    outputs: tuple[str, ...]
     shapes: Callable[..., Sequence[Sequence[int]]]
     """Of the outputs, from the inputs."""
     fused: Passes
@@ -97,10 +99,16 @@ def _input_obstacle(tensors: Sequence[Tensor | None]) -> str | None:
     return None
 
 
+def _layout(tensor: Tensor) -> tuple[bool, int, int]:
+    """What Triton compiles apart: whether rows are dense, and their offset and pitch modulo 16."""
+    pitch = tensor.stride(-2) if tensor.ndim > 1 else len(tensor)
+    return tensor.stride(-1) == 1, tensor.data_ptr() % 16 // tensor.element_size(), pitch % 16
+
+
 def _proven(op: Op, tensors: Sequence[Any], options: Sequence[Any]) -> bool:
     """Whether the kernels that inputs of this kind are compiled into have matched `fused`."""
     first, odd = tensors[0], tensors[-2].shape[-2] % 16 != 0
-    kinds = (t if t is None else (t.dtype, t.shape[-1], t.stride(-1) == 1) for t in tensors)
+    kinds = (t if t is None else (t.dtype, t.shape[-1], _layout(t)) for t in tensors)
     key = (op.name, first.device, first.shape[1:], odd, *kinds)
     if key not in _verdicts:
         if first.is_cuda and torch.cuda.is_current_stream_capturing():
@@ -126,14 +134,19 @@ def _fault(op: Op, count: int, tensors: Sequence[Any], options: Sequence[Any]) -
         if like is None:
             return None
         values = torch.randn(shape, generator=generator, device="cpu").to(like)
-        return values if like.stride(-1) == 1 else values.mT.contiguous().mT
+        dense, shift, pitch = _layout(like)
+        if not dense:
+            return values.mT.contiguous().mT
+        padded = functional.pad(values, (0, (pitch - shape[-1]) % 16))
+        moved = functional.pad(padded.flatten(), (shift, 0))[shift:]
+        return moved.view(padded.shape)[..., : shape[-1]]
 
     def doubled(values: Sequence[Tensor | None]) -> list[Tensor | None]:
         return [value if value is None else value.double() for value in values]
 
     small, options = op.trial(draw, count, *tensors, *options)
     outputs = _triton(op).forward(*small, *options)
-    gradients = [draw(output, output.shape) for output in outputs]
+    gradients = [torch.randn(o.shape, generator=generator, device="cpu").to(o) for o in outputs]
     actual = [*outputs, *_triton(op).backward(small, outputs, gradients, *options)]
     exact = op.fused.forward(*doubled(small), *options)
     wanted = [*exact, *op.fused.backward(doubled(small), exact, doubled(gradients), *options)]

@@ -9,7 +9,7 @@ from torch import Tensor
 from unbraid.shared.errors import InputError
 
 Backend = Literal["auto", "reference", "fused", "triton"]
-Implementation = Callable[..., Sequence[Tensor]]
+Implementation = Callable[..., Sequence[Tensor] | Tensor]
 
 _BACKENDS = ("auto", "reference", "fused", "triton")
 
@@ -59,6 +59,7 @@ def dispatch(
     else:
         floats = [t if t.is_floating_point() else t.to(working) for t in distinct]
         results = registered(*floats, *rest, *options, backend)
+    results = [results] if isinstance(results, Tensor) else results
     if torch.is_autocast_enabled(device.type) or not given.is_floating_point:
         return list(results)
     return [result.to(given) for result in results]

@@ -65,6 +65,7 @@ _registered = register(
         "kernel_log_density",
         ("x", "y"),
         "float tau, bool exclude_self",
+        ("log_density",),
         lambda x, y: [x.shape[:1]],
         DENSITY,
         "density.DENSITY",

@@ -97,6 +97,7 @@ _registered = register(
         "mixture_step",
         ("q", "var", "log_weight", "k", "v"),
         "float eps, float var_floor",
+        ("mean", "new_var", "weight", "responsibilities"),
         _shapes,
         MIXTURE,
         "slots.MIXTURE",

@@ -14,9 +14,10 @@ def register(op: Op) -> Implementation:
     """Define `unbraid::NAME` and `unbraid::NAME_backward`, and return the first."""
     name, count = f"unbraid::{op.name}", len(op.inputs)
     inputs = ", ".join(f"Tensor {name}" for name in op.inputs[:-1])
+    results = ", ".join(f"Tensor {name}" for name in op.outputs)
     torch.library.define(
         name,
-        f"({inputs}, Tensor? {op.inputs[-1]}, {op.options}, str backend) -> Tensor[]",
+        f"({inputs}, Tensor? {op.inputs[-1]}, {op.options}, str backend) -> ({results})",
         tags=torch.Tag.pt2_compliant_tag,
     )
     torch.library.define(
@@ -26,10 +27,10 @@ def register(op: Op) -> Implementation:
         tags=torch.Tag.pt2_compliant_tag,
     )
 
-    def forward(*arguments: Any) -> list[Tensor]:
+    def forward(*arguments: Any) -> Any:
         tensors, (*options, backend) = arguments[:count], arguments[count:]
         with torch.autocast(tensors[0].device.type, enabled=False):
-            return list(passes(op, backend, tensors, options).forward(*tensors, *options))
+            return _returned(passes(op, backend, tensors, options).forward(*tensors, *options))
 
     def backward(tensors: Any, outputs: Any, gradients: Any, *rest: Any) -> list[Tensor]:
         *options, backend = rest
@@ -38,20 +39,20 @@ def register(op: Op) -> Implementation:
             found = chosen.backward(tensors, outputs, gradients, *options)
         return [d.to(t.dtype) for d, t in zip(found, _given(tensors), strict=True)]
 
-    def fake_forward(*arguments: Any) -> list[Tensor]:
+    def fake_forward(*arguments: Any) -> Any:
         tensors = arguments[:count]
         dtype = working_dtype(*tensors)
-        return [tensors[0].new_empty(shape, dtype=dtype) for shape in op.shapes(*tensors)]
+        return _returned([tensors[0].new_empty(size, dtype=dtype) for size in op.shapes(*tensors)])
 
     def fake_backward(tensors: Any, *_: Any) -> list[Tensor]:
         return [tensor.new_empty(tensor.shape) for tensor in _given(tensors)]
 
-    def keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-        ctx.save_for_backward(*inputs[:count], *output)
+    def keep(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.save_for_backward(*inputs[:count], *([output] if len(op.outputs) == 1 else output))
         ctx.set_materialize_grads(False)
         ctx.rest = inputs[count:]
 
-    def differentiate(ctx: Any, gradients: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
+    def differentiate(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         saved, found = list(ctx.saved_tensors), []
         if _given(gradients):
             found = getattr(torch.ops.unbraid, f"{op.name}_backward")(
@@ -70,6 +71,10 @@ def register(op: Op) -> Implementation:
     torch.library.register_autograd(f"{name}_backward", refuse)
     registered: Implementation = getattr(torch.ops.unbraid, op.name).default
     return registered
+
+
+def _returned(outputs: Sequence[Tensor]) -> Tensor | tuple[Tensor, ...]:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 def _given(tensors: Sequence[Tensor | None]) -> list[Tensor]:

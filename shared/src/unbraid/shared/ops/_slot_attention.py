@@ -61,6 +61,7 @@ _registered = register(
         "slot_attention_step",
         ("q", "k", "v"),
         "float eps",
+        ("updates", "weight", "attention"),
         _shapes,
         ATTENTION,
         "slots.ATTENTION",

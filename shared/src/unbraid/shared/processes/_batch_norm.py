@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from unbraid.shared.processes._group import count
+from unbraid.shared.processes._group import add_up, count
 from unbraid.shared.processes._rows import batch_mean, is_shared, rows_of
 
 
@@ -32,20 +33,46 @@ def global_batch_norm(module: nn.Module) -> Iterator[None]:
 def _forward(norm: Any, x: Tensor) -> Any:
     if not is_shared() or not (norm.training or norm.running_mean is None):
         return type(norm).forward(norm, x)
-    values = x.to(torch.promote_types(x.dtype, torch.float32))
-    var, mean = torch.var_mean(values, [0, *range(2, x.ndim)], correction=0)
+    rows, dtype = rows_of(x), torch.promote_types(x.dtype, torch.float32)
+    samples = x.numel() // x.shape[1] // len(rows) * rows.total
+    var, mean = torch.var_mean(x.detach().to(dtype), _others(x), correction=0)
     # In float64, since the mean's square may dwarf the variance.
     mean, square = batch_mean(torch.stack([mean.double(), var + mean.double().square()]))
-    mean, var = mean.to(values.dtype), (square - mean.square()).clamp_min(0).to(values.dtype)
+    mean, var = mean.to(dtype), (square - mean.square()).clamp_min(0).to(dtype)
     if norm.training and norm.running_mean is not None:
-        rows = rows_of(x)
-        _record(norm, mean, var, x.numel() // len(mean) // len(rows) * rows.total)
-    shape = (-1, *[1] * (x.ndim - 2))
-    scale = (var + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight)
-    shift = torch.zeros_like(mean) if norm.bias is None else norm.bias
-    return torch.addcmul(shift.view(shape), values - mean.view(shape), scale.view(shape)).to(
-        x.dtype
-    )
+        _record(norm, mean, var, samples)
+    return _Normalise.apply(x, norm.weight, norm.bias, mean, var, norm.eps, samples)
+
+
+def _others(x: Tensor) -> list[int]:
+    return [0, *range(2, x.ndim)]
+
+
+class _Normalise(torch.autograd.Function):
+    """Keeps only x, as torch's own does. Autograd would keep two more copies, in float32."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Any, bias: Any, mean: Tensor, var: Tensor, eps: float, n: int
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight, mean, (var + eps).rsqrt())
+        ctx.samples = n
+        return functional.batch_norm(x, mean, var, weight, bias, eps=eps)
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, mean, inverse = ctx.saved_tensors
+        shape = (-1, *[1] * (x.ndim - 2))
+        standard = (x - mean.view(shape)).mul_(inverse.view(shape))
+        d_weight, d_bias = (
+            (standard * d_out).sum(_others(x)),
+            d_out.sum(_others(x), dtype=mean.dtype),
+        )
+        slope, level = add_up(torch.stack([d_weight, d_bias])).view(2, *shape) / ctx.samples
+        scale = inverse if weight is None else inverse * weight
+        d_x = (d_out - standard.mul_(slope).add_(level)).mul_(scale.view(shape)).to(x.dtype)
+        wanted = zip((d_x, d_weight, d_bias), ctx.needs_input_grad, strict=False)
+        return (*(d if needed else None for d, needed in wanted), None, None, None, None)
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ Objects travel between them as pickles; nothing from a file is ever unpickled.
 
 import atexit
 import functools
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ import torch
 from torch import Tensor, distributed
 
 from unbraid.shared.errors import InputError, InputWarning, TrainingError, warn
-from unbraid.shared.launch import launched_count
+from unbraid.shared.launch import launched_count, launched_for_cpu
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,7 +35,10 @@ def _hosts() -> Any:
     from accelerate import PartialState
 
     if not distributed.is_initialized():
-        PartialState(cpu=not torch.cuda.is_available())
+        gpus = 0 if launched_for_cpu() else torch.cuda.device_count()
+        if gpus and "LOCAL_RANK" not in os.environ:
+            raise InputError("Start processes for GPUs with `accelerate launch --multi_gpu`.")
+        PartialState(cpu=not gpus)
         atexit.register(_leave)
     return distributed.new_group(backend="gloo", timeout=_PATIENCE)
 
@@ -85,8 +89,8 @@ def _talking() -> Iterator[None]:
         raise
     except RuntimeError as error:
         raise TrainingError(
-            "Another process has stopped, or cannot be reached. Its own output says why. "
-            "The same command again resumes from the last checkpoint."
+            "Another process has stopped, or cannot be reached. The same command again resumes "
+            f"from the last checkpoint. The cause, as seen from here: {error}"
         ) from error
 
 
@@ -134,8 +138,10 @@ def on_main(function: Callable[P, R]) -> Callable[P, R]:
         if count() == 1:
             return function(*arguments, **named)
         add_up(torch.zeros(1))
-        is_main = rank() == 0
-        results: list[Any] = _exchange(lambda: function(*arguments, **named) if is_main else None)
+        is_main, results = rank() == 0, list[Any]()
+        _exchange(lambda: results.append(function(*arguments, **named) if is_main else None))
+        with _talking():  # `_exchange` would hold as many copies as there are processes
+            distributed.broadcast_object_list(results, 0, _hosts())
         result: R = results[0]
         return result
 

@@ -9,7 +9,7 @@ import torch
 from unbraid.shared import processes
 from unbraid.shared.config import TrainConfig, refuse_broken
 from unbraid.shared.errors import InputError
-from unbraid.shared.launch import launched_count
+from unbraid.shared.launch import launched_count, launched_for_cpu
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -19,9 +19,14 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     """
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
     if name == "auto":
-        name = next(kind for kind, count in present.items() if count)
+        name = "cpu" if launched_for_cpu() else next(k for k, count in present.items() if count)
     if name == "cuda" and present["cuda"] and launched_count() > 1:
-        name = f"cuda:{int(os.environ.get('LOCAL_RANK', '0')) % present['cuda']}"
+        name = f"cuda:{os.environ.get('LOCAL_RANK', '0')}"
+        if int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > present["cuda"]:
+            raise InputError(
+                f"More processes were launched on this machine than its {present['cuda']} GPU(s). "
+                "Lower --num_processes, or pass --device cpu."
+            )
     kind, colon, number = str(name).partition(":")
     if (colon and not number.isdecimal()) or int(number or 0) >= present.get(kind, 0):
         known = ", ".join(["auto", *(kind for kind, count in present.items() if count)])

@@ -16,6 +16,7 @@ from unbraid.shared.config import TrainConfig
 from unbraid.shared.errors import InputError, TrainingError
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log, task
+from unbraid.shared.training._allocator import keeping_memory
 from unbraid.shared.training._batches import Batches, Tally, apply, streaming
 from unbraid.shared.training._checkpoints import Checkpoints
 from unbraid.shared.training._devices import pick_device, pick_precision
@@ -72,7 +73,8 @@ class _Trainer:
         self.parameters = [p for p in objective.to(self.device).parameters() if p.requires_grad]
         optimiser = torch.optim.AdamW(self.parameters, weight_decay=config.weight_decay, fused=True)
         self.checkpoints = Checkpoints(run.path / "checkpoints", objective, optimiser)
-        self.optimiser = self.accelerator.prepare_optimizer(optimiser)
+        scaled = self.accelerator.scaler is not None  # all that the wrapper is needed for
+        self.optimiser = self.accelerator.prepare_optimizer(optimiser) if scaled else optimiser
         self.forward: Any = torch.compile(objective) if config.compile else objective
         self.step, self.origin = 0, time.monotonic()
         self.tally, self.note = Tally(), ""
@@ -115,6 +117,7 @@ class _Trainer:
         self.objective.train()
         deadline = time.monotonic() + 60 * (config.max_minutes or math.inf)
         with (
+            keeping_memory(),
             held_signals() as signals,
             streaming(batches, numbers, config.workers, self.device) as stream,
             task("Training", config.steps, self.step) as update,
@@ -155,7 +158,8 @@ class _Trainer:
             self.accelerator.unscale_gradients()
             nn.utils.clip_grad_norm_(self.parameters, config.clip, foreach=True)
         self.optimiser.step()
-        self.optimiser.zero_grad()
+        for parameter in self.parameters:  # `zero_grad` takes a fiftieth of a small model's step
+            parameter.grad = None
         self.step += 1
 
     def means(self) -> dict[str, float]:

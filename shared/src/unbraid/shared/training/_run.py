@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
@@ -29,6 +30,7 @@ C = TypeVar("C", bound=TrainConfig)
 FORMAT_VERSION = 1
 """The version of the run folders that this code writes, and the newest that it reads."""
 
+_NFS_SECONDS = 65
 _LIBRARIES = (
     "unbraid-shared",
     "torch",
@@ -306,7 +308,7 @@ def _check_agreement(run: Run, path: Path, config: TrainConfig, facts: Mapping[s
                 or (fingerprint != facts["data"]["fingerprint"])
             ):
                 raise InputError("The processes were given different runs, settings or data.")
-            if not (path / "config.json").exists() or not Path(token).exists():
+            if not (_appears(path / "config.json") and _appears(Path(token))):
                 raise InputError(
                     "Not every machine sees the run and the cache. Put --out and UNBRAID_CACHE on "
                     "a file system that they share."
@@ -315,6 +317,14 @@ def _check_agreement(run: Run, path: Path, config: TrainConfig, facts: Mapping[s
 
         token, fingerprint = leave_token()
         processes.spread(check, ())
+
+
+def _appears(file: Path) -> bool:
+    """Whether a file that another machine has made can be seen. NFS is slow to forget its lack."""
+    deadline = time.monotonic() + _NFS_SECONDS
+    while not file.exists() and time.monotonic() < deadline:
+        time.sleep(1)
+    return file.exists()
 
 
 def _hashes(facts: Mapping[str, Any]) -> list[str]:

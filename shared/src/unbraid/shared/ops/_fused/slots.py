@@ -29,8 +29,9 @@ class _Features:
         batch, count, width = self.tokens.shape
         size = max(batch, 1)
         if self.tokens.is_cpu:
-            threads = torch.get_num_threads()
-            size = max(_CPU_CHUNK // max(count * width * threads, 1), 1) * threads
+            copied = self.centre is not None or self.tokens.dtype != self.dtype
+            threads, most = torch.get_num_threads(), _CPU_CHUNK if copied else 4 * _CPU_CHUNK
+            size = max(most // max(count * width * threads, 1), 1) * threads
         return (slice(start, start + size) for start in range(0, batch, size))
 
     def __getitem__(self, images: slice) -> Tensor:
@@ -60,14 +61,15 @@ def _both(k: Tensor, v: Tensor | None, dtype: torch.dtype, squared: bool) -> lis
 
 
 def _share(
-    probes: Tensor, bias: Tensor, keys: _Features, values: _Features, eps: float
+    probes: Tensor, bias: Tensor | None, keys: _Features, values: _Features, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """r = softmax(bias + probes · keys), the mean of the values under r + eps, and that of r."""
     count, size = keys.tokens.shape[1], values.width * (1 if values.centre is None else 2)
     r, sums = (probes.new_empty(*probes.shape[:2], last) for last in (count, size))
     for b in keys.chunks():
         x = keys[b]
-        torch.softmax(torch.baddbmm(bias[b], probes[b], x.mT), 1, out=r[b])
+        logits = torch.bmm(probes[b], x.mT)
+        torch.softmax(logits if bias is None else logits.add_(bias[b]), 1, out=r[b])
         torch.bmm(r[b] + eps, x if values is keys else values[b], out=sums[b])
     weight = r.mean(-1)
     return sums.div_(count * (weight[..., None] + eps)), weight, r
@@ -94,7 +96,7 @@ def _share_backward(
     for b in keys.chunks():
         x, shares = keys[b], r[b] + eps
         y = x if tied else values[b]
-        d_logits = torch.baddbmm(level[b] if d_r is None else level[b] + d_r[b], d_sums[b], y.mT)
+        d_logits = torch.bmm(d_sums[b], y.mT).add_(level[b] if d_r is None else level[b] + d_r[b])
         d_logits.mul_(r[b]).addcmul_(r[b], d_logits.sum(1, keepdim=True), value=-1)
         torch.sum(d_logits, -1, out=d_bias[b])
         torch.bmm(d_logits, x, out=d_probes[b])
@@ -113,7 +115,7 @@ def _or_zeros(gradient: Tensor | None, output: Tensor) -> Tensor:
 def _attention(q: Tensor, k: Tensor, v: Tensor | None, eps: float) -> Sequence[Tensor]:
     q = q.to(working_dtype(q, k, v))
     keys, values = _both(k, v, q.dtype, squared=False)
-    return _share(q, q.new_zeros(len(q), 1, 1), keys, values, eps)
+    return _share(q, None, keys, values, eps)
 
 
 def _attention_backward(inputs: Any, outputs: Any, gradients: Any, eps: float) -> list[Tensor]:

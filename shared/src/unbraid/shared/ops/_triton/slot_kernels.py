@@ -50,7 +50,7 @@ def _gaussians(
     return offset, 1 / tl.where(inside, load_rows(var, slots, real, d, D), 1.0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["N"])
 def share(
     q: Value, var: Value, log_weight: Value, k: Value, v: Value, k_centre: Value, v_centre: Value,
     r: Value, tile_mass: Value, tile_first: Value, tile_second: Value,
@@ -160,7 +160,7 @@ def _token_gradient(
     return dot(shares, linear, total)
 
 
-@triton.jit(do_not_specialize=["tied", "has_d_weight", "has_d_r"])
+@triton.jit(do_not_specialize=["N", "tied", "has_d_weight", "has_d_r"])
 def share_backward(
     q: Value, var: Value, k: Value, v: Value, k_centre: Value, v_centre: Value,
     mean: Value, spread: Value, weight: Value, r: Value,
