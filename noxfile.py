@@ -131,7 +131,7 @@ def _environment(
         options = ["--quiet", "--python", python, *["--seed"] * seed]
         session.run(UV, "venv", *options, folder / "env")
         places = [folder / "env/bin", Path(shutil.which(UV) or UV).parent, os.environ["PATH"]]
-        session.env |= {"VIRTUAL_ENV": str(folder / "env"), "PYTHONPATH": None}
+        session.env.update(VIRTUAL_ENV=str(folder / "env"), PYTHONPATH=None)
         session.env["PATH"] = os.pathsep.join(map(str, places))
         yield folder
 
