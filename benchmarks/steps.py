@@ -43,7 +43,7 @@ class _Enough(Exception):
 
 
 def profile(case: str, device: torch.device, **changes: Any) -> dict[str, float]:
-    """Mean seconds of a `step`, and of them those for `data` and the `model`; and of the `first`.
+    """Mean seconds of a `step`, and of them those for `data` and the `model`.
 
     The model's are the two passes, clipping and the optimiser. On a GPU, the timers themselves wait
     for the device, so the shares are upper bounds on what the host holds up.
@@ -59,8 +59,6 @@ def profile(case: str, device: torch.device, **changes: Any) -> dict[str, float]
         return call
 
     def watched(trainer: Any, stream: Iterator[Any]) -> None:
-        if not starts:
-            trainer.forward = timed("model", trainer.forward)
         starts.append(now())
         if len(starts) > _WARM_STEPS + _LEAST_STEPS and starts[-1] - starts[_WARM_STEPS] > _SECONDS:
             raise _Enough
@@ -71,6 +69,7 @@ def profile(case: str, device: torch.device, **changes: Any) -> dict[str, float]
     with ExitStack() as stack, suppress(_Enough):
         stack.enter_context(mock.patch.object(_loop._Trainer, "advance", watched))
         for owner, name in (
+            (_loop, "apply"),
             (torch.Tensor, "backward"),
             (torch.nn.utils, "clip_grad_norm_"),
             (torch.optim.AdamW, "step"),
@@ -81,8 +80,7 @@ def profile(case: str, device: torch.device, **changes: Any) -> dict[str, float]
         out = stack.enter_context(tempfile.TemporaryDirectory())
         method.train(data, out, device=str(device), **settings | rare | changes)
     spent["step"] = starts[-1] - starts[_WARM_STEPS]
-    means = {kind: total / (len(starts) - 1 - _WARM_STEPS) for kind, total in spent.items()}
-    return means | {"first": starts[_WARM_STEPS] - starts[0]}
+    return {kind: total / (len(starts) - 1 - _WARM_STEPS) for kind, total in spent.items()}
 
 
 def shares(device: torch.device) -> None:
@@ -117,12 +115,12 @@ def caching(device: torch.device) -> None:
 
 
 def compiling(device: torch.device) -> None:
-    """What `--compile` gains, and what it costs first."""
-    print(f"\n{'--compile':<28}{'ms before':>10}{'ms after':>10}{'s to compile':>14}")
+    """What `--compile` gains, once it has compiled."""
+    print(f"\n{'--compile':<28}{'ms before':>10}{'ms after':>10}")
     for case in ("psa, CIFAR-10", "coda, COCO", "sepclr, brain MRI", "sta, MNIST"):
         plain, compiled = (profile(case, device, compile=on) for on in (False, True))
         cells = f"{1e3 * plain['step']:10.1f}{1e3 * compiled['step']:10.1f}"
-        print(f"  {case:<26}{cells}{compiled['first']:14.0f}", flush=True)
+        print(f"  {case:<26}{cells}", flush=True)
 
 
 if __name__ == "__main__":

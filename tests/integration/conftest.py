@@ -3,15 +3,22 @@ from pathlib import Path
 
 import pytest
 
+_spec = importlib.util.spec_from_file_location(
+    "scenarios", Path(__file__).with_name("scenarios.py")
+)
+_scenarios = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(_scenarios)
+
 
 @pytest.fixture(scope="session")
 def scenarios():
-    spec = importlib.util.spec_from_file_location(
-        "scenarios", Path(__file__).with_name("scenarios.py")
-    )
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return _scenarios
+
+
+@pytest.fixture(params=_scenarios.SCENARIOS)
+def scenario(request):
+    """The name of each in turn."""
+    return request.param
 
 
 @pytest.fixture(scope="session")

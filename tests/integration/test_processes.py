@@ -16,11 +16,6 @@ from unbraid.shared.training import Run, read_tensors
 pytestmark = pytest.mark.xdist_group("processes")
 
 METHODS = ["psa", "coda", "sepclr", "sta"]
-NAMES = [
-    *("psa", "psa-blocks", "psa-recombining", "coda", "sta-footage", "sta-replay", "sta-dense"),
-    "sta-digits",
-    *("sepclr-table", "sepclr-critic", "sepclr-images", "sepclr-volumes"),
-]
 
 
 def launch(*words, cache):
@@ -58,12 +53,11 @@ def checkpoint(run):
     return read_tensors(max(run.glob("checkpoints/*.safetensors")))[0]
 
 
-@pytest.mark.parametrize("name", NAMES)
 def test_two_processes_give_the_gradients_statistics_and_losses_of_one(
-    name, two, scenarios, folder, tmp_path
+    scenario, two, scenarios, folder, tmp_path
 ):
-    scenarios.train(scenarios.SCENARIOS[name], folder, tmp_path, steps=2, learning_rate=1e-9)
-    alone, shared = checkpoint(tmp_path), checkpoint(two / name)
+    scenarios.train(scenarios.SCENARIOS[scenario], folder, tmp_path, steps=2, learning_rate=1e-9)
+    alone, shared = checkpoint(tmp_path), checkpoint(two / scenario)
     # Adam's first moment is a weighted sum of the two steps' gradients.
     gradients = [key for key in alone if key.endswith("exp_avg")]
     scale = max(float(alone[key].abs().max()) for key in gradients)
@@ -74,7 +68,7 @@ def test_two_processes_give_the_gradients_statistics_and_losses_of_one(
     for key in (key for key in alone if key.startswith("model/")):
         assert_close(shared[key], alone[key], rtol=1e-4, atol=1e-5, msg=key)
 
-    logs = [Run.open(run, name.split("-")[0]).history() for run in (two / name, tmp_path)]
+    logs = [Run.open(run, scenario.split("-")[0]).history() for run in (two / scenario, tmp_path)]
     assert "val_" in "".join(logs[0][-1])
     for ours, theirs in zip(*logs, strict=True):
         assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=1e-3, abs=1e-5)
@@ -95,10 +89,10 @@ def test_the_cache_is_built_once_and_by_both(facts):
     assert facts[1]["computed"] > 0
 
 
-def test_only_the_main_process_writes(facts, two):
+def test_only_the_main_process_writes(facts, two, scenarios):
     assert facts[0]["written"]
     assert facts[1]["written"] == []
-    assert all((two / name / "report.html").exists() for name in NAMES)
+    assert all((two / name / "report.html").exists() for name in scenarios.SCENARIOS)
 
 
 def test_processes_with_other_settings_are_refused(facts):
@@ -119,10 +113,18 @@ def test_a_stopped_run_ends_bit_for_bit_as_one_that_was_not(
     assert [key for key in wanted if not torch.equal(wanted[key], actual[key])] == []
 
 
-def test_a_launched_command_speaks_once(tmp_path):
-    words = ["-m", "unbraid.psa", "reproduce", "points", "--out", tmp_path / "out", "--seeds", 0, 1]
-    done = launch(*words, "--steps=2", cache=tmp_path / "cache")
+def test_a_launched_command_speaks_once(scenarios, tmp_path):
+    scenarios.data("table", tmp_path).to_csv(tmp_path / "table.csv", index=False)
+    words = [
+        "train",
+        tmp_path / "table.csv",
+        "--out",
+        tmp_path / "run",
+        "--steps=2",
+        "--hold-out=0",
+    ]
+    done = launch("-m", "unbraid.sepclr", *words, cache=tmp_path / "cache")
     assert done.returncode == 0, done.stderr[-6000:]
     assert done.stdout.count("Report: ") == 1
-    assert done.stderr.count("out, seed 1") == 1
-    assert (tmp_path / "out/report.html").exists()
+    assert done.stderr.count("on cpu in 2 processes") == 1
+    assert (tmp_path / "run/report.html").exists()

@@ -1,17 +1,10 @@
-"""No step makes the host wait for the device, and `--compile` changes no result."""
+"""No step makes the host wait for the device."""
 
-import pytest
 import torch
-from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from unbraid.shared.training import _loop
 
-NAMES = [
-    *("psa", "psa-blocks", "psa-recombining", "coda", "sta-footage", "sta-replay", "sta-dense"),
-    "sta-digits",
-    *("sepclr-table", "sepclr-critic", "sepclr-images", "sepclr-volumes"),
-]
 # Reading a value, a shape that depends on values, or a copy from memory that is not pinned.
 WAITING = {"_local_scalar_dense", "item", "equal", "is_nonzero", "nonzero", "masked_select"}
 WAITING |= {"_unique2", "bincount", "linalg_matrix_exp", "_linalg_check_errors", "lift_fresh"}
@@ -34,8 +27,7 @@ class Waits(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_no_step_waits_for_the_device(name, scenarios, folder, tmp_path, monkeypatch):
+def test_no_step_waits_for_the_device(scenario, scenarios, folder, tmp_path, monkeypatch):
     advance, waits, on_gpu = _loop._Trainer.advance, Waits(), torch.cuda.is_available()
 
     def watched(trainer, stream):
@@ -53,21 +45,6 @@ def test_no_step_waits_for_the_device(name, scenarios, folder, tmp_path, monkeyp
 
     monkeypatch.setattr(_loop._Trainer, "advance", watched)
     changes = {"steps": 2, "clip": 1.0, "device": "cuda" if on_gpu else "cpu"}
-    assert scenarios.train(scenarios.SCENARIOS[name], folder, tmp_path, **changes).run.step == 2
+    assert scenarios.train(scenarios.SCENARIOS[scenario], folder, tmp_path, **changes).run.step == 2
     assert on_gpu or waits.count > 50
     assert not waits.seen
-
-
-def test_a_compiled_run_is_the_same_run(scenarios, folder, tmp_path):
-    still = {"steps": 3, "latent_noise": 0, "blur": 0, "learning_rate": 1e-6}
-    plain, compiled = (
-        scenarios.train(
-            scenarios.SCENARIOS["psa-blocks"], folder, tmp_path / str(on), compile=on, **still
-        )
-        for on in (False, True)
-    )
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
-    assert_close(compiled.run.weights(), plain.run.weights(), atol=1e-4, rtol=1e-3)
-    assert compiled.run.history()[-1]["loss"] == pytest.approx(
-        plain.run.history()[-1]["loss"], 1e-3
-    )

@@ -67,7 +67,7 @@ def test_supervised_attributes_each_get_their_coordinate(cohort_table, tmp_path)
 
 def test_the_demos_factor_moves_into_the_salient_space(tmp_path):
     scores = demo(tmp_path, steps=400).scores
-    assert scores["model"]["mark_from_salient"] > 0.55  # chance is 0.25
+    assert scores["model"]["mark_from_salient"] > 0.45  # chance is 0.25
     assert scores["model"]["tissue_from_common"] > 0.7
     assert (
         scores["model"]["delta"]

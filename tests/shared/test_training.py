@@ -93,6 +93,13 @@ def test_accumulating_equals_a_larger_batch(tmp_path):
     assert_close(whole, parts)
 
 
+def test_a_compiled_run_is_the_same_run(tmp_path):
+    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    compiled, _ = train(tmp_path / "a", Regression(noise=0), compile=True)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > graphs
+    assert_close(compiled, train(tmp_path / "b", Regression(noise=0))[0])
+
+
 def test_the_exponential_schedule_halves():
     config = BASE.replace(schedule="exponential", half_life=7)
     assert learning_rate(config, 14) == pytest.approx(0.025)

@@ -71,6 +71,8 @@ def test_display_matrices_are_read_as_ffmpeg_defines_them(tmp_path, degrees, mir
     picture.paste("white", (0, 0, 8, 8))
     with av.open(tmp_path / "turned.mp4", "w") as container:
         stream = container.add_stream("h264", 10, width=32, height=16)
+        if not hasattr(stream, "set_display_rotation"):
+            pytest.skip("this PyAV reads display matrices, but cannot write one")
         stream.set_display_rotation(degrees, hflip=mirror)
         for _ in range(2):
             container.mux(stream.encode(av.VideoFrame.from_image(picture)))

@@ -20,6 +20,7 @@ from unbraid.shared.cli import (
     eval_folder,
     given_flags,
     print_results,
+    print_segmented,
     run_command,
 )
 from unbraid.shared.errors import InputError
@@ -138,8 +139,7 @@ def _segment(
         images: An image, a folder of them, or any layout that train takes.
         out: A new or empty folder, or one that segment wrote before.
     """
-    folder = coda.load(run, **asdict(model)).export(images, out, **asdict(reading))
-    print(f"Wrote masks/, overlays/, objects.csv, slots.npy and instances.json to {folder}")
+    print_segmented(coda.load(run, **asdict(model)).export(images, out, **asdict(reading)))
 
 
 def _edit(

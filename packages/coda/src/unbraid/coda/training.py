@@ -172,8 +172,8 @@ def _with_init(
 def _first_registers(
     config: CODAConfig, pipeline: Pipeline, path: Path, start: Weights | None
 ) -> torch.Tensor:
-    """The text encoder's. With `init`, only room for those that a checkpoint is about to give."""
-    if config.init is None:
+    """The text encoder's, or only room for those that `init` or a checkpoint is about to give."""
+    if config.init is None and not (path / "model.safetensors").exists():
         return pipeline.registers()
     source = start or RunWeights(Run.open(path, "coda"))
     return torch.zeros(source.register_count, pipeline.width)

@@ -21,6 +21,7 @@ from unbraid.shared.cli import (
     eval_folder,
     given_flags,
     print_results,
+    print_segmented,
     run_command,
 )
 from unbraid.shared.errors import InputError
@@ -127,8 +128,7 @@ def _segment(
         images: An image, a folder of them, or any layout that train takes.
         out: A new or empty folder, or one that segment wrote before.
     """
-    folder = psa.load(run, **asdict(model)).export(images, out, **asdict(reading))
-    print(f"Wrote masks/, overlays/, objects.csv, slots.npy and instances.json to {folder}")
+    print_segmented(psa.load(run, **asdict(model)).export(images, out, **asdict(reading)))
 
 
 def _compare(

@@ -11,7 +11,7 @@ from unbraid.shared.cli._flags import (
     SplitReading,
     eval_folder,
 )
-from unbraid.shared.cli._terminal import print_results, print_table
+from unbraid.shared.cli._terminal import print_results, print_segmented
 
 __all__ = [
     "Changes",
@@ -25,6 +25,6 @@ __all__ = [
     "eval_folder",
     "given_flags",
     "print_results",
-    "print_table",
+    "print_segmented",
     "run_command",
 ]

@@ -4,6 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -55,7 +56,11 @@ def fit(
     trainer = _Trainer(objective, objective if model is None else model, config, run)
     try:
         trainer.resume(initialise)
-        with processes.global_batch_norm(objective), seeded(config.seed, device=trainer.device):
+        with (
+            processes.global_batch_norm(objective),
+            _compiled(trainer.model) if config.compile else nullcontext(),
+            seeded(config.seed, device=trainer.device),
+        ):
             trainer.train(batches, validate)
     finally:
         for tracker in trainer.accelerator.trackers:  # `end_training` would disband the processes
@@ -75,7 +80,6 @@ class _Trainer:
         self.checkpoints = Checkpoints(run.path / "checkpoints", objective, optimiser)
         scaled = self.accelerator.scaler is not None  # all that the wrapper is needed for
         self.optimiser = self.accelerator.prepare_optimizer(optimiser) if scaled else optimiser
-        self.forward: Any = torch.compile(objective) if config.compile else objective
         self.step, self.origin = 0, time.monotonic()
         self.tally, self.note = Tally(), ""
 
@@ -149,7 +153,7 @@ class _Trainer:
             item = next(stream)
             reseed(config.seed, self.step, part, device=self.device)
             with self.accelerator.autocast():
-                losses, share = apply(self.forward, item, self.step, self.device)
+                losses, share = apply(self.objective, item, self.step, self.device)
             self.accelerator.backward(losses.total * (share / config.accumulate))
             self.tally.add(losses, share)
         if processes.count() > 1:
@@ -182,7 +186,9 @@ class _Trainer:
     def validated(self, validate: _Validate) -> dict[str, float]:
         self.objective.eval()
         reseed(self.config.seed, device=self.device)
-        with torch.no_grad(), self.accelerator.autocast():
+        # Compiling again, for another mode and other sizes, would not pay.
+        eager = torch.compiler.set_stance("force_eager") if self.config.compile else nullcontext()
+        with torch.no_grad(), self.accelerator.autocast(), eager:
             scores = validate()
         self.objective.train()
         return {f"val_{name}": value for name, value in scores.items()}
@@ -204,6 +210,19 @@ class _Trainer:
             }
         )
         self.run.save_model(self.model, self.step)
+
+
+@contextmanager
+def _compiled(model: nn.Module) -> Iterator[None]:
+    """Compile a model's parts for the block. Its objective would be compiled anew for each step."""
+    parts = list(model.children()) or [model]
+    for part in parts:
+        part.compile()
+    try:
+        yield
+    finally:
+        for part in parts:
+            part._compiled_call_impl = None
 
 
 def _agreed(signals: list[int], late: bool) -> tuple[bool, bool]:
