@@ -138,8 +138,11 @@ def _environment(
 
 def _train_briefly(session: nox.Session, folder: Path, method: str) -> None:
     with session.chdir(tempfile.mkdtemp(dir=folder)):
-        script, cache = ROOT / "tests/installed.py", {"UNBRAID_CACHE": "cache"}
-        _run(session, "python", "-P", script, method, env=cache)
+        script, variables = (
+            ROOT / "tests/installed.py",
+            {"UNBRAID_CACHE": "cache", "OMP_NUM_THREADS": "1"},
+        )
+        _run(session, "python", "-P", script, method, env=variables)
 
 
 def _check_absent(session: nox.Session, *modules: str) -> None:
