@@ -1,4 +1,5 @@
 import importlib
+import shlex
 import subprocess
 import sys
 
@@ -33,3 +34,17 @@ def test_help_imports_nothing_heavy(method):
 def test_every_public_name_exists(name):
     module = importlib.import_module(f"unbraid.{name}")
     assert [public for public in module.__all__ if not hasattr(module, public)] == []
+
+
+def test_the_suggested_command_runs_on_the_same_messy_folder(
+    photo_folder, tmp_path, capsys, monkeypatch
+):
+    from unbraid.psa.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    (photo_folder / "empty.jpg").touch()
+    flags = ["--skip-bad", "--max-pixels", "9000", "--steps=1"]
+    assert main(["train", str(photo_folder), "--out", "my run", *flags]) == 0
+    words = shlex.split(capsys.readouterr().out.partition("Next: psa ")[2])
+    assert words[-3:] == flags[:3]
+    assert main(words) == 0

@@ -19,6 +19,7 @@ from unbraid.shared.cli import (
     SplitReading,
     eval_folder,
     given_flags,
+    print_next,
     print_results,
     print_segmented,
     run_command,
@@ -87,7 +88,7 @@ def _train(data: DataPath, out: Path, config: Flags[CODAConfig], preset: str | N
     """
     coda.train(data, out, preset=preset, **given_flags(config))
     print_results([], out)
-    print(f"Next: {shlex.join(['coda', 'segment', str(out), str(data)])} --out DIR")
+    print_next("coda", "segment", out, data, "--out", "objects")
 
 
 def _eval(

@@ -1,6 +1,5 @@
 """The `psa` command. Heavy imports wait until a verb runs."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -20,6 +19,7 @@ from unbraid.shared.cli import (
     SplitReading,
     eval_folder,
     given_flags,
+    print_next,
     print_results,
     print_segmented,
     run_command,
@@ -80,11 +80,11 @@ def _train(
     """
     if seeds:
         psa.train_seeds(data, out, seeds, preset=preset, **given_flags(config))
-        print(f"Next: {shlex.join(['psa', 'compare', str(out), '--data', str(data)])}")
+        print_next("psa", "compare", out, "--data", data)
         return
     psa.train(data, out, preset=preset, **given_flags(config))
     print_results([], out)
-    print(f"Next: {shlex.join(['psa', 'segment', str(out), str(data)])} --out DIR")
+    print_next("psa", "segment", out, data, "--out", "objects")
 
 
 def _eval(

@@ -1,6 +1,5 @@
 """The `sepclr` command. Heavy imports wait until a verb runs."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from unbraid.shared.cli import (
     RunFolder,
     eval_folder,
     given_flags,
+    print_next,
     print_results,
     run_command,
 )
@@ -69,7 +69,7 @@ def _train(data: _Data, out: Path, config: Flags[SepCLRConfig], preset: str | No
         _show(model.evaluation, out)
     else:
         print(f"No rows were held out, so there are no scores. Report: {out / 'report.html'}")
-    print(f"Next: {shlex.join(['sepclr', 'embed', str(out), *map(str, data)])} --out codes.csv")
+    print_next("sepclr", "embed", out, *data, "--out", "codes.csv")
 
 
 def _eval(

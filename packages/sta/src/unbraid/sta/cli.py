@@ -16,6 +16,7 @@ from unbraid.shared.cli import (
     RunFolder,
     eval_folder,
     given_flags,
+    print_next,
     print_results,
     run_command,
 )
@@ -61,7 +62,7 @@ def _train(data: DataPath, out: Path, config: Flags[STAConfig], preset: str | No
     trained = sta.train(data, out, preset=preset, **given_flags(config))
     print_results([trained.evaluation.table()] if trained.evaluation else [], out)
     if "videos" in trained.run.record["data"]:
-        print(f"Next: {shlex.join(['sta', 'annotate', str(out), str(data)])} --out motions.csv")
+        print_next("sta", "annotate", out, data, "--out", "motions.csv")
 
 
 def _eval(

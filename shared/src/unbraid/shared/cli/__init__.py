@@ -10,6 +10,7 @@ from unbraid.shared.cli._flags import (
     RunFolder,
     SplitReading,
     eval_folder,
+    print_next,
 )
 from unbraid.shared.cli._terminal import print_results, print_segmented
 
@@ -24,6 +25,7 @@ __all__ = [
     "SplitReading",
     "eval_folder",
     "given_flags",
+    "print_next",
     "print_results",
     "print_segmented",
     "run_command",

@@ -2,15 +2,16 @@
 
 import hashlib
 import itertools
+import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated
 
 from tyro.conf import Positional, arg
 
 from unbraid.shared.cli._app import typed_words
-from unbraid.shared.config import Count, Settings
+from unbraid.shared.config import Count, Settings, flag
 from unbraid.shared.errors import Limits
 
 RunFolder = Annotated[Positional[Path], arg(metavar="RUN")]
@@ -24,6 +25,16 @@ def eval_folder(run: Path, data: Sequence[Path]) -> Path:
     flags = list(itertools.dropwhile(lambda word: not word.startswith("--"), typed_words()))
     key = repr(([str(path.resolve()) for path in data], flags)).encode(errors="replace")
     return run / "eval" / f"{data[0].resolve().stem}-{hashlib.sha256(key).hexdigest()[:6]}"
+
+
+def print_next(*words: object) -> None:
+    """Suggest a command on the same data, which it can only read with the same allowances."""
+    typed, kept = [*typed_words(), ""], []
+    for word, following in itertools.pairwise(typed):
+        name = word.partition("=")[0].replace("_", "-")
+        if name == "--skip-bad" or name in {flag(field.name) for field in fields(Limits)}:
+            kept += [word] if name == "--skip-bad" or "=" in word else [word, following]
+    print(f"Next: {shlex.join([*map(str, words), *kept])}")
 
 
 @dataclass(frozen=True, kw_only=True)
