@@ -7,7 +7,7 @@ import shutil
 import torch
 
 from unbraid.shared import processes
-from unbraid.shared.config import TrainConfig, refuse_broken
+from unbraid.shared.config import TrainConfig
 from unbraid.shared.errors import InputError
 from unbraid.shared.launch import launched_count, launched_for_cpu
 
@@ -54,13 +54,8 @@ def check_setup(config: TrainConfig) -> torch.device:
         raise InputError(f"--tracker: {config.tracker} is not installed. pip install it first.")
     if config.compile and not any(map(shutil.which, (os.environ.get("CXX", "c++"), "g++", "cl"))):
         raise InputError("--compile needs a C++ compiler. Install one, or leave the flag out.")
-    if (count := processes.count()) > 1:
-        rules = {
-            f"--batch-size {config.batch_size} is shared among {count} processes. Raise it, or "
-            "launch fewer.": config.batch_size < count,
-            f"--device {config.device} would put every process on one GPU. Use cuda or cpu.": (
-                ":" in config.device or device.type == "mps"
-            ),
-        }
-        refuse_broken(rules)
+    if processes.count() > 1 and (":" in config.device or device.type == "mps"):
+        raise InputError(
+            f"--device {config.device} puts every process on one GPU. Use cuda or cpu."
+        )
     return device

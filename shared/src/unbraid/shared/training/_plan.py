@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from unbraid.shared import processes
 from unbraid.shared.config import TrainConfig, choose
+from unbraid.shared.errors import InputError
 from unbraid.shared.training._devices import check_setup
 from unbraid.shared.training._run import Run
 
@@ -52,6 +53,11 @@ class Plan(Generic[C]):
         if self._undecided:
             self.preset, self._undecided = pick(), False
             self.config = self._presets[self.preset].replace(**self.settings)
+        if self.config.batch_size < processes.count():
+            raise InputError(
+                f"--batch-size {self.config.batch_size} is shared among {processes.count()} "
+                "processes. Raise it, or launch fewer."
+            )
         return self.config
 
     @property
