@@ -95,7 +95,7 @@ def readme(session: nox.Session, installer: str) -> None:
                 session.run("bash", "-ec", command, silent=True)
             _train_briefly(session, folder, "sta")
             _run(session, *uninstall, "unbraid-shared", "unbraid-sta", silent=True)
-            _check_absent(session, "unbraid")
+            _check_absent(session, "unbraid.shared", "unbraid.sta")
         with session.chdir(folder / "clone"):
             ours = ["./shared", "./packages/sta", "./packages/sepclr"]
             _run(session, *pip, "install", "--quiet", *ours)
@@ -146,5 +146,12 @@ def _train_briefly(session: nox.Session, folder: Path, method: str) -> None:
 
 
 def _check_absent(session: nox.Session, *modules: str) -> None:
-    check = "import importlib.util as u, sys; sys.exit(any(map(u.find_spec, sys.argv[1:])))"
-    _run(session, "python", "-P", "-c", check, *modules)
+    check = """
+import importlib, sys
+for name in sys.argv[1:]:
+    try:
+        sys.exit(f"{importlib.import_module(name)} should not be installed")
+    except ModuleNotFoundError as error:
+        assert name.startswith(error.name), error
+"""
+    _run(session, "python", "-P", "-c", check, *modules, log=False)
