@@ -164,3 +164,15 @@ def test_presets_run(name):
 def test_settings_that_cannot_go_together(changes):
     with pytest.raises(InputError, match="--"):
         build_model(SMALL.replace(**changes))
+
+
+@pytest.mark.parametrize("decoder", ["broadcast", "mlp", "transformer"])
+def test_masking_pruned_slots_as_a_gpu_does_equals_skipping_them(decoder, monkeypatch):
+    network = build_model(PSAConfig(decoder=decoder, image_size=8, decoder_width=8)).decoder
+    slots, target = torch.randn(2, 3, 32, requires_grad=True), torch.rand(2, 3, 8, 8)
+    keep, results = torch.tensor([[True, False, True], [False, True, False]]), []
+    for masking in (False, True):
+        monkeypatch.setattr("unbraid.psa.decoders._would_wait", lambda *_, on=masking: on)
+        picture, masks, _ = network(slots, keep, target)
+        results.append([picture, masks, *torch.autograd.grad(picture.square().sum(), slots)])
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)

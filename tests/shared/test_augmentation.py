@@ -5,6 +5,7 @@ from torch.testing import assert_close
 from torchvision.transforms.v2 import functional
 
 from unbraid.shared.data import FeatureAugment, ImageAugment, TableAugment, VolumeAugment
+from unbraid.shared.data._augment import _rotation
 
 STILL = [
     (ImageAugment(), (3, 6, 9)),
@@ -81,3 +82,8 @@ def test_redrawn_cells_come_from_their_own_column():
     views = TableAugment(redraw=0.3, noise=0)(rows)
     assert torch.equal(views % 3, rows % 3)
     assert (views != rows).float().mean() == pytest.approx(0.3, abs=0.06)
+
+
+def test_volumes_turn_by_the_exponential_of_a_skew_matrix():
+    upper = torch.cat([torch.randn(5, 3, 3), torch.zeros(1, 3, 3)]).triu(1)
+    torch.testing.assert_close(_rotation(upper), torch.linalg.matrix_exp(upper - upper.mT))

@@ -78,3 +78,12 @@ def test_mistakes_are_named():
         segmentation_scores(mask, mask.float(), protocol="standard")
     with pytest.raises(InputError, match="protocol"):
         segmentation_scores(mask, mask, protocol="voc")
+
+
+@pytest.mark.parametrize("labels", [6, 40, 300])
+def test_masks_of_long_runs_equal_scikit_learn(labels):
+    truth, prediction = (
+        torch.randint(labels, (1, 9, n)).repeat_interleave(120 // n, 2) for n in (3, 4)
+    )
+    score = segmentation_scores(truth, prediction, protocol="standard").fg_ari.item()
+    assert score == pytest.approx(adjusted_rand_score(truth[truth > 0], prediction[truth > 0]))

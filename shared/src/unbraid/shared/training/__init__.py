@@ -12,9 +12,10 @@ from unbraid.shared.training._checkpoints import load_weights, read_tensors, wri
 from unbraid.shared.training._devices import check_setup, pick_device, pick_precision
 from unbraid.shared.training._experiments import check_seeds, run_rows, run_seeds
 from unbraid.shared.training._loop import fit
+from unbraid.shared.training._outputs import output_folder
 from unbraid.shared.training._plan import Plan
 from unbraid.shared.training._random import Epochs, seeded
-from unbraid.shared.training._run import FORMAT_VERSION, Run, output_folder
+from unbraid.shared.training._run import FORMAT_VERSION, Run
 from unbraid.shared.training._schedule import learning_rate
 
 __all__ = [

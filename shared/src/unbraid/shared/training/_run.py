@@ -4,8 +4,6 @@ import dataclasses
 import json
 import os
 import platform
-import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
@@ -17,11 +15,11 @@ from torch import Tensor, nn
 
 from unbraid.shared import processes
 from unbraid.shared.config import TrainConfig
-from unbraid.shared.data import OUTPUT_MARKER
 from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
-from unbraid.shared.storage import atomic, cache_folder, make_folder
+from unbraid.shared.storage import atomic, make_folder
+from unbraid.shared.training._agreement import check_agreement
 from unbraid.shared.training._checkpoints import load_weights, read_tensors, write_tensors
 from unbraid.shared.training._resuming import changed_inputs, changed_settings, write_inputs
 
@@ -30,7 +28,6 @@ C = TypeVar("C", bound=TrainConfig)
 FORMAT_VERSION = 1
 """The version of the run folders that this code writes, and the newest that it reads."""
 
-_NFS_SECONDS = 65
 _LIBRARIES = (
     "unbraid-shared",
     "torch",
@@ -93,7 +90,7 @@ class Run:
     def resumable(cls, path: Path, method: str, config: TrainConfig) -> "Run | None":
         """The run at `path` that `config` continues, or None if the place is free."""
         if not (path / "config.json").exists():
-            if _occupied(path):
+            if occupied(path):
                 raise InputError(f"--out: {path} holds other files. Choose a new or empty folder.")
             return None
         run = cls.open(path, method)
@@ -136,7 +133,10 @@ class Run:
             try:
                 run = cls._claim(held, path, method, config, facts, inputs or {})
                 if processes.count() > 1:
-                    _check_agreement(run, path, config, facts)
+                    same = path == run.path and not changed_settings(
+                        run.settings(type(config)), config
+                    )
+                    check_agreement(path, facts["data"]["fingerprint"], same_run=same)
                 yield run
             except OSError as error:
                 raise TrainingError(f"{error}. {_what_is_kept(path)}") from error
@@ -267,71 +267,18 @@ class Run:
             scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-@on_main
-def output_folder(path: str | os.PathLike[str] | Run, kind: str) -> Path:
-    """Claim a folder for results of one `kind`: a new or empty one, or one that has such results.
-
-    A run's folder is refused, unless it is given as the `Run` that is being made.
-    """
-    if isinstance(path, Run):
-        return path.path
-    folder = Path(path).expanduser()
-    marker = folder / OUTPUT_MARKER
-    if (folder / "config.json").exists():
-        raise InputError(f"--out: {folder} is a run's folder. Choose a new or empty one.")
-    if _occupied(folder) and not (marker.is_file() and marker.read_text() == kind):
-        raise InputError(f"--out: {folder} holds other files. Choose a new or empty folder.")
-    make_folder(folder, "Choose another place with --out.")
-    marker.write_text(kind)
-    return folder
-
-
 def _what_is_kept(path: Path) -> str:
     newest = max(path.glob("checkpoints/step-*.safetensors"), default=None)
     kept = f"The last checkpoint, {newest}, is intact" if newest else "Nothing was saved"
     return f"{kept}. If the disk is full, free some space and run the same command again."
 
 
-def _check_agreement(run: Run, path: Path, config: TrainConfig, facts: Mapping[str, Any]) -> None:
-    """Refuse processes that were given other work than the main one, or cannot see its files."""
-    with ExitStack() as held:
-
-        @on_main
-        def leave_token() -> tuple[str, str]:
-            token = tempfile.NamedTemporaryFile(dir=cache_folder(), prefix=".")  # noqa: SIM115
-            return held.enter_context(token).name, facts["data"]["fingerprint"]
-
-        def check(_: object) -> list[None]:
-            if (
-                path != run.path
-                or changed_settings(run.settings(type(config)), config)
-                or (fingerprint != facts["data"]["fingerprint"])
-            ):
-                raise InputError("The processes were given different runs, settings or data.")
-            if not (_appears(path / "config.json") and _appears(Path(token))):
-                raise InputError(
-                    "Not every machine sees the run and the cache. Put --out and UNBRAID_CACHE on "
-                    "a file system that they share."
-                )
-            return []
-
-        token, fingerprint = leave_token()
-        processes.spread(check, ())
-
-
-def _appears(file: Path) -> bool:
-    """Whether a file that another machine has made can be seen. NFS is slow to forget its lack."""
-    deadline = time.monotonic() + _NFS_SECONDS
-    while not file.exists() and time.monotonic() < deadline:
-        time.sleep(1)
-    return file.exists()
-
-
 def _hashes(facts: Mapping[str, Any]) -> list[str]:
     return [backbone["fingerprint"] for backbone in facts.get("backbones", {}).values()]
 
 
-def _occupied(path: Path) -> bool:
+def occupied(path: Path) -> bool:
+    """Whether `path` is a folder that holds more than hidden files."""
     if path.exists() and not path.is_dir():
         raise InputError(f"--out: {path} is a file. Give a folder.")
     return path.exists() and any(not child.name.startswith(".") for child in path.iterdir())
