@@ -137,10 +137,12 @@ def main(folder, out):
     facts["verdict"] = cohort.evaluation.verdict()
     for name in RESUMED:
         stop_and_resume(name, folder, out, rank=1)
-    try:
-        train(SCENARIOS["psa"], folder, out / "apart", steps=1, seed=launched_rank())
-    except InputError as error:
-        facts["refusal"] = str(error)
+    for name in ("seed", "steps"):  # a resumed run may change its steps, but a process may not
+        try:
+            apart = {"steps": 1, name: 1 + launched_rank()}
+            train(SCENARIOS["psa"], folder, out / f"other-{name}", **apart)
+        except InputError as error:
+            facts[f"other {name}"] = str(error)
     (folder / f"facts-{launched_rank()}.json").write_text(json.dumps(facts))
 
 

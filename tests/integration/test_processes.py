@@ -95,8 +95,9 @@ def test_only_the_main_process_writes(facts, two, scenarios):
     assert all((two / name / "report.html").exists() for name in scenarios.SCENARIOS)
 
 
-def test_processes_with_other_settings_are_refused(facts):
-    assert all("different runs, settings or data" in told["refusal"] for told in facts)
+@pytest.mark.parametrize("name", ["seed", "steps"])
+def test_processes_with_other_settings_are_refused(facts, name):
+    assert all("different runs, settings or data" in told[f"other {name}"] for told in facts)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -18,6 +18,7 @@ from unbraid.shared.training import (
     Losses,
     Run,
     _checkpoints,
+    _loop,
     fit,
     learning_rate,
     output_folder,
@@ -198,6 +199,46 @@ def test_a_non_finite_term_is_named(tmp_path):
     model = Regression(hook=lambda step: math.nan if step == 12 else 0)
     with pytest.raises(TrainingError, match=r"`extra` is nan.*step-000000010"):
         train(tmp_path, model, checkpoint_every=5)
+
+
+def test_the_term_that_broke_first_is_named_and_not_those_that_it_spoiled(tmp_path):
+    class Spoiled(Regression):
+        def forward(self, x, step):
+            error = super().forward(x, step).total
+            size = self.weight.sum() * (math.nan if step == 12 else 0)
+            return Losses(error + size, {"error": error, "size": size})
+
+    with pytest.raises(TrainingError, match="`size` is nan"):
+        train(tmp_path, Spoiled(), log_every=20)
+
+
+@pytest.fixture
+def loss_scaling(monkeypatch):
+    """What float16 brings on a GPU."""
+    make = _loop._accelerator
+
+    def with_scaler(*arguments):
+        accelerator = make(*arguments)
+        accelerator.scaler = torch.amp.GradScaler("cpu", growth_interval=4)
+        return accelerator
+
+    monkeypatch.setattr(_loop, "_accelerator", with_scaler)
+
+
+def test_a_scaled_loss_learns_and_its_scale_is_resumed(tmp_path, loss_scaling):
+    whole, _ = train(tmp_path / "a", Regression(noise=0), steps=60, clip=None)
+    assert_close(whole, TRUE, atol=0.3, rtol=0)
+    train(tmp_path / "b", steps=6, clip=None)
+    train(tmp_path / "b", steps=12, clip=None)
+    _, facts = _checkpoints.read_tensors(max(tmp_path.glob("b/checkpoints/step-*")))
+    assert facts["scaler"]["scale"] == 2 ** (16 + 3)
+
+
+def test_gradients_that_always_overflow_stop_the_run(tmp_path, loss_scaling):
+    model = Regression()
+    model.weight.register_hook(lambda gradient: gradient * math.inf)
+    with pytest.raises(TrainingError, match="overflow float16"):
+        train(tmp_path, model, steps=100, clip=None)
 
 
 def test_a_run_is_resumed_only_as_itself(tmp_path):

@@ -67,8 +67,13 @@ def together() -> Iterator[None]:
         yield
         return
     _hosts()
-    with _state(True):
-        yield
+    try:
+        with _state(True):
+            yield
+    except BaseException:
+        if torch.cuda.is_initialized():  # NCCL would wait for exchanges that will never be joined
+            atexit.unregister(_leave)
+        raise
 
 
 def count() -> int:

@@ -1,5 +1,6 @@
 """Getting batches to the loop: whole, or only this process's rows of them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -74,24 +75,35 @@ class Tally:
     """Weighted means of losses, over batches and processes. Only `means` waits for the device."""
 
     def __init__(self) -> None:
-        self._sums: dict[str, Tensor] = {}
+        self._names: list[str] = []
+        self._values: list[Tensor] = []
+        self._weights: list[float] = []
         self._weight = 0.0
+        self.broken: str | None = None
+        """After `means`, the term that was first not finite. It soon spoils the others."""
 
     def add(self, losses: Losses, weight: float) -> None:
         named = {**losses.terms, "loss": losses.total}
-        for name, value in named.items():
-            if name not in self._sums:
-                self._sums[name] = value.new_zeros((), dtype=torch.float32)
-        sums, values = [self._sums[name] for name in named], [v.detach() for v in named.values()]
-        torch._foreach_add_(sums, values, alpha=weight)
+        self._names += named
+        self._values.append(torch.stack([value.detach() for value in named.values()]))
+        self._weights += [weight] * len(named)
         self._weight += weight
 
     def means(self) -> dict[str, float]:
-        totals = torch.tensor(
-            [*torch.stack([*self._sums.values()]).tolist(), self._weight]
-        ).double()
-        *sums, weight = (processes.add_up(totals) if processes.count() > 1 else totals).tolist()
-        return {name: total / weight for name, total in zip(self._sums, sums, strict=True)}
+        sums, sound = dict.fromkeys(self._names, 0.0), dict.fromkeys(self._names, 0.0)
+        values = torch.cat(self._values).tolist()
+        for name, value, weight in zip(self._names, values, self._weights, strict=True):
+            sums[name] += weight * value
+            sound[name] += math.isfinite(sums[name])
+        columns = [[*sums.values(), self._weight], [*sound.values(), 0]]
+        totals = torch.tensor(columns, dtype=torch.float64)
+        if processes.count() > 1:
+            processes.add_up(totals)
+        means = dict(zip(sums, (totals[0, :-1] / totals[0, -1]).tolist(), strict=True))
+        lasted = dict(zip(sums, totals[1, :-1].tolist(), strict=True))
+        broken = (name for name, mean in means.items() if not math.isfinite(mean))
+        self.broken = min(broken, key=lasted.__getitem__, default=None)
+        return means
 
 
 def mean_losses(objective: nn.Module, batches: Iterable[Any]) -> dict[str, float]:

@@ -28,6 +28,8 @@ from unbraid.shared.training._signals import held_signals
 
 _Validate = Callable[[], Mapping[str, float]]
 
+_LEAST_LOSS_SCALE = 2.0**-24  # each overflow halves the scale, and skips its step in silence
+
 
 @processes.together()
 def fit(
@@ -168,11 +170,13 @@ class _Trainer:
 
     def means(self) -> dict[str, float]:
         """The terms since the last call. Only here does the host wait for the device."""
-        row, self.tally = self.tally.means(), Tally()
+        tally, self.tally = self.tally, Tally()
+        row, scaler = tally.means(), self.accelerator.scaler
         self.note = f"loss {row['loss']:.4g}"
-        for name, value in row.items():
-            if not math.isfinite(value):
-                raise self.diverged(f"The term `{name}` is {value}")
+        if tally.broken:
+            raise self.diverged(f"The term `{tally.broken}` is {row[tally.broken]}")
+        if scaler is not None and scaler.get_scale() < _LEAST_LOSS_SCALE:
+            raise self.diverged("Gradients overflow float16 at every step")
         return row | {"learning_rate": learning_rate(self.config, self.step - 1)}
 
     def diverged(self, what: str) -> TrainingError:

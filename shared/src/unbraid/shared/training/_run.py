@@ -133,10 +133,7 @@ class Run:
             try:
                 run = cls._claim(held, path, method, config, facts, inputs or {})
                 if processes.count() > 1:
-                    same = path == run.path and not changed_settings(
-                        run.settings(type(config)), config
-                    )
-                    check_agreement(path, facts["data"]["fingerprint"], same_run=same)
+                    check_agreement(path, config, facts["data"]["fingerprint"])
                 yield run
             except OSError as error:
                 raise TrainingError(f"{error}. {_what_is_kept(path)}") from error
