@@ -8,8 +8,16 @@ import openpyxl
 import pytest
 from PIL import Image
 
-from unbraid.shared import InputError
-from unbraid.shared.data import _cells, open_footage, open_images, read_table, read_volume
+from unbraid.shared import InputError, InputWarning
+from unbraid.shared.data import (
+    _cells,
+    _frame_cache,
+    check_images,
+    open_footage,
+    open_images,
+    read_table,
+    read_volume,
+)
 
 
 def test_a_volume_is_refused_from_its_header(tmp_path):
@@ -61,3 +69,43 @@ def test_arrays_are_refused_from_their_headers(shape, tmp_path, monkeypatch):
     for read in (open_images, lambda *given, **limit: open_footage(*given, size=8, **limit)):
         with pytest.raises(InputError, match="30x20, over the limit of 599 pixels"):
             read(file, max_pixels=599)
+
+
+@pytest.fixture
+def frame_folders(tmp_path):
+    for folder, side in (("a", 30), ("b", 8)):
+        (tmp_path / folder).mkdir()
+        for number in range(2):
+            Image.new("RGB", (side, side)).save(tmp_path / folder / f"{number}.png")
+    return tmp_path
+
+
+def test_footage_past_the_limit_is_refused_before_the_rest_is_decoded(frame_folders, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr(_frame_cache, "frame_bytes")
+        with pytest.raises(InputError, match=r"30x30.*--max-pixels.*--skip-bad"):
+            open_footage(frame_folders, size=8, max_pixels=100)
+    with pytest.warns(InputWarning, match="30x30"):
+        footage = open_footage(frame_folders, size=8, max_pixels=100, skip_bad=True)
+    assert [recording.name for recording in footage.recordings] == ["b"]
+
+
+def test_images_past_the_limit_are_refused_or_left_out(frame_folders):
+    images = open_images(frame_folders, max_pixels=100)
+    with pytest.raises(InputError, match=r"30x30.*--max-pixels.*--skip-bad"):
+        check_images(images, skip_bad=False)
+    with pytest.warns(InputWarning, match="30x30"):
+        assert len(check_images(images, skip_bad=True).images) == 2
+
+
+def test_a_full_cache_is_not_taken_for_a_bad_video(frame_folders, monkeypatch):
+    whole = _frame_cache.frame_bytes
+
+    def fill_the_disk(pixels, size):
+        if pixels.shape[-1] == 8:
+            raise OSError("No space left on device")
+        return whole(pixels, size)
+
+    monkeypatch.setattr(_frame_cache, "frame_bytes", fill_the_disk)
+    with pytest.raises(InputError, match="Cannot write to the cache"):
+        open_footage(frame_folders, size=8, skip_bad=True)

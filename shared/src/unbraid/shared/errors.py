@@ -23,6 +23,14 @@ class InputError(ValueError):
     """A mistake in a file, flag or argument. The message names it, the cause and the cure."""
 
 
+class OverLimitError(InputError):
+    """An input is past one of the `Limits`."""
+
+
+class CacheError(InputError):
+    """The cache cannot be written, which is no fault of the file that was being read."""
+
+
 class TrainingError(RuntimeError):
     """Training could not go on. The message says why, and what was saved."""
 
@@ -48,7 +56,7 @@ class Limits:
 def check_size(what: object, shape: Sequence[int], unit: str, most: int) -> None:
     """Refuse a `shape` of more than `most` pixels or voxels."""
     if math.prod(shape) > most:
-        raise InputError(
+        raise OverLimitError(
             f"{what} is {'x'.join(map(str, shape))}, over the limit of {most:,} {unit}. "
             f"Shrink it or raise --max-{unit}."
         )

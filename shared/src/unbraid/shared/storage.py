@@ -8,12 +8,13 @@ from pathlib import Path
 
 import platformdirs
 
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import CacheError, InputError
 
 __all__ = [
     "atomic",
     "building",
     "cache_folder",
+    "check_not_source",
     "check_output_file",
     "file_stamp",
     "make_folder",
@@ -40,10 +41,21 @@ def check_output_file(path: Path, suffixes: Sequence[str]) -> None:
     make_folder(path.parent)
 
 
+def check_not_source(path: Path, *sources: object) -> None:
+    """Refuse an `--out` that would replace one of the files that it is made from."""
+    files = [Path(s).expanduser() for s in sources if isinstance(s, str | os.PathLike)]
+    if path.exists() and any(file.exists() and path.samefile(file) for file in files):
+        raise InputError(f"--out: {path} is the input itself. Choose another name.")
+
+
 def cache_folder(*parts: str) -> Path:
     """A folder under `UNBRAID_CACHE`, or else under the user's cache folder."""
     root = os.environ.get("UNBRAID_CACHE") or platformdirs.user_cache_dir("unbraid")
-    return make_folder(Path(root).expanduser().joinpath(*parts), "Point UNBRAID_CACHE elsewhere.")
+    folder = Path(root).expanduser().joinpath(*parts)
+    try:
+        return make_folder(folder, "Point UNBRAID_CACHE elsewhere.")
+    except InputError as error:
+        raise CacheError(str(error)) from error
 
 
 @contextmanager
@@ -52,7 +64,7 @@ def writing_cache(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(
+        raise CacheError(
             f"Cannot write to the cache in {folder}: {error}. "
             "Free some space, or point UNBRAID_CACHE elsewhere."
         ) from error

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from unbraid.shared.data._sets import ImageSet
-from unbraid.shared.errors import InputError, warn
+from unbraid.shared.errors import CacheError, InputError, OverLimitError, warn
 from unbraid.shared.processes import spread
 from unbraid.shared.progress import track
 
@@ -51,7 +51,7 @@ def check_images(images: ImageSet, *, skip_bad: bool, masks: bool = False) -> Ch
                         f"mask is {mask.shape[-1]}x{mask.shape[0]}. Give both the same size."
                     )
         except InputError as error:
-            return str(error)
+            return complaint(error, skip_bad=skip_bad)
         return images.digest(index)
 
     digests, bad = {}, []
@@ -77,6 +77,15 @@ def _check_each(
                 yield from pool.map(inspect, indices[start : start + _QUEUE])
 
     return track(in_threads() if threads else map(inspect, indices), "Checking files", count)
+
+
+def complaint(error: InputError, *, skip_bad: bool) -> str:
+    """What is wrong with one file, for `settle`. What should not wait for the rest is raised."""
+    if isinstance(error, CacheError):
+        raise error
+    if isinstance(error, OverLimitError) and not skip_bad:
+        raise OverLimitError(f"{error} --skip-bad leaves such files out.") from error
+    return str(error)
 
 
 def settle(bad: list[str], total: int, origin: str, *, skip_bad: bool) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from unbraid.shared.data import _videos
 from unbraid.shared.data._archives import ARRAY_SUFFIXES, ArrayFile
-from unbraid.shared.data._checks import settle
+from unbraid.shared.data._checks import complaint, settle
 from unbraid.shared.data._files import existing, list_files
 from unbraid.shared.data._frame_cache import CachedFrames, cache_frames
 from unbraid.shared.data._images import IMAGE_SUFFIXES
@@ -65,7 +65,7 @@ def open_footage(
                 cached = _decode(sources[name], size, fps, frame_rate or fps, max_pixels, title)
                 yield Recording(name, cached, 0, len(cached.times), str(cached.digests[0]))
             except InputError as error:
-                yield str(error)
+                yield complaint(error, skip_bad=skip_bad)
 
     results = spread(decode, list(enumerate(sources, 1)))
     recordings = [result for result in results if isinstance(result, Recording)]
