@@ -19,6 +19,8 @@ import torch
 from measure import choose, now
 
 from unbraid import coda, psa, sepclr, sta
+from unbraid.coda._miniature import miniature
+from unbraid.coda.pipeline import Pipeline
 from unbraid.shared.data import View, open_images
 from unbraid.shared.encoders import Backbone
 from unbraid.shared.training import _loop
@@ -65,6 +67,8 @@ def profile(case: str, device: torch.device, **changes: Any) -> dict[str, float]
         advance(trainer, iter(timed("data", lambda: next(stream)), None))
 
     method, data, settings = CASES[case]
+    if method is coda:  # on an empty cache, the steps that build this would be timed instead
+        miniature()
     rare = {"validate_every": 10**6, "checkpoint_every": 10**6, "steps": 10**5}
     with ExitStack() as stack, suppress(_Enough):
         stack.enter_context(mock.patch.object(_loop._Trainer, "advance", watched))
@@ -97,7 +101,7 @@ def caching(device: torch.device) -> None:
     config, images = coda.PRESETS["photos-cpu"], open_images(DATA / "coco", "train")
     cached = profile("coda, COCO", device, preset=config)
     backbone = Backbone(config.backbone).to(device)
-    pipeline = coda.pipeline.Pipeline(str(coda._miniature.miniature()))
+    pipeline = Pipeline(str(miniature()))
     autoencoder = pipeline.autoencoder().to(device)
     seen, drawn = (
         torch.stack([View(side, side)(images[i]) for i in range(config.batch_size)]).to(device)
