@@ -200,7 +200,7 @@ def test_the_demo_keeps_its_miniature_and_the_ablation_switches_parts_off(tmp_pa
 
 
 def test_the_most_decided_restart_is_kept_and_twins_become_one(run, monkeypatch):
-    model = coda.load(run, restarts=2, merge=0.5)
+    model = coda.load(run, restarts=2, merge_cosine=0.5)
     twins = torch.tensor([[0.6, 0.6, 0, 0], [0.4, 0.4, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
     masks, slots = torch.stack([torch.full((4, 4), 0.25), twins])[:, :, None], torch.randn(2, 4, 24)
     monkeypatch.setattr(model.model.encoder, "forward", lambda *_: (slots, masks))

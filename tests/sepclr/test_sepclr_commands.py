@@ -59,7 +59,7 @@ def test_eval_repeats_the_scores_of_training_beside_the_baselines(trained, tmp_p
 def test_eval_never_scores_a_subject_that_was_trained_on(trained, cohort_table):
     table, split = read_table(trained.parent / "t.csv"), pd.read_csv(trained / "split.csv")
     revisit = table.sample(frac=1, random_state=0).assign(f5=lambda t: t["f5"] + 0.1)
-    held_out = (split["part"] == "test").sum()
+    held_out = (split["part"] == "held_out").sum()
     with pytest.warns(InputWarning, match="--new-subjects"):
         assert f"scored on {held_out} rows" in sepclr.evaluate(trained, revisit).method
     assert "rows of this data" in sepclr.evaluate(trained, revisit, new_subjects=True).method
@@ -218,3 +218,22 @@ def test_reproduce_gives_mean_and_spread_beside_the_published(
     assert scores["model"][score] == pytest.approx(np.mean(seeds))
     assert scores["model"][f"{score}_std"] == pytest.approx(np.std(seeds, ddof=1))
     assert score in scores["published"]
+
+
+def test_flags_that_would_do_nothing_are_refused(trained, tmp_path):
+    with pytest.raises(InputError, match="trained without one"):
+        sepclr.load(trained, backbone="elsewhere")
+    cohort = torch.rand(24, 3, 8, 8), torch.arange(24) % 2
+    with pytest.raises(InputError, match="--backbone needs --encoder frozen"):
+        sepclr.train(cohort, tmp_path / "run", encoder="conv", backbone="elsewhere")
+    with pytest.raises(InputError, match="--independence differs between the runs"):
+        sepclr.experiments.reproduce(
+            "digits-on-cifar", tmp_path, data=tmp_path, study="independence", independence="mmd"
+        )
+
+
+def test_a_backbone_brings_the_frozen_encoder(tiny_dinov2, tmp_path):
+    cohort = torch.rand(24, 3, 8, 8), torch.arange(24) % 2
+    settings = {"backbone": tiny_dinov2, "backbone_size": 56, "steps": 1, "score": False}
+    model = sepclr.train(cohort, tmp_path, **settings)
+    assert model.run.record["backbones"]["features"]["id"] == tiny_dinov2

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from unbraid import sta
 from unbraid.shared import InputWarning
 from unbraid.shared.data import MovingDigits, open_footage, read_video
-from unbraid.shared.report import to_picture, write_animation
+from unbraid.shared.report import to_picture, write_animation, write_table
 from unbraid.sta._clips import Windows, split_footage
 from unbraid.sta.cli import main
 
@@ -222,8 +222,9 @@ def test_a_broken_video_is_refused_or_skipped(videos, tmp_path, capsys):
         ("traverse RUN --out film.gif --fields 1", "0 to 0"),
         ("traverse RUN --out film.gif --speed 1 2", "--speed"),
         ("traverse RUN VIDEO --out film.gif --seconds 60", "no frame at 60"),
-        ("reproduce mnist --data empty", "no MNIST"),
-        ("reproduce shapes3d --data empty", "3dshapes.h5"),
+        ("traverse RUN VIDEO --out VIDEO", "the input itself"),
+        ("reproduce mnist --data empty --out new", "no MNIST"),
+        ("reproduce shapes3d --data empty --out new", "3dshapes.h5"),
     ],
 )
 def test_mistakes_get_a_message(trained, videos, tmp_path, monkeypatch, capsys, words, cause):
@@ -241,3 +242,22 @@ def test_every_preset_predicts_clips_of_its_size(name):
     config.check()
     clips = torch.rand(1, config.clip_steps + 1, 3, config.image_size, config.image_size)
     assert sta.SequenceVAE(config).eval()(clips).shape == clips.shape
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx"])
+def test_annotate_replaces_its_own_tables_and_no_other(trained, videos, tmp_path, capsys, suffix):
+    for _ in range(2):
+        assert run("annotate", trained, videos, "--out", tmp_path / f"motions.{suffix}") == 0
+    write_table(notes := tmp_path / f"notes.{suffix}", ["video", "animal"], [["a.mp4", "fly"]])
+    for file in (notes, trained / "split.csv"):
+        before = file.read_bytes()
+        assert run("annotate", trained, videos, "--out", file) == 2
+        assert "another kind of table" in " ".join(capsys.readouterr().err.split())
+        assert file.read_bytes() == before
+
+
+def test_eval_warns_of_a_training_video_that_decodes_otherwise(trained, videos, tmp_path):
+    frames = [to_picture(0.9 * frame) for _, frame in read_video(videos / "a.mp4", fps=10)]
+    write_animation(tmp_path / "a.mp4", frames, 10)
+    with pytest.warns(InputWarning, match="a.mp4, have the name and length"):
+        sta.evaluate(trained, tmp_path / "a.mp4")

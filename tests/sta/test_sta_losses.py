@@ -110,7 +110,7 @@ REACH = {
 @pytest.mark.parametrize("term", REACH)
 def test_each_term_moves_the_parameters_that_it_should(term):
     model = small_model()
-    terms = Objective(model, stage_one=0)(CLIPS, 0).terms
+    terms = Objective(model, model.config, stage_one_steps=0)(CLIPS, 0).terms
     assert terms.keys() == REACH.keys()
     terms[term].backward()
     moved = [name for name, p in model.named_parameters() if p.grad is not None and p.grad.any()]
@@ -120,7 +120,7 @@ def test_each_term_moves_the_parameters_that_it_should(term):
 @pytest.mark.parametrize(("step", "free"), [(4, False), (5, True)])
 def test_speeds_only_learn_in_stage_two(step, free):
     model = small_model()
-    Objective(model, stage_one=5)(CLIPS, step).total.backward()
+    Objective(model, model.config, stage_one_steps=5)(CLIPS, step).total.backward()
     by_output = model.motion.out.weight.grad.view(3, 3, -1).abs().sum(-1) > 0
     assert by_output.tolist() == [[free, free, True]] * 3
     assert (model.eval().infer(CLIPS.frames).speed != 1).any() == free
@@ -134,7 +134,7 @@ def test_speeds_only_learn_in_stage_two(step, free):
 def test_every_variant_has_finite_gradients_under_autocast(preset, changes):
     model = small_model(preset, fields=3, **changes)
     with torch.autocast("cpu", torch.bfloat16):
-        total = Objective(model, stage_one=0)(CLIPS, 0).total
+        total = Objective(model, model.config, stage_one_steps=0)(CLIPS, 0).total
     total.backward()
     assert all(p.grad.isfinite().all() for p in model.parameters())
     assert model.eval().infer(CLIPS.frames).moves.shape == (

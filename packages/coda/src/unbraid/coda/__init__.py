@@ -6,6 +6,7 @@ from unbraid.coda.config import PRESETS, CODAConfig
 from unbraid.shared.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from unbraid.coda import experiments
     from unbraid.coda.evaluation import Evaluation, evaluate
     from unbraid.coda.inference import Segmentation, TrainedCODA, load
     from unbraid.coda.model import SlotDiffusion, SlotEncoder, build_model
@@ -23,6 +24,7 @@ __all__ = [
     "TrainedCODA",
     "build_model",
     "evaluate",
+    "experiments",
     "load",
     "train",
 ]
@@ -38,6 +40,7 @@ __getattr__ = lazy_attributes(
         "TrainedCODA": "inference",
         "build_model": "model",
         "evaluate": "evaluation",
+        "experiments": "experiments",
         "load": "inference",
         "train": "training",
     },

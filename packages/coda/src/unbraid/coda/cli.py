@@ -42,7 +42,7 @@ class _Encoder:
     """Sets the noise that slots and pictures start from."""
     restarts: int | None = None
     """Run slot attention from this many noises, and take the most decided."""
-    merge: float | None = None
+    merge_cosine: float | None = None
     """Slots whose attention has a cosine above this are one object."""
     backbone: str | None = None
     """Another place that holds the run's backbone."""

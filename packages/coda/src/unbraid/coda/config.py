@@ -30,7 +30,7 @@ class CODAConfig(DiscoveryConfig):
     FREE_ON_RESUME: ClassVar[frozenset[str]] = DiscoveryConfig.FREE_ON_RESUME | {
         "gradient_checkpointing",
         "guidance",
-        "merge",
+        "merge_cosine",
         "restarts",
         "sampling_steps",
     }
@@ -82,7 +82,7 @@ class CODAConfig(DiscoveryConfig):
 
     restarts: Count = 8
     """Outside training, run slot attention from this many noises, and take the most decided."""
-    merge: Annotated[float, Gt(0), Lt(1)] | None = 0.5
+    merge_cosine: Annotated[float, Gt(0), Lt(1)] | None = 0.5
     """Outside training, slots whose attention has a cosine above this are one object."""
     guidance: NonNegative = 2.0
     """Classifier-free guidance in sampling. 1 is none."""
@@ -125,7 +125,7 @@ _PAPER = CODAConfig(
     clustering_start=False,
     late_times=1,
     restarts=1,
-    merge=None,
+    merge_cosine=None,
     slot_width=768,
     slot_hidden=3072,
     contrastive_warmup=20_000,
@@ -149,7 +149,7 @@ PRESETS: Mapping[str, CODAConfig] = MappingProxyType(
             backbone="facebook/dinov2-small",
             image_size=224,
             num_slots=7,
-            merge=None,
+            merge_cosine=None,
             flip=True,
             max_images=1000,
             steps=600,
@@ -179,4 +179,4 @@ PRESETS: Mapping[str, CODAConfig] = MappingProxyType(
         "movi-e": _PAPER.replace(num_slots=24, flip=False),
     }
 )
-"""Named settings. `train` picks among the first three by the data and the device."""
+"""Named settings. `train` picks one by the data, the device and any --pipeline or --init."""

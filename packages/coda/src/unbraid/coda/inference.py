@@ -73,12 +73,12 @@ class TrainedCODA(Editor):
         copies = inputs.to(self._noise).expand(len(self._noise), -1, -1, -1)
         slots, masks = self.model.encoder(copies, self._noise)
         best = masks.square().sum((1, 2, 3)).argmax()
-        return Objects(_merged(masks[best], self.config.merge), slots[best])
+        return Objects(_merged(masks[best], self.config.merge_cosine), slots[best])
 
     def untrained(self) -> "TrainedCODA":
         """The same encoder with the random weights that a new run would start from."""
         model = new_model(self.weights.config, self.cache, self.model.registers.detach().cpu())
-        config = self.config.replace(merge=None)  # which would make one object of its soft masks
+        config = self.config.replace(merge_cosine=None)  # its soft masks would all be one object
         return TrainedCODA(self.weights, config, model.to(self.device), self.cache)
 
     @functools.cached_property
@@ -184,7 +184,7 @@ def load(
     guidance: float | None = None,
     sampling_steps: int | None = None,
     restarts: int | None = None,
-    merge: float | None = None,
+    merge_cosine: float | None = None,
 ) -> TrainedCODA:
     """Open a run, or a checkpoint in the authors' layout: a folder, or `owner/model/folder`.
 
@@ -199,7 +199,7 @@ def load(
         pipeline=pipeline,
         guidance=guidance,
         restarts=restarts,
-        merge=merge,
+        merge_cosine=merge_cosine,
         sampling_steps=sampling_steps,
     )
     if backbone is not None and weights.config.backbone is None:

@@ -49,7 +49,7 @@ _FIXED_BY_INIT = (
 _TAKEN_FROM_INIT = (
     *_FIXED_BY_INIT,
     *("pipeline", "output_size", "backbone", "image_size", "num_slots", "iterations", "slot_eps"),
-    *("restarts", "merge", "late_times"),
+    *("restarts", "merge_cosine", "late_times"),
 )
 
 
@@ -149,7 +149,7 @@ def _with_init(
     if config.init is None:
         return config, None
     start = None
-    if (path / "config.json").exists() and any(path.glob("checkpoints/step-*")):
+    if (path / "config.json").exists() and any(path.glob("checkpoints/step-*.safetensors")):
         source = Run.open(path, "coda").settings(CODAConfig)
     else:
         start = open_weights(config.init)

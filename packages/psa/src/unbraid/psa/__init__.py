@@ -6,9 +6,10 @@ from unbraid.psa.config import PRESETS, PSAConfig
 from unbraid.shared.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from unbraid.psa import experiments
     from unbraid.psa.additive import AdditiveDecoder, BlockAutoencoder, JointDecoder
     from unbraid.psa.blocks import TrainedBlocks
-    from unbraid.psa.comparison import compare
+    from unbraid.psa.comparison import Comparison, compare
     from unbraid.psa.evaluation import Evaluation, evaluate
     from unbraid.psa.inference import Segmentation, TrainedPSA, load
     from unbraid.psa.layers import ProbabilisticSlotAttention
@@ -21,6 +22,7 @@ __all__ = [
     "PRESETS",
     "AdditiveDecoder",
     "BlockAutoencoder",
+    "Comparison",
     "Evaluation",
     "JointDecoder",
     "Objective",
@@ -34,6 +36,7 @@ __all__ = [
     "build_model",
     "compare",
     "evaluate",
+    "experiments",
     "load",
     "train",
     "train_seeds",
@@ -44,6 +47,7 @@ __getattr__ = lazy_attributes(
     {
         "AdditiveDecoder": "additive",
         "BlockAutoencoder": "additive",
+        "Comparison": "comparison",
         "Evaluation": "evaluation",
         "JointDecoder": "additive",
         "Objective": "objective",
@@ -56,6 +60,7 @@ __getattr__ = lazy_attributes(
         "build_model": "model",
         "compare": "comparison",
         "evaluate": "evaluation",
+        "experiments": "experiments",
         "load": "inference",
         "train": "training",
         "train_seeds": "training",

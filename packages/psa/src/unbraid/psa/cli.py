@@ -30,7 +30,19 @@ __all__ = ["main"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Model:
+class _Drawing:
+    """Changes to the run's own settings."""
+
+    num_slots: int | None = None
+    """Use more or fewer slots than in training."""
+    seed: int | None = None
+    """Sets the slots' noise."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Finding(_Drawing):
     """Changes to the run's own settings."""
 
     masks: Literal["attention", "decoder"] | None = None
@@ -39,14 +51,14 @@ class _Model:
     """Drop slots whose π is at most this."""
     merge: float | None = None
     """Pool slots whose Gaussians lie within this many deviations, and prune the emptied ones."""
-    num_slots: int | None = None
-    """Use more or fewer slots than in training."""
-    seed: int | None = None
-    """Sets the slots' starting noise."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Model(_Finding):
+    """Changes to the run's own settings."""
+
     backbone: str | None = None
     """Another place that holds the run's backbone."""
-    device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
 
 
 def _demo(config: Flags[PSAConfig], out: Path | None = None, preset: str | None = None) -> None:
@@ -156,7 +168,7 @@ def _compare(
     print_results([result.table()], out)
 
 
-def _sample(run: RunFolder, out: Path, model: Flags[_Model], count: int = 16) -> None:
+def _sample(run: RunFolder, out: Path, model: Flags[_Drawing], count: int = 16) -> None:
     """Compose new scenes from slots drawn from the run's aggregate posterior.
 
     Args:
@@ -169,7 +181,7 @@ def _sample(run: RunFolder, out: Path, model: Flags[_Model], count: int = 16) ->
 
 
 def _edit(
-    run: RunFolder, image: ImagePath, out: Path, changes: Flags[Changes], model: Flags[_Model]
+    run: RunFolder, image: ImagePath, out: Path, changes: Flags[Changes], model: Flags[_Finding]
 ) -> None:
     """Remove slots, keep some alone, or exchange them with another image's.
 
@@ -182,7 +194,7 @@ def _edit(
     print(changes.done(out))
 
 
-def _with_slots(run: Path, model: _Model) -> "psa.TrainedPSA":
+def _with_slots(run: Path, model: _Drawing) -> "psa.TrainedPSA":
     trained = psa.load(run, **asdict(model))
     if not isinstance(trained, psa.TrainedPSA):
         raise InputError(f"{run} has blocks, and no slots. Its report shows what each one draws.")

@@ -237,4 +237,4 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
         ),
     }
 )
-"""Named settings. `train` picks among the first four by the data and the device."""
+"""Named settings. `train` picks among the first five by the data, the device and the decoder."""

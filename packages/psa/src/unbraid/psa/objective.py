@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from unbraid.psa.config import PSAConfig
 from unbraid.psa.losses import reconstruction_losses
 from unbraid.psa.model import SlotAutoencoder
 from unbraid.shared.training import Losses
@@ -12,12 +13,11 @@ __all__ = ["Objective"]
 class Objective(nn.Module):
     """The model as the training loop sees it: from a batch to its losses."""
 
-    def __init__(
-        self, model: SlotAutoencoder, prune: float | None = None, merge: float | None = None
-    ) -> None:
+    def __init__(self, model: SlotAutoencoder, config: PSAConfig) -> None:
         super().__init__()
-        self.model, self.prune, self.merge = model, prune, merge
+        self.model, self.config = model, config
 
     def forward(self, batch: Tensor, step: int = 0) -> Losses:
         """Reconstruct `batch`."""
-        return reconstruction_losses(self.model(batch, prune=self.prune, merge=self.merge))
+        output = self.model(batch, prune=self.config.prune, merge=self.config.merge)
+        return reconstruction_losses(output)

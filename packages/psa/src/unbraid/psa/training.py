@@ -132,7 +132,7 @@ def _fit(
     if isinstance(model, BlockAutoencoder):
         objective = BlockObjective(model, config)
     else:
-        objective = Objective(model, config.prune, config.merge)
+        objective = Objective(model, config)
     views = [View(config.image_size, config.image_size, flip=flip) for flip in (False, True)]
     inputs = cache.fill(used, views if config.flip else views[:1])
     held_inputs = cache.fill(held_out, views[:1])

@@ -6,9 +6,10 @@ from unbraid.sepclr.config import PRESETS, SepCLRConfig
 from unbraid.shared.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from unbraid.sepclr import experiments
     from unbraid.sepclr.estimator import SepCLR
     from unbraid.sepclr.evaluation import Evaluation, evaluate
-    from unbraid.sepclr.inference import TrainedSepCLR, load
+    from unbraid.sepclr.inference import Embedding, TrainedSepCLR, load
     from unbraid.sepclr.model import TwoSpaces, build_model
     from unbraid.sepclr.objective import Criterion, Objective
     from unbraid.sepclr.training import train
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "PRESETS",
     "Criterion",
+    "Embedding",
     "Evaluation",
     "Objective",
     "SepCLR",
@@ -24,6 +26,7 @@ __all__ = [
     "TwoSpaces",
     "build_model",
     "evaluate",
+    "experiments",
     "load",
     "train",
 ]
@@ -32,6 +35,7 @@ __getattr__ = lazy_attributes(
     __name__,
     {
         "Criterion": "objective",
+        "Embedding": "inference",
         "Evaluation": "evaluation",
         "Objective": "objective",
         "SepCLR": "estimator",
@@ -39,6 +43,7 @@ __getattr__ = lazy_attributes(
         "TwoSpaces": "model",
         "build_model": "model",
         "evaluate": "evaluation",
+        "experiments": "experiments",
         "load": "inference",
         "train": "training",
     },

@@ -63,7 +63,7 @@ class CohortTable:
         facts = columns if labelled else Columns()
         self.group = self.find("--group", facts.group, "group", "labels")
         self.subject = self.find("--subject", facts.subject, *_SUBJECTS)
-        self.split = self.find("--split", facts.split)
+        self.split = self.find("--split-column", facts.split_column)
         self.covariates = self.all("--covariates", facts.covariates)
         self.supervised = self.all("--attributes", facts.attributes)
         self.salient = self.supervised + self.all("--probe", facts.probe)

@@ -44,7 +44,7 @@ def training_rows(cohort: Cohort, hold_out: float, seed: int) -> Rows:
         training = cohort.given_split
         if both := set(cohort.subjects[training]) & set(cohort.subjects[~training]):
             raise InputError(
-                f"--split: the subject {min(both)} has rows on both sides of the split."
+                f"--split-column: the subject {min(both)} has rows on both sides of the split."
             )
     _check_sizes(cohort, training, _FEWEST_TRAINING, "to train on")
     if not training.all():
@@ -67,7 +67,7 @@ def row_hashes(cohort: Cohort) -> dict[str, str]:
 
 def save_split(path: Path, cohort: Cohort, training: Rows) -> None:
     """Write a row per sample: its id, subject, group, part and hash."""
-    parts = np.where(training, "train", "test")
+    parts = np.where(training, "train", "held_out")
     columns = (cohort.ids, cohort.subjects, cohort.groups, parts, cohort.digests)
     write_table(path, ("id", "subject", "group", "part", "hash"), zip(*columns, strict=True))
 

@@ -60,7 +60,7 @@ class Columns(Settings):
     """Columns that supervise training: each gets one salient coordinate of its own."""
     categorical: _Names = ()
     """Which of those three hold categories although they are numbers."""
-    split: str | None = None
+    split_column: str | None = None
     """A column that says train on the rows to train on. By default subjects are drawn by lot."""
 
     def columns(self) -> "Columns":
@@ -198,6 +198,9 @@ class SepCLRConfig(TrainConfig, Columns):
             ),
             "--pretrained needs --encoder resnet18 and --no-small-stem.": (
                 self.pretrained is not None and (self.encoder != "resnet18" or self.small_stem)
+            ),
+            "--backbone needs --encoder frozen.": (
+                self.backbone != SepCLRConfig.backbone and self.encoder != "frozen"
             ),
             "--no-scale-attributes needs --anchor-weight 0.": (
                 not self.scale_attributes and self.anchor_weight > 0

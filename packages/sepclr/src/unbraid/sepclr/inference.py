@@ -74,7 +74,7 @@ class TrainedSepCLR:
         **columns: Any,
     ) -> Cohort:
         """Read `data` with the run's columns, or others. Features are matched by name."""
-        own = {"features": self.inputs.preprocessing.features, "split": None}
+        own = {"features": self.inputs.preprocessing.features, "split_column": None}
         if not labelled:
             own["id"] = None
         chosen = self.config.columns().replace(**own | columns)
@@ -113,7 +113,7 @@ class TrainedSepCLR:
         `data` needs no groups. `options` are those of `read`.
         """
         if out is not None:
-            _check_out(Path(out).expanduser())
+            check_table_path(Path(out).expanduser(), ["id", "common_0"])
         cohort = self.read(data, labelled=False, **options)
         if note := describe_missing(cohort):
             log.info(note)
@@ -129,19 +129,6 @@ class TrainedSepCLR:
         if out is not None:
             write_table(Path(out).expanduser(), list(table.columns), table.itertuples(index=False))
         return table
-
-
-def _check_out(path: Path) -> None:
-    check_table_path(path)
-    if not path.exists():
-        return
-    try:
-        read = pd.read_excel if path.suffix.lower() == ".xlsx" else pd.read_table
-        ours = "common_0" in "".join(map(str, read(path, nrows=0).columns))
-    except (ValueError, OSError):
-        ours = path.stat().st_size == 0
-    if not ours:
-        raise InputError(f"--out: {path} exists and is not an embedding. Choose another file.")
 
 
 def new_model(config: SepCLRConfig, inputs: Inputs, encoder: nn.Module | None) -> TwoSpaces:
@@ -191,6 +178,8 @@ def load(
         raise InputError(
             f"{folder.path} was trained with your own {own}. In Python, pass one as `encoder`."
         )
+    if backbone is not None and not frozen:
+        raise InputError(f"--backbone: {folder.path} was trained without one. Leave the flag out.")
     inputs = Inputs(
         config.replace(backbone=backbone or frozen["id"]) if frozen else config,
         preprocessing,

@@ -56,6 +56,8 @@ def train(
         settings["encoder"] = encoder
     if "pretrained" in settings and settings["pretrained"] is not None:
         settings.setdefault("encoder", "resnet18")
+    if {"backbone", "backbone_size"} & settings.keys():
+        settings.setdefault("encoder", "frozen")
     plan = Plan("sepclr", PRESETS, out, preset, settings)
     cohort = read_cohort(
         data, plan.config, skip_bad=plan.config.skip_bad, limits=plan.config.limits()

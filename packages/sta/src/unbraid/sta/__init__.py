@@ -6,9 +6,10 @@ from unbraid.shared.lazy import lazy_attributes
 from unbraid.sta.config import PRESETS, STAConfig
 
 if TYPE_CHECKING:
+    from unbraid.sta import experiments
     from unbraid.sta.evaluation import Evaluation, evaluate
     from unbraid.sta.fields import HelmholtzFields
-    from unbraid.sta.inference import Annotation, TrainedSTA, load
+    from unbraid.sta.inference import Annotation, Bout, TrainedSTA, load
     from unbraid.sta.model import SequenceVAE, build_model
     from unbraid.sta.objective import Objective
     from unbraid.sta.training import train
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "PRESETS",
     "Annotation",
+    "Bout",
     "Evaluation",
     "HelmholtzFields",
     "Objective",
@@ -24,6 +26,7 @@ __all__ = [
     "TrainedSTA",
     "build_model",
     "evaluate",
+    "experiments",
     "load",
     "train",
 ]
@@ -32,6 +35,7 @@ __getattr__ = lazy_attributes(
     __name__,
     {
         "Annotation": "inference",
+        "Bout": "inference",
         "Evaluation": "evaluation",
         "HelmholtzFields": "fields",
         "Objective": "objective",
@@ -39,6 +43,7 @@ __getattr__ = lazy_attributes(
         "TrainedSTA": "inference",
         "build_model": "model",
         "evaluate": "evaluation",
+        "experiments": "experiments",
         "load": "inference",
         "train": "training",
     },

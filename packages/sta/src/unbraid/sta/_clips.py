@@ -25,7 +25,7 @@ from unbraid.shared.data import (
     existing,
     read_mnist,
 )
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, warn
 from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic
 from unbraid.sta.config import STAConfig
@@ -191,15 +191,28 @@ def unseen_spans(path: Path, footage: Footage) -> list[Span]:
     """All of `footage`, less the frames that the split at `path` trained on."""
     known: dict[str, list[tuple[int, int]]] = {}
     trained_whole = set()
+    ends: dict[str, int] = {}
     try:
         with path.open(newline="", encoding="utf-8") as file:
             for row in csv.DictReader(file):
                 place = int(row["first_frame"]), int(row["frames"])
                 known.setdefault(row["hash"], []).extend([place] * (row["part"] == "held_out"))
+                ends[row["video"]] = max(ends.get(row["video"], 0), sum(place))
                 if row["part"] == "train":
                     trained_whole.add((row["hash"], *place))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is missing or damaged. Run `sta train` again.") from error
+    doubtful = [
+        r.name
+        for r in footage.recordings
+        if Path(r.name).suffix and r.digest not in known and ends.get(r.name) == r.length
+    ]
+    if doubtful:  # another version of a decoder may round its pixels otherwise
+        warn(
+            f"{len(doubtful)} video(s), such as {doubtful[0]}, have the name and length of one "
+            "that the run was given, but other pixels, and are scored whole. If they are the same "
+            "footage, the scores include frames that were trained on."
+        )
     return [
         Span(recording, *place)
         for recording in footage.recordings

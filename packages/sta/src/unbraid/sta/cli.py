@@ -146,8 +146,8 @@ def _traverse(
 def _reproduce(
     name: Positional[Literal["mnist", "shapes3d"]],
     data: Path,
+    out: Path,
     config: Flags[STAConfig],
-    out: Path | None = None,
     study: Literal["main", "baselines", "all"] = "main",
     seeds: tuple[int, ...] = (0,),
     preset: Literal["cpu", "paper"] = "cpu",
@@ -157,15 +157,13 @@ def _reproduce(
     Args:
         name: The experiment.
         data: A folder that holds MNIST or 3dshapes.h5 somewhere inside it, or a grid's file.
-        out: A folder for the runs and their table. By default runs/sta-NAME-PRESET. The same
-            command again resumes.
+        out: A folder for the runs and their table. The same command again resumes.
         study: main trains the model; baselines trains the dense and the supervised one.
         seeds: A run for each.
         preset: The budget. Its settings replace the defaults shown here.
     """
     from unbraid.sta.experiments import reproduce
 
-    out = out or Path("runs", f"sta-{name}-{preset}")
     settings = given_flags(config)
     table = reproduce(name, out, data=data, study=study, seeds=seeds, preset=preset, **settings)
     print_results([table], out)

@@ -1,5 +1,6 @@
 """The settings of a run, and named sets of them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -98,6 +99,11 @@ class STAConfig(TrainConfig):
     """Steps over which the learning rate rises from zero."""
     clip: Positive | None = 100.0
     """Largest gradient norm."""
+
+    @property
+    def stage_one_steps(self) -> int:
+        """How many steps of a new run hold the speeds at 1."""
+        return math.ceil(self.stage_one * self.steps)
 
     def check(self) -> None:
         """Refuse settings that contradict each other."""

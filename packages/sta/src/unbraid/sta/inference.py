@@ -20,6 +20,7 @@ from unbraid.shared.report import (
     write_animation,
     write_table,
 )
+from unbraid.shared.storage import check_not_source
 from unbraid.shared.training import Run, pick_device, seeded
 from unbraid.sta._frames import film, one_frame
 from unbraid.sta._linear import MOST_SPEED
@@ -33,6 +34,7 @@ __all__ = ["Annotation", "Bout", "TrainedSTA", "load"]
 
 Part = Literal["both", "potential", "rotational"]
 
+_COLUMNS = ("video", "seconds", "field", "probability", "speed")
 _PAIRS_AT_ONCE = 128
 _PARTS = {"both": (1.0, 1.0), "potential": (1.0, 0.0), "rotational": (0.0, 1.0)}
 
@@ -159,9 +161,8 @@ class TrainedSTA:
     def export(self, videos: Any, out: str | os.PathLike[str], **reading: Any) -> tuple[Path, Path]:
         """Write a row per frame pair and field to the table `out`, and the bouts beside it."""
         path = Path(out).expanduser()
-        if path.name == "split.csv" and (path.parent / "config.json").exists():
-            raise InputError(f"--out: {path} belongs to a run. Choose another name.")
-        check_table_path(path)
+        check_table_path(path, _COLUMNS)
+        check_table_path(beside := path.with_suffix(f".bouts{path.suffix}"), Bout._fields)
         annotations, bouts = self._annotations(videos, reading), list[Bout]()
 
         def rows() -> Iterator[list[Any]]:
@@ -176,8 +177,7 @@ class TrainedSTA:
                     seconds, *rest = (round(float(number), 4) for number in numbers)
                     yield [found.video, seconds, field, *rest]
 
-        write_table(path, ["video", "seconds", "field", "probability", "speed"], rows())
-        beside = path.with_suffix(f".bouts{path.suffix}")
+        write_table(path, _COLUMNS, rows())
         write_table(beside, Bout._fields, ([*b[:2], *(round(n, 4) for n in b[2:])] for b in bouts))
         return path, beside
 
@@ -211,6 +211,7 @@ class TrainedSTA:
         moves = self._moves(fields, speed, steps) * torch.tensor(choose("--part", part, _PARTS))
         if out is not None:
             check_animation_path(out := Path(out).expanduser())
+            check_not_source(out, frame)
         pixels, aspect = (
             (self.model.example, self.aspect)
             if frame is None

@@ -12,6 +12,7 @@ from unbraid.shared.processes import normal_like, own, rows_of
 from unbraid.shared.training import Losses
 from unbraid.sta import losses
 from unbraid.sta._jitter import jittered
+from unbraid.sta.config import STAConfig
 from unbraid.sta.model import SequenceVAE
 
 __all__ = ["Objective", "log_likelihood"]
@@ -31,15 +32,21 @@ def _drawn(posterior: Normal | Laplace) -> Tensor:
 
 
 class Objective(nn.Module):
-    """The negative ELBO per clip, plus the PDE terms. Speeds are 1 for `stage_one` steps."""
+    """The negative ELBO per clip, plus the PDE terms.
 
-    def __init__(self, model: SequenceVAE, stage_one: int) -> None:
+    Speeds are 1 for `stage_one_steps`: by default the share `config.stage_one` of `config.steps`.
+    """
+
+    def __init__(
+        self, model: SequenceVAE, config: STAConfig, *, stage_one_steps: int | None = None
+    ) -> None:
         super().__init__()
-        self.model, self.stage_one, self._step = model, stage_one, 0
+        self.model, self.config, self._step = model, config, 0
+        self.stage_one = config.stage_one_steps if stage_one_steps is None else stage_one_steps
 
     def forward(self, clips: Clips, step: int) -> Losses:
         """In evaluation mode, the stage is that of the last training step."""
-        model, config, frames = self.model, self.model.config, clips.frames
+        model, config, frames = self.model, self.config, clips.frames
         step = self._step = step if self.training else self._step
         if self.training and config.jitter:
             frames = jittered(frames, model.backdrop, config.jitter)
@@ -85,7 +92,7 @@ class Objective(nn.Module):
     def _spikes(
         self, logits: Tensor, given: Tensor | None, step: int
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        config = self.model.config
+        config = self.config
         if config.coefficients == "dense":
             return torch.ones_like(logits), {}
         if config.coefficients == "supervised":
@@ -103,7 +110,7 @@ class Objective(nn.Module):
 
         The ELBO alone lets a speed depend on the pose, since the field can make up for that.
         """
-        model, scale = self.model, self.model.config.slab_scale
+        model, scale = self.model, self.config.slab_scale
         with torch.no_grad():
             centre = torch.ones_like(spikes[..., 0])
             speeds = _drawn(Laplace(centre, _REPLAY_SPREAD * scale * centre, validate_args=False))

@@ -1,6 +1,5 @@
 """Training a run, from a user's data to its report."""
 
-import math
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -68,7 +67,7 @@ def train(
             f"this has {len(used.motions)} known motions and --fields {config.fields}."
         )
     log.info(f"{prepared.summary}; {plan}.")
-    stage_one = math.ceil(config.stage_one * config.steps)
+    stage_one = config.stage_one_steps
     if before is not None:
         with before.reading():
             stage_one = int(before.record["stage_one_steps"])
@@ -87,7 +86,8 @@ def train(
         if run.finished(config):
             run.load_model(model)
         else:
-            _fit(Objective(model, stage_one), config, run, used, held_out)
+            objective = Objective(model, config, stage_one_steps=stage_one)
+            _fit(objective, config, run, used, held_out)
         trained = TrainedSTA(run, config, model.to(plan.device))
         if run.needs_report():
             trained.evaluation = assess(trained, held_out or used, run, unseen=held_out is not None)

@@ -16,7 +16,7 @@ from unbraid.shared.discovery._finder import to_labels
 from unbraid.shared.discovery._segmenter import Segmenter
 from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.report import PICTURE_SUFFIXES, paint_labels, to_picture
-from unbraid.shared.storage import atomic, check_output_file
+from unbraid.shared.storage import atomic, check_not_source, check_output_file
 
 Choice = int | tuple[int, int] | str
 """An object, by its slot or by a pixel `(x, y)` of it. As text, `3` or `320,240`."""
@@ -143,11 +143,7 @@ class Editor(Segmenter):
         path = None if out is None else Path(out).expanduser()
         if path is not None:
             check_output_file(path, PICTURE_SUFFIXES)
-            photos = [
-                Path(p).expanduser() for p in (image, other) if isinstance(p, str | os.PathLike)
-            ]
-            if any(path.resolve() == photo.resolve() for photo in photos):
-                raise InputError(f"--out: {path} is the photo itself. Choose another name.")
+            check_not_source(path, image, other)
         photo = _Photo(self, image, max_pixels)
         slots, plain = photo.slots, photo.visible
         changed = (

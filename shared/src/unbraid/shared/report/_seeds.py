@@ -10,7 +10,7 @@ from unbraid.shared.report._page import Report, Table
 
 Scores = Mapping[str, float]
 
-_POINTS = frozenset({"delta", "latent_matching", "contrast"})  # every other score is in 0..1
+_POINTS = frozenset({"delta", "latent_matching", "contrast"})  # need fewer decimals
 
 
 def score_table(

@@ -2,20 +2,39 @@
 
 import csv
 import math
+import zipfile
 from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from unbraid.shared.errors import require, warn
+from unbraid.shared.errors import InputError, require, warn
 from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic, check_output_file
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
-def check_table_path(path: Path) -> None:
-    """Refuse a place that `write_table` could not write to, before the work that fills it."""
+def check_table_path(path: Path, columns: Sequence[str] = ()) -> None:
+    """Refuse a place that `write_table` could not write to, before the work that fills it.
+
+    A table that is there is refused too if it lacks any of `columns`: it is the user's own.
+    """
     check_output_file(path, (*_DELIMITERS, ".xlsx"))
+    if path.suffix.lower() == ".xlsx":
+        require("openpyxl", "tables")
+    if columns and path.exists() and path.stat().st_size and {*columns} - {*_header(path)}:
+        raise InputError(f"--out: {path} exists and holds another kind of table. Choose another.")
+
+
+def _header(path: Path) -> Sequence[Any]:
+    with suppress(OSError, KeyError, ValueError, csv.Error, zipfile.BadZipFile):
+        if path.suffix.lower() == ".xlsx":
+            with closing(require("openpyxl", "tables").load_workbook(path, read_only=True)) as book:
+                return next(book.active.values, ())
+        with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
+            return next(csv.reader(file, delimiter=_DELIMITERS[path.suffix.lower()]), ())
+    return ()
 
 
 @on_main

@@ -40,7 +40,7 @@ _DIGITS_CPU = PRESETS["photos-cpu"].replace(
 )
 _DIGITS = _Experiment(
     digits_on_cifar,
-    {"background": 0, "probe": "digit", "covariates": "object", "split": "part"},
+    {"background": 0, "probe": "digit", "covariates": "object", "split_column": "part"},
     {
         "cpu": _DIGITS_CPU,
         "short": _DIGITS_CPU.replace(steps=500),
@@ -103,7 +103,7 @@ _SPRITES_CPU = PRESETS["medical-cpu"].replace(
 )
 _SPRITES = _Experiment(
     sprites_on_digits,
-    {"background": 0, "attributes": ATTRIBUTES, "split": "part"},
+    {"background": 0, "attributes": ATTRIBUTES, "split_column": "part"},
     {
         "cpu": _SPRITES_CPU,
         "paper": PRESETS["digits-on-cifar"].replace(
@@ -143,7 +143,7 @@ def reproduce(
     rows = choose("--study", study, experiment.studies)
     preset = preset or _USUAL_PRESET[study]
     base = choose("--preset", preset, experiment.presets)
-    check_seeds(base, seeds, settings)
+    check_seeds(base, seeds, settings, [name for row in rows.values() for name in row])
     arrays = experiment.data(Path(data))
     folder = output_folder(out, f"{name} {study} {preset}")
 
