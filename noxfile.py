@@ -118,7 +118,9 @@ def _run(session: nox.Session, program: str, *words: object, **options: Any) -> 
 
 
 def _pytest(session: nox.Session) -> None:
-    _run(session, "pytest", *(session.posargs or PYTEST), env={"OMP_NUM_THREADS": "1"})
+    # Without bytecode on disk, each process that a test starts would compile torch's source again.
+    variables = {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": None}
+    _run(session, "pytest", *(session.posargs or PYTEST), env=variables)
 
 
 @contextmanager

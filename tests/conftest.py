@@ -42,6 +42,11 @@ def inputs(material):
     return material / "inputs"
 
 
+def pytest_collection_modifyitems(items):
+    """The many short tests of shared go last, so that parallel workers finish together."""
+    items.sort(key=lambda item: item.path.parent.name == "shared")
+
+
 def pytest_generate_tests(metafunc):
     """Run a test marked `cases("image")` on each entry of that kind in inputs/expected.json."""
     marker = metafunc.definition.get_closest_marker("cases")
