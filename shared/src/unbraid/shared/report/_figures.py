@@ -24,6 +24,7 @@ def curves(history: Sequence[Mapping[str, float]]) -> Figure:
     keys = (key.removeprefix("val_") for row in history for key in row if key not in _NOT_CURVES)
     names = sorted(dict.fromkeys(keys), key=lambda name: name != "loss") or ["loss"]
     figure, axes = new_figure(len(names))
+    _fix_margins(figure)
     for name, panel in zip(names, axes, strict=True):
         values: list[float] = []
         for key, label, style in ((name, "training", "C0-"), (f"val_{name}", "held out", "C1.-")):
@@ -36,3 +37,12 @@ def curves(history: Sequence[Mapping[str, float]]) -> Figure:
         if values:
             panel.legend(frameon=False)
     return figure
+
+
+def _fix_margins(figure: Figure) -> None:
+    """Room for numbers, a title and an axis label. Fitting it would draw every panel twice."""
+    width, height = figure.get_size_inches()
+    figure.set_layout_engine(None)
+    figure.subplots_adjust(
+        0.95 / width, 0.5 / height, 1 - 0.15 / width, 1 - 0.45 / height, wspace=0.41, hspace=0.52
+    )
