@@ -47,6 +47,12 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def slow(session: nox.Session) -> None:
+    """Run the tests that `tests` skips: whole demos, and a step at the size of Stable Diffusion."""
+    session.run("pytest", "-m", "slow", *session.posargs, env={"UNBRAID_SLOW": "1"})
+
+
+@nox.session(default=False)
 @nox.parametrize("version", ["3.11", "3.12", "3.13"], ids=["3.11", "3.12", "3.13"])
 def pythons(session: nox.Session, version: str) -> None:
     """Run the tests on each Python."""

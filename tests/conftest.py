@@ -42,6 +42,11 @@ def inputs(material):
     return material / "inputs"
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("UNBRAID_SLOW"):
+        pytest.skip("takes minutes, or 8 GB: set UNBRAID_SLOW=1")
+
+
 def pytest_collection_modifyitems(items):
     """The many short tests of shared go last, so that parallel workers finish together."""
     items.sort(key=lambda item: item.path.parent.name == "shared")

@@ -27,6 +27,7 @@ jobs:
           - pythons(3.12)
           - pythons(3.13)
           - lowest
+          - slow
           - alone
           - readme(pip)
           - readme(uv)

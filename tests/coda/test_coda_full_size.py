@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import torch
 
@@ -41,7 +39,7 @@ def save_stable_diffusion(folder):
     return {name: part.num_parameters() for name, part in parts.items()}
 
 
-@pytest.mark.skipif(not os.environ.get("UNBRAID_SLOW"), reason="takes 8 GB: set UNBRAID_SLOW=1")
+@pytest.mark.slow
 def test_a_step_and_a_sample_at_the_size_of_stable_diffusion(tmp_path):
     sizes = save_stable_diffusion(tmp_path)
     assert sizes == {"vae": 83_653_863, "text_encoder": 123_060_480, "unet": 859_520_964}

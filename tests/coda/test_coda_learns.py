@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import torch
 
@@ -33,7 +31,7 @@ def test_slots_learn_to_tell_a_frozen_unet_what_to_draw(make_pipeline):
     assert contrast() > 0.1
 
 
-@pytest.mark.skipif(not os.environ.get("UNBRAID_SLOW"), reason="10 minutes: set UNBRAID_SLOW=1")
+@pytest.mark.slow
 def test_the_demo_finds_and_removes_objects(tmp_path):
     scores = demo(tmp_path).scores
     assert scores["model"]["fg_ari"] >= 0.85 > scores["untrained"]["fg_ari"]

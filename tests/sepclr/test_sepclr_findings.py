@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 from unbraid import sepclr
 from unbraid.sepclr._linear import contrastive_axes
 from unbraid.sepclr._subtypes import find_subtypes
-from unbraid.sepclr.experiments import demo
+from unbraid.sepclr.experiments import _demo, demo
 
 QUICK = {"steps": 400, "precision": "fp32"}
 
@@ -65,14 +65,29 @@ def test_supervised_attributes_each_get_their_coordinate(cohort_table, tmp_path)
     assert abs(np.corrcoef(model.embed(patients)["salient_1"], patients["dose"])[0, 1]) > 0.9
 
 
-def test_the_demos_factor_moves_into_the_salient_space(tmp_path):
-    scores = demo(tmp_path, steps=400).scores
-    assert scores["model"]["mark_from_salient"] > 0.45  # chance is 0.25
-    assert scores["model"]["tissue_from_common"] > 0.7
-    assert (
-        scores["model"]["delta"]
-        < min(scores[row]["delta"] for row in ("untrained", "pca", "cpca")) - 50
-    )
+def test_a_mark_on_images_moves_into_the_salient_space(tmp_path):
+    """Everyone has stripes in one of three directions, and patients a patch of one of 3 colours."""
+    random, labels, names = np.random.default_rng(0), np.arange(1200) % 2, np.array([*"abc"])
+    (tissue, mark), (y, x) = random.integers(3, size=(2, 1200)), np.mgrid[:12, :12]
+    waves = np.sin(1.6 * np.stack([x, y, x + y])[tissue] + random.uniform(0, 6.3, (1200, 1, 1)))
+    images = 0.4 + 0.25 * waves[..., None] + random.normal(0, 0.03, (1200, 12, 12, 3))
+    images[:, 4:8, 4:8] += 0.35 * (np.eye(3)[mark] * labels[:, None])[:, None, None]
+    cohort = {"images": (255 * images.clip(0, 1)).astype(np.uint8), "labels": labels}
+    cohort |= {"tissue": names[tissue], "mark": np.where(labels, names[mark], "")}
+    small = {"image_size": 12, "widths": (16, 32, 32), "strides": (1, 2, 2), "batch_size": 128}
+    config = _demo._CONFIG.replace(jitter=0, grey=0, steps=200, precision="fp32", **small)
+    scores = sepclr.train(cohort, tmp_path, preset=config).evaluation.scores
+    assert scores["model"]["mark_from_salient"] > 0.95 > scores["untrained"]["mark_from_salient"]
+    assert scores["model"]["mark_from_common"] < 0.48 < scores["untrained"]["mark_from_common"]
+    assert scores["model"]["delta"] < min(scores[r]["delta"] for r in ("untrained", "pca", "cpca"))
+
+
+@pytest.mark.slow
+def test_the_demo_moves_its_mark_into_the_salient_space(tmp_path):
+    scores = demo(tmp_path).scores["model"]
+    assert scores["mark_from_salient"] >= 0.9
+    assert scores["mark_from_common"] < 0.4  # chance is 0.25
+    assert scores["tissue_from_common"] > 0.7
 
 
 def test_missing_values_that_follow_the_group_are_pointed_out(cohort_table, tmp_path):

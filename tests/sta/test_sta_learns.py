@@ -1,13 +1,16 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 from unbraid import sta
 from unbraid.sta.experiments import demo
 
 
-def test_it_finds_the_motions_of_digits(tmp_path):
-    scores = demo(tmp_path, steps=900, stage_one=0.8, device="cpu").scores
-    assert scores["model"]["spike_accuracy"] > 0.93
+@pytest.mark.slow
+def test_the_demo_finds_the_motions_of_digits(tmp_path):
+    scores = demo(tmp_path, device="cpu").scores
+    assert scores["model"]["spike_accuracy"] >= 0.95
     assert scores["model"]["equivariance_ratio"] < 0.65 < scores["untrained"]["equivariance_ratio"]
     from_file = sta.evaluate(tmp_path, tmp_path / "test.npz").scores["model"]
     assert abs(from_file["spike_accuracy"] - scores["model"]["spike_accuracy"]) < 0.02

@@ -138,7 +138,7 @@ class TrainConfig(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """auto is bf16 where the processor has it, fp16 on older GPUs, and fp32 elsewhere."""
     compile: bool = False
-    """Pass the model through torch.compile. That takes minutes, and pays in long runs."""
+    """Pass the model through torch.compile. That takes minutes, and may pay in long runs."""
     workers: Whole = 0
     """Processes that load batches; 0 loads them in the training process."""
     tracker: Literal["tensorboard", "wandb"] | None = None
