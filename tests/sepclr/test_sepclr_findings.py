@@ -84,10 +84,14 @@ def test_a_mark_on_images_moves_into_the_salient_space(tmp_path):
 
 @pytest.mark.slow
 def test_the_demo_moves_its_mark_into_the_salient_space(tmp_path):
-    scores = demo(tmp_path).scores["model"]
-    assert scores["mark_from_salient"] >= 0.9
-    assert scores["mark_from_common"] < 0.4  # chance is 0.25
-    assert scores["tissue_from_common"] > 0.7
+    scores = demo(tmp_path).scores
+    assert scores["model"]["mark_from_salient"] >= 0.9
+    assert scores["model"]["mark_from_common"] < 0.4  # chance is 0.25
+    assert scores["model"]["tissue_from_common"] > 0.7
+    assert (
+        scores["model"]["delta"]
+        < min(scores[row]["delta"] for row in ("untrained", "pca", "cpca")) - 50
+    )
 
 
 def test_missing_values_that_follow_the_group_are_pointed_out(cohort_table, tmp_path):
