@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.func import jacrev, vmap
 
 from unbraid.sta import HelmholtzFields
-from unbraid.sta.fields import FieldValues
+from unbraid.sta.model import FieldValues
 
 
 def kernel_terms(c: Tensor, s: Tensor, tau: float) -> Tensor:

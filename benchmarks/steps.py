@@ -19,9 +19,9 @@ import torch
 from measure import choose, now
 
 from unbraid import coda, psa, sepclr, sta
-from unbraid.coda._miniature import miniature
-from unbraid.coda.pipeline import Pipeline
-from unbraid.shared.data import View, open_images
+from unbraid.coda.pretrained.miniature import miniature
+from unbraid.coda.pretrained.pipeline import Pipeline
+from unbraid.shared.data import Resize, open_images
 from unbraid.shared.encoders import Backbone
 from unbraid.shared.training import _loop
 
@@ -104,7 +104,7 @@ def caching(device: torch.device) -> None:
     pipeline = Pipeline(str(miniature()))
     autoencoder = pipeline.autoencoder().to(device)
     seen, drawn = (
-        torch.stack([View(side, side)(images[i]) for i in range(config.batch_size)]).to(device)
+        torch.stack([Resize(side, side)(images[i]) for i in range(config.batch_size)]).to(device)
         for side in (config.image_size, pipeline.size)
     )
     seconds = []

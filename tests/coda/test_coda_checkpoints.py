@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from unbraid import coda
 from unbraid.coda.cli import main
-from unbraid.coda.pipeline import Pipeline
+from unbraid.coda.pretrained.pipeline import Pipeline
 from unbraid.shared import InputError
 from unbraid.shared.data import Scenes
 

@@ -10,14 +10,15 @@ import transformers
 from PIL import Image
 
 from unbraid import coda
-from unbraid.coda import _generation, _miniature
-from unbraid.coda._properties import property_scores
 from unbraid.coda.cli import main
+from unbraid.coda.evaluation import _generation
+from unbraid.coda.evaluation._properties import property_scores
 from unbraid.coda.experiments import _demo
 from unbraid.coda.experiments._removal import judge
 from unbraid.coda.objective import Objective
+from unbraid.coda.pretrained import miniature as _miniature
 from unbraid.shared import InputError
-from unbraid.shared.data import Scenes, View
+from unbraid.shared.data import Resize, Scenes
 from unbraid.shared.discovery import Objects
 from unbraid.shared.encoders import Backbone, FeatureCache
 
@@ -130,7 +131,7 @@ def test_eval_names_its_distances_by_their_features(
 class Oracle:
     """Finds the true masks, in reverse order, with slots that hold `describe(factors)`."""
 
-    num_slots, view, cache = 6, View(32, 32), FeatureCache(None)
+    num_slots, view, cache = 6, Resize(32, 32), FeatureCache(None)
 
     def __init__(self, scenes, describe):
         self.scenes, self.describe = (scenes.scene(i) for i in range(len(scenes))), describe

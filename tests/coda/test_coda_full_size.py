@@ -5,7 +5,7 @@ from unbraid.coda import PRESETS
 from unbraid.coda.losses import Batch
 from unbraid.coda.model import build_model
 from unbraid.coda.objective import Objective
-from unbraid.coda.pipeline import Pipeline
+from unbraid.coda.pretrained.pipeline import Pipeline
 from unbraid.shared import InputWarning
 
 

@@ -6,7 +6,7 @@ from unbraid.coda.experiments import demo
 from unbraid.coda.losses import Batch
 from unbraid.coda.model import build_model
 from unbraid.coda.objective import Objective
-from unbraid.coda.pipeline import Pipeline
+from unbraid.coda.pretrained.pipeline import Pipeline
 
 
 def test_slots_learn_to_tell_a_frozen_unet_what_to_draw(make_pipeline):

@@ -6,11 +6,11 @@ import torch
 from torch.nn import functional
 
 from unbraid.coda import CODAConfig
-from unbraid.coda._generation import composed
+from unbraid.coda.evaluation._generation import composed
 from unbraid.coda.losses import Batch, draw, partners
 from unbraid.coda.model import build_model
 from unbraid.coda.objective import Objective
-from unbraid.coda.pipeline import Pipeline
+from unbraid.coda.pretrained.pipeline import Pipeline
 
 
 def setup(pipeline, count=4, **settings):
@@ -60,14 +60,14 @@ def test_the_negative_term_trains_the_encoder_and_not_the_unet(pipeline, checkpo
     # The oracle takes the negative through a frozen copy of the U-Net.
     mean, deviation = batch.moments.chunk(2, 1)
     noisy = frozen.scheduler.add_noise(
-        mean + deviation * draws.latent_noise, draws.noise, draws.times
+        mean + deviation * draws.latent_noise, draws.noise, draws.timesteps
     )
     slots = model.encoder(batch.inputs, draws.slot_noise).slots
     mixed = torch.where(draws.swapped[..., None], slots[[1, 0, 3, 2]], slots)
     tokens = torch.cat([mixed, model.registers.detach().expand(4, -1, -1)], 1)
     model.zero_grad()
     (
-        -0.5 * functional.mse_loss(frozen.unet(noisy, draws.times, tokens).sample, draws.noise)
+        -0.5 * functional.mse_loss(frozen.unet(noisy, draws.timesteps, tokens).sample, draws.noise)
     ).backward()
     for name, parameter in model.named_parameters():
         if name.startswith("encoder"):
@@ -131,10 +131,14 @@ def test_registers_targets_and_sampling_equal_those_of_diffusers(make_pipeline, 
     torch.testing.assert_close(model.registers, theirs.encode_prompt("", "cpu", 1, False)[0][0])
     assert model.registers.shape == (77, 24)
 
-    clean, noise, times = torch.randn(2, 4, 8, 8), torch.randn(2, 4, 8, 8), torch.tensor([7, 900])
-    noised = model.denoiser.noised(clean, times, noise)
-    torch.testing.assert_close(noised.latents, theirs.scheduler.add_noise(clean, noise, times))
-    velocity = theirs.scheduler.get_velocity(clean, noise, times)
+    clean, noise, timesteps = (
+        torch.randn(2, 4, 8, 8),
+        torch.randn(2, 4, 8, 8),
+        torch.tensor([7, 900]),
+    )
+    noised = model.denoiser.add_noise(clean, timesteps, noise)
+    torch.testing.assert_close(noised.latents, theirs.scheduler.add_noise(clean, noise, timesteps))
+    velocity = theirs.scheduler.get_velocity(clean, noise, timesteps)
     torch.testing.assert_close(noised.target, noise if prediction == "epsilon" else velocity)
 
     given, blank = (model.condition(torch.randn(2, 3, 24)) for _ in range(2))
@@ -160,7 +164,7 @@ def test_watching_gives_the_attention_that_the_unet_uses(pipeline):
         plain = layer.get_attention_scores
         layer.get_attention_scores = lambda *a, plain=plain: used.append(plain(*a)) or used[-1]
     condition = model.condition(torch.randn(1, 3, 24), torch.tensor([[True, False, True]]))
-    with model.denoiser.watching() as seen:
+    with model.denoiser.record_attention() as seen:
         model.denoiser(torch.randn(1, 4, 8, 8), torch.tensor(5), condition)
     assert len(seen) == len(layers)
     torch.testing.assert_close(torch.cat(seen), torch.stack([w.mean((0, 1)) for w in used]))

@@ -45,7 +45,7 @@ def two(scenarios, folder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def facts(two, folder):
+def metadata(two, folder):
     return [json.loads((folder / f"facts-{rank}.json").read_text()) for rank in range(2)]
 
 

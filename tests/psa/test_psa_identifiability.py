@@ -9,7 +9,7 @@ from PIL import Image
 from scipy.stats import multivariate_normal
 
 from unbraid import psa
-from unbraid.psa._factors import factor_matching
+from unbraid.psa.blocks._scores import factor_matching
 from unbraid.psa.cli import main
 from unbraid.psa.experiments import _additive, _points, _scenes
 from unbraid.psa.layers import Mixture, merge_overlapping

@@ -6,8 +6,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from unbraid import sepclr
-from unbraid.sepclr._linear import contrastive_axes
-from unbraid.sepclr._subtypes import find_subtypes
+from unbraid.sepclr.evaluation._linear import contrastive_axes
+from unbraid.sepclr.evaluation._subtypes import find_subtypes
 from unbraid.sepclr.experiments import _demo, demo
 
 QUICK = {"steps": 400, "precision": "fp32"}

@@ -8,7 +8,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from torch.nn import functional
 
-from unbraid.shared.data import ArrayImages, Truth, View, open_images
+from unbraid.shared.data import ArrayImages, GroundTruthMasks, Resize, open_images
 from unbraid.shared.discovery import Objects, evaluate, grid_masks, segment_to_folder, to_labels
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.report import Report, Table, write_json
@@ -17,7 +17,7 @@ from unbraid.shared.report import Report, Table, write_json
 class ByChannel:
     """Finds the red, the green and the blue."""
 
-    num_slots, view, cache = 3, View(64, 64), FeatureCache(None)
+    num_slots, view, cache = 3, Resize(64, 64), FeatureCache(None)
 
     def find(self, inputs):
         return Objects(inputs, inputs.mean((1, 2))[:, None])
@@ -60,7 +60,7 @@ def test_crowds_are_dropped_or_are_background():
         def truth(self, index):
             labels = super().truth(index).instances
             crowd = (labels == 1) & (torch.arange(64)[:, None] < 32)
-            return Truth(labels * ~crowd, crowd=crowd)
+            return GroundTruthMasks(labels * ~crowd, crowd=crowd)
 
     images = Crowded(*([part] for part in stripes(64, 64)))
     mbo = {

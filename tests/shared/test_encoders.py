@@ -8,10 +8,10 @@ from PIL import Image
 from torch.testing import assert_close
 
 from unbraid.shared import InputError
-from unbraid.shared.data import View, open_images
+from unbraid.shared.data import Resize, open_images
 from unbraid.shared.encoders import Backbone, ConvEncoder, FeatureCache, SlotAttention
 
-VIEWS = [View(28, 42), View(28, 42, flip=True)]
+VIEWS = [Resize(28, 42), Resize(28, 42, flip=True)]
 
 
 def normalised(images):
@@ -111,7 +111,7 @@ def test_other_weights_or_preprocessing_get_entries_of_their_own(counted, photo_
     transformers.Dinov2Model(backbone.vit.config).save_pretrained(tmp_path / "other")
     results = [
         FeatureCache(backbone).get(images, 0, VIEWS[0]),
-        FeatureCache(backbone).get(images, 0, View(28, 42, crop=True)),
+        FeatureCache(backbone).get(images, 0, Resize(28, 42, crop=True)),
         FeatureCache(Backbone(backbone.name, ["keys"])).get(images, 0, VIEWS[0]),
         FeatureCache(Backbone(str(tmp_path / "other"))).get(images, 0, VIEWS[0]),
     ]

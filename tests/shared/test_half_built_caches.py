@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from unbraid.shared.data import View, _archives, open_footage, open_images
+from unbraid.shared.data import Resize, _archives, open_footage, open_images
 from unbraid.shared.encoders import FeatureCache
 
 
 def features(photos):
-    return FeatureCache(None).fill(open_images(photos), [View(8, 8)]).batch(range(12))
+    return FeatureCache(None).fill(open_images(photos), [Resize(8, 8)]).batch(range(12))
 
 
 def frames(photos):

@@ -12,7 +12,7 @@ from pycocotools.coco import COCO
 from torch.utils.data import TensorDataset
 
 from unbraid.shared import InputError, InputWarning
-from unbraid.shared.data import Scenes, View, _archives, check_images, open_images
+from unbraid.shared.data import Resize, Scenes, _archives, check_images, open_images
 
 
 def names(images):
@@ -255,8 +255,8 @@ def test_scenes_agree_with_their_masks_and_factors():
 
 def test_views():
     image = torch.rand(3, 4, 8)
-    assert torch.equal(View(4, 4, crop=True, flip=True)(image), image[..., 2:6].flip(-1))
+    assert torch.equal(Resize(4, 4, crop=True, flip=True)(image), image[..., 2:6].flip(-1))
     picture = Image.fromarray(Scenes(1, size=64).scene(0).image)
     wanted = np.array(picture.resize((20, 12), Image.Resampling.BICUBIC)) / 255
-    resized = View(12, 20)(torch.from_numpy(np.array(picture)).permute(2, 0, 1))
+    resized = Resize(12, 20)(torch.from_numpy(np.array(picture)).permute(2, 0, 1))
     np.testing.assert_allclose(resized.permute(1, 2, 0), wanted, atol=2 / 255)

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 from PIL import Image
 
-from unbraid.shared import InputError, InputWarning
+from unbraid.shared import InputError, InputWarning, Limits
 from unbraid.shared.data import (
     _cells,
     _frame_cache,
@@ -64,11 +64,11 @@ def test_annotations_are_refused_by_their_size(tmp_path):
 def test_arrays_are_refused_from_their_headers(shape, tmp_path, monkeypatch):
     file = tmp_path / "a.npz"
     np.savez_compressed(file, images=np.zeros(shape, np.uint8), frames=np.zeros(shape, np.uint8))
-    assert len(open_images(file, max_pixels=600)) == 2
+    assert len(open_images(file, limits=Limits(max_pixels=600))) == 2
     monkeypatch.delattr(np.lib.format, "read_array")
     for read in (open_images, lambda *given, **limit: open_footage(*given, size=8, **limit)):
         with pytest.raises(InputError, match="30x20, over the limit of 599 pixels"):
-            read(file, max_pixels=599)
+            read(file, limits=Limits(max_pixels=599))
 
 
 @pytest.fixture
@@ -84,14 +84,14 @@ def test_footage_past_the_limit_is_refused_before_the_rest_is_decoded(frame_fold
     with monkeypatch.context() as patch:
         patch.delattr(_frame_cache, "frame_bytes")
         with pytest.raises(InputError, match=r"30x30.*--max-pixels.*--skip-bad"):
-            open_footage(frame_folders, size=8, max_pixels=100)
+            open_footage(frame_folders, size=8, limits=Limits(max_pixels=100))
     with pytest.warns(InputWarning, match="30x30"):
-        footage = open_footage(frame_folders, size=8, max_pixels=100, skip_bad=True)
+        footage = open_footage(frame_folders, size=8, limits=Limits(max_pixels=100), skip_bad=True)
     assert [recording.name for recording in footage.recordings] == ["b"]
 
 
 def test_images_past_the_limit_are_refused_or_left_out(frame_folders):
-    images = open_images(frame_folders, max_pixels=100)
+    images = open_images(frame_folders, limits=Limits(max_pixels=100))
     with pytest.raises(InputError, match=r"30x30.*--max-pixels.*--skip-bad"):
         check_images(images, skip_bad=False)
     with pytest.warns(InputWarning, match="30x30"):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unbraid.shared import InputError, InputWarning
-from unbraid.shared.data import VolumeView, read_table, read_volume
+from unbraid.shared.data import ResizeVolume, read_table, read_volume
 from unbraid.shared.report import write_table
 
 TEXT = ["id", "subject", "group", "site"]
@@ -125,7 +125,7 @@ def test_real_volumes(material, tmp_path):
     volume = read_volume(folder / "anatomical.nii")  # stored LAS, big-endian
     assert np.array_equal(volume[0].flip(0), nibabel.load(folder / "anatomical.nii").get_fdata())
     torch.testing.assert_close(
-        VolumeView(16)(volume), VolumeView(16)(3 * volume + 7), atol=1e-4, rtol=0
+        ResizeVolume(16)(volume), ResizeVolume(16)(3 * volume + 7), atol=1e-4, rtol=0
     )
     with pytest.raises(InputError, match="128x96x24x2"):
         read_volume(folder / "example4d.nii.gz")

@@ -17,13 +17,13 @@ from unbraid.shared.training import (
     Epochs,
     Losses,
     Run,
-    _checkpoints,
     _loop,
     fit,
     learning_rate,
     output_folder,
     seeded,
 )
+from unbraid.shared.training.runs import _checkpoints
 
 BASE = TrainConfig(steps=20, batch_size=8, learning_rate=0.1, precision="fp32", device="cpu")
 FACTS = {"data": {"fingerprint": "a", "origin": "here"}}
@@ -215,14 +215,14 @@ def test_the_term_that_broke_first_is_named_and_not_those_that_it_spoiled(tmp_pa
 @pytest.fixture
 def loss_scaling(monkeypatch):
     """What float16 brings on a GPU."""
-    make = _loop._accelerator
+    make = _loop.new_accelerator
 
     def with_scaler(*arguments):
         accelerator = make(*arguments)
         accelerator.scaler = torch.amp.GradScaler("cpu", growth_interval=4)
         return accelerator
 
-    monkeypatch.setattr(_loop, "_accelerator", with_scaler)
+    monkeypatch.setattr(_loop, "new_accelerator", with_scaler)
 
 
 def test_a_scaled_loss_learns_and_its_scale_is_resumed(tmp_path, loss_scaling):
@@ -262,8 +262,8 @@ def test_damaged_and_newer_runs_are_refused(tmp_path):
     _, run = train(tmp_path)
     with pytest.raises(InputError, match="does not fit"):
         run.load_model(nn.Linear(3, 1))
-    (tmp_path / "config.json").write_text(json.dumps(run.record | {"format_version": 2}))
-    with pytest.raises(InputError, match="format version 2"):
+    (tmp_path / "config.json").write_text(json.dumps(run.record | {"format_version": 99}))
+    with pytest.raises(InputError, match="format version 99"):
         Run.open(tmp_path, "toy")
     (tmp_path / "config.json").write_text("{}")
     with pytest.raises(InputError, match="damaged"):

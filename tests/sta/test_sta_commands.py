@@ -13,8 +13,9 @@ from unbraid import sta
 from unbraid.shared import InputWarning
 from unbraid.shared.data import MovingDigits, open_footage, read_video
 from unbraid.shared.report import to_picture, write_animation, write_table
-from unbraid.sta._clips import Windows, split_footage
 from unbraid.sta.cli import main
+from unbraid.sta.data.clips import Windows
+from unbraid.sta.data.splits import split_footage
 
 SMALL = {"image_size": 12, "latent": 8, "width": 16, "motion_width": 16, "field_width": 8}
 SMALL |= {"batch_size": 4, "clip_steps": 3, "device": "cpu"}

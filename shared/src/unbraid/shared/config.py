@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import functools
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_type_hints
@@ -13,6 +14,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from unbraid.shared.errors import InputError, Limits
 
 __all__ = [
+    "LONG_RUN",
     "Count",
     "DiscoveryConfig",
     "Fraction",
@@ -23,6 +25,7 @@ __all__ = [
     "TrainConfig",
     "Whole",
     "choose",
+    "current_names",
     "flag",
     "refuse_broken",
 ]
@@ -35,6 +38,15 @@ Seed = Annotated[int, Ge(0), Lt(2**32)]
 Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
 Fraction = Annotated[float, Ge(0), Le(1)]
+
+
+LONG_RUN: Mapping[str, Any] = {
+    "checkpoint_every": 2500,
+    "validate_every": 2500,
+    "log_every": 100,
+    "workers": 4,
+}
+"""Intervals and workers for a run of days on a GPU. They change no result."""
 
 
 def flag(field: str) -> str:
@@ -63,9 +75,34 @@ def _adapters(kind: type) -> dict[str, TypeAdapter[Any]]:
     return {f.name: TypeAdapter(hints[f.name], config=rules) for f in dataclasses.fields(kind)}
 
 
+class _TakesAliases(type):
+    """Lets a constructor take the former names of its fields, and shows them in its signature."""
+
+    ALIASES: Mapping[str, str]
+
+    def __call__(cls, **fields: Any) -> Any:
+        return super().__call__(**current_names(fields, cls.ALIASES))
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        _, *given = inspect.signature(vars(cls)["__init__"]).parameters.values()
+        named = {parameter.name: parameter for parameter in given}
+        former = [named[new].replace(name=old) for old, new in cls.ALIASES.items()]
+        return inspect.Signature([*given, *former])
+
+
+def current_names(fields: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
+    """`fields` under their current names. A value given under a former name wins."""
+    renamed = {new: fields[old] for old, new in aliases.items() if old in fields}
+    return {name: value for name, value in fields.items() if name not in aliases} | renamed
+
+
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(metaclass=_TakesAliases):
     """A frozen dataclass that holds its fields to their annotations."""
+
+    ALIASES: ClassVar[Mapping[str, str]] = {}
+    """From the former name of a field to its current one. Both work everywhere."""
 
     def _fields(self) -> dict[str, TypeAdapter[Any]]:
         kind: type = type(self)
@@ -81,8 +118,15 @@ class Settings:
                 raise InputError(f"{flag(name)} cannot be {value!r}: {rule}.") from None
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
-        known = self._fields()
+        """A checked copy with some fields changed.
+
+        Args:
+            **changes: The new value of each field.
+
+        Returns:
+            The copy.
+        """
+        known, changes = self._fields(), current_names(changes, self.ALIASES)
         for name in changes.keys() - known.keys():
             close = difflib.get_close_matches(name, known, n=1)
             hint = f" Did you mean {close[0]}?" if close else ""
@@ -90,8 +134,20 @@ class Settings:
         return dataclasses.replace(self, **changes)
 
     def override(self, **changes: Any) -> Self:
-        """As `replace`, but None leaves a field as it is."""
+        """As `replace`, but None leaves a field as it is.
+
+        Args:
+            **changes: The new value of each field, or None.
+
+        Returns:
+            The copy.
+        """
         return self.replace(**{name: value for name, value in changes.items() if value is not None})
+
+    def limits(self) -> Limits:
+        """The largest inputs that are read: those that are fields here, or else the usual ones."""
+        names = (field.name for field in dataclasses.fields(Limits))
+        return Limits(**{name: getattr(self, name) for name in names if hasattr(self, name)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +160,16 @@ class TrainConfig(Settings):
         | {field.name for field in dataclasses.fields(Limits)}
     )
     """Fields that may differ when a run is resumed."""
+    ALIASES: ClassVar[Mapping[str, str]] = {"clip": "max_grad_norm"}
+    ESSENTIAL: ClassVar[tuple[str, ...]] = ("steps", "max_minutes", "seed", "device", "skip_bad")
+    """The fields that `--help` shows first."""
+    SECTIONS: ClassVar[Mapping[str, str]] = {
+        "steps": "optimiser",
+        "checkpoint_every": "logging",
+        "device": "hardware",
+        "skip_bad": "data",
+    }
+    """The group in `--help` of a field, and of those that follow it."""
 
     steps: Count = 1000
     """Optimiser steps. Raise it to train a finished run further."""
@@ -125,14 +191,16 @@ class TrainConfig(Settings):
     """How the learning rate falls."""
     half_life: Count = 100_000
     """Steps in which the exponential schedule halves the learning rate."""
-    clip: Positive | None = 1.0
-    """Largest gradient norm."""
+    max_grad_norm: Positive | None = 1.0
+    """Gradients are clipped to this norm."""
     checkpoint_every: Count = 500
     """Steps between checkpoints."""
     validate_every: Count = 250
     """Steps between passes over the held-out samples."""
     log_every: Count = 25
     """Steps between lines of log.jsonl."""
+    tracker: Literal["tensorboard", "wandb"] | None = None
+    """Also log to this tracker, which must be installed."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
@@ -141,12 +209,15 @@ class TrainConfig(Settings):
     """Pass the model through torch.compile. That takes minutes, and may pay in long runs."""
     workers: Whole = 0
     """Processes that load batches; 0 loads them in the training process."""
-    tracker: Literal["tensorboard", "wandb"] | None = None
-    """Also log to this tracker, which must be installed."""
     skip_bad: bool = False
     """Go on without files that cannot be read, and list them."""
     max_pixels: Count = Limits.max_pixels
     """Refuse an image with more pixels than this."""
+
+    @property
+    def clip(self) -> float | None:
+        """An alias of `max_grad_norm`."""
+        return self.max_grad_norm
 
     def memory_advice(self) -> str:
         """Which flags help when memory runs out."""

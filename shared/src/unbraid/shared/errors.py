@@ -5,9 +5,10 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 __all__ = [
+    "USUAL_LIMITS",
     "InputError",
     "InputWarning",
     "Limits",
@@ -53,9 +54,14 @@ class Limits:
     """Refuse a file of annotations that is larger than this many megabytes."""
 
 
-def check_size(what: object, shape: Sequence[int], unit: str, most: int) -> None:
-    """Refuse a `shape` of more than `most` pixels or voxels."""
-    if math.prod(shape) > most:
+USUAL_LIMITS = Limits()
+
+
+def check_size(
+    what: object, shape: Sequence[int], unit: Literal["pixels", "voxels", "cells"], limits: Limits
+) -> None:
+    """Refuse a `shape` that has more of `unit` than `limits` allow."""
+    if math.prod(shape) > (most := getattr(limits, f"max_{unit}")):
         raise OverLimitError(
             f"{what} is {'x'.join(map(str, shape))}, over the limit of {most:,} {unit}. "
             f"Shrink it or raise --max-{unit}."

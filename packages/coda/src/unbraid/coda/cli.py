@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import Positional, arg
 
@@ -19,6 +19,7 @@ from unbraid.shared.cli import (
     SplitReading,
     eval_folder,
     given_flags,
+    grouped_flags,
     print_next,
     print_results,
     print_segmented,
@@ -27,6 +28,11 @@ from unbraid.shared.cli import (
 from unbraid.shared.errors import InputError
 
 __all__ = ["main"]
+
+if TYPE_CHECKING:
+    _Config = CODAConfig
+else:
+    _Config = grouped_flags(CODAConfig)
 
 
 _Source = Annotated[Positional[str], arg(metavar="RUN")]
@@ -62,7 +68,7 @@ class _Model(_Encoder):
     """DDIM steps."""
 
 
-def _demo(config: Flags[CODAConfig], out: Path | None = None, preset: str | None = None) -> None:
+def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -> None:
     """Pretrain a miniature pipeline, then find and remove generated shapes. Needs no download.
 
     Args:
@@ -77,7 +83,13 @@ def _demo(config: Flags[CODAConfig], out: Path | None = None, preset: str | None
     print(f"Next: {shlex.join(words)} --out edited.png")
 
 
-def _train(data: DataPath, out: Path, config: Flags[CODAConfig], preset: str | None = None) -> None:
+def _train(
+    data: DataPath,
+    out: Path,
+    preset: str | None = None,
+    *,
+    config: _Config,
+) -> None:
     """Train on images, without labels. The same command again resumes.
 
     Args:
@@ -160,7 +172,7 @@ def _edit(
 def _reproduce(
     name: ExperimentName,
     out: Path,
-    config: Flags[CODAConfig],
+    config: _Config,
     data: Path | None = None,
     seeds: tuple[int, ...] = (0,),
 ) -> None:

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
 
 from unbraid.shared.config import (
+    LONG_RUN,
     Count,
     DiscoveryConfig,
     Fraction,
@@ -33,6 +34,21 @@ class CODAConfig(DiscoveryConfig):
         "merge_cosine",
         "restarts",
         "sampling_steps",
+    }
+
+    ALIASES: ClassVar[Mapping[str, str]] = {
+        **DiscoveryConfig.ALIASES,
+        "late_times": "timestep_power",
+    }
+    ESSENTIAL: ClassVar[tuple[str, ...]] = (
+        *("pipeline", "init", "num_slots"),
+        *DiscoveryConfig.ESSENTIAL,
+    )
+    SECTIONS: ClassVar[Mapping[str, str]] = {
+        **DiscoveryConfig.SECTIONS,
+        "pipeline": "model",
+        "registers": "loss",
+        "restarts": "inference",
     }
 
     pipeline: str = MINIATURE
@@ -75,8 +91,8 @@ class CODAConfig(DiscoveryConfig):
     """The chance that a slot of the negative comes from the partner image."""
     drop_rate: Fraction = 0.1
     """The chance that a sample is conditioned on the registers alone, which guidance needs."""
-    late_times: Positive = 3.0
-    """Times are drawn with density ∝ t^(this - 1). 1 is uniform; slots matter most at late ones."""
+    timestep_power: Positive = 3.0
+    """Timesteps are sampled with density ∝ t^(this - 1): above 1, towards the noisy end."""
     gradient_checkpointing: bool = False
     """Compute the U-Net's activations again in the backward pass, to save memory."""
 
@@ -98,6 +114,11 @@ class CODAConfig(DiscoveryConfig):
     warmup_steps: Whole = 30
     """Steps over which the learning rate rises from zero."""
 
+    @property
+    def late_times(self) -> float:
+        """An alias of `timestep_power`."""
+        return self.timestep_power
+
     def memory_advice(self) -> str:
         """Which flags help when memory runs out."""
         return f"{super().memory_advice()} --gradient-checkpointing and --output-size help too."
@@ -115,32 +136,40 @@ class CODAConfig(DiscoveryConfig):
 
 
 _SCENES = CODAConfig()
-_PAPER = CODAConfig(
-    pipeline="stable-diffusion-v1-5/stable-diffusion-v1-5",
-    output_size=512,
-    backbone="facebook/dinov2-base",
-    image_size=448,
-    crop=True,
-    flip=True,
-    clustering_start=False,
-    late_times=1,
-    restarts=1,
-    merge_cosine=None,
-    slot_width=768,
-    slot_hidden=3072,
-    contrastive_warmup=20_000,
-    sampling_steps=100,
-    steps=250_000,
-    learning_rate=2e-5,
-    weight_decay=0.01,
-    warmup_steps=2500,
-    schedule="constant",
-    checkpoint_every=2500,
-    validate_every=2500,
-    log_every=100,
-    workers=4,
-)
-_COCO = _PAPER.replace(num_slots=7, steps=500_000, contrastive_weight=0.03)
+# Every setting of the paper's model is given, so that tuning a default leaves it as it is.
+_PAPER: dict[str, Any] = {
+    "pipeline": "stable-diffusion-v1-5/stable-diffusion-v1-5",
+    "init": None,
+    "output_size": 512,
+    "backbone": "facebook/dinov2-base",
+    "image_size": 448,
+    "crop": True,
+    "max_images": None,
+    "slot_width": 768,
+    "slot_hidden": 3072,
+    "iterations": 3,
+    "slot_eps": 1e-6,
+    "clustering_start": False,
+    "registers": "frozen",
+    "tune_attention": True,
+    "contrastive_warmup": 20_000,
+    "swap_rate": 0.5,
+    "drop_rate": 0.1,
+    "timestep_power": 1,
+    "restarts": 1,
+    "merge_cosine": None,
+    "guidance": 2.0,
+    "sampling_steps": 100,
+    "batch_size": 32,
+    "accumulate": 1,
+    "learning_rate": 2e-5,
+    "weight_decay": 0.01,
+    "warmup_steps": 2500,
+    "schedule": "constant",
+    "max_grad_norm": 1.0,
+    **LONG_RUN,
+}
+_COCO = CODAConfig(**_PAPER, num_slots=7, steps=500_000, contrastive_weight=0.03, flip=True)
 
 PRESETS: Mapping[str, CODAConfig] = MappingProxyType(
     {
@@ -173,10 +202,14 @@ PRESETS: Mapping[str, CODAConfig] = MappingProxyType(
             validate_every=500,
             log_every=25,
         ),
-        "voc": _PAPER.replace(num_slots=6),
+        "voc": CODAConfig(**_PAPER, num_slots=6, steps=250_000, contrastive_weight=0.05, flip=True),
         "coco": _COCO,
-        "movi-c": _PAPER.replace(num_slots=11, flip=False),
-        "movi-e": _PAPER.replace(num_slots=24, flip=False),
+        "movi-c": CODAConfig(
+            **_PAPER, num_slots=11, steps=250_000, contrastive_weight=0.05, flip=False
+        ),
+        "movi-e": CODAConfig(
+            **_PAPER, num_slots=24, steps=250_000, contrastive_weight=0.05, flip=False
+        ),
     }
 )
 """Named settings. `train` picks one by the data, the device and any --pipeline or --init."""

@@ -2,44 +2,31 @@
 
 import functools
 import os
-from typing import NamedTuple
+from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.coda._weights import Weights, open_weights
 from unbraid.coda.config import CODAConfig
-from unbraid.coda.denoiser import Denoiser
-from unbraid.coda.model import SlotDiffusion, build_model
-from unbraid.coda.pipeline import Autoencoder, Pipeline
-from unbraid.shared.data import View
-from unbraid.shared.discovery import Editor, Objects, Segmentation, owners
-from unbraid.shared.encoders import FeatureCache, fingerprint
+from unbraid.coda.model import SlotDiffusion, new_model
+from unbraid.coda.pretrained.pipeline import Decoder, Pipeline
+from unbraid.coda.pretrained.weights import (
+    Weights,
+    check_unet,
+    check_width,
+    open_weights,
+    weights_of,
+)
+from unbraid.shared.data import ImageSet, Resize
+from unbraid.shared.discovery import Editor, Objects, Segmentation, merge_targets
+from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import InputError, warn
-from unbraid.shared.training import pick_device, pick_precision, seeded
+from unbraid.shared.training import load_weights, pick_device, pick_precision, seeded
 
 __all__ = ["Segmentation", "TrainedCODA", "load"]
 
 _PIXELS_AT_ONCE, _MOST_AT_ONCE = 4 * 512**2, 64
-
-
-class Decoder(NamedTuple):
-    """What draws pictures of side `size`, from latents of `shape`."""
-
-    denoiser: Denoiser
-    autoencoder: Autoencoder
-    size: int
-    shape: tuple[int, int, int]
-
-    @classmethod
-    def of(cls, pipeline: Pipeline, config: CODAConfig) -> "Decoder":
-        """The pipeline's own weights, on the CPU."""
-        size = pipeline.drawn_size(config.output_size)
-        shape = (pipeline.channels, size // pipeline.factor, size // pipeline.factor)
-        return cls(
-            pipeline.denoiser(tune=config.tune_attention), pipeline.autoencoder(), size, shape
-        )
 
 
 class TrainedCODA(Editor):
@@ -48,6 +35,8 @@ class TrainedCODA(Editor):
     Images are encoded one at a time, in float32, and all start from the same slot noises. The
     pipeline is loaded when a picture is first drawn, and never for finding objects.
     """
+
+    model: SlotDiffusion
 
     def __init__(
         self,
@@ -59,7 +48,7 @@ class TrainedCODA(Editor):
     ) -> None:
         self.weights, self.run, self.name = weights, weights.run, weights.name
         self.config, self.model, self.cache = config, model.eval(), cache
-        self.num_slots, self.view = config.num_slots, View(config.image_size, config.image_size)
+        self.num_slots, self.view = config.num_slots, Resize(config.image_size, config.image_size)
         self.device = model.registers.device
         with seeded(config.seed):
             self._noise = torch.randn(config.restarts, config.num_slots, config.slot_width).to(
@@ -75,11 +64,26 @@ class TrainedCODA(Editor):
         best = masks.square().sum((1, 2, 3)).argmax()
         return Objects(_merged(masks[best], self.config.merge_cosine), slots[best])
 
-    def untrained(self) -> "TrainedCODA":
+    def untrained(self) -> Self:
         """The same encoder with the random weights that a new run would start from."""
         model = new_model(self.weights.config, self.cache, self.model.registers.detach().cpu())
         config = self.config.replace(merge_cosine=None)  # its soft masks would all be one object
-        return TrainedCODA(self.weights, config, model.to(self.device), self.cache)
+        return type(self)(self.weights, config, model.to(self.device), self.cache)
+
+    def initialised(self, images: ImageSet) -> Self:
+        """The encoder before its first gradient step: a random one, or that of `--init`."""
+        start = self.untrained()
+        if self.run is None or self.config.init is None:
+            return start
+        if (kept := self.run.initial_weights()) is not None:
+            load_weights(start.model, weights_of(kept, denoiser=False), self.run.path)
+        else:
+            try:
+                open_weights(self.config.init).fill_encoder(start.model)
+            except InputError as error:
+                warn(f"The row `initialised` is a random encoder, since --init is gone: {error}")
+                return start
+        return type(self)(self.weights, self.config, start.model, self.cache)
 
     @functools.cached_property
     def pipeline(self) -> Pipeline:
@@ -127,12 +131,12 @@ class TrainedCODA(Editor):
             for row, number in zip(noise, draws[part].tolist(), strict=True):
                 with seeded(config.seed, number):
                     row.normal_()
-            shown = keep[part].to(self.device)
+            attention_mask = keep[part].to(self.device)
             with torch.autocast(self.device.type, kind, enabled=half != "fp32"):
                 latents = denoiser.sample(
                     noise.to(self.device),
-                    self.model.condition(slots[part], shown),
-                    self.model.condition(slots[part], torch.zeros_like(shown)),
+                    self.model.condition(slots[part], attention_mask),
+                    self.model.condition(slots[part], torch.zeros_like(attention_mask)),
                     steps=config.sampling_steps,
                     guidance=config.guidance,
                 )
@@ -146,31 +150,7 @@ def _merged(masks: Tensor, cosine: float | None) -> Tensor:
         return masks
     flat = masks.flatten(1)
     unit = functional.normalize(flat, dim=1)
-    return (owners(unit @ unit.T > cosine, flat.sum(1)).T @ flat).view_as(masks)
-
-
-def check_width(pipeline: Pipeline, weights: Weights) -> None:
-    """Refuse a pipeline whose prompts are not as wide as the trained slots."""
-    if pipeline.width != weights.width:
-        raise InputError(
-            f"--pipeline: {pipeline.name} takes tokens of width {pipeline.width}, and the slots of "
-            f"{weights.name} have {weights.width}. Give the pipeline that they were trained on."
-        )
-
-
-def check_unet(denoiser: Denoiser, pipeline: Pipeline, weights: Weights) -> None:
-    """Warn unless the pipeline's untouched U-Net is the one that a run was trained on."""
-    frozen = weights.run.record["backbones"]["unet"] if weights.run else None
-    if frozen and frozen["fingerprint"] != fingerprint(denoiser.unet):
-        warn(f"{pipeline.name} has another U-Net than {weights.name} was trained on.")
-
-
-def new_model(config: CODAConfig, cache: FeatureCache, registers: Tensor) -> SlotDiffusion:
-    """The encoder and registers that a run with these settings starts from."""
-    if cache.backbone is not None:
-        cache.backbone.grid(config.image_size, config.image_size)
-    with seeded(config.seed):
-        return build_model(config, cache.backbone.width if cache.backbone else None, registers)
+    return (merge_targets(unit @ unit.T > cosine, flat.sum(1)).T @ flat).view_as(masks)
 
 
 def load(

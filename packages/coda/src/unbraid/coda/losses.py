@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from unbraid.coda.config import CODAConfig
-from unbraid.shared.processes import own, rows_of
+from unbraid.shared.processes import local_shard, rows_of
 
 __all__ = ["Batch", "Draws", "draw", "partners", "through_input_only"]
 
@@ -27,7 +27,7 @@ class Draws(NamedTuple):
     """`(B, K, D)`. Partners have the same."""
     latent_noise: Tensor
     noise: Tensor
-    times: Tensor
+    timesteps: Tensor
     dropped: Tensor
     """`(B,)`: the samples that see the registers alone."""
     swapped: Tensor
@@ -46,7 +46,7 @@ def partners(count: int, device: torch.device | None = None) -> tuple[Tensor, Te
 
 
 def draw(batch: Batch, config: CODAConfig, horizon: int) -> Draws:
-    """The randomness for `batch`, with times below `horizon`."""
+    """The randomness for `batch`, with timesteps below `horizon`."""
     mean = batch.moments.chunk(2, 1)[0]
     count, device = rows_of(mean).total, mean.device
     slots = mean.new_empty(count, config.num_slots, config.slot_width).normal_()
@@ -54,13 +54,13 @@ def draw(batch: Batch, config: CODAConfig, horizon: int) -> Draws:
         slots[partners(count, device)[1]],
         mean.new_empty(count, *mean.shape[1:]).normal_(),
         mean.new_empty(count, *mean.shape[1:]).normal_(),
-        (horizon * torch.rand(count, device=device) ** (1 / config.late_times))
+        (horizon * torch.rand(count, device=device) ** (1 / config.timestep_power))
         .long()
         .clamp_max(horizon - 1),
         torch.rand(count, device=device) < config.drop_rate,
         torch.rand(count, config.num_slots, device=device) < config.swap_rate,
     )
-    return Draws(*map(own, whole))
+    return Draws(*map(local_shard, whole))
 
 
 class _InputOnly(torch.autograd.Function):

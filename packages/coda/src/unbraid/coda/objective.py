@@ -5,10 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unbraid.coda.config import CODAConfig
-from unbraid.coda.denoiser import Condition
 from unbraid.coda.losses import Batch, Draws, draw, partners, through_input_only
-from unbraid.coda.model import SlotDiffusion
-from unbraid.shared.processes import gathered, own, rows_of
+from unbraid.coda.model import Condition, SlotDiffusion
+from unbraid.shared.processes import all_gather, local_shard, rows_of
 from unbraid.shared.training import Losses
 
 __all__ = ["Objective"]
@@ -29,21 +28,23 @@ class Objective(nn.Module):
         """The loss at optimiser step `step`."""
         model, config, denoiser = self.model, self.config, self.model.denoiser
         assert denoiser is not None
-        draws = draws or draw(batch, config, len(denoiser.signal))
+        draws = draws or draw(batch, config, len(denoiser.alphas_cumprod))
         mean, deviation = batch.moments.chunk(2, 1)
-        noised = denoiser.noised(mean + deviation * draws.latent_noise, draws.times, draws.noise)
+        noised = denoiser.add_noise(
+            mean + deviation * draws.latent_noise, draws.timesteps, draws.noise
+        )
         slots = model.encoder(batch.inputs, draws.slot_noise).slots
         keep = ~draws.dropped[:, None].expand(slots.shape[:2])
 
         def error(condition: Condition) -> Tensor:
-            predicted = denoiser(noised.latents, noised.times, condition)
+            predicted = denoiser(noised.latents, noised.timesteps, condition)
             return functional.mse_loss(predicted, noised.target)
 
         count = rows_of(slots).total
         positive = error(model.condition(slots, keep))
         if not config.contrastive_weight or step < config.contrastive_warmup or count < 2:
             return Losses(positive, {"denoising": positive, "contrast": 0 * positive})
-        theirs = gathered(slots)[own(partners(count, slots.device)[0])]
+        theirs = all_gather(slots)[local_shard(partners(count, slots.device)[0])]
         negative = through_input_only(
             lambda mixed: error(model.condition(mixed, keep)),
             torch.where(draws.swapped[..., None], theirs, slots),

@@ -3,30 +3,32 @@
 import os
 import shutil
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from unbraid.coda._miniature import is_miniature, miniature
-from unbraid.coda._report import write_training_report
-from unbraid.coda._weights import KEPT_PIPELINE, RunWeights, Weights, open_weights
 from unbraid.coda.config import MINIATURE, PRESETS, CODAConfig
-from unbraid.coda.inference import (
-    Decoder,
-    TrainedCODA,
+from unbraid.coda.data import CachedPairs
+from unbraid.coda.evaluation import write_training_report
+from unbraid.coda.inference import TrainedCODA
+from unbraid.coda.model import new_model
+from unbraid.coda.objective import Objective
+from unbraid.coda.pretrained.miniature import is_miniature, miniature
+from unbraid.coda.pretrained.pipeline import Decoder, Pipeline
+from unbraid.coda.pretrained.weights import (
+    KEPT_PIPELINE,
+    RunWeights,
+    Weights,
     check_unet,
     check_width,
-    new_model,
+    open_weights,
 )
-from unbraid.coda.losses import Batch
-from unbraid.coda.objective import Objective
-from unbraid.coda.pipeline import LatentCache, Pipeline
 from unbraid.shared import discovery
 from unbraid.shared.config import flag
-from unbraid.shared.data import ImageSet, View, check_images
-from unbraid.shared.encoders import FeatureCache, Features, fingerprint
+from unbraid.shared.data import ImageSet, Resize, check_images
+from unbraid.shared.encoders import FeatureCache, fingerprint
 from unbraid.shared.errors import InputError
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
@@ -35,7 +37,7 @@ from unbraid.shared.training import (
     Plan,
     Run,
     Sampled,
-    each_once,
+    eval_batches,
     fit,
     mean_losses,
 )
@@ -49,7 +51,7 @@ _FIXED_BY_INIT = (
 _TAKEN_FROM_INIT = (
     *_FIXED_BY_INIT,
     *("pipeline", "output_size", "backbone", "image_size", "num_slots", "iterations", "slot_eps"),
-    *("restarts", "merge_cosine", "late_times"),
+    *("restarts", "merge_cosine", "timestep_power"),
 )
 
 
@@ -71,11 +73,15 @@ def train(
     """
     plan = Plan("coda", PRESETS, out, preset, settings)
     images = discovery.open_for_training(data, plan.config)
-    config, path, device = plan.suit(lambda: _suitable_preset(images, plan)), plan.path, plan.device
+    config, path, device = (
+        plan.resolve_config(lambda: _suitable_preset(images, plan)),
+        plan.path,
+        plan.device,
+    )
     # Of a whole config, what differs from the defaults was chosen, as a flag is.
     usual = asdict(CODAConfig())
     chosen = {k for k, v in asdict(config).items() if plan.preset is None and v != usual[k]}
-    config, start = _with_init(config, chosen | settings.keys(), path)
+    config, start = _with_init(config, chosen | plan.settings.keys(), path)
     config.check()
     Run.resumable(path, "coda", config)
     if config.contrastive_weight and config.steps <= config.contrastive_warmup:
@@ -88,10 +94,10 @@ def train(
     cache, pipeline = FeatureCache.of(config.backbone, device), _pipeline(config, path, start)
     model = new_model(config, cache, _first_registers(config, pipeline, path, start))
     decoder = Decoder.of(pipeline, config)
-    view = View(config.image_size, config.image_size, config.crop)
-    facts = {"preset": plan.preset, **discovery.input_facts(checked, view, cache.backbone)}
+    view = Resize(config.image_size, config.image_size, config.crop)
+    metadata = {"preset": plan.preset, **discovery.input_metadata(checked, view, cache.backbone)}
     origin = MINIATURE if config.pipeline == MINIATURE else pipeline.name
-    facts["backbones"] |= {
+    metadata["backbones"] |= {
         "unet": {"id": origin, "fingerprint": fingerprint(decoder.denoiser.unet)},
         "vae": {"id": origin, "fingerprint": decoder.autoencoder.fingerprint},
     }
@@ -102,12 +108,12 @@ def train(
             cache.backbone.expect(start.backbone_fingerprint)
         start.fill_encoder(model)
         start.fill_denoiser(decoder.denoiser)
-    facts["registers"] = list(model.registers.shape)
+    metadata["registers"] = list(model.registers.shape)
     model.denoiser = decoder.denoiser
     decoder.autoencoder.to(device)
 
     used, held_out = discovery.hold_out(checked.images, config)
-    with Run.start(path, "coda", config, facts, checked.by_name()) as run:
+    with Run.start(path, "coda", config, inputs=checked.by_name(), metadata=metadata) as run:
         if config.pipeline == MINIATURE:
             _keep_miniature(pipeline, path)
         if run.finished(config):
@@ -196,15 +202,6 @@ def _pipeline(config: CODAConfig, path: Path, start: Weights | None) -> Pipeline
     return Pipeline(str(miniature(config.device)))
 
 
-@dataclass(frozen=True)
-class _Pairs:
-    inputs: Features
-    moments: Features
-
-    def batch(self, indices: list[int]) -> Batch:
-        return Batch(self.inputs.batch(indices), self.moments.batch(indices))
-
-
 def _fit(
     objective: Objective,
     run: Run,
@@ -213,27 +210,19 @@ def _fit(
     used: ImageSet,
     held_out: ImageSet,
 ) -> None:
-    config, latents = objective.config, LatentCache(decoder.autoencoder)
-
-    def cached(images: ImageSet, flips: tuple[bool, ...]) -> _Pairs:
-        seen, drawn = (
-            [View(side, side, config.crop, flip) for flip in flips]
-            for side in (config.image_size, decoder.size)
-        )
-        return _Pairs(cache.fill(images, seen), latents.fill(images, drawn))
-
-    pairs = cached(used, (False, True) if config.flip else (False,))
-    held = cached(held_out, (False,))
+    config = objective.config
+    pairs = CachedPairs(used, (False, True) if config.flip else (False,), config, cache, decoder)
+    held = CachedPairs(held_out, (False,), config, cache, decoder)
 
     def validate() -> dict[str, float]:
-        losses = mean_losses(objective, each_once(held.batch, len(held_out), config.batch_size))
+        losses = mean_losses(objective, eval_batches(held.batch, len(held_out), config.batch_size))
         return {"denoising": losses["denoising"]}
 
     if config.gradient_checkpointing:
         decoder.denoiser.unet.enable_gradient_checkpointing()
     fit(
         objective,
-        Sampled(pairs.batch, Epochs(len(pairs.inputs), config.batch_size, config.seed)),
+        Sampled(pairs.batch, Epochs(len(pairs), config.batch_size, config.seed)),
         config,
         run,
         model=objective.model,

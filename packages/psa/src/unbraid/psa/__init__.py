@@ -7,15 +7,13 @@ from unbraid.shared.lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from unbraid.psa import experiments
-    from unbraid.psa.additive import AdditiveDecoder, BlockAutoencoder, JointDecoder
-    from unbraid.psa.blocks import TrainedBlocks
-    from unbraid.psa.comparison import Comparison, compare
-    from unbraid.psa.evaluation import Evaluation, evaluate
+    from unbraid.psa.blocks import AdditiveDecoder, BlockAutoencoder, JointDecoder, TrainedBlocks
+    from unbraid.psa.evaluation import Comparison, Evaluation, compare, evaluate
     from unbraid.psa.inference import Segmentation, TrainedPSA, load
     from unbraid.psa.layers import ProbabilisticSlotAttention
     from unbraid.psa.model import SlotAutoencoder, build_model
     from unbraid.psa.objective import Objective
-    from unbraid.psa.posterior import aggregate_posterior
+    from unbraid.psa.slots import aggregate_posterior
     from unbraid.psa.training import train, train_seeds
 
 __all__ = [
@@ -45,20 +43,20 @@ __all__ = [
 __getattr__ = lazy_attributes(
     __name__,
     {
-        "AdditiveDecoder": "additive",
-        "BlockAutoencoder": "additive",
-        "Comparison": "comparison",
+        "AdditiveDecoder": "blocks",
+        "BlockAutoencoder": "blocks",
+        "Comparison": "evaluation",
         "Evaluation": "evaluation",
-        "JointDecoder": "additive",
+        "JointDecoder": "blocks",
         "Objective": "objective",
         "ProbabilisticSlotAttention": "layers",
         "Segmentation": "inference",
         "SlotAutoencoder": "model",
         "TrainedBlocks": "blocks",
         "TrainedPSA": "inference",
-        "aggregate_posterior": "posterior",
+        "aggregate_posterior": "slots",
         "build_model": "model",
-        "compare": "comparison",
+        "compare": "evaluation",
         "evaluate": "evaluation",
         "experiments": "experiments",
         "load": "inference",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import Positional, arg
 
@@ -19,6 +19,7 @@ from unbraid.shared.cli import (
     SplitReading,
     eval_folder,
     given_flags,
+    grouped_flags,
     print_next,
     print_results,
     print_segmented,
@@ -27,6 +28,11 @@ from unbraid.shared.cli import (
 from unbraid.shared.errors import InputError
 
 __all__ = ["main"]
+
+if TYPE_CHECKING:
+    _Config = PSAConfig
+else:
+    _Config = grouped_flags(PSAConfig)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +67,7 @@ class _Model(_Finding):
     """Another place that holds the run's backbone."""
 
 
-def _demo(config: Flags[PSAConfig], out: Path | None = None, preset: str | None = None) -> None:
+def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -> None:
     """Generate scenes, train on them, and score on new ones. Needs no download.
 
     Args:
@@ -77,8 +83,9 @@ def _demo(config: Flags[PSAConfig], out: Path | None = None, preset: str | None 
 def _train(
     data: DataPath,
     out: Path,
-    config: Flags[PSAConfig],
     preset: str | None = None,
+    *,
+    config: _Config,
     seeds: tuple[int, ...] = (),
 ) -> None:
     """Train on images, without labels. The same command again resumes.
@@ -86,8 +93,9 @@ def _train(
     Args:
         data: A folder of images, a COCO, VOC, MOVi or CLEVR folder, or an .npz or HDF5 file.
         out: The run folder: new, empty, or the run to resume.
-        preset: photos-cpu, photos-gpu, scenes-cpu, scenes-gpu, additive, clevr, objectsroom or voc.
-            Its settings replace the defaults shown here. By default it suits the data and device.
+        preset: photos-cpu, photos-gpu, scenes-cpu, scenes-gpu, additive; or the papers' clevr,
+            objectsroom, voc or discs. Its settings replace the defaults shown here. By default it
+            suits the data and the device.
         seeds: Train one run from each, as OUT/seed-S, for compare.
     """
     if seeds:
@@ -195,14 +203,15 @@ def _edit(
 
 
 def _with_slots(run: Path, model: _Drawing) -> "psa.TrainedPSA":
+    from unbraid.psa.inference import family_of
+
     trained = psa.load(run, **asdict(model))
-    if not isinstance(trained, psa.TrainedPSA):
-        raise InputError(f"{run} has blocks, and no slots. Its report shows what each one draws.")
-    return trained
+    editor: psa.TrainedPSA = family_of(trained.config).editor(trained)
+    return editor
 
 
 def _reproduce(
-    name: ExperimentName, out: Path, config: Flags[PSAConfig], seeds: tuple[int, ...] = ()
+    name: ExperimentName, out: Path, config: _Config, seeds: tuple[int, ...] = ()
 ) -> None:
     """Run one of the papers' experiments. The same command again goes on where it stopped.
 

@@ -1,13 +1,14 @@
 """Settings and presets."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from types import MappingProxyType
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from annotated_types import Ge, Le, Lt, MinLen
+from annotated_types import Ge, Gt, Le, Lt, MinLen
 
 from unbraid.shared.config import (
+    LONG_RUN,
     Count,
     DiscoveryConfig,
     NonNegative,
@@ -25,11 +26,26 @@ _Share = Annotated[float, Ge(0), Lt(1)]
 class PSAConfig(DiscoveryConfig):
     """How objects are found. The defaults are those of the scenes-cpu preset."""
 
+    ESSENTIAL: ClassVar[tuple[str, ...]] = ("num_slots", *DiscoveryConfig.ESSENTIAL)
+    SECTIONS: ClassVar[Mapping[str, str]] = {
+        **DiscoveryConfig.SECTIONS,
+        "crop": "data",
+        "variant": "slot",
+        "image_size": "encoder",
+        "decoder": "decoder",
+        "blocks": "additive",
+    }
+
     steps: Count = 3000
     batch_size: Count = 16
     learning_rate: Positive = 5e-3
     warmup_steps: Whole = 50
-    clip: Positive | None = 0.05
+    max_grad_norm: Positive | None = 0.05
+
+    crop: Annotated[float, Gt(0), Le(1)] | None = None
+    """Train and score on a centre square of this share of the shorter side. Squares stay whole."""
+    max_objects: Count | None = None
+    """Train and score only on images whose true masks hold at most this many objects."""
 
     variant: Literal["psa", "psa-proj", "sa"] = "psa"
     """psa runs EM on the tokens themselves, psa-proj on projections; sa is plain slot attention."""
@@ -92,6 +108,8 @@ class PSAConfig(DiscoveryConfig):
     """The noise on the standardised latents at the start. It fades to a tenth."""
     blur: NonNegative = 0.4
     """The blur on the error of those decoders at the start, as a share of the side. It fades."""
+    encoder_blur: NonNegative = 0.08
+    """The blur on what their encoder sees, as a share of the side. It stays."""
     fade_steps: Count = 2400
     """Steps over which that noise and blur fade."""
     recombine_weight: NonNegative = 0.1
@@ -133,6 +151,18 @@ class PSAConfig(DiscoveryConfig):
         refuse_broken(rules)
 
 
+OWN_SETTINGS = frozenset(
+    {field.name for field in fields(PSAConfig)} - {field.name for field in fields(DiscoveryConfig)}
+)
+"""The fields that describe a model. Each kind of model reads some of them."""
+COMMON_SETTINGS = frozenset(
+    {"crop", "max_objects", "image_size", "encoder_width"}
+    | {"decoder", "decoder_width", "decoder_depth"}
+)
+BLOCK_SETTINGS = frozenset(
+    {"blocks", "latent_noise", "blur", "encoder_blur", "fade_steps", "recombine_weight"}
+)
+
 _SCENES = PSAConfig()
 _PHOTOS = PSAConfig(
     backbone="facebook/dinov2-small",
@@ -144,40 +174,49 @@ _PHOTOS = PSAConfig(
     steps=600,
     batch_size=8,
     learning_rate=2e-3,
-    clip=1.0,
+    max_grad_norm=1.0,
     validate_every=100,
     max_images=1000,
     flip=True,
 )
-_PAPER = PSAConfig(
-    variant="psa-proj",
-    projection_rate=1,
-    start="learned",
-    refine=True,
-    var_floor=1e-3,
-    sample_slots=False,
-    image_size=64,
-    slot_width=64,
-    encoder_width=64,
-    encoder_strides=(1, 1, 1, 1),
-    encoder_kernel=5,
-    decoder="broadcast",
-    decoder_width=64,
-    decoder_depth=4,
-    decoder_kernel=5,
-    decoder_upsamplings=3,
-    masks="decoder",
-    steps=500_000,
-    batch_size=64,
-    learning_rate=4e-4,
-    warmup_steps=10_000,
-    schedule="exponential",
-    clip=1.0,
-    checkpoint_every=2500,
-    validate_every=2500,
-    log_every=100,
-    workers=4,
-)
+# Every setting of the papers' models is given, so that tuning a default leaves them as they are.
+_PAPER: dict[str, Any] = {
+    "variant": "psa-proj",
+    "projection_rate": 1,
+    "iterations": 3,
+    "start": "noise",
+    "refine": False,
+    "sample_slots": False,
+    "var_floor": 1e-3,
+    "prune": None,
+    "merge": None,
+    "batch_size": 32,
+    "accumulate": 1,
+    "learning_rate": 2e-4,
+    "weight_decay": 0.01,
+    "warmup_steps": 5000,
+    "schedule": "exponential",
+    "half_life": 100_000,
+    "max_grad_norm": 100,
+    "max_images": None,
+    **LONG_RUN,
+}
+_PAPER_SCENES: dict[str, Any] = _PAPER | {
+    "num_slots": 7,
+    "slot_width": 64,
+    "masks": "decoder",
+    "backbone": None,
+    "encoder_width": 64,
+    "encoder_strides": (1, 1, 1, 1),
+    "encoder_kernel": 5,
+    "decoder": "broadcast",
+    "decoder_width": 64,
+    "decoder_depth": 4,
+    "decoder_kernel": 5,
+    "decoder_upsamplings": 3,
+    "flip": False,
+    "steps": 500_000,
+}
 
 PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
     {
@@ -215,25 +254,50 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
             steps=4000,
             batch_size=64,
             learning_rate=3e-3,
-            clip=None,
+            max_grad_norm=None,
             log_every=100,
             validate_every=500,
             checkpoint_every=2000,
         ),
-        "clevr": _PAPER,
-        "objectsroom": _PAPER.replace(background_labels=4),
-        "voc": _PAPER.replace(
+        "clevr": PSAConfig(**_PAPER_SCENES, image_size=64, crop=0.8, max_objects=6),
+        "objectsroom": PSAConfig(**_PAPER_SCENES, image_size=32, background_labels=4),
+        "voc": PSAConfig(
+            **_PAPER,
             backbone="facebook/dino-vitb16",
+            features=("tokens",),
             feature_encoder="mlp",
             image_size=224,
             num_slots=6,
             slot_width=256,
+            masks="attention",
             decoder="mlp",
             decoder_width=2048,
             decoder_depth=3,
-            masks="attention",
-            steps=250_000,
             flip=True,
+            steps=250_000,
+        ),
+        "discs": PSAConfig(
+            decoder="additive",
+            blocks=(2, 2),
+            image_size=64,
+            latent_noise=0,
+            blur=0,
+            encoder_blur=0,
+            recombine_weight=0,
+            fade_steps=300_000,
+            encoder_width=512,
+            decoder_width=512,
+            decoder_depth=3,
+            flip=False,
+            steps=300_000,
+            batch_size=1024,
+            accumulate=1,
+            learning_rate=1e-3,
+            weight_decay=0,
+            warmup_steps=0,
+            schedule="constant",
+            max_grad_norm=None,
+            **LONG_RUN,
         ),
     }
 )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.psa._start import start_from_tokens
-from unbraid.shared.discovery import owners
+from unbraid.shared.discovery import merge_targets
 from unbraid.shared.encoders import SlotAttention, SlotUpdate
 from unbraid.shared.ops import Backend, mixture_step
 
@@ -38,7 +38,7 @@ def merge_overlapping(mixture: Mixture, reach: float) -> Mixture:
         gaps = (
             (mean[:, :, None] - mean[:, None]).square() / (var[:, :, None] + var[:, None])
         ).mean(-1)
-        owner = owners(gaps < reach**2, weight)
+        owner = merge_targets(gaps < reach**2, weight)
         share = owner.mT * weight[:, None] + torch.diag_embed(torch.full_like(weight, 1e-12))
         share = share / share.sum(-1, keepdim=True)
         pooled = share @ mean

@@ -15,6 +15,7 @@ from unbraid.shared.cli import (
     RunFolder,
     eval_folder,
     given_flags,
+    grouped_flags,
     print_next,
     print_results,
     run_command,
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
     from unbraid.sepclr.evaluation import Evaluation
 
 __all__ = ["main"]
+
+if TYPE_CHECKING:
+    _Config = SepCLRConfig
+else:
+    _Config = grouped_flags(SepCLRConfig)
 
 _Data = Annotated[Positional[tuple[Path, ...]], arg(metavar="DATA")]
 
@@ -40,7 +46,7 @@ class _Reading(Reading):
     """Refuse a table with more cells than this."""
 
 
-def _demo(config: Flags[SepCLRConfig], out: Path | None = None, preset: str | None = None) -> None:
+def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -> None:
     """Generate a cohort with a planted factor, train on it, and score it. Needs no download.
 
     Args:
@@ -53,7 +59,13 @@ def _demo(config: Flags[SepCLRConfig], out: Path | None = None, preset: str | No
     _show(demo(out, preset=preset, **given_flags(config)), out)
 
 
-def _train(data: _Data, out: Path, config: Flags[SepCLRConfig], preset: str | None = None) -> None:
+def _train(
+    data: _Data,
+    out: Path,
+    preset: str | None = None,
+    *,
+    config: _Config,
+) -> None:
     """Learn the two spaces, and score them on held-out subjects. The same command again resumes.
 
     Args:
@@ -129,7 +141,7 @@ def _reproduce(
     name: Positional[Literal["digits-on-cifar", "sprites-on-digits"]],
     data: Path,
     out: Path,
-    config: Flags[SepCLRConfig],
+    config: _Config,
     study: Literal["main", "pretrained", "ablation", "independence"] = "main",
     seeds: tuple[int, ...] = (0,),
     preset: Literal["cpu", "short", "fine-tune", "paper"] | None = None,

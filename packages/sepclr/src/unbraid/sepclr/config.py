@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from types import MappingProxyType
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from annotated_types import Ge, Le, Lt, MinLen
 from pydantic import BeforeValidator
@@ -80,16 +80,30 @@ class SepCLRConfig(TrainConfig, Columns):
     """How the two spaces are learned. The defaults are those of the photos-cpu preset."""
 
     FREE_ON_RESUME: ClassVar[frozenset[str]] = TrainConfig.FREE_ON_RESUME | {"epochs"}
+    ESSENTIAL: ClassVar[tuple[str, ...]] = (
+        *("group", "background", "subject", "covariates", "probe"),
+        *("steps", "seed", "device"),
+    )
+    SECTIONS: ClassVar[Mapping[str, str]] = {
+        **TrainConfig.SECTIONS,
+        "group": "column",
+        "epochs": "optimiser",
+        "hold_out": "data",
+        "objective": "loss",
+        "common_dim": "model",
+        "crop_area": "augmentation",
+        "max_voxels": "data",
+    }
 
     steps: Count = 2000
     epochs: Positive | None = None
-    """Set the steps from this many passes over the training rows, unless --steps is given."""
+    """Set the steps from this many passes over the training rows. --steps overrides it."""
     batch_size: Annotated[int, Ge(4)] = 128
     """Samples in one forward pass: half background and half target."""
     learning_rate: Positive = 6e-3
     weight_decay: NonNegative = 0.2
     warmup_steps: Whole = 50
-    clip: Positive | None = None
+    max_grad_norm: Positive | None = None
     hold_out: Annotated[float, Ge(0), Lt(1)] = 0.25
     """The share of subjects kept out of training, on which all scores are taken."""
 
@@ -149,36 +163,41 @@ class SepCLRConfig(TrainConfig, Columns):
     """Pixels a side that the encoder sees, after cropping. By default --image-size."""
 
     crop_area: Annotated[float, Ge(0.01), Le(1)] = 0.4
-    """Views: the least share of an image that a crop keeps."""
+    """The least share of an image that a crop keeps."""
     flip: bool = True
-    """Views: mirror half of the images."""
+    """Mirror half of the images."""
     degrees: NonNegative = 0.0
-    """Views: the most that images and volumes are turned."""
+    """The most that images and volumes are turned."""
     shift: Fraction = 0.0
-    """Views: the furthest that they are moved, as a share of the side."""
+    """The furthest that they are moved, as a share of the side."""
     jitter: Fraction = 0.2
-    """Views: the most that brightness, contrast and saturation change; hue, a quarter of it."""
+    """The most that brightness, contrast and saturation change; hue, a quarter of it."""
     grey: Fraction = 0.1
-    """Views: how often the colour is removed."""
+    """How often the colour is removed."""
     noise: NonNegative = 0.0
-    """Views: the standard deviation of added noise."""
+    """The standard deviation of added noise."""
     mask: Fraction = 0.0
-    """Views: how often a table's cell is set to its column's mean."""
+    """How often a table's cell is set to its column's mean."""
     redraw: Fraction = 0.0
-    """Views: how often a table's cell is taken from another row of its group."""
+    """How often a table's cell is taken from another row of its group."""
     borrow: NonNegative = 0.7
-    """Views: the salient encoder's also get this much of the difference between two controls."""
+    """The salient encoder's views get this much of the difference between two controls."""
 
     max_voxels: Count = Limits.max_voxels
     """Refuse a volume with more voxels than this."""
     max_cells: Count = Limits.max_cells
     """Refuse a table with more cells than this."""
 
-    def limits(self) -> Limits:
-        """The largest inputs that are read."""
-        return Limits(
-            max_pixels=self.max_pixels, max_voxels=self.max_voxels, max_cells=self.max_cells
-        )
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with some fields changed. New `steps` take the place of any `epochs`.
+
+        Args:
+            **changes: The new value of each field.
+
+        Returns:
+            The copy.
+        """
+        return super().replace(**({"epochs": None} if "steps" in changes else {}) | changes)
 
     def memory_advice(self) -> str:
         """Which flags help when memory runs out. Accumulating would not: the terms need pairs."""
@@ -233,33 +252,58 @@ _MEDICAL = _PHOTOS.replace(
 )
 _RESNET = {"encoder": "resnet18", "batch_size": 256, "workers": 4}
 _GPU = _RESNET | {"image_size": 160, "view_size": 128, "steps": 10_000, "learning_rate": 1e-3}
-_PAPER = _PHOTOS.replace(
-    **_RESNET,
-    epochs=250,
-    learning_rate=3e-4,
-    warmup_steps=0,
-    schedule="constant",
-    weight_decay=0,
-    projector_width=128,
-    independence_weight=10,
-    anchor_weight=0,
-    borrow=0,
-    jitter=0.4,
-    grey=0.2,
-    salient_weight=1000,
-    infoless_weight=1000,
-    crop_area=0.2,
-)
-_PAPER_MEDICAL = _PAPER.replace(
-    epochs=200,
-    pretrained="timm/resnet18.a1_in1k",
-    salient_weight=1,
-    image_size=256,
-    view_size=224,
-    **{
-        name: getattr(_MEDICAL, name) for name in ("crop_area", "flip", "degrees", "jitter", "grey")
-    },
-)
+# Every setting of the paper's model is given, so that tuning a default leaves it as it is.
+_PAPER: dict[str, Any] = {
+    "objective": "sepclr",
+    "independence": "kjem",
+    "common_weight": 1,
+    "independence_weight": 10,
+    "attribute_weight": 100,
+    "anchor_weight": 0,
+    "tau": 0.5,
+    "positives": 1,
+    "encoder": "resnet18",
+    "projector_width": 128,
+    "borrow": 0,
+    "accumulate": 1,
+    "learning_rate": 3e-4,
+    "weight_decay": 0,
+    "warmup_steps": 0,
+    "schedule": "constant",
+    "max_grad_norm": None,
+    "workers": 4,
+}
+_PAPER_PHOTOS: dict[str, Any] = _PAPER | {
+    "epochs": 250,
+    "salient_weight": 1000,
+    "infoless_weight": 1000,
+    "pretrained": None,
+    "crop_area": 0.2,
+    "flip": True,
+    "degrees": 0,
+    "shift": 0,
+    "jitter": 0.4,
+    "grey": 0.2,
+    "noise": 0,
+}
+_PAPER_MEDICAL: dict[str, Any] = _PAPER | {
+    "epochs": 200,
+    "batch_size": 256,
+    "salient_weight": 1,
+    "common_dim": 32,
+    "salient_dim": 32,
+    "pretrained": "timm/resnet18.a1_in1k",
+    "small_stem": False,
+    "image_size": 256,
+    "view_size": 224,
+    "crop_area": 0.8,
+    "flip": False,
+    "degrees": 10,
+    "shift": 0,
+    "jitter": 0.3,
+    "grey": 0,
+    "noise": 0,
+}
 
 PRESETS: Mapping[str, SepCLRConfig] = MappingProxyType(
     {
@@ -292,10 +336,26 @@ PRESETS: Mapping[str, SepCLRConfig] = MappingProxyType(
             redraw=0.1,
             noise=0.5,
         ),
-        "digits-on-cifar": _PAPER.replace(batch_size=512, small_stem=True, view_size=24),
-        "celeba": _PAPER.replace(common_dim=16, salient_dim=16, image_size=160, view_size=128),
-        "chexpert": _PAPER_MEDICAL.replace(infoless_weight=10),
-        "odir": _PAPER_MEDICAL.replace(infoless_weight=100),
+        "digits-on-cifar": SepCLRConfig(
+            **_PAPER_PHOTOS,
+            batch_size=512,
+            common_dim=32,
+            salient_dim=32,
+            small_stem=True,
+            image_size=32,
+            view_size=24,
+        ),
+        "celeba": SepCLRConfig(
+            **_PAPER_PHOTOS,
+            batch_size=256,
+            common_dim=16,
+            salient_dim=16,
+            small_stem=False,
+            image_size=160,
+            view_size=128,
+        ),
+        "chexpert": SepCLRConfig(**_PAPER_MEDICAL, infoless_weight=10),
+        "odir": SepCLRConfig(**_PAPER_MEDICAL, infoless_weight=100),
     }
 )
 """Named settings. `train` picks among the first seven by the data and the device."""

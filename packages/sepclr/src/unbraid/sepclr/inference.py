@@ -1,7 +1,6 @@
 """Applying a trained run to new samples."""
 
 import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,16 +10,16 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from unbraid.sepclr._findings import Evaluation
-from unbraid.sepclr._inputs import Inputs, Preprocessing, describe_missing
-from unbraid.sepclr.cohort import Cohort, read_cohort
 from unbraid.sepclr.config import SepCLRConfig
-from unbraid.sepclr.model import TwoSpaces, build_model
+from unbraid.sepclr.data.cohort import Cohort, read_cohort
+from unbraid.sepclr.data.inputs import Inputs, Preprocessing, describe_missing
+from unbraid.sepclr.model import TwoSpaces, load_pretrained, new_model
+from unbraid.sepclr.results import Evaluation
 from unbraid.shared.encoders import Features
 from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.progress import log, track
 from unbraid.shared.report import check_table_path, write_table
-from unbraid.shared.training import Run, pick_device, seeded
+from unbraid.shared.training import Run, load_weights, pick_device
 
 __all__ = ["Embedding", "TrainedSepCLR", "load"]
 
@@ -59,8 +58,17 @@ class TrainedSepCLR:
 
     def untrained(self) -> "TrainedSepCLR":
         """The same model with the random weights that it had before any training."""
-        model = new_model(self.config, self.inputs, self._encoder).to(self.device)
+        model = new_model(self.config, self.inputs.shape, self._encoder).to(self.device)
         return TrainedSepCLR(self.run, self.config, model, self.inputs, self._encoder)
+
+    def initialised(self) -> "TrainedSepCLR":
+        """The same model just before its first gradient step, with any `--pretrained` weights."""
+        start = self.untrained()
+        if (kept := self.run.initial_weights()) is not None:
+            load_weights(start.model, kept, self.run.path)
+        elif self._encoder is None:
+            load_pretrained(start.model, self.config)
+        return start
 
     def read(
         self,
@@ -131,25 +139,6 @@ class TrainedSepCLR:
         return table
 
 
-def new_model(config: SepCLRConfig, inputs: Inputs, encoder: nn.Module | None) -> TwoSpaces:
-    """The model that a run with these settings starts from."""
-    with seeded(config.seed):
-        return build_model(config, inputs.shape, encoder)
-
-
-def input_facts(inputs: Inputs, encoder: nn.Module | None) -> dict[str, Any]:
-    """What `config.json` has to say about the inputs, for `load` to read."""
-    backbone, backbones = inputs.cache.backbone, {}
-    if backbone is not None:
-        backbones["features"] = backbone.facts()
-    own = None if encoder is None else type(encoder).__name__
-    return {
-        "preprocessing": asdict(inputs.preprocessing),
-        "backbones": backbones,
-        "own_encoder": own,
-    }
-
-
 def load(
     run: str | os.PathLike[str],
     *,
@@ -187,6 +176,6 @@ def load(
     )
     if inputs.cache.backbone is not None:
         inputs.cache.backbone.expect(frozen["fingerprint"])
-    model = new_model(config, inputs, encoder)
+    model = new_model(config, inputs.shape, encoder)
     folder.load_model(model)
     return TrainedSepCLR(folder, config, model.to(place), inputs, encoder)

@@ -10,8 +10,9 @@ from torch.nn import functional
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.shared.encoders import ConvNet, Mlp, PooledMlp, ResNet18
 from unbraid.shared.errors import InputError
+from unbraid.shared.training import seeded
 
-__all__ = ["Branch", "Codes", "TwoSpaces", "build_model"]
+__all__ = ["Branch", "Codes", "TwoSpaces", "build_model", "load_pretrained", "new_model"]
 
 
 class Codes(NamedTuple):
@@ -129,3 +130,16 @@ def _width(encoder: nn.Module, shape: tuple[int, ...]) -> int:
             return int(copy.deepcopy(encoder).cpu().eval()(torch.zeros(2, *shape))[0].numel())
     except (RuntimeError, ValueError, TypeError, AttributeError) as error:
         raise InputError(f"The encoder given cannot take a batch of {shape}: {error}") from error
+
+
+def new_model(config: SepCLRConfig, shape: tuple[int, ...], encoder: nn.Module | None) -> TwoSpaces:
+    """The model that a run with these settings starts from."""
+    with seeded(config.seed):
+        return build_model(config, shape, encoder)
+
+
+def load_pretrained(model: TwoSpaces, config: SepCLRConfig) -> None:
+    """Give both ResNets the weights of `config.pretrained`, if it names any."""
+    for part in model.modules() if config.pretrained else ():
+        if isinstance(part, ResNet18):
+            part.load_pretrained(str(config.pretrained))

@@ -12,7 +12,15 @@ from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.independence import KernelPenalty, TotalCorrelation, VariationalBound
 from unbraid.sepclr.model import TwoSpaces
 from unbraid.shared.data import FeatureAugment, ImageAugment, TableAugment, VolumeAugment
-from unbraid.shared.processes import gathered, own, rows_of
+from unbraid.shared.processes import (
+    Shard,
+    all_gather,
+    forked_rng,
+    local_rng,
+    local_shard,
+    rows_of,
+    sharded,
+)
 from unbraid.shared.training import Losses
 
 __all__ = ["Batch", "Criterion", "Objective"]
@@ -26,6 +34,8 @@ class Batch(NamedTuple):
     """How many rows of the whole batch come before its first target."""
     attributes: Tensor
     """`(B, A)`, NaN where unknown."""
+    controls: Tensor | None = None
+    """The whole batch's background samples, if `inputs` are only one process's images."""
 
 
 class Criterion(nn.Module):
@@ -114,22 +124,30 @@ class Objective(nn.Module):
     def forward(self, batch: Batch, step: int = 0) -> Losses:
         """Score one batch."""
         inputs, count = batch.inputs, rows_of(batch.inputs).total
+        controls = None if batch.controls is None else self._first_views(batch.controls, count)
         views = self._views(inputs, batch.background)
         salient = inputs[None] if self.supervised else views
         if self.borrow and not self.supervised:
             # Whatever varies among controls is not salient, so s should not move along with it.
-            controls = gathered(views[0])[: batch.background]
-            picks = own(
+            if controls is None:
+                controls = all_gather(views[0])[: batch.background]
+            picks = local_shard(
                 torch.randint(len(controls), (2, self.views, count), device=inputs.device), 2
             )
             salient = torch.add(views, controls[picks[0]] - controls[picks[1]], alpha=self.borrow)
-        codes = self.model.project(self.model(views.flatten(0, 1), salient.flatten(0, 1)))
-        c, s = (gathered(code.unflatten(0, (-1, len(inputs))), 1) for code in codes)
+        with local_rng(inputs.device):
+            codes = self.model.project(self.model(views.flatten(0, 1), salient.flatten(0, 1)))
+        c, s = (all_gather(code.unflatten(0, (-1, len(inputs))), 1) for code in codes)
         is_target = torch.arange(count, device=inputs.device) >= batch.background
-        attributes = gathered(batch.attributes) if self.supervised else None
+        attributes = all_gather(batch.attributes) if self.supervised else None
         with torch.autocast(inputs.device.type, enabled=False):
             result: Losses = self.criterion(c, s, is_target, attributes)
         return result
+
+    def _first_views(self, controls: Tensor, count: int) -> Tensor:
+        """The views that other processes are about to draw of these rows, from the same noise."""
+        with forked_rng(controls.device), sharded(Shard(0, len(controls), count)):
+            return self.augment(controls, self.model.view_size)
 
     def _views(self, inputs: Tensor, background: int) -> Tensor:
         """`(V, B, ...)`."""
@@ -138,11 +156,11 @@ class Objective(nn.Module):
                 [self.augment(inputs, self.model.view_size) for _ in range(self.views)]
             )
         # A table's cells are redrawn within a group, or controls would get the patients' values.
-        groups = gathered(inputs).tensor_split([background])
+        groups = all_gather(inputs).tensor_split([background])
         views = torch.cat(
             [self.augment(group, None) for _ in range(self.views) for group in groups]
         )
-        return own(views.unflatten(0, (self.views, -1)), 1)
+        return local_shard(views.unflatten(0, (self.views, -1)), 1)
 
 
 def _augmentation(config: SepCLRConfig, kind: str) -> Callable[[Tensor, int | None], Tensor]:

@@ -10,17 +10,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from unbraid.sepclr._batches import group_batches, supervision
-from unbraid.sepclr._inputs import Inputs, Preprocessing, describe_missing
-from unbraid.sepclr._report import write_curves
-from unbraid.sepclr._split import fingerprint, row_hashes, save_split, training_rows
-from unbraid.sepclr.cohort import Cohort, read_cohort
 from unbraid.sepclr.config import PRESETS, SepCLRConfig
-from unbraid.sepclr.evaluation import evaluate_cohort
-from unbraid.sepclr.inference import TrainedSepCLR, input_facts, new_model
+from unbraid.sepclr.data.batches import group_batches, supervision
+from unbraid.sepclr.data.cohort import Cohort, read_cohort
+from unbraid.sepclr.data.inputs import Inputs, Preprocessing, describe_missing, input_metadata
+from unbraid.sepclr.data.split import fingerprint, row_hashes, save_split, training_rows
+from unbraid.sepclr.evaluation import evaluate_cohort, write_curves
+from unbraid.sepclr.inference import TrainedSepCLR
+from unbraid.sepclr.model import load_pretrained, new_model
 from unbraid.sepclr.objective import Objective
 from unbraid.shared.data import ImageSet, evenly_spaced
-from unbraid.shared.encoders import ResNet18
 from unbraid.shared.processes import together
 from unbraid.shared.progress import log
 from unbraid.shared.training import Plan, Run, fit, mean_losses
@@ -62,7 +61,7 @@ def train(
     cohort = read_cohort(
         data, plan.config, skip_bad=plan.config.skip_bad, limits=plan.config.limits()
     )
-    config, path = plan.suit(lambda: _suitable_preset(cohort, plan.size)), plan.path
+    config, path = plan.resolve_config(lambda: _suitable_preset(cohort, plan.size)), plan.path
     if config.view_size and "image_size" in settings and "view_size" not in settings:
         usual = preset if isinstance(preset, SepCLRConfig) else PRESETS[str(plan.preset)]
         config = config.replace(view_size=config.view_size * config.image_size // usual.image_size)
@@ -70,7 +69,8 @@ def train(
     training = training_rows(cohort, config.hold_out, config.split_seed)
     if config.epochs is not None and "steps" not in settings:
         per_step = config.batch_size * config.accumulate
-        config = config.replace(steps=math.ceil(config.epochs * training.sum() / per_step))
+        steps = math.ceil(config.epochs * training.sum() / per_step)
+        config = config.replace(steps=steps, epochs=config.epochs)
     Run.resumable(path, "sepclr", config)
 
     _describe(cohort, training, str(plan))
@@ -115,13 +115,12 @@ def _fit(
     path: Path,
     device: torch.device,
     encoder: nn.Module | None,
-    facts: Mapping[str, Any],
+    metadata: Mapping[str, Any],
 ) -> TrainedSepCLR:
     inputs = Inputs(config, Preprocessing.fit(cohort, training), device)
-    model = new_model(config, inputs, encoder)
-    for part in model.modules() if config.pretrained and encoder is None else ():
-        if isinstance(part, ResNet18):
-            part.load_pretrained(str(config.pretrained))
+    model = new_model(config, inputs.shape, encoder)
+    if encoder is None:
+        load_pretrained(model, config)
     attributes, categorical = supervision(cohort, training, config)
     objective = Objective(model, config, cohort.kind, categorical)
     data = {
@@ -130,8 +129,8 @@ def _fit(
         "fingerprint": fingerprint(cohort, training),
         "skipped": cohort.skipped,
     }
-    facts = {**facts, "data": data, **input_facts(inputs, encoder)}
-    with Run.start(path, "sepclr", config, facts, row_hashes(cohort)) as run:
+    metadata = {**metadata, "data": data, **input_metadata(inputs, encoder)}
+    with Run.start(path, "sepclr", config, inputs=row_hashes(cohort), metadata=metadata) as run:
         if run.finished(config):
             run.load_model(model)
             return TrainedSepCLR(run, config, model.to(device), inputs, encoder)

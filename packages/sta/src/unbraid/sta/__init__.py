@@ -8,9 +8,8 @@ from unbraid.sta.config import PRESETS, STAConfig
 if TYPE_CHECKING:
     from unbraid.sta import experiments
     from unbraid.sta.evaluation import Evaluation, evaluate
-    from unbraid.sta.fields import HelmholtzFields
     from unbraid.sta.inference import Annotation, Bout, TrainedSTA, load
-    from unbraid.sta.model import SequenceVAE, build_model
+    from unbraid.sta.model import HelmholtzFields, SequenceVAE, build_model
     from unbraid.sta.objective import Objective
     from unbraid.sta.training import train
 
@@ -37,7 +36,7 @@ __getattr__ = lazy_attributes(
         "Annotation": "inference",
         "Bout": "inference",
         "Evaluation": "evaluation",
-        "HelmholtzFields": "fields",
+        "HelmholtzFields": "model",
         "Objective": "objective",
         "SequenceVAE": "model",
         "TrainedSTA": "inference",

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import Positional, arg
 
@@ -16,6 +16,7 @@ from unbraid.shared.cli import (
     RunFolder,
     eval_folder,
     given_flags,
+    grouped_flags,
     print_next,
     print_results,
     run_command,
@@ -26,6 +27,11 @@ from unbraid.sta.config import STAConfig
 
 __all__ = ["main"]
 
+if TYPE_CHECKING:
+    _Config = STAConfig
+else:
+    _Config = grouped_flags(STAConfig)
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Reading(Reading):
@@ -35,7 +41,7 @@ class _Reading(Reading):
     """The rate at which folders of frames, and arrays, were taken. By default as in training."""
 
 
-def _demo(config: Flags[STAConfig], out: Path | None = None, preset: str | None = None) -> None:
+def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -> None:
     """Generate moving digits, train on them, and score on new ones. Needs no download.
 
     Args:
@@ -49,7 +55,13 @@ def _demo(config: Flags[STAConfig], out: Path | None = None, preset: str | None 
     print(f"Next: {shlex.join(['sta', 'traverse', str(out)])} --out motions.gif")
 
 
-def _train(data: DataPath, out: Path, config: Flags[STAConfig], preset: str | None = None) -> None:
+def _train(
+    data: DataPath,
+    out: Path,
+    preset: str | None = None,
+    *,
+    config: _Config,
+) -> None:
     """Train on footage, without labels, and score what was held out. The same command resumes.
 
     Args:
@@ -147,7 +159,7 @@ def _reproduce(
     name: Positional[Literal["mnist", "shapes3d"]],
     data: Path,
     out: Path,
-    config: Flags[STAConfig],
+    config: _Config,
     study: Literal["main", "baselines", "all"] = "main",
     seeds: tuple[int, ...] = (0,),
     preset: Literal["cpu", "paper"] = "cpu",

@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge, Gt, Lt
 
 from unbraid.shared.config import (
+    LONG_RUN,
     Count,
     Fraction,
     NonNegative,
@@ -27,6 +28,13 @@ _Chance = Annotated[float, Gt(0), Lt(1)]
 class STAConfig(TrainConfig):
     """The data, the model and its training. The defaults are the preset `footage-cpu`."""
 
+    ESSENTIAL: ClassVar[tuple[str, ...]] = ("fields", "fps", *TrainConfig.ESSENTIAL)
+    SECTIONS: ClassVar[Mapping[str, str]] = {
+        **TrainConfig.SECTIONS,
+        "coefficients": "model",
+        "noise": "loss",
+    }
+
     fields: Count = 4
     """K, the number of motions to look for. A motion and its reverse are two."""
     fps: Positive | None = None
@@ -41,6 +49,8 @@ class STAConfig(TrainConfig):
     """The share of the data kept out of training."""
     jitter: NonNegative = 0.04
     """The spread of a random shift, zoom and turn of half the clips, less the background."""
+    digit_jitter: NonNegative = 0.06
+    """The spread of a random shear, stretch and shift of half of MNIST's training digits."""
     moving: tuple[str, ...] = ()
     """The factors of a grid that move. By default Shapes3D's hues and scale."""
 
@@ -53,8 +63,10 @@ class STAConfig(TrainConfig):
     projecting onto them. The networks learn corrections. Otherwise they learn everything."""
     latent: Count = 64
     """The size of z."""
+    decoder: Literal["layers", "conv"] = "layers"
+    """layers paints single-coloured masks over a background; conv is a plain conv decoder."""
     width: Count = 256
-    """Hidden units of the decoder and the encoder."""
+    """Hidden units of the decoder and the encoder. conv starts from a quarter as many channels."""
     layers: Count = 3
     """Coloured layers that the decoder paints over the background."""
     field_width: Count = 64
@@ -97,8 +109,8 @@ class STAConfig(TrainConfig):
     """AdamW's peak learning rate."""
     warmup_steps: Whole = 50
     """Steps over which the learning rate rises from zero."""
-    clip: Positive | None = 100.0
-    """Largest gradient norm."""
+    max_grad_norm: Positive | None = 100.0
+    """Gradients are clipped to this norm."""
 
     @property
     def stage_one_steps(self) -> int:
@@ -144,22 +156,39 @@ _DIGITS = STAConfig(
 _GRID = _FOOTAGE.replace(
     image_size=32, clip_steps=7, jitter=0, layers=4, first_rate=0.29, stage_one=0.8, steps=3000
 )
-_PAPER = {
+# Every setting of the paper's model is given, so that tuning a default leaves it as it is.
+_PAPER: dict[str, Any] = {
+    "coefficients": "sparse",
+    "separate_spikes": False,
+    "linear_start": False,
+    "jitter": 0,
+    "digit_jitter": 0,
     "latent": 324,
+    "decoder": "conv",
     "width": 1024,
     "field_width": 256,
     "motion_width": 512,
-    "steps": 90_000,
+    "noise": 0.75,
+    "switch_rate": 0.1,
+    "slab_scale": 0.1,
     "stage_one": 75 / 90,
-    "batch_size": 128,
-    "learning_rate": 5e-4,
     "held_speeds": 0,
+    "first_temperature": 1.0,
+    "last_temperature": 0.5,
+    "spike_weight": 1,
     "slab_weight": 1,
+    "divergence_weight": 300,
+    "hamilton_jacobi_weight": 1,
     "replay_weight": 0,
-    "checkpoint_every": 2500,
-    "validate_every": 2500,
-    "log_every": 100,
-    "workers": 4,
+    "steps": 90_000,
+    "batch_size": 128,
+    "accumulate": 1,
+    "learning_rate": 5e-4,
+    "weight_decay": 0,
+    "warmup_steps": 50,
+    "schedule": "cosine",
+    "max_grad_norm": 100,
+    **LONG_RUN,
 }
 
 PRESETS: Mapping[str, STAConfig] = MappingProxyType(
@@ -179,8 +208,12 @@ PRESETS: Mapping[str, STAConfig] = MappingProxyType(
         ),
         "digits-cpu": _DIGITS,
         "grid-cpu": _GRID,
-        "mnist": _DIGITS.replace(**_PAPER),
-        "shapes3d": _GRID.replace(**_PAPER, image_size=64, layers=6, linear_start=False),
+        "mnist": STAConfig(
+            **_PAPER, fields=3, image_size=28, clip_steps=8, first_rate=0.37, hold_out=0.05
+        ),
+        "shapes3d": STAConfig(
+            **_PAPER, fields=4, image_size=64, clip_steps=7, first_rate=0.29, hold_out=0.2
+        ),
     }
 )
 """Named settings. `train` picks among them by the data and the device."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -21,14 +21,11 @@ from unbraid.shared.report import (
     write_table,
 )
 from unbraid.shared.storage import check_not_source
-from unbraid.shared.training import Run, pick_device, seeded
-from unbraid.sta._frames import film, one_frame
-from unbraid.sta._linear import MOST_SPEED
+from unbraid.shared.training import Run, pick_device
 from unbraid.sta.config import STAConfig
-from unbraid.sta.model import SequenceVAE, build_model
-
-if TYPE_CHECKING:
-    from unbraid.sta.evaluation import Evaluation
+from unbraid.sta.data.frames import film, one_frame
+from unbraid.sta.model import MOST_SPEED, SequenceVAE, new_model
+from unbraid.sta.results import Evaluation
 
 __all__ = ["Annotation", "Bout", "TrainedSTA", "load"]
 
@@ -109,7 +106,7 @@ class TrainedSTA:
             frame_rate=self.config.replace(frame_rate=frame_rate).frame_rate
             or self.config.frame_rate,
             skip_bad=skip_bad,
-            max_pixels=max_pixels,
+            limits=Limits(max_pixels=max_pixels),
         )
         if self._timed and not footage.timed:
             warn(
@@ -239,12 +236,6 @@ class TrainedSTA:
         rows = torch.eye(count)[chosen.tolist()] * torch.from_numpy(speeds)[:, None]
         rows = rows if fields is None else rows.sum(0, keepdim=True)
         return rows[:, None, :, None].expand(-1, steps, -1, -1)
-
-
-def new_model(config: STAConfig) -> SequenceVAE:
-    """The model that a run with these settings starts from."""
-    with seeded(config.seed):
-        return build_model(config)
 
 
 def load(run: str | os.PathLike[str], *, device: str = "auto") -> TrainedSTA:

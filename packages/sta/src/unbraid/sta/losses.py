@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.distributions import Normal
 from torch.nn import functional
 
-from unbraid.shared.processes import batch_sum, own, rows_of
-from unbraid.sta.fields import FieldValues
+from unbraid.shared.processes import batch_sum, local_shard, rows_of
+from unbraid.sta.model import FieldValues
 
 __all__ = [
     "divergence_loss",
@@ -38,7 +38,7 @@ def frame_log_likelihood(decoded: Tensor, frames: Tensor, deviation: Tensor) -> 
 
 def relaxed_spikes(logits: Tensor, temperature: float) -> Tensor:
     """Exact Bernoulli draws that carry the gradient of their relaxation."""
-    uniform = own(logits.new_empty(rows_of(logits).total, *logits.shape[1:]).uniform_())
+    uniform = local_shard(logits.new_empty(rows_of(logits).total, *logits.shape[1:]).uniform_())
     soft = ((logits + uniform.logit(1e-6)) / temperature).sigmoid()
     return (soft > 0.5) + (soft - soft.detach())
 

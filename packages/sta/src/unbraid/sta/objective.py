@@ -8,11 +8,11 @@ from torch.distributions import Distribution, Laplace, Normal, kl_divergence
 from torch.nn import functional
 
 from unbraid.shared.data import Clips
-from unbraid.shared.processes import normal_like, own, rows_of
+from unbraid.shared.processes import local_shard, normal_like, rows_of
 from unbraid.shared.training import Losses
 from unbraid.sta import losses
-from unbraid.sta._jitter import jittered
 from unbraid.sta.config import STAConfig
+from unbraid.sta.data.jitter import jittered
 from unbraid.sta.model import SequenceVAE
 
 __all__ = ["Objective", "log_likelihood"]
@@ -21,13 +21,13 @@ _GIVEN_SPIKES_WEIGHT = 100.0
 _REPLAY_SPREAD = 1.5  # times the prior's, so that rare speeds are seen too
 
 
-def _drawn(posterior: Normal | Laplace) -> Tensor:
+def _rsample(posterior: Normal | Laplace) -> Tensor:
     """As `rsample`, but a clip's noise does not depend on how the batch is divided."""
     loc = posterior.loc
     if isinstance(posterior, Normal):
         return torch.addcmul(loc, posterior.scale, normal_like(loc))
     zeros = loc.new_zeros(rows_of(loc).total, *loc.shape[1:])
-    noise = own(Laplace(zeros, zeros + 1, validate_args=False).sample())
+    noise = local_shard(Laplace(zeros, zeros + 1, validate_args=False).sample())
     return torch.addcmul(loc, posterior.scale, noise)
 
 
@@ -56,13 +56,13 @@ class Objective(nn.Module):
 
         start, (logits, slab) = model.encode(frames[:, 0]), model.posterior(frames)
         spikes, terms = self._spikes(logits, clips.spikes, step)
-        speeds, count = _drawn(slab), rows_of(frames).total
+        speeds, count = _rsample(slab), rows_of(frames).total
         if not dense:
             held = config.held_speeds * self.training if free else 1
-            places = own(torch.arange(count, device=speeds.device))[:, None, None]
+            places = local_shard(torch.arange(count, device=speeds.device))[:, None, None]
             speeds = torch.where(places < held * count, 1, speeds)
         moves = spikes * speeds[..., None]
-        path = model.fields.follow(_drawn(start), moves)
+        path = model.fields.follow(_rsample(start), moves)
         values = model.fields(path[:, :-1], torch.arange(moves.shape[1], device=path.device))
         deviation = config.noise * model.spread
         terms |= {
@@ -113,10 +113,10 @@ class Objective(nn.Module):
         model, scale = self.model, self.config.slab_scale
         with torch.no_grad():
             centre = torch.ones_like(spikes[..., 0])
-            speeds = _drawn(Laplace(centre, _REPLAY_SPREAD * scale * centre, validate_args=False))
+            speeds = _rsample(Laplace(centre, _REPLAY_SPREAD * scale * centre, validate_args=False))
             speeds = speeds.clamp(max(1 - 7 * scale, 0), 1 + 7 * scale)
             drawn = model.decode(model.fields.follow(z, spikes * speeds[..., None]))
-        with model.motion.unrecorded():
+        with model.motion.frozen_statistics():
             read = model.posterior(drawn.to(z.dtype).clamp_(0, 1)).slab.mean
         error: Tensor = (read - speeds).square() * spikes.detach().amax(-1)
         return error.sum((1, 2)) / (2 * scale**2)

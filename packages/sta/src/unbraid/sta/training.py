@@ -7,29 +7,27 @@ from typing import Any
 from unbraid.shared import processes
 from unbraid.shared.data import KnownMotions, open_footage
 from unbraid.shared.errors import InputError
-from unbraid.shared.processes import Rows, together
+from unbraid.shared.processes import Shard, together
 from unbraid.shared.progress import log
-from unbraid.shared.training import Plan, Portion, Run, each_once, fit, mean_losses
-from unbraid.sta._clips import (
+from unbraid.shared.training import BatchShard, Plan, Run, eval_batches, fit, mean_losses
+from unbraid.sta.config import PRESETS, STAConfig
+from unbraid.sta.data.clips import (
     ClipSource,
     Generated,
     Span,
     Windows,
     generator_kind,
     open_generator,
-    split_footage,
-    write_split,
 )
-from unbraid.sta._jitter import jittered
-from unbraid.sta.config import PRESETS, STAConfig
-from unbraid.sta.evaluation import assess
-from unbraid.sta.inference import TrainedSTA, new_model
+from unbraid.sta.data.splits import split_footage, write_split
+from unbraid.sta.evaluation import evaluate_clips
+from unbraid.sta.inference import TrainedSTA
+from unbraid.sta.model import new_model, start_from_data
 from unbraid.sta.objective import Objective
 
 __all__ = ["train"]
 
-_ADAPT_CLIPS, _VALIDATION_CLIPS = 96, 64
-_LINEAR_PAIRS, _LINEAR_PIXELS = 4800, 1 << 25
+_VALIDATION_CLIPS = 64
 _GENERATED_FPS = 10.0
 _GPU_PRESETS = {"digits": "mnist", "grid": "shapes3d", None: "footage-gpu"}
 
@@ -52,7 +50,7 @@ def train(
         **settings: Fields of `STAConfig` that replace the preset's.
     """
     plan = Plan("sta", PRESETS, out, preset, settings)
-    config, path = plan.suit(lambda: _suitable_preset(data, plan.size)), plan.path
+    config, path = plan.resolve_config(lambda: _suitable_preset(data, plan.size)), plan.path
     config.check()
     generator = open_generator(data, config, test=False)
     if generator is not None and plan.preset is not None and "fields" not in settings:
@@ -60,7 +58,7 @@ def train(
     before = Run.resumable(path, "sta", config)
 
     prepared = _footage(data, config) if generator is None else _generated(generator, config)
-    used, held_out, facts = prepared.used, prepared.held_out, prepared.facts
+    used, held_out, metadata = prepared.used, prepared.held_out, prepared.metadata
     if config.coefficients == "supervised" and len(used.motions) != config.fields:
         raise InputError(
             "--coefficients supervised needs data with true spikes, and a field per motion; "
@@ -71,8 +69,8 @@ def train(
     if before is not None:
         with before.reading():
             stage_one = int(before.record["stage_one_steps"])
-    facts |= {"preset": plan.preset, "stage_one_steps": stage_one, "backbones": {}}
-    facts["preprocessing"] |= {
+    metadata |= {"preset": plan.preset, "stage_one_steps": stage_one, "backbones": {}}
+    metadata["preprocessing"] |= {
         "clip_steps": used.steps,
         "frame": "whole",
         "resize": "bicubic",
@@ -80,7 +78,7 @@ def train(
     }
 
     model = new_model(config)
-    with Run.start(path, "sta", config, facts, prepared.hashes) as run:
+    with Run.start(path, "sta", config, inputs=prepared.hashes, metadata=metadata) as run:
         if prepared.parts:
             write_split(path / "split.csv", prepared.parts)
         if run.finished(config):
@@ -90,7 +88,9 @@ def train(
             _fit(objective, config, run, used, held_out)
         trained = TrainedSTA(run, config, model.to(plan.device))
         if run.needs_report():
-            trained.evaluation = assess(trained, held_out or used, run, unseen=held_out is not None)
+            trained.evaluation = evaluate_clips(
+                trained, held_out or used, run, unseen=held_out is not None
+            )
     return trained
 
 
@@ -103,7 +103,7 @@ def _suitable_preset(data: Any, size: str) -> str:
 class _Prepared:
     used: ClipSource
     held_out: ClipSource | None
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     summary: str
     parts: dict[str, list[Span]] | None = None
     hashes: dict[str, str] | None = None
@@ -116,12 +116,12 @@ def _generated(generator: KnownMotions, config: STAConfig) -> _Prepared:
     )
     if used is None:
         raise InputError(f"Nothing of {generator.origin} is left to train on. Lower --hold-out.")
-    facts = {
+    metadata = {
         "data": {"origin": generator.origin, "fingerprint": generator.fingerprint, "skipped": []},
         "preprocessing": {"fps": config.fps or _GENERATED_FPS, "aspect": 1.0, "timed": False},
     }
     summary = f"Clips of {', '.join(generator.motions)} from {generator.origin}"
-    return _Prepared(used, held_out, facts, summary)
+    return _Prepared(used, held_out, metadata, summary)
 
 
 def _footage(data: Any, config: STAConfig) -> _Prepared:
@@ -131,13 +131,13 @@ def _footage(data: Any, config: STAConfig) -> _Prepared:
         fps=config.fps,
         frame_rate=config.frame_rate,
         skip_bad=config.skip_bad,
-        max_pixels=config.max_pixels,
+        limits=config.limits(),
     )
     parts, recordings = split_footage(footage, config.hold_out), footage.recordings
     used = Windows(footage, parts["train"], config.clip_steps)
     held_out = Windows(footage, parts["held_out"], used.steps) if parts["held_out"] else None
     frames = sum(recording.length for recording in recordings)
-    facts = {
+    metadata = {
         "data": {
             "origin": footage.origin,
             "videos": len(recordings),
@@ -155,18 +155,20 @@ def _footage(data: Any, config: STAConfig) -> _Prepared:
         f"{frames} frames at {footage.fps:g} a second from {footage.origin}, in clips of "
         f"{used.steps + 1}"
     )
-    return _Prepared(used, held_out, facts, summary, parts, {r.name: r.digest for r in recordings})
+    return _Prepared(
+        used, held_out, metadata, summary, parts, {r.name: r.digest for r in recordings}
+    )
 
 
 @dataclass(frozen=True)
 class _Batches:
     source: ClipSource
     config: STAConfig
-    rows: Rows
+    rows: Shard
 
-    def __call__(self, number: int) -> Portion:
+    def __call__(self, number: int) -> BatchShard:
         seed = [1, self.config.seed, number]
-        return Portion(self.source.draw(self.rows.total, seed, self.rows.chosen), self.rows)
+        return BatchShard(self.source.draw(self.rows.total, seed, self.rows.chosen), self.rows)
 
 
 def _fit(
@@ -174,26 +176,16 @@ def _fit(
 ) -> None:
     model = objective.model
 
-    def initialise() -> None:
-        model.adapt(used.survey(_ADAPT_CLIPS)[0].frames.to(model.mean.device))
-        if config.linear_start:
-            log.info("Fitting the linear start.")
-            count = min(_LINEAR_PAIRS, _LINEAR_PIXELS // config.image_size**2) // used.steps + 1
-            frames, spikes, _ = used.draw(count, [2, config.seed])
-            frames = jittered(frames.to(model.mean.device), model.backdrop, config.jitter)
-            given = spikes if config.coefficients == "supervised" else None
-            model.fit_linear(frames, None if given is None else given.to(frames.device))
-
-    validation: list[Portion] = []
+    validation: list[BatchShard] = []
     if held_out is not None:
         clips = held_out.survey(_VALIDATION_CLIPS)[0]
-        validation += each_once(clips.select, len(clips.frames), _VALIDATION_CLIPS)
+        validation += eval_batches(clips.select, len(clips.frames), _VALIDATION_CLIPS)
     fit(
         objective,
-        _Batches(used, config, Rows.of(config.batch_size, processes.rank(), processes.count())),
+        _Batches(used, config, Shard.of(config.batch_size, processes.rank(), processes.count())),
         config,
         run,
         model=model,
         validate=(lambda: mean_losses(objective, validation)) if validation else None,
-        initialise=initialise,
+        initialise=lambda: start_from_data(model, used),
     )

@@ -12,6 +12,7 @@ from unbraid.shared.cli._flags import (
     eval_folder,
     print_next,
 )
+from unbraid.shared.cli._groups import grouped_flags
 from unbraid.shared.cli._terminal import print_results, print_segmented
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "SplitReading",
     "eval_folder",
     "given_flags",
+    "grouped_flags",
     "print_next",
     "print_results",
     "print_segmented",

@@ -1,6 +1,7 @@
 """Turning functions into a command with verbs."""
 
 import dataclasses
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -9,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 import tyro
 
 from unbraid.shared.cli._terminal import print_error, terminal
-from unbraid.shared.config import Settings, flag
+from unbraid.shared.config import flag
 from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory
 from unbraid.shared.launch import launched_rank
 
@@ -28,14 +29,17 @@ def typed_words() -> Sequence[str]:
     return _arguments.get()
 
 
-def given_flags(parsed: Settings) -> dict[str, Any]:
-    """The fields of `parsed` that were typed, so that a preset can fill in the others."""
+def given_flags(parsed: Any) -> dict[str, Any]:
+    """The fields of `parsed` and of its groups that were typed. A preset fills in the others."""
     typed = {word.partition("=")[0].replace("_", "-") for word in typed_words()}
-    return {
-        name: value
-        for name, value in dataclasses.asdict(parsed).items()
-        if {flag(name), flag(f"no_{name}")} & typed
-    }
+    typed |= {flag(new) for old, new in parsed.ALIASES.items() if flag(old) in typed}
+    given: dict[str, Any] = {}
+    for name, value in vars(parsed).items():
+        if dataclasses.is_dataclass(value):
+            given |= given_flags(value)
+        elif {flag(name), flag(f"no_{name}")} & typed:
+            given[name] = value
+    return given
 
 
 def run_command(
@@ -51,6 +55,8 @@ def run_command(
     words = list(sys.argv[1:] if arguments is None else arguments)
     if launched_rank() and not _JOINT_VERBS.intersection(words[:1]):
         return 0
+    # Apple's GPU lacks some operations. torch reads this on import, and then runs them on the CPU.
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     token = _arguments.set(words)
     try:
         with terminal():

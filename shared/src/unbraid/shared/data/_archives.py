@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from unbraid.shared.errors import InputError, check_size, require
+from unbraid.shared.errors import InputError, Limits, check_size, require
 from unbraid.shared.storage import atomic, building, cache_folder, file_stamp
 
 ARRAY_SUFFIXES = frozenset({".npz", ".npy", ".h5", ".hdf5"})
@@ -66,12 +66,12 @@ class ArrayFile:
         except (KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise self._unreadable(error) from error
 
-    def check_pixels(self, names: Sequence[str], max_pixels: int) -> None:
+    def check_pixels(self, names: Sequence[str], limits: Limits) -> None:
         """Refuse these stacks of images or frames, before any is read, if each is too large."""
         for shape in (self.shape(name) for name in names if name in self.names):
             sides = shape[-3:-1] if len(shape) > 3 and shape[-1] <= 4 else shape[-2:]
             if len(shape) > 2:
-                check_size(f"Each image of {self.path}", sides[::-1], "pixels", max_pixels)
+                check_size(f"Each image of {self.path}", sides[::-1], "pixels", limits)
 
     def _member(self, name: str) -> Any:
         with zipfile.ZipFile(self.path) as archive, archive.open(f"{name}.npy") as member:

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.shared.processes import gathered, normal_like, own, rows_of
+from unbraid.shared.processes import all_gather, local_shard, normal_like, rows_of
 
 _LUMA = (0.299, 0.587, 0.114)
 
 
 def _uniform(like: Tensor, low: float, high: float, *shape: int) -> Tensor:
-    return own(like.new_empty(rows_of(like).total, *shape).uniform_(low, high))
+    return local_shard(like.new_empty(rows_of(like).total, *shape).uniform_(low, high))
 
 
 def _rotation(upper: Tensor) -> Tensor:
@@ -150,5 +150,5 @@ class FeatureAugment:
         weights = (covers[0][:, :, None] * covers[1][:, None]).flatten(1)
         with torch.autocast(grids.device.type, enabled=False):
             views = (weights[:, None] @ grids.flatten(2).mT)[:, 0]
-        views = views + self.noise * gathered(views).std(0, correction=0) * normal_like(views)
+        views = views + self.noise * all_gather(views).std(0, correction=0) * normal_like(views)
         return views[..., None, None]

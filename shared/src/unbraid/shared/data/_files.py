@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, Limits
 
 OUTPUT_MARKER = ".unbraid-output"
 """Marks a folder that a command wrote, so that its pictures are never taken for data."""
@@ -21,12 +21,12 @@ def existing(path: str | os.PathLike[str]) -> Path:
     return found
 
 
-def check_annotations(path: Path, max_annotation_mb: int) -> None:
+def check_annotations(path: Path, limits: Limits) -> None:
     """Refuse a file of annotations by its size."""
-    if (size := path.stat().st_size / 1e6) > max_annotation_mb:
+    if (size := path.stat().st_size / 1e6) > (most := limits.max_annotation_mb):
         raise InputError(
-            f"{path} is {size:,.1f} MB, over the limit of {max_annotation_mb:,} MB. Split it or "
-            "raise --max-annotation-mb."
+            f"{path} is {size:,.1f} MB, over the limit of {most:,} MB. Split it or raise "
+            "--max-annotation-mb."
         )
 
 

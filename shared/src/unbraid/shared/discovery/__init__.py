@@ -3,10 +3,10 @@
 from unbraid.shared.discovery._baselines import grid_masks, kmeans_masks
 from unbraid.shared.discovery._editor import Edit, Editor, visible_slots
 from unbraid.shared.discovery._evaluate import Evaluation, Example, evaluate, preview
-from unbraid.shared.discovery._finder import Finder, Objects, owners, to_labels
+from unbraid.shared.discovery._finder import Finder, Objects, merge_targets, to_labels
 from unbraid.shared.discovery._photos import (
     hold_out,
-    input_facts,
+    input_metadata,
     open_for_scoring,
     open_for_training,
     wants_backbone,
@@ -26,11 +26,11 @@ __all__ = [
     "evaluate",
     "grid_masks",
     "hold_out",
-    "input_facts",
+    "input_metadata",
     "kmeans_masks",
+    "merge_targets",
     "open_for_scoring",
     "open_for_training",
-    "owners",
     "preview",
     "segment_to_folder",
     "to_labels",

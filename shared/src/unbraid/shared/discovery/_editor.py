@@ -53,9 +53,9 @@ def visible_slots(labels: Tensor, count: int) -> Tensor:
 
 
 class _Photo:
-    def __init__(self, model: "Editor", source: Any, max_pixels: int) -> None:
+    def __init__(self, model: "Editor", source: Any, limits: Limits) -> None:
         from_file = isinstance(source, str | os.PathLike)
-        images = open_images(source if from_file else [source], max_pixels=max_pixels)
+        images = open_images(source if from_file else [source], limits=limits)
         if len(images) > 1:
             raise InputError(f"{source} holds {len(images)} images. Give one photo.")
         self.name, self.pixels = str(source) if from_file else "the photo", images.pixels(0)
@@ -144,13 +144,14 @@ class Editor(Segmenter):
         if path is not None:
             check_output_file(path, PICTURE_SUFFIXES)
             check_not_source(path, image, other)
-        photo = _Photo(self, image, max_pixels)
+        limits = Limits(max_pixels=max_pixels)
+        photo = _Photo(self, image, limits)
         slots, plain = photo.slots, photo.visible
         changed = (
             photo.chosen("--keep", keep) if keep else plain & ~photo.chosen("--remove", remove)
         )
         if other is not None:
-            donor = _Photo(self, other, max_pixels)
+            donor = _Photo(self, other, limits)
             slots, changed = (
                 torch.cat([slots, donor.slots]),
                 torch.cat([changed, donor.chosen("--bring", bring)]),

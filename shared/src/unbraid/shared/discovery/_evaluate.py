@@ -5,6 +5,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,16 +13,17 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.shared.data import ImageSet, Truth, centre_square, evenly_spaced
+from unbraid.shared.data import GroundTruthMasks, ImageSet, centre_square, evenly_spaced
 from unbraid.shared.discovery._baselines import grid_masks, kmeans_masks
 from unbraid.shared.discovery._finder import Finder, to_labels
 from unbraid.shared.metrics import SegmentationProtocol, segmentation_scores
-from unbraid.shared.processes import spread
+from unbraid.shared.processes import distributed_map
 from unbraid.shared.progress import track
 from unbraid.shared.report import Report, Table, paint_labels, score_table, to_picture
 
 _CODA_SIDE = 512
 _EXAMPLES = 8
+_LEAST_GAIN, _UNCHANGED = 0.01, 0.9
 _HEADINGS = {
     "fg_ari": "FG-ARI",
     "mbo": "mBO",
@@ -55,6 +57,8 @@ class Evaluation:
     slots_in_use: float
     """The mean number of slots that win at least 1% of an image."""
     examples: list[Example]
+    start_agreement: float = 0.0
+    """The mean adjusted Rand index between the model's masks and those of `initialised`."""
     _others: dict[str, Table] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def add(
@@ -96,8 +100,24 @@ class Evaluation:
             )
         model = self.scores.get("model", {})
         names = [name for name in ("fg_ari", "mbo") if name in model]
+        start = self.scores.get("initialised", {})
+        if names and all(start.get(n, -1) + _LEAST_GAIN > model[n] for n in names):
+            pairs = (f"{_HEADINGS[n]} {start[n]:.3f}, now {model[n]:.3f}" for n in names)
+            found.append(
+                "Training adds nothing to the masks. Before its first gradient step, the model "
+                f"had {'; '.join(pairs)}."
+            )
+        elif not names and self.start_agreement > _UNCHANGED:
+            found.append(
+                "Training adds next to nothing to the masks: they are those that the model gave "
+                f"before its first gradient step (adjusted Rand index {self.start_agreement:.2f})."
+            )
         for row, scores in self.scores.items():
-            if row != "model" and names and all(scores.get(n, -1) >= model[n] for n in names):
+            if (
+                row not in {"model", "initialised"}
+                and names
+                and all(scores.get(n, -1) >= model[n] for n in names)
+            ):
                 found.append(f"The model does no better than the `{row}` baseline.")
         return found
 
@@ -113,25 +133,30 @@ def evaluate(
     images: ImageSet,
     *,
     protocol: SegmentationProtocol = "standard",
-    untrained: Finder | None = None,
-    others: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
+    earlier: Mapping[str, Finder] | None = None,
     baselines: bool = True,
     seed: int = 0,
 ) -> Evaluation:
-    """Score `model`, the `untrained` one, a `grid` of blocks, and `kmeans` on the model's input.
+    """Score a model beside baselines that have the same number of slots, input and protocol.
 
-    All have the same number of slots, input and protocol. `others` adds rows, each a function from
-    that input to soft masks. Without true masks, only the examples are looked at. Without
-    `baselines`, there is no `grid` or `kmeans`.
+    Args:
+        model: The row `model`.
+        images: Without true masks, only the examples are looked at.
+        protocol: As for `segmentation_scores`.
+        earlier: More rows, such as `initialised`. One that serves two rows is run once.
+        baselines: Add a `grid` of blocks, and `kmeans` on the model's input.
+        seed: Of k-means.
+
+    Returns:
+        The scores, and some examples.
     """
-    rows: dict[str, Callable[[Tensor], Tensor]] = {"model": lambda x: model.find(x).masks}
-    if untrained is not None:
-        rows["untrained"] = lambda x: untrained.find(x).masks
+    finders = {"model": model, **(earlier or {})}
+    masks = {id(finder): partial(_masks, finder) for finder in finders.values()}
+    rows: dict[str, Callable[[Tensor], Tensor]] = {r: masks[id(f)] for r, f in finders.items()}
     if baselines:
         blocks = grid_masks(model.num_slots, (240, 240))
         rows["grid"] = lambda _: blocks
         rows["kmeans"] = lambda x: kmeans_masks(x, model.num_slots, seed)
-    rows |= others or {}
 
     view = dataclasses.replace(model.view, crop=protocol == "coda")
     shown = evenly_spaced(len(images), _EXAMPLES)
@@ -142,7 +167,7 @@ def evaluate(
             inputs = model.cache.get(images, index, view)
             truth = images.truth(index) if images.has_truth else None
             if truth is not None:
-                truth = Truth(*(m if m is None else _framed(m, protocol) for m in truth))
+                truth = GroundTruthMasks(*(m if m is None else _framed(m, protocol) for m in truth))
             picture = _picture(images, index, protocol) if index in shown else None
             reference = None if truth is None else _finest(truth)
             if reference is not None:
@@ -150,7 +175,10 @@ def evaluate(
             else:
                 assert picture is not None
                 size = picture.size[::-1]
-            labels = {row: to_labels(find(inputs), size).cpu() for row, find in rows.items()}
+            found = {find: to_labels(find(inputs), size).cpu() for find in set(rows.values())}
+            labels = {row: found[find] for row, find in rows.items()}
+            if "initialised" in labels:
+                totals.agreement += agreement(labels["model"], labels["initialised"])
             areas = labels["model"].flatten().bincount()
             totals.in_use += int((areas >= 0.01 * math.prod(size)).sum())
             if truth is not None and reference is not None:
@@ -163,7 +191,7 @@ def evaluate(
         return [totals]
 
     indices = range(len(images)) if images.has_truth else shown
-    parts = spread(score, indices)
+    parts = distributed_map(score, indices)
     return Evaluation(
         _means(parts),
         protocol,
@@ -172,16 +200,22 @@ def evaluate(
         sum(part.without_objects for part in parts),
         sum(part.in_use for part in parts) / len(indices),
         [example for part in parts for example in part.examples],
+        sum(part.agreement for part in parts) / len(indices),
     )
 
 
+def agreement(a: Tensor, b: Tensor) -> float:
+    """The adjusted Rand index between two segmentations `(H, W)`."""
+    return float(segmentation_scores(a[None].long() + 1, b[None], protocol="standard").fg_ari)
+
+
 def preview(
-    model: Finder, untrained: Finder, images: ImageSet, held_out: bool, command: str
+    model: Finder, earlier: Mapping[str, Finder], images: ImageSet, held_out: bool, command: str
 ) -> tuple[Evaluation, str]:
     """Examples for a training report, without a look at any label, and a sentence about them."""
     unlabelled = images.subset(range(len(images)))
     unlabelled.has_truth = False
-    return evaluate(model, unlabelled, untrained=untrained), (
+    return evaluate(model, unlabelled, earlier=earlier), (
         f"The images shown were {'held out of' if held_out else 'used in'} training. "
         f"For scores against true masks, run `{command} eval`."
     )
@@ -194,10 +228,11 @@ class _Totals:
         self.sums: dict[tuple[str, str], float] = defaultdict(float)
         self.counts: Counter[tuple[str, str]] = Counter()
         self.in_use = self.without_objects = 0
+        self.agreement = 0.0
         self.examples: list[Example] = []
 
     def add(
-        self, truth: Truth, labels: Mapping[str, Tensor], protocol: SegmentationProtocol
+        self, truth: GroundTruthMasks, labels: Mapping[str, Tensor], protocol: SegmentationProtocol
     ) -> None:
         predictions = torch.stack(list(labels.values()))
         ignore = truth.ignore
@@ -225,7 +260,11 @@ def _means(parts: Sequence[_Totals]) -> dict[str, dict[str, float]]:
     return means
 
 
-def _finest(truth: Truth) -> Tensor | None:
+def _masks(finder: Finder, inputs: Tensor) -> Tensor:
+    return finder.find(inputs).masks
+
+
+def _finest(truth: GroundTruthMasks) -> Tensor | None:
     return truth.classes if truth.instances is None else truth.instances
 
 

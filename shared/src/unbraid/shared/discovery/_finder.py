@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.shared.data import View
+from unbraid.shared.data import Resize
 from unbraid.shared.encoders import FeatureCache
 
 
@@ -27,7 +27,7 @@ class Finder(Protocol):
         """K."""
 
     @property
-    def view(self) -> View:
+    def view(self) -> Resize:
         """How an image is resized for it."""
 
     @property
@@ -52,7 +52,7 @@ def to_labels(masks: Tensor, size: tuple[int, ...]) -> Tensor:
     return labels
 
 
-def owners(alike: Tensor, weight: Tensor) -> Tensor:
+def merge_targets(alike: Tensor, weight: Tensor) -> Tensor:
     """Who takes over whom: 1 at `[..., j, k]` if k is the heaviest slot of j's group.
 
     Groups are the slots that chains of `alike` `(..., K, K)` join. `weight` is `(..., K)`.

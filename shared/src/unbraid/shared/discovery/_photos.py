@@ -1,6 +1,6 @@
 """Getting a user's images ready for training or scoring."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,13 @@ from unbraid.shared.config import DiscoveryConfig
 from unbraid.shared.data import (
     CheckedImages,
     ImageSet,
-    View,
+    Resize,
     check_images,
     evenly_spaced,
     open_images,
 )
 from unbraid.shared.encoders import IMAGENET_MEAN, IMAGENET_STD, Backbone
-from unbraid.shared.errors import InputError, warn
+from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.progress import log
 from unbraid.shared.training import Run
 
@@ -38,8 +38,7 @@ def wants_backbone(images: ImageSet, settings: Mapping[str, Any]) -> bool:
 
 def open_for_training(data: Any, config: DiscoveryConfig) -> ImageSet:
     """The training part of `data`. Nothing is decoded yet."""
-    limits = {"max_pixels": config.max_pixels, "max_annotation_mb": config.max_annotation_mb}
-    return open_images(data, "train", split=config.split, **limits)
+    return open_images(data, "train", split=config.split, limits=config.limits())
 
 
 def hold_out(images: ImageSet, config: DiscoveryConfig) -> tuple[ImageSet, ImageSet]:
@@ -51,7 +50,9 @@ def hold_out(images: ImageSet, config: DiscoveryConfig) -> tuple[ImageSet, Image
     return images.subset(sorted(order[count:])), images.subset(sorted(order[:count]))
 
 
-def input_facts(checked: CheckedImages, view: View, backbone: Backbone | None) -> dict[str, Any]:
+def input_metadata(
+    checked: CheckedImages, view: Resize, backbone: Backbone | None
+) -> dict[str, Any]:
     """What a run's `config.json` says of its data, its preprocessing and its backbone."""
     steps: dict[str, Any] = {
         "frame": "centre" if view.crop else "whole",
@@ -61,7 +62,7 @@ def input_facts(checked: CheckedImages, view: View, backbone: Backbone | None) -
     backbones = {}
     if backbone is not None:
         steps |= {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
-        backbones["features"] = backbone.facts()
+        backbones["features"] = backbone.metadata()
     data = {
         "origin": checked.images.origin,
         "images": len(checked.images),
@@ -78,11 +79,14 @@ def open_for_scoring(
     *,
     skip_bad: bool,
     background_labels: int | None,
-    **reading: Any,
+    split: str | None,
+    limits: Limits,
+    select: Callable[[ImageSet], ImageSet] = lambda images: images,
 ) -> tuple[CheckedImages, list[str]]:
     """The validation part of `data`, checked, with what a reader of its scores should know."""
     labels = config.background_labels if background_labels is None else background_labels
-    images, notes = open_images(data, "eval", background_labels=labels, **reading), []
+    images = open_images(data, "eval", split=split, background_labels=labels, limits=limits)
+    images, notes = select(images), []
     checked = check_images(images, skip_bad=skip_bad, masks=images.has_truth)
     if not images.has_truth:
         notes.append(f"{images.origin} has no masks, so there are no segmentation scores.")

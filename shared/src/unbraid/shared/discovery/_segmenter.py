@@ -3,11 +3,12 @@
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from unbraid.shared.data import View, check_images, open_images
+from unbraid.shared.data import ImageSet, Resize, check_images, open_images
 from unbraid.shared.discovery._finder import Objects, to_labels
 from unbraid.shared.discovery._segment import segment_to_folder
 from unbraid.shared.encoders import FeatureCache
@@ -29,8 +30,27 @@ class Segmenter(ABC):
     """A `Finder` that takes a user's data."""
 
     num_slots: int
-    view: View
+    view: Resize
     cache: FeatureCache
+    model: nn.Module
+
+    @abstractmethod
+    def untrained(self) -> Self:
+        """The same model with random weights, which have seen no data."""
+
+    @abstractmethod
+    def initialised(self, images: ImageSet) -> Self:
+        """The same model after any closed-form start, and before its first gradient step.
+
+        A run of format 1 did not keep that state, so its start is fitted again, on `images`.
+        """
+
+    def before_training(self, images: ImageSet) -> dict[str, Self]:
+        """The rows `initialised` and `untrained`. They are one object if they have one state."""
+        start, untrained = self.initialised(images), self.untrained()
+        pairs = zip(*(m.model.state_dict().values() for m in (start, untrained)), strict=True)
+        same = all(torch.equal(*pair) for pair in pairs)
+        return {"initialised": untrained if same else start, "untrained": untrained}
 
     @abstractmethod
     def find(self, inputs: Tensor) -> Objects:
@@ -41,7 +61,7 @@ class Segmenter(ABC):
 
         `limits` are `max_pixels` and `max_annotation_mb`.
         """
-        images, results = open_images(data, split=split, **limits), []
+        images, results = open_images(data, split=split, limits=Limits(**limits)), []
         for index in range(len(images)):
             masks, slots = self.find(self.cache.get(images, index, self.view))
             labels = to_labels(masks, images.pixels(index).shape[1:])
@@ -59,9 +79,8 @@ class Segmenter(ABC):
         max_annotation_mb: int = Limits.max_annotation_mb,
     ) -> Path:
         """Do what the `segment` command does, and return the folder written."""
-        images = open_images(
-            data, split=split, max_pixels=max_pixels, max_annotation_mb=max_annotation_mb
-        )
+        limits = Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb)
+        images = open_images(data, split=split, limits=limits)
         checked = check_images(images, skip_bad=skip_bad)
         folder = output_folder(out, "segment")
         segment_to_folder(self, checked.images, folder, skipped=checked.skipped)

@@ -3,8 +3,8 @@
 from unbraid.shared.encoders._backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, FeatureKind
 from unbraid.shared.encoders._cache import FeatureCache, Features
 from unbraid.shared.encoders._conv import ConvEncoder
+from unbraid.shared.encoders._fingerprint import fingerprint
 from unbraid.shared.encoders._position import grid_positions
-from unbraid.shared.encoders._pretrained import fetch, fingerprint, pretrained_name, quietly
 from unbraid.shared.encoders._slot_attention import SlotAttention, Slots, SlotUpdate
 from unbraid.shared.encoders._vectors import ConvNet, Mlp, PooledMlp, ResNet18
 
@@ -23,9 +23,6 @@ __all__ = [
     "SlotAttention",
     "SlotUpdate",
     "Slots",
-    "fetch",
     "fingerprint",
     "grid_positions",
-    "pretrained_name",
-    "quietly",
 ]

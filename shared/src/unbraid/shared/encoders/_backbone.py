@@ -8,14 +8,19 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from unbraid.shared.encoders._pretrained import fetch, fingerprint, pretrained_name, quietly
+from unbraid.shared.encoders._fingerprint import fingerprint
 from unbraid.shared.errors import InputError, require, warn
+from unbraid.shared.hub import Pretrained, quiet_logging
 
 FeatureKind = Literal["tokens", "queries", "keys"]
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
+_CURE = (
+    "Check the name and the network, or give a local folder that holds config.json and "
+    "model.safetensors."
+)
 _FAMILIES = {"dinov2": {}, "dinov2_with_registers": {}, "vit": {"add_pooling_layer": False}}
 _PROJECTIONS = {"queries": r".*\.(query|q_proj)", "keys": r".*\.(key|k_proj)"}
 
@@ -34,9 +39,10 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, kinds: Sequence[FeatureKind] = ("tokens",)) -> None:
         super().__init__()
-        self.name = pretrained_name(name)
+        source = Pretrained(name, "--backbone", _CURE)
+        self.name = source.name
         self.kinds = tuple(kinds)
-        self.vit = _load(self.name).requires_grad_(False).eval()
+        self.vit = _load(source).requires_grad_(False).eval()
         self.patch_size: int = self.vit.config.patch_size
         self.width: int = self.vit.config.hidden_size * len(self.kinds)
         self.fingerprint = fingerprint(self.vit)
@@ -74,7 +80,7 @@ class Backbone(nn.Module):
         patches = torch.cat([found[kind][:, -rows * columns :] for kind in self.kinds], -1)
         return patches.reshape(len(images), rows, columns, -1).permute(0, 3, 1, 2)
 
-    def facts(self) -> dict[str, str]:
+    def metadata(self) -> dict[str, str]:
         """What a run's `config.json` says of it."""
         return {"id": self.name, "fingerprint": self.fingerprint}
 
@@ -85,29 +91,17 @@ class Backbone(nn.Module):
             warn(message)
 
 
-def _load(name: str) -> Any:
+def _load(source: Pretrained) -> Any:
     transformers = require("transformers", "pretrained")
-    with quietly(transformers.logging):
-        return fetch(
-            lambda local: _from_pretrained(transformers, name, local_files_only=local),
-            f"--backbone: cannot load {name}",
-            "Check the name and the network, or give a local folder that holds config.json and "
-            "model.safetensors.",
+    with quiet_logging(transformers.logging):
+        family = source.load(transformers.AutoConfig.from_pretrained, trust_remote_code=False)
+        if family.model_type not in _FAMILIES:
+            raise InputError(
+                f"--backbone: {source.name} is a {family.model_type} model, not DINO or DINOv2."
+            )
+        return source.load_network(
+            transformers.AutoModel.from_pretrained,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            **_FAMILIES[family.model_type],
         )
-
-
-def _from_pretrained(transformers: Any, name: str, *, local_files_only: bool) -> Any:
-    options = {"local_files_only": local_files_only, "trust_remote_code": False}
-    config = transformers.AutoConfig.from_pretrained(name, **options)
-    if config.model_type not in _FAMILIES:
-        raise InputError(f"--backbone: {name} is a {config.model_type} model, not DINO or DINOv2.")
-    model, loading = transformers.AutoModel.from_pretrained(
-        name,
-        dtype=torch.float32,
-        output_loading_info=True,
-        **options,
-        **_FAMILIES[config.model_type],
-    )
-    if missing := sorted(loading["missing_keys"]):
-        raise InputError(f"--backbone: {name} lacks weights such as {missing[0]}. Fetch it again.")
-    return model

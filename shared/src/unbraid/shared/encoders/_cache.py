@@ -15,13 +15,13 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import Dataset
 
-from unbraid.shared.data import ArrayImages, ImageSet, View, VolumeView
+from unbraid.shared.data import ArrayImages, ImageSet, Resize, ResizeVolume
 from unbraid.shared.encoders._backbone import Backbone, FeatureKind
-from unbraid.shared.processes import spread
+from unbraid.shared.processes import distributed_map
 from unbraid.shared.progress import log, track
 from unbraid.shared.storage import atomic, cache_folder, writing_cache
 
-_View = View | VolumeView
+_View = Resize | ResizeVolume
 _NOTABLE_BYTES = 10**9
 _HELD_ELEMENTS = 1 << 26
 _RECIPE = 1  # raise this when decoding or resizing changes its results
@@ -81,7 +81,9 @@ class FeatureCache:
                     _announce(_path(folder, row[0].decode()), len(images) * len(views))
             return [keys.ravel()]
 
-        return _held_if_small(_Stored(folder, np.concatenate(spread(compute, range(len(images))))))
+        return _held_if_small(
+            _Stored(folder, np.concatenate(distributed_map(compute, range(len(images)))))
+        )
 
     def _entry(self, images: ImageSet, index: int, view: _View) -> Path:
         recipe = f"{_RECIPE}{self.maker or 'pixels'}{self.grid or ''}{view}".encode()

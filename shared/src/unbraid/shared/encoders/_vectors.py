@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from unbraid.shared.encoders._backbone import IMAGENET_MEAN, IMAGENET_STD
 from unbraid.shared.errors import InputError
+from unbraid.shared.hub import Pretrained
 
 
 class ConvNet(nn.Sequential):
@@ -92,30 +94,17 @@ class ResNet18(nn.Module):
 
     def load_pretrained(self, name: str) -> None:
         """Load a hub id such as `timm/resnet18.a1_in1k`, or a local folder or safetensors file."""
-        weights = {k: v for k, v in _fetch(name).items() if not k.startswith("fc.")}
+        cure = "Check the name and the network, or give a folder that holds model.safetensors."
+        file = Path(name).expanduser()
+        if not file.is_file():
+            file = Pretrained(name, "--pretrained", cure).file("model.safetensors")
         try:
-            self.net.load_state_dict(weights)
-        except RuntimeError as error:
+            weights = load_file(file)
+            self.net.load_state_dict({k: v for k, v in weights.items() if not k.startswith("fc.")})
+        except (RuntimeError, SafetensorError) as error:
             raise InputError(f"--pretrained: {name} does not hold a standard ResNet-18.") from error
 
     def forward(self, images: Tensor) -> Tensor:
         """From `(B, 3, H, W)` to `(B, 512)`."""
         vectors: Tensor = self.net((images - self.mean) / self.std)
         return vectors
-
-
-def _fetch(name: str) -> dict[str, Tensor]:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    path, file = Path(name).expanduser(), "model.safetensors"
-    try:
-        if path.exists():
-            return load_file(path / file if path.is_dir() else path)
-        kept = try_to_load_from_cache(name, file)
-        return load_file(kept if isinstance(kept, str) else hf_hub_download(name, file))
-    except Exception as error:  # the hub's clients raise many types
-        cause = str(error).strip().splitlines()[0][:200].rstrip(".")
-        raise InputError(
-            f"--pretrained: cannot load {name}: {cause}. Check the name and the network, or give a "
-            f"local folder that holds {file}."
-        ) from error

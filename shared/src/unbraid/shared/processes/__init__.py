@@ -1,32 +1,50 @@
 """Working as one of several processes. With one process, all of this does nothing."""
 
-from unbraid.shared.processes._batch_norm import global_batch_norm
-from unbraid.shared.processes._group import add_up, count, on_main, rank, spread, together
-from unbraid.shared.processes._rows import (
-    Rows,
+from unbraid.shared.processes._group import (
+    all_reduce_sum,
+    count,
+    distributed_map,
+    on_main,
+    rank,
+    together,
+)
+from unbraid.shared.processes._layers import distributed_layers
+from unbraid.shared.processes._network import communicating, groups
+from unbraid.shared.processes._shards import (
+    Shard,
+    all_gather,
     batch_mean,
     batch_sum,
-    gathered,
+    forked_rng,
+    local_rng,
+    local_shard,
     normal_like,
-    own,
     rows_of,
-    sharing,
+    sharded,
 )
 
 __all__ = [
-    "Rows",
-    "add_up",
+    "Shard",
+    "all_gather",
+    "all_reduce_sum",
     "batch_mean",
     "batch_sum",
+    "communicating",
     "count",
+    "distributed_layers",
+    "distributed_map",
+    "forked_rng",
     "gathered",
-    "global_batch_norm",
+    "groups",
+    "local_rng",
+    "local_shard",
     "normal_like",
     "on_main",
     "own",
     "rank",
     "rows_of",
-    "sharing",
-    "spread",
+    "sharded",
     "together",
 ]
+
+own, gathered = local_shard, all_gather  # their names in release 0.1

@@ -1,51 +1,28 @@
-"""Joining the launcher's other processes, and dividing work among them.
+"""Dividing work among the launcher's processes.
 
-Every process must reach the same calls of `on_main`, `spread` and `add_up` in the same order.
-Objects travel between them as pickles; nothing from a file is ever unpickled.
+Every process must reach the same calls of `on_main`, `distributed_map` and `all_reduce_sum` in the
+same order. Objects travel between them as pickles; nothing from a file is ever unpickled.
 """
 
-import atexit
 import functools
-import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
-import torch
 from torch import Tensor, distributed
 
 from unbraid.shared.errors import InputError, InputWarning, TrainingError, warn
-from unbraid.shared.launch import launched_count, launched_for_cpu
+from unbraid.shared.launch import launched_count
+from unbraid.shared.processes._network import communicating, groups, watching_peers
 
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 
-_PATIENCE = timedelta(days=7)  # one process may fill a cache for hours while the others wait
 
 _together: ContextVar[bool | None] = ContextVar("together", default=None)
-
-
-@functools.cache
-def _hosts() -> Any:
-    """The group for whatever is on the CPU. Waiting in it never makes a host wait for its GPU."""
-    from accelerate import PartialState
-
-    if not distributed.is_initialized():
-        gpus = 0 if launched_for_cpu() else torch.cuda.device_count()
-        if gpus and "LOCAL_RANK" not in os.environ:
-            raise InputError("Start processes for GPUs with `accelerate launch --multi_gpu`.")
-        PartialState(cpu=not gpus)
-        atexit.register(_leave)
-    return distributed.new_group(backend="gloo", timeout=_PATIENCE)
-
-
-def _leave() -> None:
-    if distributed.is_initialized():
-        distributed.destroy_process_group()
 
 
 @contextmanager
@@ -61,19 +38,13 @@ def _state(together: bool) -> Iterator[None]:
 def together() -> Iterator[None]:
     """In this block, or this decorated function, launched processes work as one.
 
-    Outside it, and within `on_main` and `spread`, each behaves as if it were the only one.
+    Outside it, and within `on_main` and `distributed_map`, each behaves as if it were the only one.
     """
     if _together.get() is not None or launched_count() == 1:
         yield
         return
-    _hosts()
-    try:
-        with _state(True):
-            yield
-    except BaseException:
-        if torch.cuda.is_initialized():  # NCCL would wait for exchanges that will never be joined
-            atexit.unregister(_leave)
-        raise
+    with watching_peers(), _state(True):
+        yield
 
 
 def count() -> int:
@@ -86,23 +57,15 @@ def rank() -> int:
     return distributed.get_rank() if _together.get() else 0
 
 
-@contextmanager
-def _talking() -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError as error:
-        raise TrainingError(
-            "Another process has stopped, or cannot be reached. The same command again resumes "
-            f"from the last checkpoint. The cause, as seen from here: {error}"
-        ) from error
+def group_for(tensor: Tensor) -> Any:
+    """The process group in which a step's `tensor` travels."""
+    return groups().step if tensor.is_cpu else None
 
 
-def add_up(tensor: Tensor) -> Tensor:
+def all_reduce_sum(tensor: Tensor) -> Tensor:
     """Replace a contiguous tensor by its sum over the processes, without gradients."""
-    with _talking():
-        distributed.all_reduce(tensor, group=_hosts() if tensor.is_cpu else None)
+    with communicating():
+        distributed.all_reduce(tensor, group=group_for(tensor))
     return tensor
 
 
@@ -123,8 +86,8 @@ def _exchange(work: Callable[[], R]) -> list[R]:
     kind = InputError if isinstance(failure, InputError) else TrainingError
     told = None if failure is None else kind(str(failure) or type(failure).__name__)
     outcomes: list[Any] = [None] * count()
-    with _talking():
-        distributed.all_gather_object(outcomes, (result, told, notes), _hosts())
+    with communicating():
+        distributed.all_gather_object(outcomes, (result, told, notes), groups().waiting)
     if failure is not None:
         raise failure
     for _, told, notes in outcomes:
@@ -142,18 +105,19 @@ def on_main(function: Callable[P, R]) -> Callable[P, R]:
     def shared(*arguments: P.args, **named: P.kwargs) -> R:
         if count() == 1:
             return function(*arguments, **named)
-        add_up(torch.zeros(1))
+        with communicating():
+            distributed.barrier(groups().waiting)
         is_main, results = rank() == 0, list[Any]()
         _exchange(lambda: results.append(function(*arguments, **named) if is_main else None))
-        with _talking():  # `_exchange` would hold as many copies as there are processes
-            distributed.broadcast_object_list(results, 0, _hosts())
+        with communicating():  # `_exchange` would hold as many copies as there are processes
+            distributed.broadcast_object_list(results, 0, groups().waiting)
         result: R = results[0]
         return result
 
     return shared
 
 
-def spread(work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:
+def distributed_map(work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:
     """Give each process's `work` a run of `items`, and give all of them all results, in order."""
     if count() == 1:
         return list(work(items))

@@ -2,34 +2,35 @@
 
 from unbraid.shared.training._batches import (
     Batches,
+    BatchShard,
     Losses,
-    Portion,
     Sampled,
-    each_once,
+    eval_batches,
     mean_losses,
 )
-from unbraid.shared.training._checkpoints import load_weights, read_tensors, write_tensors
 from unbraid.shared.training._devices import check_setup, pick_device, pick_precision
-from unbraid.shared.training._experiments import check_seeds, run_rows, run_seeds
 from unbraid.shared.training._loop import fit
-from unbraid.shared.training._outputs import output_folder
-from unbraid.shared.training._plan import Plan
+from unbraid.shared.training._optimiser import ParameterGroup, learning_rate
 from unbraid.shared.training._random import Epochs, seeded
-from unbraid.shared.training._run import FORMAT_VERSION, Run
-from unbraid.shared.training._schedule import learning_rate
+from unbraid.shared.training.runs._checkpoints import load_weights, read_tensors, write_tensors
+from unbraid.shared.training.runs._experiments import check_seeds, run_rows, run_seeds
+from unbraid.shared.training.runs._outputs import output_folder
+from unbraid.shared.training.runs._plan import Plan
+from unbraid.shared.training.runs._run import FORMAT_VERSION, Run
 
 __all__ = [
     "FORMAT_VERSION",
+    "BatchShard",
     "Batches",
     "Epochs",
     "Losses",
+    "ParameterGroup",
     "Plan",
-    "Portion",
     "Run",
     "Sampled",
     "check_seeds",
     "check_setup",
-    "each_once",
+    "eval_batches",
     "fit",
     "learning_rate",
     "load_weights",

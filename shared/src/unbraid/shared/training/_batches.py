@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from unbraid.shared import processes
-from unbraid.shared.processes import Rows
+from unbraid.shared.processes import Shard
 from unbraid.shared.training._signals import ignore_signals
 
 Batches = Callable[[int], Any]
-"""Gives batch number i, the same one every time: a `Portion`, or else the whole batch."""
+"""Gives batch number i, the same one every time: a `BatchShard`, or else the whole batch."""
 
 
 class Losses(NamedTuple):
@@ -26,11 +26,11 @@ class Losses(NamedTuple):
     terms: Mapping[str, Tensor]
 
 
-class Portion(NamedTuple):
+class BatchShard(NamedTuple):
     """Some `rows` of a batch. The other processes have the rest."""
 
     batch: Any
-    rows: Rows
+    rows: Shard
 
 
 class Sampled:
@@ -45,13 +45,15 @@ class Sampled:
         self._load, self._order = load, order
         self._place = processes.rank(), processes.count()  # a loader's worker could not tell
 
-    def __call__(self, number: int) -> Portion:
+    def __call__(self, number: int) -> BatchShard:
         indices = self._order(number)
-        rows = Rows.of(len(indices), *self._place)
-        return Portion(self._load(np.asarray(indices[rows.chosen]).tolist()), rows)
+        rows = Shard.of(len(indices), *self._place)
+        return BatchShard(self._load(np.asarray(indices[rows.chosen]).tolist()), rows)
 
 
-def each_once(load: Callable[[list[int]], Any], count: int, batch_size: int) -> Iterator[Portion]:
+def eval_batches(
+    load: Callable[[list[int]], Any], count: int, batch_size: int
+) -> Iterator[BatchShard]:
     """Samples 0 to `count` - 1, in nearly equal batches of at most `batch_size`."""
     parts: Sequence[Any] = np.array_split(np.arange(count), -(-count // batch_size))
     return map(Sampled(load, parts.__getitem__), range(len(parts)))
@@ -61,17 +63,17 @@ def apply(
     objective: Callable[[Any, int], Losses], item: Any, step: int, device: torch.device
 ) -> tuple[Losses, float]:
     """The losses of what `Batches` gave, and this process's weight in their mean over all."""
-    batch, rows = item if isinstance(item, Portion) else (item, None)
+    batch, rows = item if isinstance(item, BatchShard) else (item, None)
     if device.type != "cpu":
         batch = send_to_device(batch, device, non_blocking=device.type == "cuda")
-    with processes.sharing(rows):
+    with processes.sharded(rows):
         losses = objective(batch, step)
     if rows is None or len(rows) == rows.total:
         return losses, 1 / processes.count()
     return losses, len(rows) / rows.total
 
 
-class Tally:
+class LossMeter:
     """Weighted means of losses, over batches and processes. Only `means` waits for the device."""
 
     def __init__(self) -> None:
@@ -98,7 +100,7 @@ class Tally:
         columns = [[*sums.values(), self._weight], [*sound.values(), 0]]
         totals = torch.tensor(columns, dtype=torch.float64)
         if processes.count() > 1:
-            processes.add_up(totals)
+            processes.all_reduce_sum(totals)
         means = dict(zip(sums, (totals[0, :-1] / totals[0, -1]).tolist(), strict=True))
         lasted = dict(zip(sums, totals[1, :-1].tolist(), strict=True))
         broken = (name for name, mean in means.items() if not math.isfinite(mean))
@@ -109,13 +111,13 @@ class Tally:
 def mean_losses(objective: nn.Module, batches: Iterable[Any]) -> dict[str, float]:
     """An objective's loss and terms over `batches`: the usual way to `validate`.
 
-    Each sample of a `Portion` counts once. Batches given whole count alike.
+    Each sample of a `BatchShard` counts once. Batches given whole count alike.
     """
-    device, tally = next(objective.parameters()).device, Tally()
+    device, meter = next(objective.parameters()).device, LossMeter()
     for item in batches:
         losses, share = apply(objective, item, 0, device)
-        tally.add(losses, share * (item.rows.total if isinstance(item, Portion) else 1))
-    return tally.means()
+        meter.add(losses, share * (item.rows.total if isinstance(item, BatchShard) else 1))
+    return meter.means()
 
 
 class _Numbered(Dataset[Any]):

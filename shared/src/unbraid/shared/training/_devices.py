@@ -2,13 +2,16 @@
 
 import importlib.util
 import os
+import re
 import shutil
+import warnings
+from contextlib import suppress
 
 import torch
 
 from unbraid.shared import processes
 from unbraid.shared.config import TrainConfig
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, warn
 from unbraid.shared.launch import launched_count, launched_for_cpu
 
 
@@ -18,6 +21,11 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     Under a launcher, `cuda` is this process's own GPU.
     """
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
+    if present["cuda"] and str(name).startswith(("auto", "cuda")) and (fault := _cuda_fault()):
+        if name != "auto":
+            raise InputError(f"--device {name}: {fault} Or pass --device cpu.")
+        warn(f"The CPU is used, because {fault}")
+        present["cuda"] = 0
     if name == "auto":
         name = "cpu" if launched_for_cpu() else next(k for k, count in present.items() if count)
     if name == "cuda" and present["cuda"] and launched_count() > 1:
@@ -32,6 +40,25 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         known = ", ".join(["auto", *(kind for kind, count in present.items() if count)])
         raise InputError(f"--device: this machine has no {str(name)!r}. Choose from {known}.")
     return torch.device(name)
+
+
+def _cuda_fault() -> str | None:
+    """Why a GPU that `device_count` has counted cannot be used."""
+    with warnings.catch_warnings(action="ignore"):
+        if not torch.cuda.is_available():
+            return (
+                f"this machine's NVIDIA driver cannot run CUDA {torch.version.cuda}. Update the "
+                "driver, or install a torch that was built for it."
+            )
+        with suppress(RuntimeError, AssertionError, ValueError):
+            built = [int(re.sub(r"\D", "", arch)) for arch in torch.cuda.get_arch_list()]
+            major, minor = torch.cuda.get_device_capability()
+            if not torch.version.hip and 10 * major + minor < min(built):
+                return (
+                    f"this torch has no kernels for a GPU of compute capability {major}.{minor}. "
+                    "Install one that was built for it."
+                )
+    return None
 
 
 def pick_precision(name: str, device: torch.device) -> str:

@@ -1,15 +1,12 @@
 """The training loop."""
 
 import math
-import signal
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-from accelerate import Accelerator
-from accelerate.state import AcceleratorState
 from torch import Tensor, nn
 
 from unbraid.shared import processes
@@ -17,14 +14,15 @@ from unbraid.shared.config import TrainConfig
 from unbraid.shared.errors import InputError, TrainingError
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log, task
+from unbraid.shared.training._accelerate import data_parallel, new_accelerator
 from unbraid.shared.training._allocator import keeping_memory
-from unbraid.shared.training._batches import Batches, Tally, apply, streaming
-from unbraid.shared.training._checkpoints import Checkpoints
-from unbraid.shared.training._devices import pick_device, pick_precision
+from unbraid.shared.training._batches import Batches, LossMeter, apply, streaming
+from unbraid.shared.training._devices import pick_device
+from unbraid.shared.training._optimiser import ParameterGroup, learning_rate, new_optimiser
 from unbraid.shared.training._random import reseed, seeded
-from unbraid.shared.training._run import Run
-from unbraid.shared.training._schedule import learning_rate
-from unbraid.shared.training._signals import held_signals
+from unbraid.shared.training._signals import StopVote, held_signals
+from unbraid.shared.training.runs._checkpoints import Checkpoints
+from unbraid.shared.training.runs._run import Run
 
 _Validate = Callable[[], Mapping[str, float]]
 
@@ -41,8 +39,9 @@ def fit(
     model: nn.Module | None = None,
     validate: _Validate | None = None,
     initialise: Callable[[], None] | None = None,
+    parameter_groups: Sequence[ParameterGroup] = (),
 ) -> int:
-    """Train from the run's newest checkpoint, or from the start, and return the step reached.
+    """Train from the run's newest checkpoint, or from the start.
 
     Ctrl-C and SIGTERM save before they take effect. Under a launcher, every process calls this.
 
@@ -54,12 +53,17 @@ def fit(
         model: The part of `objective` to save as the run's model; by default all of it.
         validate: Scores held-out data. It runs in evaluation mode, always with the same noise.
         initialise: Sets the first weights from the data. It is not called on resuming.
+        parameter_groups: Parameters with a learning rate or a weight decay of their own.
+
+    Returns:
+        The step that was reached.
     """
-    trainer = _Trainer(objective, objective if model is None else model, config, run)
+    model = objective if model is None else model
+    trainer = _Trainer(objective, model, config, run, parameter_groups)
     try:
         trainer.resume(initialise)
         with (
-            processes.global_batch_norm(objective),
+            data_parallel(trainer.accelerator, objective, trainer.device) as trainer.parallel,
             _compiled(trainer.model) if config.compile else nullcontext(),
             seeded(config.seed, device=trainer.device),
         ):
@@ -72,25 +76,30 @@ def fit(
 
 class _Trainer:
     def __init__(
-        self, objective: nn.Module, model: nn.Module, config: TrainConfig, run: Run
+        self,
+        objective: nn.Module,
+        model: nn.Module,
+        config: TrainConfig,
+        run: Run,
+        groups: Sequence[ParameterGroup],
     ) -> None:
         self.objective, self.model, self.config, self.run = objective, model, config, run
-        self.device = pick_device(config.device)
-        self.accelerator = _accelerator(config, self.device, run)
+        self.parallel, self.device = objective, pick_device(config.device)
+        self.accelerator = new_accelerator(config, self.device, run)
         self.parameters = [p for p in objective.to(self.device).parameters() if p.requires_grad]
-        optimiser = torch.optim.AdamW(self.parameters, weight_decay=config.weight_decay, fused=True)
+        optimiser = new_optimiser(self.parameters, groups, config)
         self.checkpoints = Checkpoints(run.path / "checkpoints", objective, optimiser)
         scaled = self.accelerator.scaler is not None  # all that the wrapper is needed for
         self.optimiser = self.accelerator.prepare_optimizer(optimiser) if scaled else optimiser
         self.step, self.origin = 0, time.monotonic()
-        self.tally, self.note = Tally(), ""
+        self.meter, self.note = LossMeter(), ""
 
     def resume(self, initialise: Callable[[], None] | None) -> None:
-        facts = self.checkpoints.restore()
-        if facts is not None:
-            self.step, self.origin = facts["step"], time.monotonic() - facts["seconds"]
-            if self.accelerator.scaler is not None and facts["scaler"]:
-                self.accelerator.scaler.load_state_dict(facts["scaler"])
+        metadata = self.checkpoints.restore()
+        if metadata is not None:
+            self.step, self.origin = metadata["step"], time.monotonic() - metadata["seconds"]
+            if self.accelerator.scaler is not None and metadata["scaler"]:
+                self.accelerator.scaler.load_state_dict(metadata["scaler"])
             log.info(f"Resuming from step {self.step}.")
         elif self.run.step:
             raise InputError(
@@ -114,6 +123,7 @@ class _Trainer:
 
         if state := on_main(first_state)():
             self.objective.load_state_dict(state)
+        self.run.save_initial(self.model)
 
     def train(self, batches: Batches, validate: _Validate | None) -> None:
         config = self.config
@@ -128,12 +138,12 @@ class _Trainer:
             streaming(batches, numbers, config.workers, self.device) as stream,
             task("Training", config.steps, self.step) as update,
         ):
-            last = self.step >= config.steps
+            last, vote = self.step >= config.steps, StopVote(signals)
             if last:  # a crash came between the last checkpoint and the model
                 self.save()
             while not last:
                 self.advance(stream)
-                signalled, late = _agreed(signals, time.monotonic() > deadline)
+                signalled, late = vote(time.monotonic() > deadline)
                 last = self.step == config.steps or signalled or late
                 saving = last or self.step % config.checkpoint_every == 0
                 due = not signalled and (last or self.step % config.validate_every == 0)
@@ -143,6 +153,7 @@ class _Trainer:
                 if saving:
                     self.save()
                 update(self.step, self.note)
+            vote.finish()
             if self.step < config.steps:
                 log.info(f"Saved at step {self.step} of {config.steps}; the same command goes on.")
         self.objective.eval()
@@ -150,19 +161,20 @@ class _Trainer:
     def advance(self, stream: Iterator[Any]) -> None:
         config, rate = self.config, learning_rate(self.config, self.step)
         for group in self.optimiser.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["rate_factor"]
         for part in range(config.accumulate):
             item = next(stream)
             reseed(config.seed, self.step, part, device=self.device)
-            with self.accelerator.autocast():
-                losses, share = apply(self.objective, item, self.step, self.device)
-            self.accelerator.backward(losses.total * (share / config.accumulate))
-            self.tally.add(losses, share)
-        if processes.count() > 1:
-            _add_up_gradients([p.grad for p in self.parameters if p.grad is not None])
-        if config.clip is not None:
+            waits = self.parallel is not self.objective and part + 1 < config.accumulate
+            with self.accelerator.no_sync(self.parallel) if waits else nullcontext():
+                with self.accelerator.autocast():
+                    losses, share = apply(self.parallel, item, self.step, self.device)
+                weight = share * processes.count() / config.accumulate  # DDP takes the mean
+                self.accelerator.backward(losses.total * weight)
+            self.meter.add(losses, share)
+        if config.max_grad_norm is not None:
             self.accelerator.unscale_gradients()
-            nn.utils.clip_grad_norm_(self.parameters, config.clip, foreach=True)
+            nn.utils.clip_grad_norm_(self.parameters, config.max_grad_norm)
         self.optimiser.step()
         for parameter in self.parameters:  # `zero_grad` takes a fiftieth of a small model's step
             parameter.grad = None
@@ -170,11 +182,11 @@ class _Trainer:
 
     def means(self) -> dict[str, float]:
         """The terms since the last call. Only here does the host wait for the device."""
-        tally, self.tally = self.tally, Tally()
-        row, scaler = tally.means(), self.accelerator.scaler
+        meter, self.meter = self.meter, LossMeter()
+        row, scaler = meter.means(), self.accelerator.scaler
         self.note = f"loss {row['loss']:.4g}"
-        if tally.broken:
-            raise self.diverged(f"The term `{tally.broken}` is {row[tally.broken]}")
+        if meter.broken:
+            raise self.diverged(f"The term `{meter.broken}` is {row[meter.broken]}")
         if scaler is not None and scaler.get_scale() < _LEAST_LOSS_SCALE:
             raise self.diverged("Gradients overflow float16 at every step")
         return row | {"learning_rate": learning_rate(self.config, self.step - 1)}
@@ -227,42 +239,3 @@ def _compiled(model: nn.Module) -> Iterator[None]:
     finally:
         for part in parts:
             part._compiled_call_impl = None
-
-
-def _agreed(signals: list[int], late: bool) -> tuple[bool, bool]:
-    """Whether any process was signalled, and whether any is out of time. All get its signal."""
-    if processes.count() == 1:
-        return bool(signals), late
-    stops = [signal.SIGINT, signal.SIGTERM]
-    votes = torch.tensor([*(number in signals for number in stops), late], dtype=torch.int32)
-    *heard, out_of_time = processes.add_up(votes).tolist()
-    signals += [number for number, by_any in zip(stops, heard, strict=True) if by_any]
-    return any(heard), out_of_time > 0
-
-
-def _add_up_gradients(gradients: list[Tensor]) -> None:
-    """In one message, whose layout never changes. So sums round alike after a resume.
-
-    `DistributedDataParallel` regroups its messages after a run's first step, and would not.
-    """
-    flat = processes.add_up(torch.cat([gradient.flatten() for gradient in gradients]))
-    parts = flat.split([gradient.numel() for gradient in gradients])
-    torch._foreach_copy_(
-        gradients, [p.view(g.shape) for p, g in zip(parts, gradients, strict=True)]
-    )
-
-
-def _accelerator(config: TrainConfig, device: torch.device, run: Run) -> Accelerator:
-    precision = pick_precision(config.precision, device)
-    # accelerate keeps one state per process, and would refuse a second run in another precision.
-    AcceleratorState._reset_state(reset_partial_state=True)
-    accelerator = Accelerator(
-        cpu=device.type == "cpu",
-        device_placement=False,
-        mixed_precision="no" if precision == "fp32" else precision,
-        log_with=config.tracker,
-        project_dir=run.path,
-    )
-    if config.tracker is not None:
-        accelerator.init_trackers(run.record["method"])
-    return accelerator

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from unbraid.shared.processes import forked_rng
+
 
 def reseed(*key: int, device: torch.device | None = None) -> None:
     """Seed torch, on the CPU and on `device`, from `key`."""
@@ -22,8 +24,7 @@ def reseed(*key: int, device: torch.device | None = None) -> None:
 @contextmanager
 def seeded(*key: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed torch, on the CPU and on `device`, from `key`. The caller's state is put back after."""
-    others = [] if device is None or device.type == "cpu" else [device]
-    with torch.random.fork_rng(others, device_type=others[0].type if others else "cpu"):
+    with forked_rng(device or torch.device("cpu")):
         reseed(*key, device=device)
         yield
 

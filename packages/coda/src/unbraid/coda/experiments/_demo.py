@@ -3,8 +3,7 @@
 import os
 from typing import Any
 
-from unbraid.coda._properties import add_properties
-from unbraid.coda._report import write_report
+from unbraid.coda.evaluation import add_properties, write_report
 from unbraid.coda.experiments._removal import removal_scores
 from unbraid.coda.training import train
 from unbraid.shared import discovery
@@ -31,9 +30,9 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     for index in range(2):
         on_main(to_picture(test.pixels(index)).save)(folder / f"scene-{index}.png")
 
-    untrained = model.untrained()
-    result = discovery.evaluate(model, test, untrained=untrained, seed=model.config.seed)
-    add_properties(result, {"model": model, "untrained": untrained}, test)
+    earlier = model.before_training(test)
+    result = discovery.evaluate(model, test, earlier=earlier, seed=model.config.seed)
+    add_properties(result, {"model": model, **earlier}, test)
     result.add(
         "Removing an object",
         removal_scores(model, test),

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unbraid.coda.inference import TrainedCODA
-from unbraid.shared.data import Scene, Scenes, View
+from unbraid.shared.data import Resize, Scene, Scenes
 from unbraid.shared.discovery import to_labels, visible_slots
 from unbraid.shared.processes import on_main
 
@@ -55,7 +55,7 @@ def removal_scores(model: TrainedCODA, scenes: Scenes) -> dict[str, dict[str, fl
             places
         ],
     }
-    scores, view = {}, View(scenes.size, scenes.size)
+    scores, view = {}, Resize(scenes.size, scenes.size)
     for row, drawn in pictures.items():
         verdicts = torch.tensor(
             [

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from unbraid.psa._factors import block_scores
-from unbraid.psa.blocks import TrainedBlocks
+from unbraid.psa.blocks import TrainedBlocks, block_scores
 from unbraid.psa.config import PRESETS
 from unbraid.psa.training import train
 from unbraid.shared.data import Discs

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.distributions import Normal
 
 from unbraid.psa.layers import Mixture, ProbabilisticSlotAttention
-from unbraid.psa.posterior import aggregate_posterior
+from unbraid.psa.slots import aggregate_posterior
 from unbraid.shared.config import TrainConfig
 from unbraid.shared.metrics import slot_mcc, slot_r2
 from unbraid.shared.processes import normal_like
@@ -87,8 +87,8 @@ def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Tabl
         config = BASE.replace(**settings, seed=seed)
         with seeded(seed):
             model, order = PointModel(), Epochs(len(sets), config.batch_size, seed)
-        before, facts = slots(model), {"data": {"origin": "points", "fingerprint": "points"}}
-        with Run.start(place, "psa-points", config, facts) as started:
+        before, metadata = slots(model), {"data": {"origin": "points", "fingerprint": "points"}}
+        with Run.start(place, "psa-points", config, metadata=metadata) as started:
             fit(model, Sampled(sets.__getitem__, order), config, started)
         return before, slots(model)
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from unbraid.psa._pruning import pruning_scores
-from unbraid.psa.comparison import compare
 from unbraid.psa.config import PRESETS
+from unbraid.psa.evaluation import compare
 from unbraid.psa.inference import TrainedPSA
+from unbraid.psa.slots import pruning_scores
 from unbraid.psa.training import train
 from unbraid.shared import discovery
 from unbraid.shared.data import Scenes

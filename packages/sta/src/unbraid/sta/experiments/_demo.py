@@ -8,7 +8,7 @@ import numpy as np
 from unbraid.shared.data import MovingDigits
 from unbraid.shared.processes import together
 from unbraid.shared.report import write_arrays
-from unbraid.sta._clips import JITTER
+from unbraid.sta.config import STAConfig
 from unbraid.sta.evaluation import Evaluation, evaluate
 from unbraid.sta.training import train
 
@@ -19,7 +19,7 @@ _SAVED_CLIPS = 200
 @together()
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
     """Train on digits that need no download, and score on others, kept as `test.npz` in `out`."""
-    digits = MovingDigits.bundled(JITTER)
+    digits = MovingDigits.bundled(settings.get("digit_jitter", STAConfig.digit_jitter))
     settings = settings if preset else _CHANGES | settings
     trained = train(digits, out, preset=preset or "digits-cpu", **settings)
     config, held_out = trained.config, digits.split(trained.config.hold_out)[1]

@@ -11,8 +11,8 @@ from unbraid.shared.errors import InputError
 from unbraid.shared.processes import together
 from unbraid.shared.report import Table, summarise_seeds
 from unbraid.shared.training import check_seeds, output_folder, run_rows
-from unbraid.sta._clips import JITTER, generator_kind
 from unbraid.sta.config import PRESETS
+from unbraid.sta.data.clips import generator_kind
 from unbraid.sta.evaluation import evaluate
 from unbraid.sta.training import train
 
@@ -45,7 +45,8 @@ def reproduce(
     base = choose("--preset", preset, choose("NAME", name, _PRESETS))
     rows = choose("--study", study, _STUDIES)
     check_seeds(PRESETS[base], seeds, settings, ["coefficients"])
-    used, test = _digits(data) if name == "mnist" else (_grid(existing(data)),) * 2
+    jitter = PRESETS[base].replace(**settings).digit_jitter
+    used, test = _digits(data, jitter) if name == "mnist" else (_grid(existing(data)),) * 2
     folder = output_folder(out, f"{name} {preset}")
 
     def run(row: str, seed: int, place: Path) -> dict[str, float]:
@@ -60,10 +61,10 @@ def reproduce(
     return summarise_seeds(folder, title, results, headings, {}, downwards=True)
 
 
-def _digits(data: str | os.PathLike[str]) -> tuple[Any, Any]:
+def _digits(data: str | os.PathLike[str], jitter: float) -> tuple[Any, Any]:
     parts = read_mnist(data)
     origin = f"MNIST in {data}"
-    return MovingDigits(parts.train.images, origin, JITTER), MovingDigits(parts.test.images, origin)
+    return MovingDigits(parts.train.images, origin, jitter), MovingDigits(parts.test.images, origin)
 
 
 def _grid(path: Path) -> Path:

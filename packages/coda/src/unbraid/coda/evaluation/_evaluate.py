@@ -1,0 +1,99 @@
+"""Scoring a model beside its baselines."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from unbraid.coda.evaluation._generation import add_quality, draws_quickly, embedder
+from unbraid.coda.evaluation._properties import add_properties
+from unbraid.coda.evaluation._report import write_report
+from unbraid.coda.inference import TrainedCODA, load
+from unbraid.shared import discovery
+from unbraid.shared.discovery import Evaluation
+from unbraid.shared.errors import InputError, Limits, warn
+from unbraid.shared.metrics import SegmentationProtocol
+from unbraid.shared.processes import together
+from unbraid.shared.progress import log
+from unbraid.shared.report import write_json
+from unbraid.shared.training import Run, output_folder
+
+_CUDA_SAMPLES, _OTHER_SAMPLES = 5000, 100
+_TRUSTED_SAMPLES = 2048
+
+
+@together()
+def evaluate(
+    run: TrainedCODA | str | os.PathLike[str],
+    data: Any,
+    out: str | os.PathLike[str] | Run | None = None,
+    *,
+    protocol: SegmentationProtocol = "standard",
+    samples: int | None = None,
+    split: str | None = None,
+    background_labels: int | None = None,
+    skip_bad: bool = False,
+    max_pixels: int = Limits.max_pixels,
+    max_annotation_mb: int = Limits.max_annotation_mb,
+) -> Evaluation:
+    """Score masks, property prediction and drawn pictures on the validation part of `data`.
+
+    With `out`, write `metrics.json` and `report.html` there. `samples` is how many images are
+    drawn again for FID and KID: by default up to 5,000 on a GPU, 100 for a small pipeline on a CPU,
+    and otherwise 0. With 0, no diffusion weights are loaded.
+    """
+    if samples is not None and (samples < 0 or samples == 1):
+        raise InputError(f"--samples cannot be {samples}: give 0, or 2 or more.")
+    model = run if isinstance(run, TrainedCODA) else load(run)
+    checked, notes = discovery.open_for_scoring(
+        data,
+        model.run,
+        model.config,
+        skip_bad=skip_bad,
+        split=split,
+        background_labels=background_labels,
+        limits=Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb),
+    )
+    images = checked.images
+    asked, samples, features = samples, _samples(model, samples), None
+    try:
+        features = embedder(model.device) if samples else None
+    except InputError as error:
+        if asked is not None:
+            raise InputError(f"{error} Leave --samples out.") from error
+        notes.append(str(error))
+        warn(notes[-1])
+    folder = None if out is None else output_folder(out, "eval")
+
+    earlier = model.before_training(images)
+    result = discovery.evaluate(
+        model, images, protocol=protocol, earlier=earlier, seed=model.config.seed
+    )
+    if images.has_truth:
+        add_properties(result, {"model": model, **earlier}, images)
+    if features and (count := min(samples, len(images))) > 1:
+        add_quality(result, model, images, count, features)
+        if count < _TRUSTED_SAMPLES:
+            notes.append(
+                f"The Fréchet distance of {count} pictures is far too high to set beside "
+                "a published one. The kernel distance has no such bias."
+            )
+    if folder is not None:
+        write_json(Path(folder, "metrics.json"), result.scores)
+        summary = f"Evaluated on {images.origin}."
+        path = folder / "report.html"
+        write_report(model, result, path, summary, notes, checked.skipped, draw=samples > 0)
+    return result
+
+
+def _samples(model: TrainedCODA, asked: int | None) -> int:
+    """How many pictures to draw. If any, the pipeline is loaded now, and not after the masks."""
+    try:
+        if asked is None and not draws_quickly(model):
+            log.info("No pictures are drawn, since that is slow on a CPU. --samples N asks for it.")
+            return 0
+        if asked != 0:
+            _ = model.decoder
+    except InputError as error:
+        raise InputError(f"{error} Or pass --samples 0, to score the masks alone.") from error
+    usual = _CUDA_SAMPLES if model.device.type == "cuda" else _OTHER_SAMPLES
+    return usual if asked is None else asked

@@ -1,0 +1,120 @@
+"""Measuring what the decoder draws, and what it attends to."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unbraid.coda.inference import TrainedCODA
+from unbraid.shared.data import ImageSet, Resize
+from unbraid.shared.discovery import Evaluation
+from unbraid.shared.encoders import Backbone
+from unbraid.shared.errors import InputError
+from unbraid.shared.metrics import feature_distances, inception
+from unbraid.shared.processes import distributed_map
+from unbraid.shared.progress import log, track
+from unbraid.shared.training import seeded
+
+Embedder = tuple[tuple[str, str], Callable[[Tensor], Tensor]]
+"""The names of the two distances, and what gives the features of pictures."""
+
+_LARGEST_ON_A_CPU = 128
+_STAND_IN, _STAND_IN_VIEW = "facebook/dinov2-small", Resize(224, 224)
+_TIMES = (0.1, 0.3, 0.5, 0.7, 0.9)
+
+
+def draws_quickly(model: TrainedCODA) -> bool:
+    """Whether drawing pictures takes seconds. Stable Diffusion on a CPU takes minutes for each."""
+    if model.device.type == "cuda":
+        return True
+    if model.run is None and model.config.pipeline == model.weights.config.pipeline:
+        return False  # the authors' pipeline; even its settings may be out of reach
+    return model.pipeline.drawn_size(model.config.output_size) <= _LARGEST_ON_A_CPU
+
+
+def composed(slots: Tensor) -> Tensor:
+    """Image b takes slot j from image (b + j) mod B."""
+    count, places = len(slots), torch.arange(slots.shape[1])
+    return slots[(torch.arange(count)[:, None] + places) % count, places]
+
+
+def add_quality(
+    result: Evaluation, model: TrainedCODA, images: ImageSet, count: int, features: Embedder
+) -> None:
+    """Add the distances from real images of reconstructions, compositions and the VAE alone.
+
+    The VAE's row is about as low as the model's could go.
+    """
+    (frechet, kernel), embed = features
+    crop = result.protocol == "coda"
+    # Shuffled, or a composition would take its slots from neighbouring frames of one video.
+    indices = np.random.default_rng(0).permutation(len(images))[:count].tolist()
+    view, (_, autoencoder, size, _) = dataclasses.replace(model.view, crop=crop), model.decoder
+    slots = torch.stack([model.find(model.cache.get(images, i, view)).slots for i in indices])
+    mixed, parts = composed(slots), torch.arange(len(slots)).split(model.batch_size)
+
+    def drawn(own: Sequence[Tensor]) -> Iterator[Tensor]:
+        for part in track(own, "Drawing", len(own)):
+            real = torch.stack([Resize(size, size, crop)(images.pixels(indices[i])) for i in part])
+            coded = autoencoder.decode(autoencoder.moments(real).chunk(2, 1)[0]).cpu()
+            made = (model.generate(source[part], draw=part) for source in (slots, mixed))
+            yield torch.stack([embed(pictures).cpu() for pictures in (real, coded, *made)])
+
+    real, *others = torch.cat(distributed_map(drawn, parts), 1)
+    scores: dict[str, dict[str, float]] = {"model": {}, "vae": {}}
+    rows = (("vae", "reconstruction"), ("model", "reconstruction"), ("model", "composition"))
+    for (row, task), fake in zip(rows, others, strict=True):
+        distances = feature_distances(real, fake)
+        scores[row] |= {
+            f"{frechet}_{task}": distances.frechet,
+            f"{kernel}_{task}": distances.kernel,
+        }
+    result.add(
+        "Pictures",
+        scores,
+        {name: ", ".join(name.rsplit("_", 1)) for name in scores["model"]},
+        f"Distances from {len(real)} real images; lower is better. `vae` only encodes and decodes "
+        "them. A composition takes each slot from another image.",
+    )
+
+
+def embedder(device: torch.device) -> Embedder:
+    """Inception, or where that cannot be fetched DINOv2."""
+    try:
+        return ("fid", "kid"), inception(device)
+    except InputError as error:
+        log.info(f"{error} Using {_STAND_IN}, whose distances are not comparable with FID and KID.")
+    try:
+        backbone = Backbone(_STAND_IN).to(device)
+    except InputError as error:
+        message = f"Neither Inception nor {_STAND_IN} can be fetched, so pictures cannot be scored."
+        raise InputError(message) from error
+
+    def embed(pictures: Tensor) -> Tensor:
+        resized = torch.stack([_STAND_IN_VIEW(picture) for picture in pictures]).to(device)
+        return torch.cat([backbone(part).mean((2, 3)) for part in resized.split(4)])
+
+    return ("fd_dinov2", "kd_dinov2"), embed
+
+
+@torch.no_grad()
+def register_attention(model: TrainedCODA, slots: Tensor, pictures: Tensor) -> Tensor:
+    """The registers' share of each cross-attention, `(layers,)`, as it denoises `pictures`."""
+    denoiser, autoencoder, _, _ = model.decoder
+    clean, shares = autoencoder.moments(pictures).chunk(2, 1)[0], []
+    with seeded(model.config.seed):
+        noise = torch.randn(clean.shape).to(clean)
+    for time in _TIMES:
+        timesteps = torch.full(
+            (len(clean),), int(time * len(denoiser.alphas_cumprod)), device=clean.device
+        )
+        with denoiser.record_attention() as seen:
+            denoiser(
+                denoiser.add_noise(clean, timesteps, noise).latents,
+                timesteps,
+                model.model.condition(slots),
+            )
+        shares.append(torch.stack(seen)[..., slots.shape[1] :].sum(-1).mean(1))
+    return torch.stack(shares).mean(0).cpu()

@@ -1,0 +1,130 @@
+"""How well an object's category, position and box can be read from its slot."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import r2_score
+from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor
+
+from unbraid.shared.data import GroundTruthMasks, ImageSet, evenly_spaced
+from unbraid.shared.discovery import Evaluation, Finder, to_labels
+from unbraid.shared.metrics import linear_probe, one_thread
+from unbraid.shared.processes import on_main
+from unbraid.shared.progress import track
+
+_MOST_IMAGES, _LEAST_OBJECTS = 5000, 20
+_TEST_SHARE = 0.3
+
+
+def add_properties(result: Evaluation, finders: dict[str, Finder], images: ImageSet) -> None:
+    """Add `property_scores` to an evaluation."""
+    result.add(
+        "Properties",
+        property_scores(finders, images),
+        {"category_accuracy": "category", "position_r2": "position R²", "box_r2": "box R²"},
+        "Read from the slot that matches each object, on 30% of the videos or images, by probes "
+        "fitted on the rest. The category's score is balanced accuracy.",
+    )
+
+
+@on_main
+def property_scores(finders: dict[str, Finder], images: ImageSet) -> dict[str, dict[str, float]]:
+    """Each finder's probes and a row `chance`, or nothing if there are too few objects.
+
+    Slots are matched to objects by their masks. The probes are fitted on some videos or images,
+    and scored on the others.
+    """
+    indices = evenly_spaced(len(images), _MOST_IMAGES)
+    groups = sorted({images.group(index) for index in indices})
+    order = np.random.default_rng(0).permutation(len(groups))
+    tested = {groups[place] for place in order[: round(_TEST_SHARE * len(groups))]}
+    distinct = {id(finder): finder for finder in finders.values()}
+    columns: dict[int, dict[str, list[Any]]] = {key: defaultdict(list) for key in distinct}
+    for index in track(indices, "Matching slots", len(indices)):
+        truth = images.truth(index)
+        if truth.instances is None:
+            continue
+        describe = _describer(truth, images.properties(index))
+        for key, finder in distinct.items():
+            masks, slots = finder.find(finder.cache.get(images, index, finder.view))
+            for label, slot in _match(truth.instances, masks):
+                facts = {"slot": slots[slot].cpu().numpy(), "test": images.group(index) in tested}
+                for name, value in (facts | describe(label)).items():
+                    columns[key][name].append(value)
+    with one_thread():
+        probes = {key: _probe(found) for key, found in columns.items()}
+    scores: dict[str, dict[str, float]] = defaultdict(dict)
+    for row, finder in finders.items():
+        for name, (score, chance) in probes[id(finder)].items():
+            scores[row][name], scores["chance"][name] = score, chance
+    return scores
+
+
+def _match(instances: Tensor, masks: Tensor) -> list[tuple[int, int]]:
+    """Pairs of a true label and a slot, one to one, with the largest total IoU."""
+    count, found = len(masks), to_labels(masks, instances.shape).cpu()
+    size = (int(instances.max()) + 1) * count
+    both = (instances * count + found).flatten().bincount(minlength=size).view(-1, count)
+    iou = both / (both.sum(0) + both.sum(1, keepdim=True) - both).clamp_min(1)
+    pairs = zip(*linear_sum_assignment(iou[1:], maximize=True), strict=True)
+    return [(int(row) + 1, int(slot)) for row, slot in pairs if iou[row + 1, slot] > 0]
+
+
+def _describer(
+    truth: GroundTruthMasks, known: dict[str, NDArray[Any]]
+) -> Callable[[int], dict[str, Any]]:
+    """What the data says of an object, and otherwise what its mask does."""
+    if "shape" in known:
+        known = {"category": known["shape"], **known}
+
+    def describe(label: int) -> dict[str, Any]:
+        assert truth.instances is not None
+        mask = truth.instances == label
+        places = (mask.nonzero() + 0.5) / torch.tensor(mask.shape)
+        facts = {
+            "position": places.mean(0).numpy(),
+            "box": torch.cat([places.amin(0), places.amax(0)]).numpy(),
+        }
+        if truth.classes is not None:
+            facts["category"] = truth.classes[mask].mode().values.numpy()
+        given = known.keys() & {"category", "position", "box"}
+        return facts | {n: known[n][label - 1] for n in given if label <= len(known[n])}
+
+    return describe
+
+
+def _probe(found: dict[str, list[Any]]) -> dict[str, tuple[float, float]]:
+    slots, test = np.array(found["slot"]), np.array(found["test"], bool)
+    if min(test.sum(), (~test).sum()) < _LEAST_OBJECTS:
+        return {}
+    scores = {}
+    for name in ("category", "position", "box"):
+        if len(found[name]) != len(slots) or len({np.shape(v) for v in found[name]}) > 1:
+            continue
+        values = np.array(found[name]).reshape(len(slots), -1)
+        if name != "category":
+            scores[f"{name}_r2"] = (
+                _regress(slots, StandardScaler().fit_transform(values), test),
+                0.0,
+            )
+        elif probe := linear_probe(slots[~test], values[~test, 0], slots[test], values[test, 0]):
+            scores["category_accuracy"] = (probe.score, probe.chance)
+    return scores
+
+
+def _regress(slots: NDArray[Any], values: NDArray[Any], test: NDArray[np.bool_]) -> float:
+    network = MLPRegressor(hidden_layer_sizes=(256,), alpha=0.1, max_iter=300, random_state=0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        fitted = make_pipeline(StandardScaler(), network).fit(slots[~test], values[~test].squeeze())
+    return max(float(r2_score(values[test], fitted.predict(slots[test]))), 0.0)

@@ -1,0 +1,1 @@
+"""Weights from elsewhere: pipelines, the miniature, runs, and the authors' checkpoints."""

@@ -1,0 +1,83 @@
+"""Applying a trained autoencoder of latent blocks."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from unbraid.psa.blocks._model import AdditiveDecoder, BlockAutoencoder, JointDecoder
+from unbraid.psa.config import PSAConfig
+from unbraid.psa.family import Trained
+from unbraid.shared.data import open_images
+from unbraid.shared.discovery import Objects
+from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.errors import Limits
+from unbraid.shared.training import Run, seeded
+
+_FAINT = 0.1  # a block takes a pixel from the background once it changes it by this much
+
+
+class TrainedBlocks(Trained):
+    """A run of the additive or the joint decoder. Make one with `load` or `train`.
+
+    To `segment`, slot 0 is the background and slot b + 1 is block b, padded with zeros.
+    """
+
+    model: BlockAutoencoder
+
+    def __init__(
+        self, run: Run, config: PSAConfig, model: BlockAutoencoder, cache: FeatureCache
+    ) -> None:
+        super().__init__(run, config, model, cache)
+        self.num_slots = len(config.blocks) + 1
+
+    @classmethod
+    def new_model(cls, config: PSAConfig, cache: FeatureCache) -> BlockAutoencoder:
+        kind = AdditiveDecoder if config.decoder == "additive" else JointDecoder
+        shape, depth = (3, config.image_size, config.image_size), config.decoder_depth
+        with seeded(config.seed):
+            decoder = kind(config.blocks, shape, hidden=config.decoder_width, depth=depth)
+            return BlockAutoencoder(decoder, hidden=config.encoder_width, blur=config.encoder_blur)
+
+    @torch.no_grad()
+    def latents(self, data: Any, *, max_pixels: int = Limits.max_pixels) -> Tensor:
+        """z `(M, Σ blocks)` for a path, an array or a data set."""
+        images = open_images(data, limits=Limits(max_pixels=max_pixels))
+        inputs = (self.cache.get(images, index, self.view) for index in range(len(images)))
+        return torch.cat([self.model.encode(x[None].to(self.model.mean)).cpu() for x in inputs])
+
+    @torch.no_grad()
+    def generate(self, z: Tensor) -> Tensor:
+        """Pictures `(B, 3, H, W)` in 0..1, from latents `(B, Σ blocks)`."""
+        return self.model.decode(z.to(self.model.mean)).clamp(0, 1).cpu()
+
+    @torch.no_grad()
+    def contributions(self, z: Tensor) -> Tensor:
+        """What each block of one `z` draws, `(blocks, 3, H, W)`.
+
+        It is the picture, less its median as that block alone takes its values in other images.
+        For an additive decoder that is f_b(z_b) less a constant.
+        """
+        model, z = self.model, z.to(self.model.mean)
+        owner = torch.arange(len(model.blocks)).repeat_interleave(torch.tensor(model.blocks))
+        varied = (torch.where((owner == b).to(z.device), model.examples, z) for b in owner.unique())
+        usual = torch.stack([model.decode(others).median(0).values for others in varied])
+        return model.decode(z[None]) - usual
+
+    @torch.no_grad()
+    def traverse(self, z: Tensor, latent: int, steps: int = 9) -> Tensor:
+        """Pictures `(steps, 3, H, W)` of one `z`, as one latent crosses its range in training."""
+        low, high = self.model.examples[:, latent].aminmax()
+        moved = z.repeat(steps, 1)
+        moved[:, latent] = torch.linspace(float(low), float(high), steps)
+        return self.generate(moved)
+
+    @torch.no_grad()
+    def find(self, inputs: Tensor) -> Objects:
+        """The masks and blocks of one input `(3, h, w)` from `cache`."""
+        z = self.model.encode(inputs[None].to(self.model.mean))[0]
+        strength = self.contributions(z).abs().mean(1)
+        strength = torch.cat([torch.full_like(strength[:1], _FAINT), strength])
+        slots = pad_sequence([z[:0], *z.split(self.model.blocks)], batch_first=True)
+        return Objects(strength / strength.sum(0), slots)

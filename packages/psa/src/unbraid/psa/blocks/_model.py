@@ -1,0 +1,117 @@
+"""Additive decoders (Lachapelle et al. 2023), their non-additive twin, and an autoencoder."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+Shape = tuple[int, int, int]
+
+_EXAMPLES = 64
+
+
+def _mlp(inputs: int, hidden: int, depth: int, outputs: int) -> nn.Sequential:
+    """Smooth, since the theory needs second derivatives."""
+    layers = nn.Sequential()
+    for width in (inputs, *[hidden] * (depth - 1)):
+        layers.extend([nn.Linear(width, hidden), nn.SiLU()])
+    return layers.append(nn.Linear(hidden, outputs))
+
+
+class AdditiveDecoder(nn.Module):
+    """f(z) = Σ_b f_b(z_b): a plain sum of one MLP per block, with no masks.
+
+    `blocks` are the sizes of the runs that z `(B, Σ blocks)` is cut into.
+    """
+
+    def __init__(self, blocks: Sequence[int], shape: Shape, *, hidden: int, depth: int) -> None:
+        super().__init__()
+        self.blocks, self.shape = tuple(blocks), shape
+        self.parts = nn.ModuleList(_mlp(size, hidden, depth, math.prod(shape)) for size in blocks)
+
+    def terms(self, z: Tensor) -> list[Tensor]:
+        """Each f_b(z_b), `(B, C, H, W)`. They are only defined up to constants that cancel."""
+        pairs = zip(self.parts, z.split(self.blocks, -1), strict=True)
+        return [part(block).unflatten(-1, self.shape) for part, block in pairs]
+
+    def forward(self, z: Tensor) -> Tensor:
+        """`(B, C, H, W)`."""
+        first, *others = self.terms(z)
+        return sum(others, first)
+
+
+class JointDecoder(nn.Module):
+    """The non-additive twin: one MLP of all of z, with as many hidden units in all."""
+
+    def __init__(self, blocks: Sequence[int], shape: Shape, *, hidden: int, depth: int) -> None:
+        super().__init__()
+        self.blocks, self.shape = tuple(blocks), shape
+        self.whole = _mlp(sum(blocks), len(blocks) * hidden, depth, math.prod(shape))
+
+    def forward(self, z: Tensor) -> Tensor:
+        """`(B, C, H, W)`."""
+        pictures: Tensor = self.whole(z).unflatten(-1, self.shape)
+        return pictures
+
+
+class BlockAutoencoder(nn.Module):
+    """An MLP encoder of the blurred image, with standardised latents. Images are in 0..1.
+
+    Call `adapt` once before training. `examples` holds the latents of some training images.
+    """
+
+    adapts = True
+    mean: Tensor
+    spread: Tensor
+    examples: Tensor
+
+    def __init__(
+        self,
+        decoder: AdditiveDecoder | JointDecoder,
+        *,
+        hidden: int,
+        depth: int = 2,
+        blur: float = 0.08,
+    ) -> None:
+        super().__init__()
+        self.decoder, self.blocks, size = decoder, decoder.blocks, sum(decoder.blocks)
+        self.blur = blur
+        self.encoder = _mlp(math.prod(decoder.shape), hidden, depth, size)
+        self.standardise = nn.BatchNorm1d(size, affine=False, momentum=0.02)
+        self.register_buffer("mean", torch.zeros(decoder.shape))
+        self.register_buffer("spread", torch.ones(()))
+        self.register_buffer("examples", torch.zeros(_EXAMPLES, size))
+
+    @torch.no_grad()
+    def adapt(self, images: Tensor) -> None:
+        """Take the mean image, and the spread around it, from a sample."""
+        self.mean.copy_(images.mean(0))
+        self.spread.copy_((images - self.mean).square().mean().sqrt().clamp_min(1e-3))
+
+    @torch.no_grad()
+    def remember(self, z: Tensor) -> None:
+        """Keep the latents of the newest training images as `examples`."""
+        self.examples.copy_(torch.cat([z, self.examples])[:_EXAMPLES])
+
+    def encode(self, images: Tensor) -> Tensor:
+        """z, `(B, Σ blocks)`."""
+        seen = (images - self.mean) / self.spread
+        seen = blurred(seen, self.blur) if self.blur else seen
+        z: Tensor = self.standardise(self.encoder(seen.flatten(1)).to(images.dtype))
+        return z
+
+    def decode(self, z: Tensor) -> Tensor:
+        """`(B, C, H, W)`."""
+        return torch.addcmul(self.mean, self.decoder(z), self.spread)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Reconstruct."""
+        return self.decode(self.encode(images))
+
+
+def blurred(images: Tensor, width: float) -> Tensor:
+    """Under a Gaussian whose deviation is `width` times the side."""
+    lines = (torch.arange(size, device=images.device) / size for size in images.shape[2:])
+    rows, columns = ((-((x[:, None] - x) / width).square() / 2).softmax(1) for x in lines)
+    return rows @ images @ columns.T

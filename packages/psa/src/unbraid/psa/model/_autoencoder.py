@@ -1,0 +1,193 @@
+"""The autoencoder: an encoder to tokens, a layer that groups them into slots, and a decoder."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from unbraid.psa.config import PSAConfig
+from unbraid.psa.layers import (
+    Mixture,
+    PlainSlotAttention,
+    ProbabilisticSlotAttention,
+    merge_overlapping,
+)
+from unbraid.psa.model._decoders import (
+    BroadcastDecoder,
+    Decoded,
+    MlpDecoder,
+    NoADecoder,
+    TransformerDecoder,
+)
+from unbraid.psa.tokens import AffinityTokens, ConvTokens, MlpTokens, Standardise
+from unbraid.shared.errors import InputError
+from unbraid.shared.processes import normal_like
+
+
+class Encoded(NamedTuple):
+    """An image's slots, and their attention as masks `(B, K, h, w)`."""
+
+    mixture: Mixture
+    masks: Tensor
+
+
+class Output(NamedTuple):
+    """One pass through the autoencoder."""
+
+    encoded: Encoded
+    decoded: Decoded
+    target: Tensor
+    """What `decoded.reconstruction` should equal: the pixels, or the standardised features."""
+    keep: Tensor | None
+    """`(B, K)`: the slots that were decoded, or None for all."""
+
+
+def surviving_slots(
+    weight: Tensor, threshold: float | None, merge: float | None = None
+) -> Tensor | None:
+    """Which slots have π above `threshold`, `(B, K)`. An image's heaviest slot always survives.
+
+    After a `merge`, the threshold is at least 0. Without either, the result is None, for all.
+    """
+    if threshold is None and merge is None:
+        return None
+    return (weight > (threshold or 0)) | (weight == weight.amax(-1, keepdim=True))
+
+
+class SlotAutoencoder(nn.Module):
+    """Reconstructs `(B, C, H, W)` pixels or frozen features through `num_slots` slots.
+
+    Args:
+        encoder: Maps the input to tokens on a grid, `(B, h, w, D)`.
+        layer: Groups the tokens.
+        decoder: One of `unbraid.psa.decoders`.
+        num_slots: K, when no noise is given.
+        standardise: Applied to the input first.
+        sample: In training, decode a draw from each slot's Gaussian instead of its mean.
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        layer: ProbabilisticSlotAttention | PlainSlotAttention,
+        decoder: nn.Module,
+        *,
+        num_slots: int,
+        standardise: Standardise | None = None,
+        sample: bool = False,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.layer, self.decoder = encoder, layer, decoder
+        self.num_slots, self.standardise, self.sample = num_slots, standardise, sample
+
+    @property
+    def adapts(self) -> bool:
+        """Whether `adapt` has anything to set."""
+        return self.standardise is not None
+
+    @torch.no_grad()
+    def adapt(self, inputs: Tensor) -> None:
+        """Set what has a closed form from a sample of the training inputs, before any step."""
+        if self.standardise is not None:
+            self.standardise.adapt(inputs)
+        if isinstance(self.encoder, AffinityTokens):
+            self.encoder.adapt(self._target(inputs))
+
+    def _target(self, inputs: Tensor) -> Tensor:
+        target: Tensor = inputs if self.standardise is None else self.standardise(inputs)
+        return target
+
+    def _encode(self, target: Tensor, noise: Tensor | None, merge: float | None) -> Encoded:
+        if noise is None:
+            noise = normal_like(target.new_empty(len(target), self.num_slots, self.layer.width))
+        tokens = self.encoder(target)
+        mixture: Mixture = self.layer(tokens.flatten(1, 2), noise)
+        if merge is not None:
+            mixture = merge_overlapping(mixture, merge)
+        return Encoded(mixture, mixture.attention.mT.unflatten(2, tokens.shape[1:3]))
+
+    def encode(
+        self, inputs: Tensor, noise: Tensor | None = None, merge: float | None = None
+    ) -> Encoded:
+        """Find the slots, from standard normal `noise` `(B, K, D)`. `merge` pools overlaps."""
+        return self._encode(self._target(inputs), noise, merge)
+
+    def forward(
+        self,
+        inputs: Tensor,
+        noise: Tensor | None = None,
+        prune: float | None = None,
+        merge: float | None = None,
+    ) -> Output:
+        """Encode, then decode the slots whose π is above `prune`."""
+        target = self._target(inputs)
+        encoded = self._encode(target, noise, merge)
+        slots = encoded.mixture.mean
+        if self.sample and self.training:
+            slots = slots + encoded.mixture.var.sqrt() * normal_like(slots)
+        keep = surviving_slots(encoded.mixture.weight, prune, merge)
+        return Output(encoded, self.decoder(slots, keep, target), target, keep)
+
+
+def build_model(config: PSAConfig, shape: tuple[int, int, int] | None = None) -> SlotAutoencoder:
+    """A new model for inputs of `shape` `(C, H, W)`; by default, images of `config.image_size`."""
+    config.check()
+    shape = shape or (3, config.image_size, config.image_size)
+    frozen = config.backbone is not None
+    return SlotAutoencoder(
+        _encoder(config, shape[0]),
+        _layer(config),
+        _decoder(config, shape),
+        num_slots=config.num_slots,
+        standardise=Standardise(shape[0], len(config.features)) if frozen else None,
+        sample=config.sample_slots,
+    )
+
+
+def _encoder(config: PSAConfig, channels: int) -> nn.Module:
+    if config.backbone is None:
+        return ConvTokens(
+            channels,
+            config.slot_width,
+            hidden=config.encoder_width,
+            strides=config.encoder_strides,
+            kernel=config.encoder_kernel,
+        )
+    if config.feature_encoder == "affinity":
+        return AffinityTokens(channels, config.slot_width)
+    return MlpTokens(channels, config.slot_width)
+
+
+def _layer(config: PSAConfig) -> ProbabilisticSlotAttention | PlainSlotAttention:
+    if config.variant == "sa":
+        return PlainSlotAttention(config.slot_width, iterations=config.iterations)
+    return ProbabilisticSlotAttention(
+        config.slot_width,
+        iterations=config.iterations,
+        project=config.variant == "psa-proj",
+        projection_rate=config.projection_rate,
+        start=config.start,
+        refine=config.refine,
+        var_floor=config.var_floor,
+    )
+
+
+def _decoder(config: PSAConfig, shape: tuple[int, int, int]) -> nn.Module:
+    width, hidden, depth = config.slot_width, config.decoder_width, config.decoder_depth
+    patch = config.patch_size if config.backbone is None else 1
+    match config.decoder:
+        case "broadcast":
+            kernel, ups = config.decoder_kernel, config.decoder_upsamplings
+            return BroadcastDecoder(
+                width, shape, hidden=hidden, depth=depth, kernel=kernel, upsamplings=ups
+            )
+        case "noa":
+            return NoADecoder(width, config.num_slots, shape, hidden=hidden)
+        case "mlp":
+            return MlpDecoder(width, shape, hidden=hidden, depth=depth, patch=patch)
+        case "transformer":
+            heads = config.decoder_heads
+            return TransformerDecoder(
+                width, shape, hidden=hidden, depth=depth, heads=heads, patch=patch
+            )
+    raise InputError(f"--decoder {config.decoder} has blocks, not slots. Use a BlockAutoencoder.")

@@ -1,0 +1,127 @@
+"""Applying a trained autoencoder of slots."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import MixtureSameFamily
+
+from unbraid.psa.config import PSAConfig
+from unbraid.psa.family import Trained
+from unbraid.psa.model import Encoded, Output, SlotAutoencoder, build_model, surviving_slots
+from unbraid.psa.slots._posterior import load_posterior
+from unbraid.shared.discovery import Editor, Objects
+from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.errors import InputError
+from unbraid.shared.report import write_sheet
+from unbraid.shared.training import Run, seeded
+
+
+class TrainedPSA(Trained, Editor):
+    """A run's model with its preprocessing. Make one with `load` or `train`.
+
+    Images go through one at a time, in float32, and all start from the same slot noise. So the
+    answer for an image depends on nothing but the image and `config.seed`.
+    """
+
+    model: SlotAutoencoder
+
+    def __init__(
+        self, run: Run, config: PSAConfig, model: SlotAutoencoder, cache: FeatureCache
+    ) -> None:
+        super().__init__(run, config, model, cache)
+        self.num_slots, self.needs_every_slot = config.num_slots, config.decoder == "noa"
+        with seeded(config.seed):
+            noise = torch.randn(1, config.num_slots, config.slot_width)
+        self._noise = noise.to(self.device)
+
+    @classmethod
+    def new_model(cls, config: PSAConfig, cache: FeatureCache) -> SlotAutoencoder:
+        shape, side = None, config.image_size
+        if cache.backbone is not None:
+            shape = (cache.backbone.width, *cache.backbone.grid(side, side))
+        with seeded(config.seed):
+            return build_model(config, shape)
+
+    @torch.no_grad()
+    def reconstruct(self, inputs: Tensor) -> Output:
+        """The whole pass for one input `(C, h, w)` from `cache`, as a batch of one."""
+        batch, config = inputs[None].to(self._noise), self.config
+        output: Output = self.model(batch, self._noise, config.prune, config.merge)
+        return output
+
+    @torch.no_grad()
+    def encode(self, inputs: Tensor) -> Encoded:
+        """The mixture of one input `(C, h, w)` from `cache`, as a batch of one."""
+        return self.model.encode(inputs[None].to(self._noise), self._noise, self.config.merge)
+
+    def find(self, inputs: Tensor) -> Objects:
+        """The soft masks and slots of one input `(C, h, w)` from `cache`."""
+        if self.config.masks == "decoder":
+            encoded, decoded, _, _ = self.reconstruct(inputs)
+            assert decoded.masks is not None
+            return Objects(decoded.masks[0], encoded.mixture.mean[0])
+        mixture, masks = self.encode(inputs)
+        keep = surviving_slots(mixture.weight, self.config.prune, self.config.merge)
+        if keep is not None:
+            # The floor hands a pruned slot's tokens to a survivor even where all of those have 0.
+            masks = (masks + 1e-30) * keep[..., None, None]
+            masks = masks / masks.sum(1, keepdim=True)
+        return Objects(masks[0], mixture.mean[0])
+
+    @torch.no_grad()
+    def generate(self, slots: Tensor, keep: Tensor | None = None) -> Tensor:
+        """Pictures `(B, 3, H, W)` in 0..1, from the `slots` `(B, K, D)` that `keep` marks."""
+        if self.config.backbone is not None:
+            raise InputError(
+                f"{self.run.path} decodes frozen features, so it cannot draw pictures. Train with "
+                "--preset scenes-cpu or scenes-gpu, which decode pixels, or use coda."
+            )
+        slots = slots.to(self._noise)
+        keep = torch.ones(slots.shape[:2]).bool() if keep is None else keep
+        keep = keep.to(slots.device)
+        if not keep.any(1).all():
+            raise InputError("No slot is left to draw. Keep one or more.")
+        if self.config.decoder == "noa":
+            slots, keep = _in_vacated_places(slots, keep, self.num_slots), None
+        pictures: Tensor = self.model.decoder(slots, keep).reconstruction
+        return pictures.clamp(0, 1).cpu()
+
+    @functools.cached_property
+    def posterior(self) -> MixtureSameFamily:
+        """The aggregate posterior over slots, of up to 1,024 training images, on the CPU."""
+        return load_posterior(self.run)
+
+    def sample(self, count: int = 16, out: str | os.PathLike[str] | None = None) -> Tensor:
+        """New scenes `(count, 3, H, W)`, each decoded from K draws of `posterior`.
+
+        `out` gets a sheet of them.
+        """
+        if count < 1:
+            raise InputError(f"--count cannot be {count}: it should be at least 1.")
+        with seeded(self.config.seed):
+            slots = self.posterior.sample((count, self.num_slots))
+        pictures = torch.cat([self.generate(scene[None]) for scene in slots])
+        if out is not None:
+            write_sheet(Path(out).expanduser(), pictures)
+        return pictures
+
+    def variant(self, **changes: Any) -> "TrainedPSA":
+        """The same run with other `masks`, `prune`, `merge` or `seed`."""
+        config = self.config.replace(**changes)
+        config.check()
+        return TrainedPSA(self.run, config, self.model, self.cache)
+
+
+def _in_vacated_places(slots: Tensor, keep: Tensor, count: int) -> Tensor:
+    """The first `count` slots, with kept ones from beyond them in the places of the others."""
+    if (keep.sum(1) != count).any():
+        raise InputError(
+            f"This run's noa decoder takes exactly {count} slots. Bring as many as you remove."
+        )
+    chosen = slots[:, :count].clone()
+    chosen[~keep[:, :count]] = slots[:, count:][keep[:, count:]]
+    return chosen

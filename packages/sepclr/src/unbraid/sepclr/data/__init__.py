@@ -1,0 +1,1 @@
+"""From a user's cohort to batches: sources, columns, splits and preprocessing."""

@@ -1,0 +1,75 @@
+"""Batches that hold both groups, however unequal they are."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unbraid.sepclr.config import SepCLRConfig
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.split import Rows
+from unbraid.sepclr.objective import Batch
+from unbraid.shared import processes
+from unbraid.shared.encoders import Features
+from unbraid.shared.errors import InputError
+from unbraid.shared.training import Batches, BatchShard, Epochs, Sampled
+
+
+def group_batches(
+    samples: Features, attributes: Tensor, is_target: Rows, rows: Rows, config: SepCLRConfig
+) -> Batches:
+    """Each group fills half a batch from its own shuffled passes, or less if it has fewer rows."""
+    groups = [np.flatnonzero(rows & side) for side in (~is_target, is_target)]
+    shares = (config.batch_size // 2, config.batch_size - config.batch_size // 2)
+    orders = [
+        Epochs(len(group), min(share, len(group)), 2 * config.seed + side)
+        for side, (group, share) in enumerate(zip(groups, shares, strict=True))
+    ]
+    load = partial(_load, samples, attributes.numpy(), orders[0].batch_size)
+    batches = Sampled(load, partial(_members, groups, orders))
+    lends_pixels = config.encoder not in {"mlp", "frozen"} and not config.attributes
+    if config.borrow and lends_pixels and processes.count() > 1:
+        return partial(_with_controls, batches, samples, groups[0], orders[0])
+    return batches
+
+
+def _with_controls(
+    batches: Sampled, samples: Features, controls: NDArray[Any], order: Epochs, number: int
+) -> BatchShard:
+    """Each process reads the controls that it borrows from, so that no image is sent to it."""
+    batch, rows = batches(number)
+    return BatchShard(
+        batch._replace(controls=samples.batch(controls[order(number)].tolist())), rows
+    )
+
+
+def _members(groups: Sequence[NDArray[Any]], orders: Sequence[Epochs], number: int) -> NDArray[Any]:
+    return np.concatenate([g[order(number)] for g, order in zip(groups, orders, strict=True)])
+
+
+def _load(samples: Features, attributes: NDArray[Any], background: int, rows: list[int]) -> Batch:
+    return Batch(samples.batch(rows), background, torch.from_numpy(attributes[rows]))
+
+
+def supervision(cohort: Cohort, training: Rows, config: SepCLRConfig) -> tuple[Tensor, list[bool]]:
+    """The values `(M, A)` of `config.attributes`, NaN where unknown, and which are categories."""
+    columns, categorical = [], []
+    for name in cohort.supervised:
+        attribute = cohort.attributes[name]
+        usable = attribute.known & training & cohort.is_target
+        if len(np.unique(attribute.values[usable])) < 2:
+            raise InputError(
+                f"--attributes: {name} does not vary among the target's training rows."
+            )
+        values = attribute.values
+        if attribute.categorical:
+            values = np.unique(values, return_inverse=True)[1]
+        elif config.scale_attributes:
+            values = (values - values[usable].min()) / np.ptp(values[usable])
+        columns.append(np.where(attribute.known, values, np.nan))
+        categorical.append(attribute.categorical)
+    return torch.tensor(np.reshape(columns, (-1, len(cohort))).T, dtype=torch.float32), categorical

@@ -1,0 +1,193 @@
+"""Every form of a cohort, brought to one: a table, and the samples if they are not in it."""
+
+import os
+from collections.abc import Mapping, Sequence, Sized
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from unbraid.shared.data import (
+    ARRAY_SUFFIXES,
+    IMAGE_SUFFIXES,
+    TABLE_SUFFIXES,
+    VOLUME_SUFFIXES,
+    ArrayFile,
+    ArrayImages,
+    ArrayVolumes,
+    ImageFiles,
+    ImageSet,
+    VolumeFiles,
+    as_array,
+    existing,
+    list_files,
+    read_table,
+)
+from unbraid.shared.errors import InputError, Limits, check_size
+
+_KNOWN = (
+    "Known layouts: a CSV, TSV or xlsx table of features or of paths; an .npz of images and "
+    "labels; a folder with one subfolder of images or NIfTI volumes per group, or those subfolders."
+)
+_SAMPLE_KEYS = ("images", "image", "volumes", "features")
+_FILES = IMAGE_SUFFIXES | VOLUME_SUFFIXES
+
+
+class Source(NamedTuple):
+    """A row of `table` per sample. Paths in it are relative to `root`."""
+
+    origin: str
+    table: pd.DataFrame
+    samples: ImageSet | None = None
+    root: Path = Path()
+
+
+def open_source(data: Any, text: Sequence[str], limits: Limits) -> Source:
+    """Open paths, a DataFrame, arrays or a data set. The columns in `text` are never numbers."""
+    if isinstance(data, tuple | list) and data and isinstance(data[0], str | os.PathLike):
+        if len(data) > 1:
+            return _folders([existing(path) for path in data], limits)
+        data = data[0]
+    if isinstance(data, str | os.PathLike):
+        return _path(existing(data), text, limits)
+    if isinstance(data, pd.DataFrame):
+        return Source("the table given", data.rename(columns=str).reset_index(drop=True))
+    if isinstance(data, Mapping):
+        return _arrays("the arrays given", data)
+    if isinstance(data, tuple) and len(data) == 2:
+        return _arrays("the arrays given", {"images": data[0], "labels": data[1]})
+    if not (isinstance(data, Sized) and hasattr(data, "__getitem__") and len(data)):
+        raise InputError(
+            "Give a path, a DataFrame, (samples, labels), or a data set of such pairs."
+        )
+    if not hasattr(data, "shape") and isinstance(data[0], tuple):
+        labels = [as_array(label).item() for label in _Column(data, 1)]
+        return _arrays("the data set given", {"images": _Column(data, 0), "labels": labels})
+    return _arrays("the arrays given", {"images": data})
+
+
+def files_of(root: Path, names: Sequence[str], limits: Limits) -> ImageSet:
+    """Images or volumes, whichever the names are."""
+    volumes = [name.lower().endswith(tuple(VOLUME_SUFFIXES)) for name in names]
+    if any(volumes) and not all(volumes):
+        both = f"{names[volumes.index(True)]} and {names[volumes.index(False)]}"
+        raise InputError(f"{root} mixes volumes and images, such as {both}. Give one kind.")
+    if all(volumes):
+        return VolumeFiles(root, names, limits)
+    return ImageFiles(root, names, limits)
+
+
+class _Column(Sequence[Any]):
+    """One part of each item of a data set."""
+
+    def __init__(self, dataset: Any, part: int) -> None:
+        self.dataset, self.part = dataset, part
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        if index >= len(self):
+            raise IndexError(index)
+        return self.dataset[index][self.part]
+
+
+def _path(path: Path, text: Sequence[str], limits: Limits) -> Source:
+    suffix = path.suffix.lower()
+    if path.is_dir() or path.name.lower().endswith(tuple(_FILES)):
+        root, names = (
+            (path, list_files(path, _FILES)) if path.is_dir() else (path.parent, [path.name])
+        )
+        if not names:
+            inside = list_files(path, TABLE_SUFFIXES | ARRAY_SUFFIXES)
+            hint = f"Did you mean {path / inside[0]}?" if inside else _KNOWN
+            raise InputError(f"{path} holds no images or volumes. {hint}")
+        table = pd.DataFrame({"id": names})
+        if any("/" in name for name in names):
+            table["group"] = [name.partition("/")[0] if "/" in name else None for name in names]
+            table["folder"] = [name.rpartition("/")[0] for name in names]
+        return Source(str(path), table, files_of(root, names, limits))
+    if suffix in ARRAY_SUFFIXES:
+        file = ArrayFile(path)
+        _check_sizes(file, limits)
+        return _arrays(str(path), {name: file.find([name]) for name in file.names})
+    if suffix in TABLE_SUFFIXES:
+        return Source(
+            str(path), read_table(path, text=text, max_cells=limits.max_cells), root=path.parent
+        )
+    raise InputError(f"{path} is not in a known layout. {_KNOWN}")
+
+
+def _check_sizes(file: ArrayFile, limits: Limits) -> None:
+    for name in (name for name in _SAMPLE_KEYS if name in file.names):
+        shape = file.shape(name)
+        if len(shape) == 2:
+            check_size(f"The table of {file.path}", shape, "cells", limits)
+        elif len(shape) == 5:
+            check_size(f"Each volume of {file.path}", shape[2:], "voxels", limits)
+        else:
+            file.check_pixels([name], limits)
+
+
+def _folders(folders: Sequence[Path], limits: Limits) -> Source:
+    rows, paths = [], []
+    if len({folder.resolve().name for folder in folders}) < len(folders):
+        raise InputError(
+            "Groups are named after their folders, so give folders of different names."
+        )
+    for folder in folders:
+        names = list_files(folder, _FILES) if folder.is_dir() else []
+        if not names:
+            raise InputError(f"{folder} is not a folder of images or volumes. {_KNOWN}")
+        group = folder.resolve().name
+        rows += [
+            {
+                "id": f"{group}/{name}",
+                "group": group,
+                "folder": f"{group}/{name}".rpartition("/")[0],
+            }
+            for name in names
+        ]
+        paths += [str(folder / name) for name in names]
+    origin = " and ".join(map(str, folders))
+    return Source(origin, pd.DataFrame(rows), files_of(Path(), paths, limits))
+
+
+def _arrays(origin: str, arrays: Mapping[str, Any]) -> Source:
+    keys = [key for key in _SAMPLE_KEYS if key in arrays]
+    if not keys:
+        raise InputError(f"{origin} has no array called images; it holds {', '.join(arrays)}.")
+    stack, samples = arrays[keys[0]], None
+    origin = stack.origin if isinstance(stack, ImageSet) else origin
+    count = stack.shape[0] if hasattr(stack, "shape") else len(stack)
+    if count == 0:
+        raise InputError(f"{origin} holds no samples.")
+    if isinstance(stack, pd.DataFrame):
+        table = stack.rename(columns=str).reset_index(drop=True)
+    elif (axes := as_array(stack[0]).ndim) == 1:
+        table = pd.DataFrame([_numpy(stack[i]) for i in range(count)], dtype=float).add_prefix("x")
+    else:
+        table = pd.DataFrame(index=range(count))
+        images = stack if isinstance(stack, ImageSet) else ArrayImages(stack)
+        samples = ArrayVolumes(stack) if axes == 4 else images
+        samples.origin = origin
+    for name, values in arrays.items():
+        if name in (keys[0], "class_names"):
+            continue
+        shape = values.shape if hasattr(values, "shape") else np.shape(values)
+        if not shape or tuple(shape[1:]) not in {(), (1,)}:
+            continue
+        column = _numpy(values).ravel()
+        if len(column) == count:
+            table[name] = column
+        elif name == "labels":
+            raise InputError(f"{origin} has {count} samples but {len(column)} labels.")
+    if "class_names" in arrays and "labels" in table:
+        table.attrs["class_names"] = dict(enumerate(map(str, _numpy(arrays["class_names"]))))
+    return Source(origin, table, samples)
+
+
+def _numpy(values: Any) -> Any:
+    array = as_array(values[:])
+    return array.astype(str) if array.dtype.kind == "S" else array

@@ -1,0 +1,144 @@
+"""Which rows are trained on, and which are scored."""
+
+import csv
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.shared.errors import InputError, warn
+from unbraid.shared.report import write_table
+from unbraid.shared.training import Run
+
+Rows = NDArray[np.bool_]
+
+_FEWEST_TRAINING, _FEWEST_HELD_OUT = 4, 2  # subjects of each side
+
+
+class ProbeSplit(NamedTuple):
+    """Probes learn from `fit` and are scored on `test`, which the model never saw."""
+
+    fit: Rows
+    test: Rows
+    source: str
+    """What the `fit` rows are."""
+
+    def describe(self, cohort: Cohort) -> str:
+        """The split in words."""
+        subjects = f" of {len(set(cohort.subjects[self.test]))} subjects" * cohort.has_subjects
+        return (
+            f"Probes learn from {self.fit.sum()} {self.source}, and are scored on "
+            f"{self.test.sum()} rows{subjects} that the model never saw."
+        )
+
+
+def training_rows(cohort: Cohort, hold_out: float, seed: int) -> Rows:
+    """The rows to train on. A subject's rows stay together, and every group is split alike."""
+    if cohort.given_split is None:
+        training = ~_draw(cohort, np.ones(len(cohort), bool), hold_out, seed)
+    else:
+        training = cohort.given_split
+        if both := set(cohort.subjects[training]) & set(cohort.subjects[~training]):
+            raise InputError(
+                f"--split-column: the subject {min(both)} has rows on both sides of the split."
+            )
+    _check_sizes(cohort, training, _FEWEST_TRAINING, "to train on")
+    if not training.all():
+        _check_sizes(cohort, ~training, _FEWEST_HELD_OUT, "to hold out")
+    return training
+
+
+def fingerprint(cohort: Cohort, training: Rows) -> str:
+    """A hash of all that training depends on."""
+    supervision = [cohort.attributes[name].values.tolist() for name in cohort.supervised]
+    facts = (cohort.digests, cohort.is_target.tolist(), training.tolist(), supervision)
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def row_hashes(cohort: Cohort) -> dict[str, str]:
+    """For each id, text that changes with its sample or its group."""
+    rows = zip(cohort.ids.tolist(), cohort.digests, cohort.is_target.tolist(), strict=True)
+    return {name: f"{digest}{is_target:d}" for name, digest, is_target in rows}
+
+
+def save_split(path: Path, cohort: Cohort, training: Rows) -> None:
+    """Write a row per sample: its id, subject, group, part and hash."""
+    parts = np.where(training, "train", "held_out")
+    columns = (cohort.ids, cohort.subjects, cohort.groups, parts, cohort.digests)
+    write_table(path, ("id", "subject", "group", "part", "hash"), zip(*columns, strict=True))
+
+
+def probe_split(run: Run, cohort: Cohort, seed: int, new_subjects: bool) -> ProbeSplit:
+    """Split `cohort` for scoring a run. A row is seen if it or its subject was trained on."""
+    path = run.path / "split.csv"
+    try:
+        with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
+            saved = [(r["part"] == "train", r["hash"], r["subject"]) for r in csv.DictReader(file)]
+    except (OSError, KeyError) as error:
+        raise InputError(
+            f"{path} is missing or damaged, so the training rows are unknown."
+        ) from error
+    same_data = [digest for _, digest, _ in saved] == cohort.digests
+    if same_data:
+        seen = np.array([trained for trained, _, _ in saved])
+    else:
+        seen = np.isin(cohort.digests, [digest for trained, digest, _ in saved if trained])
+    seen = np.isin(cohort.subjects, cohort.subjects[seen])
+    if cohort.has_subjects and not new_subjects:
+        named = np.isin(cohort.subjects, [subject for trained, _, subject in saved if trained])
+        if count := len(set(cohort.subjects[named & ~seen])):
+            warn(
+                f"{count} subject(s) have new data under a name that was trained on, and are not "
+                "scored. If they are other people, pass --new-subjects."
+            )
+        seen |= named
+    if seen.all():
+        raise InputError(
+            f"Every subject of {cohort.origin} was trained on, by its data or its name, so "
+            "there is nothing to score. Give new subjects, or train with --hold-out above 0."
+        )
+    _check_sizes(cohort, ~seen, _FEWEST_HELD_OUT, "that the model was not trained on")
+    if same_data or min(seen[side].mean() for side in (cohort.is_target, ~cohort.is_target)) >= 0.5:
+        return ProbeSplit(seen, ~seen, "training rows")
+    rest, test = halves(cohort, ~seen, seed)
+    _check_sizes(cohort, ~test, _FEWEST_HELD_OUT, "for the probes to learn from")
+    return ProbeSplit(rest | seen, test, "rows of this data")
+
+
+def halves(cohort: Cohort, among: Rows, seed: int) -> tuple[Rows, Rows]:
+    """Two halves of the subjects `among` some rows."""
+    second = _draw(cohort, among, 0.5, seed)
+    return among & ~second, second
+
+
+def _draw(cohort: Cohort, among: Rows, share: float, seed: int) -> Rows:
+    """Take `share` of the subjects, evenly along an order that sorts them by group and subtype."""
+    chosen: list[str] = []
+    random = np.random.default_rng(seed)
+    names, first = np.unique(cohort.subjects[among], return_index=True)
+    rows = np.flatnonzero(among)[first]
+    strata: Sequence[NDArray[np.str_]] = [
+        *(a.values for a in cohort.attributes.values() if a.categorical and a.salient),
+        cohort.groups,
+    ]
+    order = np.lexsort([random.random(len(rows)), *(values[rows] for values in strata)])
+    for side in (False, True) if share else ():
+        line = names[order][cohort.is_target[rows[order]] == side]
+        count = min(max(round(share * len(line)), _FEWEST_HELD_OUT), len(line))
+        places = (np.arange(count) + random.random()) * len(line) / max(count, 1)
+        chosen += line[places.astype(int)].tolist()
+    return np.isin(cohort.subjects, chosen) & among
+
+
+def _check_sizes(cohort: Cohort, rows: Rows, fewest: int, purpose: str) -> None:
+    for name, side in (("background", ~cohort.is_target), ("target", cohort.is_target)):
+        count = len(set(cohort.subjects[rows & side]))
+        if count < fewest:
+            raise InputError(
+                f"The {name} group of {cohort.origin} is too small: it has {count} subject(s) "
+                f"{purpose}, and needs {fewest}. The groups are {cohort.census()}."
+            )

@@ -1,0 +1,142 @@
+"""What an evaluation found, in numbers and in plain words."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unbraid.shared.metrics import Probe
+from unbraid.shared.report import Table
+
+__all__ = ["GAP_LEVEL", "Cell", "Evaluation", "Finding", "Subtypes"]
+
+GAP_LEVEL = 0.01
+"""The p-value below which a dip between two clusters counts as a gap."""
+
+_LEVEL = 0.025  # one-sided, to agree with the 95% intervals
+_STABLE = 0.75
+
+
+class Cell(NamedTuple):
+    """One attribute, read from one space, among one side's samples."""
+
+    attribute: str
+    space: str
+    side: str
+    belongs: bool
+    """Whether the ideal is a perfect score, and not chance."""
+    probe: Probe
+
+    @property
+    def key(self) -> str:
+        """Its name in `metrics.json`."""
+        return f"{self.attribute}_from_{self.space}" + "_background" * (self.side == "background")
+
+
+class Finding(NamedTuple):
+    """Whether unseen target subjects lie further out in s than unseen controls do."""
+
+    auc: float
+    p_value: float
+    least_p_value: float
+    """What a perfect separation of so few subjects would give."""
+
+    @property
+    def significant(self) -> bool:
+        """Whether they do."""
+        return self.p_value < _LEVEL
+
+    @property
+    def decidable(self) -> bool:
+        """Whether there were enough subjects to show it."""
+        return self.least_p_value < _LEVEL
+
+
+class Subtypes(NamedTuple):
+    """The best partition of the targets."""
+
+    labels: NDArray[np.int64]
+    """A subtype per target row, numbered from the largest."""
+    stability: float
+    """The mean adjusted Rand index between partitions fitted on random halves of the subjects."""
+    gap_p_value: float
+    """The weakest evidence that unseen subjects thin out between a cluster and its neighbour."""
+
+    @property
+    def believable(self) -> bool:
+        """Stable, and not just a continuum that has been cut up."""
+        return self.stability >= _STABLE and self.gap_p_value < GAP_LEVEL
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """How a run and its baselines did on subjects that it never saw."""
+
+    scores: dict[str, dict[str, float]]
+    """As in `metrics.json`: `model`, `initialised`, `untrained`, `pca`, `cpca` and `chance`."""
+    cells: dict[str, list[Cell]]
+    """Each row's probes."""
+    finding: Finding
+    subtypes: Subtypes | None
+    warnings: list[str]
+    notes: list[str]
+    method: str
+    """Which rows the probes learned from and were scored on."""
+
+    def verdict(self) -> str:
+        """Whether there is anything specific to the target, and whether it falls into subtypes."""
+        found, subtypes = self.finding, self.subtypes
+        evidence = f"AUC {found.auc:.2f}, {_p(found.p_value)}"
+        if not found.significant:
+            cause = "" if found.decidable else " There are too few held-out subjects to tell."
+            return (
+                "No finding: held-out targets lie no further out in the salient space than "
+                f"held-out controls do, beyond chance ({evidence}).{cause} "
+                "Do not interpret that space."
+            )
+        text = (
+            f"Finding: held-out targets stand out from controls in the salient space ({evidence})."
+        )
+        if self.warnings:
+            text += " The warnings say what else could explain that."
+        if subtypes is None:
+            return f"{text} There are too few targets to look for subtypes."
+        figures = (
+            f"stability {subtypes.stability:.2f}; gaps between them, {_p(subtypes.gap_p_value)}"
+        )
+        if subtypes.believable:
+            return f"{text} The targets fall into {subtypes.labels.max() + 1} subtypes ({figures})."
+        return f"{text} The targets show no clear subtypes ({figures})."
+
+    def tables(self) -> dict[str, Table]:
+        """The tables of scores by title, as every method gives them."""
+        return {"Scores": self.table()} if self.cells["model"] else {}
+
+    def table(self) -> Table:
+        """A line per probe, with the model's interval and every baseline, then δ."""
+        rivals, lines = [row for row in self.scores if row != "model"], []
+
+        def others(key: str, style: str) -> list[str]:
+            return [format(self.scores[row].get(key, np.nan), style) for row in rivals]
+
+        for cell in self.cells["model"]:
+            score, _, low, high = cell.probe
+            name = f"{cell.attribute} from {cell.space}" + " (background)" * (cell.side != "target")
+            ideal = "1" if cell.belongs else "chance"
+            lines.append(
+                [name, ideal, f"{score:.3f} [{low:.2f}, {high:.2f}]", *others(cell.key, ".3f")]
+            )
+        for key, name in (("delta", "δ"), ("delta_background", "δ (background)")):
+            if key in self.scores["model"]:
+                lines.append([name, "0", f"{self.scores['model'][key]:.1f}", *others(key, ".1f")])
+        caption = (
+            "Linear probes among the targets, unless marked: balanced accuracy for categories "
+            f"and R² for numbers, with 95% intervals. {self.method} Contrastive PCA has α = "
+            f"{self.scores['cpca']['alpha']:g}."
+        )
+        return Table(["", "ideal", "model", *rivals], lines, caption)
+
+
+def _p(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"

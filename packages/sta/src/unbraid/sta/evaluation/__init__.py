@@ -1,0 +1,6 @@
+"""Scores, warnings and the report."""
+
+from unbraid.sta.evaluation._evaluate import evaluate, evaluate_clips
+from unbraid.sta.results import Evaluation
+
+__all__ = ["Evaluation", "evaluate", "evaluate_clips"]

@@ -1,0 +1,146 @@
+"""Measuring a model on clips."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unbraid.shared.data import Clips
+from unbraid.shared.metrics import match_spikes, speed_correlation
+from unbraid.shared.training import seeded
+from unbraid.sta.data.clips import ClipSource, Generated
+from unbraid.sta.model import Motion, SequenceVAE
+from unbraid.sta.objective import log_likelihood
+
+Scores = dict[str, float]
+
+_AT_ONCE, _SHUFFLES, _STEADY_CLIPS, _LIKELIHOOD_CLIPS = 32, 3, 256, 64
+
+
+class Measured(NamedTuple):
+    """What a model makes of some clips."""
+
+    scores: Scores
+    motion: Motion
+    matched: dict[str, int]
+    """The field of each true motion that has one."""
+
+
+def _mean(model: SequenceVAE, of: Callable[..., Tensor], frames: Tensor, *others: Tensor) -> float:
+    """The mean over clips of `of(frames, *others)`, computed a few clips at a time."""
+    parts = zip(*(tensor.split(_AT_ONCE) for tensor in (frames, *others)), strict=True)
+    values = [of(*(tensor.to(model.mean.device) for tensor in part)).cpu() for part in parts]
+    return float(torch.cat(values).double().mean())
+
+
+def _error(model: SequenceVAE, frames: Tensor, moves: Tensor, power: int) -> float:
+    def of(clips: Tensor, chosen: Tensor) -> Tensor:
+        return (model.play(clips[:, 0], chosen) - clips)[:, 1:].abs().pow(power).mean((1, 2, 3, 4))
+
+    return _mean(model, of, frames, moves)
+
+
+@torch.no_grad()
+def measure(model: SequenceVAE, source: ClipSource, clips: Clips) -> Measured:
+    """The prediction error and the likelihood, and where the motions are known, their scores."""
+    frames = clips.frames
+    parts = [model.infer(part.to(model.mean.device)) for part in frames.split(_AT_ONCE)]
+    motion = Motion(*(torch.cat(tensors).cpu() for tensors in zip(*parts, strict=True)))
+    scores, matched = {"prediction_error": _error(model, frames, motion.moves, 2) ** 0.5}, {}
+    if clips.spikes is not None:
+        truth, on = clips.spikes.flatten(0, 1), motion.probability.flatten(0, 1) > 0.5
+        accuracy, fields = match_spikes(truth, on)
+        matched = {n: int(f) for n, f in zip(source.motions, fields, strict=True) if f >= 0}
+        scores |= _with_mean("spike_accuracy", dict(zip(source.motions, accuracy, strict=True)))
+        if clips.speeds is not None:
+            true, found = clips.speeds.flatten(0, 1), motion.speed.flatten(0, 1)
+            correlations = {
+                name: speed_correlation(true[:, m], found[:, matched[name]], truth[:, m])
+                for m, name in enumerate(source.motions)
+                if name in matched
+            }
+            scores |= _with_mean("speed_correlation", correlations)
+        if isinstance(source, Generated):
+            scores |= _equivariance(model, source, matched)
+    with seeded(0, device=model.mean.device):
+        few = frames[:: -(-len(frames) // _LIKELIHOOD_CLIPS)]
+        scores["log_likelihood"] = _mean(model, lambda part: log_likelihood(model, part), few)
+    return Measured(scores, motion, matched)
+
+
+def _with_mean(name: str, values: Scores) -> Scores:
+    known = {f"{name}_{key}": float(value) for key, value in values.items() if np.isfinite(value)}
+    return {name: float(np.mean(list(known.values()))), **known} if known else {}
+
+
+def _equivariance(model: SequenceVAE, source: Generated, matched: dict[str, int]) -> Scores:
+    """On clips of one motion or two, move z_0 along the matched fields alone, at speed 1."""
+    scores: Scores = {}
+    for size, prefix in ((1, "equivariance"), (2, "pair_equivariance")):
+        errors, ratios = {}, {}
+        for names in itertools.combinations(matched, size):
+            on = [source.motions.index(name) for name in names]
+            frames, spikes, _ = source.source.steady(
+                on, _STEADY_CLIPS, source.steps, source.size, 0
+            )
+            assert spikes is not None
+            moves = torch.zeros(len(frames), source.steps, model.config.fields)
+            moves[..., [matched[name] for name in names]] = spikes[..., on]
+            error = _error(model, frames, moves * model.unit.cpu(), 1)
+            errors["+".join(names)] = error * frames[0, 1:].numel()
+            ratios["+".join(names)] = error / max(_error(model, frames, 0 * moves, 1), 1e-12)
+        scores |= _with_mean(f"{prefix}_ratio", ratios) | _with_mean(f"{prefix}_error", errors)
+    return scores
+
+
+@torch.no_grad()
+def baselines(model: SequenceVAE, frames: Tensor, moves: Tensor) -> dict[str, Scores]:
+    """Prediction errors without the motion, with another clip's, and without the model."""
+    errors = {"still": _error(model, frames, 0 * moves, 2)}
+    if len(frames) > 1:
+        order = torch.from_numpy(np.random.default_rng(0).permutation(len(frames)))
+        shifts = range(1, min(_SHUFFLES + 1, len(frames)))
+        others = (moves[order.roll(shift)[order.argsort()]] for shift in shifts)
+        errors["shuffled"] = float(np.mean([_error(model, frames, m, 2) for m in others]))
+    for name, copied in (("first_frame", slice(1)), ("previous_frame", slice(-1))):
+        errors[name] = float(np.mean([(c[1:] - c[copied]).square().mean() for c in frames]))
+    return {name: {"prediction_error": error**0.5} for name, error in errors.items()}
+
+
+class FieldSummary(NamedTuple):
+    """One value per field, over the steps in which it is on; NaN if there are none."""
+
+    on: Tensor
+    """The share of all steps."""
+    speed: Tensor
+    potential: Tensor
+    """‖∇u‖² as a share of ‖∇u‖² + ‖r‖²."""
+    divergence: Tensor
+    """The root mean square of ∇·r."""
+    laplacian: Tensor
+    """The root mean square of ∇·∇u."""
+
+
+@torch.no_grad()
+def summarise_fields(model: SequenceVAE, frames: Tensor, motion: Motion) -> FieldSummary:
+    """Look at the fields along the clips' own paths."""
+    device = model.mean.device
+    moves, on = motion.moves.to(device), motion.probability > 0.5
+    path = model.fields.follow(model.encode(frames[:, 0].to(device)).mean, moves)
+    values = model.fields(path[:, :-1], torch.arange(moves.shape[1], device=device))
+
+    def mean(value: Tensor) -> Tensor:
+        return (value.cpu() * on).sum((0, 1)) / on.sum((0, 1))
+
+    potential = mean(values.gradient.square().sum(-1) * (moves[..., 0] != 0))
+    rotational = mean(values.rotation.square().sum(-1) * (moves[..., -1] != 0))
+    return FieldSummary(
+        on.float().mean((0, 1)),
+        mean(motion.speed),
+        potential / (potential + rotational),
+        mean(values.divergence.square()).sqrt(),
+        mean(values.laplacian.square()).sqrt(),
+    )

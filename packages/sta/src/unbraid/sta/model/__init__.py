@@ -1,0 +1,18 @@
+"""The sequence VAE, its vector fields and its networks."""
+
+from unbraid.sta.model._fields import FieldValues, HelmholtzFields
+from unbraid.sta.model._linear import MOST_SPEED
+from unbraid.sta.model._start import start_from_data
+from unbraid.sta.model._vae import Motion, Posterior, SequenceVAE, build_model, new_model
+
+__all__ = [
+    "MOST_SPEED",
+    "FieldValues",
+    "HelmholtzFields",
+    "Motion",
+    "Posterior",
+    "SequenceVAE",
+    "build_model",
+    "new_model",
+    "start_from_data",
+]

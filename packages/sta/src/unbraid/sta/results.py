@@ -1,0 +1,30 @@
+"""What an evaluation found."""
+
+from dataclasses import dataclass
+
+from unbraid.shared.report import Table, score_table
+
+__all__ = ["Evaluation"]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What an evaluation found."""
+
+    scores: dict[str, dict[str, float]]
+    """Each row's scores by name, as in `metrics.json`."""
+    matched: dict[str, int]
+    """The field of each true motion, where those are known."""
+    warnings: list[str]
+    caption: str
+
+    def tables(self) -> dict[str, Table]:
+        """The tables of scores by title, as every method gives them."""
+        return {"Scores": self.table()}
+
+    def table(self) -> Table:
+        """A column per row of `scores`."""
+        names = [name for name in self.scores["model"] if "equivariance_error_" not in name]
+        rows = {row.replace("_", " "): scores for row, scores in self.scores.items()}
+        headings = {name: name.replace("_", " ") for name in names}
+        return score_table(rows, headings, self.caption, downwards=True)

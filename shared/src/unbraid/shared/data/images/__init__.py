@@ -1,0 +1,1 @@
+"""Images, masks and volumes: reading, resizing, and data sets of them."""

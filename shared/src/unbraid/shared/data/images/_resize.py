@@ -1,0 +1,38 @@
+"""How an image is brought to the size that a model takes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from unbraid.shared.data.images._reading import as_float
+
+
+def centre_square(image: Tensor, share: float = 1.0) -> Tensor:
+    """The centred square of `(..., H, W)` whose side is that share of the shorter one."""
+    height, width = image.shape[-2:]
+    side = max(round(share * min(height, width)), 1)
+    top, left = (height - side) // 2, (width - side) // 2
+    return image[..., top : top + side, left : left + side]
+
+
+@dataclass(frozen=True)
+class Resize:
+    """The whole frame, or its centre square, resized to `height` by `width` and maybe mirrored."""
+
+    height: int
+    width: int
+    crop: bool = False
+    flip: bool = False
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """From uint8 or float `(C, H, W)` to float `(C, height, width)` in 0..1."""
+        if self.crop:
+            pixels = centre_square(pixels)
+        if pixels.shape[1:] != (self.height, self.width):
+            size = (self.height, self.width)
+            pixels = functional.interpolate(pixels[None], size, mode="bicubic", antialias=True)[0]
+            if pixels.dtype != torch.uint8:
+                pixels = pixels.clamp(0, 1)
+        return as_float(pixels.flip(-1) if self.flip else pixels)

@@ -1,0 +1,163 @@
+"""The interface that every image data set has, and the simplest sets."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from unbraid.shared.data.images._reading import as_float, read_pixels
+from unbraid.shared.data.images._resize import centre_square
+from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits
+
+
+def evenly_spaced(count: int, most: int) -> list[int]:
+    """Up to `most` of the indices below `count`, from the first to the last."""
+    return [int(index) for index in np.linspace(0, count - 1, min(most, count)).round()]
+
+
+class GroundTruthMasks(NamedTuple):
+    """The true masks of one image, each `(H, W)`. A field is None where the data lacks it."""
+
+    instances: Tensor | None
+    """0 is background, and each object has a label of its own."""
+    classes: Tensor | None = None
+    """0 is background, and objects of one class share a label."""
+    ignore: Tensor | None = None
+    """Pixels of unknown truth: overlaps and outlines."""
+    crowd: Tensor | None = None
+    """Regions with too many objects to tell apart."""
+
+
+class ImageSet(Dataset[Tensor], ABC):
+    """Named images, read one at a time, with or without true masks.
+
+    Indexing gives float `(3, H, W)` in 0..1.
+    """
+
+    origin: str = "images in memory"
+    """Where the images are from, for messages."""
+    has_truth: bool = False
+    encoded: bool = False
+    """Whether reading an image means decoding a file, so that a resized copy is worth keeping."""
+    repeatable: bool = True
+    """Whether an index gives the same pixels every time."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def pixels(self, index: int) -> Tensor:
+        """The upright image `(3, H, W)`, as uint8 or as float in 0..1."""
+
+    def __getitem__(self, index: int) -> Tensor:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        return as_float(self.pixels(index))
+
+    def name(self, index: int) -> str:
+        """A relative path or number that no other image of the set has."""
+        return f"{index:06d}"
+
+    def truth(self, index: int) -> GroundTruthMasks:
+        """The true masks, at the image's size."""
+        raise InputError(f"{self.origin} has no masks.")
+
+    def properties(self, index: int) -> dict[str, NDArray[Any]]:
+        """What else is known of the objects, by name. Row i belongs to the true label i + 1."""
+        return {}
+
+    def group(self, index: int) -> str:
+        """What images must share to stay on one side of a split: their video, if they have one."""
+        return self.name(index)
+
+    def digest(self, index: int) -> bytes:
+        """A hash of the image's content."""
+        pixels = np.ascontiguousarray(self.pixels(index).numpy())
+        return hashlib.sha256(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes()).digest()
+
+    def subset(self, indices: Sequence[int]) -> "ImageSet":
+        """These images only, under their own names."""
+        return _Subset(self, indices)
+
+    def centre_crop(self, share: float) -> "ImageSet":
+        """Each image's centre square, of that share of its shorter side. Squares stay whole."""
+        return _Cropped(self, share)
+
+
+class _Subset(ImageSet):
+    def __init__(self, whole: ImageSet, indices: Sequence[int]) -> None:
+        self.whole, self.indices = whole, indices
+        self.origin, self.has_truth, self.encoded = whole.origin, whole.has_truth, whole.encoded
+        self.repeatable = whole.repeatable
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def pixels(self, index: int) -> Tensor:
+        return self.whole.pixels(self.indices[index])
+
+    def name(self, index: int) -> str:
+        return self.whole.name(self.indices[index])
+
+    def truth(self, index: int) -> GroundTruthMasks:
+        return self.whole.truth(self.indices[index])
+
+    def properties(self, index: int) -> dict[str, NDArray[Any]]:
+        return self.whole.properties(self.indices[index])
+
+    def group(self, index: int) -> str:
+        return self.whole.group(self.indices[index])
+
+    def digest(self, index: int) -> bytes:
+        return self.whole.digest(self.indices[index])
+
+
+class _Cropped(_Subset):
+    def __init__(self, whole: ImageSet, share: float) -> None:
+        super().__init__(whole, range(len(whole)))
+        self.share = share
+
+    def _cut(self, image: Tensor) -> Tensor:
+        return image if image.shape[-1] == image.shape[-2] else centre_square(image, self.share)
+
+    def pixels(self, index: int) -> Tensor:
+        return self._cut(self.whole.pixels(index))
+
+    def truth(self, index: int) -> GroundTruthMasks:
+        return GroundTruthMasks(*(m if m is None else self._cut(m) for m in super().truth(index)))
+
+    def digest(self, index: int) -> bytes:
+        return hashlib.sha256(super().digest(index) + str(self.share).encode()).digest()
+
+
+class ImageFiles(ImageSet):
+    """Image files, named by their paths relative to `root`."""
+
+    encoded = True
+
+    def __init__(self, root: Path, names: Sequence[str], limits: Limits = USUAL_LIMITS) -> None:
+        self.root, self.names, self.limits = root, names, limits
+        self.origin = str(root)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def path(self, index: int) -> Path:
+        """Where the file is."""
+        return self.root / self.names[index]
+
+    def pixels(self, index: int) -> Tensor:
+        return read_pixels(self.path(index), self.limits)
+
+    def name(self, index: int) -> str:
+        return self.names[index]
+
+    def digest(self, index: int) -> bytes:
+        with self.path(index).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()

@@ -1,0 +1,1 @@
+"""Video: reading, recordings, sequences in arrays, and the cache of frames."""

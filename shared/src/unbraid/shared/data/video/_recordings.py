@@ -1,0 +1,61 @@
+"""Recordings at one rate and size, whatever they were read from."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unbraid.shared.data.video._frame_cache import CachedFrames
+from unbraid.shared.data.video._reading import VIDEO_SUFFIXES
+
+SEQUENCE_KEYS = ("sequences", "videos", "frames")
+
+LAYOUTS = (
+    f"Give video files ({', '.join(sorted(VIDEO_SUFFIXES))}), folders of frames, or an .npz, .npy "
+    f"or HDF5 file with an array called {' or '.join(SEQUENCE_KEYS)}."
+)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The frames of one video. `spikes` and `speeds`, if known, are `(frame pairs, motions)`."""
+
+    name: str
+    cached: CachedFrames
+    start: int
+    length: int
+    digest: str
+    """A hash of the frames."""
+    spikes: NDArray[np.float32] | None = None
+    speeds: NDArray[np.float32] | None = None
+
+    def read(self, first: int, count: int) -> Tensor:
+        """Float `(count, 3, size, size)`, or fewer at the end."""
+        return self.cached.read(self.start + first, min(count, self.length - first)) / 255
+
+    @property
+    def gaps(self) -> NDArray[np.float64]:
+        """The true seconds between each frame and the next; 0 where one is repeated."""
+        return np.diff(self.cached.times[self.start : self.start + self.length])
+
+
+@dataclass(frozen=True)
+class Footage:
+    """Recordings sampled at `fps`."""
+
+    recordings: list[Recording]
+    fps: float
+    origin: str
+    timed: bool
+    """Whether all have timestamps or a given frame rate, so that their rate is no guess."""
+    motions: tuple[str, ...] = ()
+    """The names of the true motions, where the data has them."""
+    skipped: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all the frames."""
+        return hashlib.sha256("".join(r.digest for r in self.recordings).encode()).hexdigest()

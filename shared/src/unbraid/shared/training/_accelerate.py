@@ -1,0 +1,65 @@
+"""What accelerate does for the loop: precision, trackers and DistributedDataParallel."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
+from torch import nn
+
+from unbraid.shared import processes
+from unbraid.shared.config import TrainConfig
+from unbraid.shared.training._devices import pick_precision
+from unbraid.shared.training.runs._run import Run
+
+
+@dataclass
+class _DdpOptions(DistributedDataParallelKwargs):  # type: ignore[misc]
+    on_cpu: bool = False
+
+    def to_kwargs(self) -> dict[str, Any]:
+        return {
+            "broadcast_buffers": False,  # every process computes the same ones
+            "find_unused_parameters": True,  # a term may start late
+            "gradient_as_bucket_view": True,
+            # The default group is NCCL's wherever there is a GPU, even one that is not used.
+            "process_group": processes.groups().gradients if self.on_cpu else None,
+        }
+
+
+def new_accelerator(config: TrainConfig, device: torch.device, run: Run) -> Accelerator:
+    """One for this run's precision and tracker."""
+    precision, on_cpu = pick_precision(config.precision, device), device.type == "cpu"
+    # accelerate keeps one state per process, and would refuse a second run in another precision.
+    AcceleratorState._reset_state(reset_partial_state=True)
+    accelerator = Accelerator(
+        cpu=on_cpu,
+        device_placement=False,
+        mixed_precision="no" if precision == "fp32" else precision,
+        log_with=config.tracker,
+        project_dir=run.path,
+        kwargs_handlers=[_DdpOptions(on_cpu=on_cpu)],
+    )
+    if config.tracker is not None:
+        accelerator.init_trackers(run.record["method"])
+    return accelerator
+
+
+@contextmanager
+def data_parallel(
+    accelerator: Accelerator, objective: nn.Module, device: torch.device
+) -> Iterator[nn.Module]:
+    """The objective under DistributedDataParallel, or as it is if this process is alone."""
+    if processes.count() == 1:
+        yield objective
+        return
+    with processes.distributed_layers(objective, device), processes.communicating():
+        wrapped = accelerator.prepare(objective)
+        try:
+            yield wrapped
+        finally:
+            accelerator.unwrap_model(wrapped, keep_fp32_wrapper=False)
+            vars(objective).pop("forward", None)

@@ -1,0 +1,1 @@
+"""Run folders: planning, claiming, checkpointing and resuming them."""

@@ -1,0 +1,322 @@
+"""Run folders: everything needed to evaluate, apply or resume a model."""
+
+import dataclasses
+import json
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import PackageNotFoundError
+from importlib.metadata import version as installed_version
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from torch import Tensor, nn
+
+from unbraid.shared import processes
+from unbraid.shared.config import TrainConfig
+from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory
+from unbraid.shared.processes import on_main
+from unbraid.shared.progress import log
+from unbraid.shared.storage import atomic, make_folder
+from unbraid.shared.training.runs._agreement import check_agreement
+from unbraid.shared.training.runs._checkpoints import load_weights, read_tensors, write_tensors
+from unbraid.shared.training.runs._resuming import changed_inputs, changed_settings, write_inputs
+
+C = TypeVar("C", bound=TrainConfig)
+
+FORMAT_VERSION = 2
+"""The version of the run folders that this code writes, and the newest that it reads.
+
+Raise it when a run gains a file or a setting, or when a preset changes.
+"""
+
+_INITIAL = "initial.safetensors"
+_LIBRARIES = (
+    "unbraid-shared",
+    "torch",
+    "accelerate",
+    "numpy",
+    "pillow",
+    "transformers",
+    "diffusers",
+)
+
+
+class Run:
+    """A run folder. `record` is its `config.json`."""
+
+    def __init__(self, path: Path, record: dict[str, Any]) -> None:
+        self.path, self.record = path, record
+        self._weights, self._log = path / "model.safetensors", path / "log.jsonl"
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], method: str) -> "Run":
+        """Open a run that `method` made."""
+        folder = Path(path).expanduser()
+        file = folder / "config.json"
+        if not file.is_file():
+            cause = "has no config.json" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {cause}. Give a folder made by `{method} train`.")
+        run = cls(folder, {})
+        with run.reading():
+            run.record = json.loads(file.read_bytes())
+            version = int(run.record["format_version"])
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has format version {version}, and this Unbraid reads up to "
+                f"{FORMAT_VERSION}. Upgrade Unbraid."
+            )
+        with run.reading():
+            maker, _ = run.record["method"], run.record["data"]["fingerprint"]
+        if maker != method:
+            raise InputError(f"{folder} is a run of {maker}, not of {method}.")
+        return run
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Within the block, a missing or misshapen entry of `record` is blamed on the file."""
+        try:
+            yield
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+            file = self.path / "config.json"
+            raise InputError(f"{file} is damaged, or is not an Unbraid run's: {cause}.") from error
+
+    @property
+    def first_format(self) -> int:
+        """The format version in which the run was begun. Its preset is that release's."""
+        return int(self.record.get("first_format_version", self.record["format_version"]))
+
+    @classmethod
+    def resumable(cls, path: Path, method: str, config: TrainConfig) -> "Run | None":
+        """The run at `path` that `config` continues, or None if the place is free."""
+        if not (path / "config.json").exists():
+            if occupied(path):
+                raise InputError(f"--out: {path} holds other files. Choose a new or empty folder.")
+            return None
+        run = cls.open(path, method)
+        if not any(path.glob("checkpoints/step-*.safetensors")):
+            if not run.step:
+                return None  # it stopped before it had anything to lose
+            if run.step < config.steps:
+                raise InputError(f"{path} has no checkpoint to go on from. Choose another --out.")
+        changes = changed_settings(run.settings(type(config)), config)
+        if config.steps < run.step:
+            changes.append(f"{run.step} steps done (now --steps {config.steps})")
+        if changes:
+            raise InputError(
+                f"{path} is a run with other settings: {', '.join(changes)}. "
+                "Use those to resume it, or choose another --out."
+            )
+        return run
+
+    @classmethod
+    @contextmanager
+    def start(
+        cls,
+        path: Path,
+        method: str,
+        config: TrainConfig,
+        facts: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, str] | None = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Iterator["Run"]:
+        """Create or resume a run, and keep other commands out of it during the block.
+
+        Args:
+            path: Its folder.
+            method: Whose it is.
+            config: Its settings.
+            facts: An alias of `metadata`.
+            inputs: A hash of each file or row by its name, to say which of them have changed.
+            metadata: Joins `config.json`. Its `data` entry has a `fingerprint`, which a resumed run
+                must share, and an `origin` for messages.
+
+        Yields:
+            The run.
+        """
+        metadata = metadata or facts or {}
+        with processes.together(), ExitStack() as held:
+            try:
+                run = cls._claim(held, path, method, config, metadata, inputs or {})
+                if processes.count() > 1:
+                    check_agreement(path, config, metadata["data"]["fingerprint"])
+                yield run
+            except OSError as error:
+                raise TrainingError(f"{error}. {_what_is_kept(path)}") from error
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise TrainingError(
+                    f"Training has run out of memory. {config.memory_advice()} A run that has a "
+                    "checkpoint needs another --out for other settings."
+                ) from error
+
+    @classmethod
+    @on_main
+    def _claim(
+        cls,
+        held: ExitStack,
+        path: Path,
+        method: str,
+        config: TrainConfig,
+        metadata: Mapping[str, Any],
+        inputs: Mapping[str, str],
+    ) -> "Run":
+        cls.resumable(path, method, config)
+        held.enter_context(_locked(make_folder(path)))
+        for folder in (path, path / "checkpoints"):  # what a killed command was writing
+            for scratch in (*folder.glob(".*.partial*"), *folder.glob(".tmp??????")):
+                scratch.unlink()
+        run = cls.resumable(path, method, config)
+        if run and run.record["data"]["fingerprint"] != metadata["data"]["fingerprint"]:
+            raise InputError(
+                f"{path} was trained on other data ({run.record['data'].get('origin')}, as it was "
+                f"then): {changed_inputs(path, inputs)}. Use that data to resume it, or choose "
+                "another --out."
+            )
+        if run and _hashes(run.record) != _hashes(metadata):
+            raise InputError(
+                f"{path} was trained on a backbone with other weights. Put those back to "
+                "resume it, or choose another --out."
+            )
+        if run is not None and run.step >= config.steps:
+            return run
+        record = {
+            "format_version": FORMAT_VERSION,
+            "first_format_version": run.first_format if run else FORMAT_VERSION,
+            "method": method,
+            "seed": config.seed,
+            "settings": dataclasses.asdict(config),
+            "versions": _versions(method),
+            **metadata,
+        }
+        text = json.dumps(record, indent=2) + "\n"
+        with atomic(path / "config.json") as scratch:
+            scratch.write_text(text)
+        if inputs:
+            write_inputs(path, inputs)
+        return cls(path, json.loads(text))
+
+    def settings(self, kind: type[C]) -> C:
+        """The settings that the run was trained with."""
+        with self.reading():
+            return kind().replace(**self.record["settings"])
+
+    @on_main
+    def finished(self, config: TrainConfig) -> bool:
+        """Whether the run has had all its steps. If so, the user is told."""
+        if done := self.step >= config.steps:
+            log.info(
+                f"{self.path} has had its {self.step} steps. Raise --steps to train it further."
+            )
+        return done
+
+    @property
+    def step(self) -> int:
+        """How many steps the saved model has had."""
+        if not self._weights.exists():
+            return 0
+        return int(self._read(metadata_only=True)[1].get("step", 0))
+
+    @on_main
+    def save_model(self, model: nn.Module, step: int) -> None:
+        """Write `model.safetensors`, and drop the report and scores of the model before it."""
+        for name in ("report.html", "metrics.json"):
+            (self.path / name).unlink(missing_ok=True)
+        write_tensors(self._weights, model.state_dict(), {"step": step})
+
+    @on_main
+    def save_initial(self, model: nn.Module) -> None:
+        """Write `initial.safetensors`: the model as it is before its first gradient step."""
+        write_tensors(self.path / _INITIAL, model.state_dict(), {"step": 0})
+
+    def initial_weights(self) -> dict[str, Tensor] | None:
+        """What `save_initial` kept. A run that was begun in format 1 has none."""
+        return read_tensors(self.path / _INITIAL)[0] if (self.path / _INITIAL).exists() else None
+
+    @on_main
+    def needs_report(self) -> bool:
+        """Whether the saved model has no `report.html` yet."""
+        return not (self.path / "report.html").exists()
+
+    def weights(self) -> dict[str, Tensor]:
+        """What `model.safetensors` holds."""
+        if not self._weights.exists():
+            raise InputError(f"{self.path} has no model.safetensors yet. Train it further.")
+        return self._read()[0]
+
+    def _read(self, *, metadata_only: bool = False) -> tuple[dict[str, Tensor], Any]:
+        try:
+            return read_tensors(self._weights, metadata_only=metadata_only)
+        except InputError as error:
+            raise InputError(
+                f"{error} Copy it again, or delete it and have the run's train command rebuild it "
+                "from the checkpoints."
+            ) from error
+
+    def load_model(self, model: nn.Module) -> None:
+        """Fill `model` from `model.safetensors`, strictly."""
+        load_weights(model, self.weights(), self._weights)
+
+    def history(self) -> list[dict[str, float]]:
+        """The lines of `log.jsonl`, less any that a crash cut short."""
+        rows = []
+        for line in self._log.read_bytes().splitlines() if self._log.exists() else ():
+            with suppress(ValueError):
+                rows.append(json.loads(line))
+        return rows
+
+    @on_main
+    def log(self, row: Mapping[str, float]) -> None:
+        """Add a line to `log.jsonl`."""
+        with self._log.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    @on_main
+    def rewind_log(self, step: int) -> None:
+        """Forget the lines after `step`, which are about to be done again."""
+        rows = [row for row in self.history() if row["step"] <= step]
+        with atomic(self._log) as scratch:
+            scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def _what_is_kept(path: Path) -> str:
+    newest = max(path.glob("checkpoints/step-*.safetensors"), default=None)
+    kept = f"The last checkpoint, {newest}, is intact" if newest else "Nothing was saved"
+    return f"{kept}. If the disk is full, free some space and run the same command again."
+
+
+def _hashes(metadata: Mapping[str, Any]) -> list[str]:
+    return [backbone["fingerprint"] for backbone in metadata.get("backbones", {}).values()]
+
+
+def occupied(path: Path) -> bool:
+    """Whether `path` is a folder that holds more than hidden files."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"--out: {path} is a file. Give a folder.")
+    return path.exists() and any(not child.name.startswith(".") for child in path.iterdir())
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(f"{folder} is in use by another command. Wait for it to end.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _versions(method: str) -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in (f"unbraid-{method}", *_LIBRARIES):
+        with suppress(PackageNotFoundError):
+            versions[name] = installed_version(name)
+    return versions
