@@ -48,7 +48,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
-    """Run the tests that `tests` skips: whole demos, and a step at the size of Stable Diffusion."""
+    """Run the tests that `tests` skips: whole demos, real data, and Stable Diffusion's size."""
     session.run("pytest", "-m", "slow", *session.posargs, env={"UNBRAID_SLOW": "1"})
 
 

@@ -1,6 +1,6 @@
 """Small trainings of every method, for one process or for several under `accelerate launch`.
 
-As a program, it trains them all into the folder that it is given.
+As a program it trains them all, or those that are named, into the folder that it is given.
 """
 
 import json
@@ -9,21 +9,32 @@ import signal
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import ClassVar
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import torch
+from accelerate import Accelerator
 from PIL import Image
+from torch import distributed
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 
 from unbraid import coda, psa, sepclr, sta
 from unbraid.shared import InputError
 from unbraid.shared.data import MovingDigits, Scenes
 from unbraid.shared.encoders import FeatureCache
-from unbraid.shared.launch import launched_rank
+from unbraid.shared.launch import launched_count, launched_rank
 from unbraid.shared.training import _loop
 
 # No batch divides evenly between two processes, and no held-out part fills its batches.
-COMMON = {"device": "cpu", "precision": "fp32", "batch_size": 5, "clip": None, "warmup_steps": 0}
+COMMON = {
+    "device": "cpu",
+    "precision": "fp32",
+    "batch_size": 5,
+    "max_grad_norm": None,
+    "warmup_steps": 0,
+}
 SLOTS = {"image_size": 16, "num_slots": 3, "slot_width": 8, "hold_out": 0.5}
 PSA = SLOTS | {"preset": "scenes-cpu", "encoder_width": 8, "decoder_width": 8}
 BLOCKS = PSA | {"decoder": "additive", "image_size": 8}
@@ -107,9 +118,52 @@ def sigterm_after(steps, rank):
 
 def stop_and_resume(name, folder, out, rank=0):
     train(RESUMED[name], folder, out / f"straight-{name}", steps=5)
-    with sigterm_after(2, rank):
+    # Several processes count their votes a step later.
+    with sigterm_after(2 if launched_count() == 1 else 1, rank):
         train(RESUMED[name], folder, out / f"resumed-{name}", steps=5)
     train(RESUMED[name], folder, out / f"resumed-{name}", steps=5)
+
+
+class Recording(torch.nn.Module):
+    """An encoder that keeps what its dropout, as a layer and as a function, has left of ones."""
+
+    kept: ClassVar[list] = []
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.dropout = torch.nn.Linear(6, 4), torch.nn.Dropout()
+
+    def forward(self, rows):
+        if self.training:
+            ones = torch.ones(64)
+            masks = self.dropout(ones), self.dropout(ones), torch.nn.functional.dropout(ones)
+            self.kept.extend(mask.tolist() for mask in masks)
+        return self.linear(rows)
+
+
+def communication(folder, out):
+    """What is sent in some steps, and what dropout draws."""
+    train(SCENARIOS["sepclr-table"], folder, out / "dropout", steps=1, encoder=Recording())
+    prepare, buckets, sizes = Accelerator.prepare, [], []
+
+    def counting(accelerator, module):
+        wrapped = prepare(accelerator, module)
+        wrapped.register_comm_hook(
+            None, lambda *given: buckets.append(1) or default_hooks.allreduce_hook(*given)
+        )
+        return wrapped
+
+    def watching(send, place):
+        return lambda *a, **k: sizes.append(a[place].numel()) or send(*a, **k)
+
+    with mock.patch.object(Accelerator, "prepare", counting):
+        train(SCENARIOS["psa"], folder, out / "accumulating", steps=2, accumulate=3)
+    with (
+        mock.patch.object(distributed, "all_reduce", watching(distributed.all_reduce, 0)),
+        mock.patch.object(distributed, "all_gather", watching(distributed.all_gather, 1)),
+    ):
+        train(SCENARIOS["sepclr-images"], folder, out / "borrowing", steps=1)
+    return {"dropout": Recording.kept, "buckets": len(buckets), "largest message": max(sizes)}
 
 
 def main(folder, out):
@@ -135,6 +189,7 @@ def main(folder, out):
     facts["scores"] = psa.evaluate(model, folder / "photos", out / "eval").scores
     cohort = train(RESUMED["sepclr"], folder, out / "scored", steps=1, score=True)
     facts["verdict"] = cohort.evaluation.verdict()
+    facts |= communication(folder, out)
     for name in RESUMED:
         stop_and_resume(name, folder, out, rank=1)
     for name in ("seed", "steps"):  # a resumed run may change its steps, but a process may not
@@ -148,4 +203,8 @@ def main(folder, out):
 
 if __name__ == "__main__":
     torch.manual_seed(launched_rank())  # what a process drew before must not matter
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    folder, out, *names = map(Path, sys.argv[1:])
+    for name in map(str, names):
+        train(SCENARIOS[name], folder, out / name, steps=2, learning_rate=1e-9)
+    if not names:
+        main(folder, out)

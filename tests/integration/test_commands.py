@@ -1,9 +1,14 @@
+import dataclasses
 import importlib
+import re
 import shlex
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
+
+from unbraid.shared.config import flag
 
 METHODS = ["coda", "psa", "sepclr", "sta"]
 PARTS = [
@@ -48,3 +53,26 @@ def test_the_suggested_command_runs_on_the_same_messy_folder(
     words = shlex.split(capsys.readouterr().out.partition("Next: psa ")[2])
     assert words[-3:] == flags[:3]
     assert main(words) == 0
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_help_puts_a_few_flags_first_and_groups_every_other(method, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    assert importlib.import_module(f"unbraid.{method}.cli").main(["train", "--help"]) == 0
+    boxes = re.split(r"(?m)^\W*(?:\w+ )?options\b.*$", capsys.readouterr().out)[1:]
+    flags = [re.findall(r"^(?:│ |  )(--[\w-]+)", box, re.M) for box in boxes]
+    assert flags[0][:2] == ["--out", "--preset"]
+    assert len(flags[0]) <= 11
+    assert max(map(len, flags)) <= 16
+    config = next(iter(importlib.import_module(f"unbraid.{method}").PRESETS.values()))
+    assert all(flag(field.name) in "".join(boxes) for field in dataclasses.fields(config))
+
+
+@pytest.mark.parametrize("name", ["--clip", "--max-grad-norm"])
+def test_a_former_flag_still_works(name, monkeypatch):
+    from unbraid.sta.cli import main
+
+    train = mock.Mock(side_effect=SystemExit)
+    monkeypatch.setattr("unbraid.sta.train", train)
+    main(["train", "data", "--out", "run", name, "3", "--no-linear-start"])
+    assert train.call_args.kwargs == {"preset": None, "max_grad_norm": 3, "linear_start": False}

@@ -23,3 +23,10 @@ def test_the_example_runs_and_its_assertions_hold(name, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_architecture_page_names_every_part_of_the_tree():
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    packages = [*ROOT.glob("shared/src/unbraid/*"), *ROOT.glob("packages/*/src/unbraid/*")]
+    parts = {part.stem for package in packages for part in package.glob("[!_]*")} - {"py"}
+    assert {part for part in parts if f"`{part}`" not in page} == set()

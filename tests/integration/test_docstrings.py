@@ -8,7 +8,8 @@ import docstring_parser
 METHODS = ["psa", "coda", "sepclr", "sta"]
 WHOLE = [*METHODS, *(f"{m}.experiments" for m in METHODS), "shared", "shared.ops", "shared.metrics"]
 IN_THE_MANUAL = {
-    "shared.data": "Scenes Discs MovingDigits FactorGrid read_image read_table read_video read_volume",
+    "shared.data": "Scenes Discs MovingDigits FactorGrid "
+    "read_image read_table read_video read_volume",
     "shared.training": "Epochs Losses ParameterGroup Plan Run Sampled fit seeded",
     "shared.processes": "together normal_like local_shard rows_of all_gather batch_sum on_main",
     "psa.layers": "ProbabilisticSlotAttention",

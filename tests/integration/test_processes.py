@@ -1,4 +1,4 @@
-"""Two CPU processes on loopback, started by `accelerate launch`, beside one process."""
+"""Several CPU processes on loopback, started by `accelerate launch`, beside one process."""
 
 import json
 import os
@@ -18,34 +18,42 @@ pytestmark = pytest.mark.xdist_group("processes")
 METHODS = ["psa", "coda", "sepclr", "sta"]
 
 
-def launch(*words, cache):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
-    command += ["--num_processes=2", "--num_machines=1", "--main_process_ip=127.0.0.1"]
+        return probe.getsockname()[1]
+
+
+def start(words, cache, **more):
     variables = {"UNBRAID_CACHE": str(cache), "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     variables["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    return subprocess.run(
-        [*command, f"--main_process_port={port}", *map(str, words)],
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-        timeout=900,
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(
+        [sys.executable, *map(str, words)], env=os.environ | variables | more, **pipes
     )
+
+
+def launch(*words, cache, processes=2, machines=1):
+    """Runs a launcher for each machine, and gives all that they printed."""
+    command = ["-m", "accelerate.commands.launch", "--multi_gpu", f"--num_processes={processes}"]
+    command += [f"--num_machines={machines}", "--main_process_ip=127.0.0.1"]
+    command += [f"--main_process_port={free_port()}"]
+    launchers = [start([*command, f"--machine_rank={n}", *words], cache) for n in range(machines)]
+    text = "".join("".join(launcher.communicate(timeout=900)) for launcher in launchers)
+    assert [launcher.returncode for launcher in launchers] == [0] * machines, text[-6000:]
+    return text
 
 
 @pytest.fixture(scope="module")
 def two(scenarios, folder, tmp_path_factory):
     """The folder into which two processes have trained every scenario."""
     out = tmp_path_factory.mktemp("two")
-    done = launch(scenarios.__file__, folder, out, cache=tmp_path_factory.mktemp("cache"))
-    assert done.returncode == 0, done.stderr[-6000:]
+    launch(scenarios.__file__, folder, out, cache=tmp_path_factory.mktemp("cache"))
     return out
 
 
 @pytest.fixture(scope="module")
-def metadata(two, folder):
+def facts(two, folder):
     return [json.loads((folder / f"facts-{rank}.json").read_text()) for rank in range(2)]
 
 
@@ -57,7 +65,21 @@ def test_two_processes_give_the_gradients_statistics_and_losses_of_one(
     scenario, two, scenarios, folder, tmp_path
 ):
     scenarios.train(scenarios.SCENARIOS[scenario], folder, tmp_path, steps=2, learning_rate=1e-9)
-    alone, shared = checkpoint(tmp_path), checkpoint(two / scenario)
+    assert_same_run(tmp_path, two / scenario, scenario)
+
+
+@pytest.mark.parametrize("every", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_so_do_three(every, scenarios, folder, tmp_path):
+    names = scenarios.SCENARIOS if every else ["psa-blocks", "sepclr-images", "sta-replay"]
+    launch(scenarios.__file__, folder, tmp_path, *names, cache=tmp_path / "cache", processes=3)
+    for name in names:
+        alone = tmp_path / f"alone-{name}"
+        scenarios.train(scenarios.SCENARIOS[name], folder, alone, steps=2, learning_rate=1e-9)
+        assert_same_run(alone, tmp_path / name, name)
+
+
+def assert_same_run(one, several, scenario):
+    alone, shared = checkpoint(one), checkpoint(several)
     # Adam's first moment is a weighted sum of the two steps' gradients.
     gradients = [key for key in alone if key.endswith("exp_avg")]
     scale = max(float(alone[key].abs().max()) for key in gradients)
@@ -68,7 +90,7 @@ def test_two_processes_give_the_gradients_statistics_and_losses_of_one(
     for key in (key for key in alone if key.startswith("model/")):
         assert_close(shared[key], alone[key], rtol=1e-4, atol=1e-5, msg=key)
 
-    logs = [Run.open(run, scenario.split("-")[0]).history() for run in (two / scenario, tmp_path)]
+    logs = [Run.open(run, scenario.split("-")[0]).history() for run in (several, one)]
     assert "val_" in "".join(logs[0][-1])
     for ours, theirs in zip(*logs, strict=True):
         assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=1e-3, abs=1e-5)
@@ -114,7 +136,7 @@ def test_a_stopped_run_ends_bit_for_bit_as_one_that_was_not(
     assert [key for key in wanted if not torch.equal(wanted[key], actual[key])] == []
 
 
-def test_a_launched_command_speaks_once(scenarios, tmp_path):
+def test_a_command_on_two_machines_speaks_once(scenarios, tmp_path):
     scenarios.data("table", tmp_path).to_csv(tmp_path / "table.csv", index=False)
     words = [
         "train",
@@ -124,8 +146,45 @@ def test_a_launched_command_speaks_once(scenarios, tmp_path):
         "--steps=2",
         "--hold-out=0",
     ]
-    done = launch("-m", "unbraid.sepclr", *words, cache=tmp_path / "cache")
-    assert done.returncode == 0, done.stderr[-6000:]
-    assert done.stdout.count("Report: ") == 1
-    assert done.stderr.count("on cpu in 2 processes") == 1
+    text = launch("-m", "unbraid.sepclr", *words, cache=tmp_path / "cache", machines=2)
+    assert text.count("Report: ") == 1
+    assert text.count("on cpu in 2 processes") == 1
     assert (tmp_path / "run/report.html").exists()
+
+
+def test_dropout_differs_between_processes_and_between_calls(facts):
+    masks = [tuple(mask) for told in facts for mask in told["dropout"][-3:]]
+    assert len(set(masks)) == 6
+
+
+def test_gradients_are_sent_once_a_step_and_images_never(facts):
+    assert facts[0]["buckets"] == 2  # two steps of three passes
+    assert facts[0]["largest message"] < 3 * 8 * 8  # one image
+
+
+SILENT_PEER = """
+import os, signal, time
+from unbraid.shared import processes
+
+with processes.together():
+    processes.on_main(time.sleep)(4)  # longer than the timeout, but both are alive
+    print("waited", flush=True)
+    processes.on_main(lambda: os.kill(os.getpid(), signal.SIGSTOP))()
+"""
+
+
+def test_a_silent_peer_ends_the_job_and_a_busy_one_does_not(tmp_path):
+    common = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    common |= {"UNBRAID_PEER_TIMEOUT": "3", "LOCAL_WORLD_SIZE": "2"}
+    main, other = (
+        start(["-c", SILENT_PEER], tmp_path, RANK=rank, LOCAL_RANK=rank, **common) for rank in "01"
+    )
+    try:
+        said, error = other.communicate(timeout=300)
+    finally:
+        for process in (main, other):
+            process.kill()
+            process.communicate()
+    assert (said, other.returncode) == ("waited\n", 1)
+    assert "Another process has stopped" in error
+    assert "GLOO_SOCKET_IFNAME" in error

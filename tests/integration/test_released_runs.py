@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 import torch
 
+from unbraid import psa
 from unbraid.shared import InputError
+from unbraid.shared.data import Scenes
 from unbraid.shared.training import FORMAT_VERSION
 
 released = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("released_runs.py"))))
@@ -71,3 +73,20 @@ def test_no_source_file_can_unpickle_one():
     )
     assert len(files) > 100
     assert [file.name for file in files if re.search(unsafe, file.read_text("utf-8"))] == []
+
+
+@pytest.mark.filterwarnings("ignore::unbraid.shared.InputWarning")
+def test_it_is_scored_beside_its_start(old):
+    data = Scenes(4, size=8) if "psa" in old.name or old.name == "coda" else old.data
+    options = {"samples": 0} if old.name == "coda" else {}
+    assert old.method.evaluate(old.run, data, **options).scores["initialised"]
+
+
+def test_a_preset_that_has_changed_since_does_not_stop_it(tmp_path, monkeypatch):
+    folder = released.FIXTURES / "format-1"
+    run, data = shutil.copytree(folder / "psa", tmp_path / "run"), released.inputs("psa", folder)
+    changed = {"scenes-cpu": psa.PRESETS["scenes-cpu"].replace(iterations=9)}
+    monkeypatch.setattr("unbraid.psa.training.PRESETS", changed)
+    for steps in (5, 6):
+        model = psa.train(data, run, steps=steps)
+        assert (model.run.step, model.config.iterations) == (steps, 3)

@@ -1,4 +1,4 @@
-"""No step makes the host wait for the device."""
+"""No step makes the host wait for the device, or needs what Apple's GPU lacks."""
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -24,6 +24,11 @@ class Waits(TorchDispatchMode):
         )
         self.seen |= {name} if masks or name in WAITING else set()
         self.count += 1
+        doubles = any(getattr(argument, "dtype", None) == torch.float64 for argument in args)
+        self.seen |= {f"{name} in float64"} if doubles else set()
+        self.seen |= (
+            {name} if name.startswith(("linalg_", "_linalg_")) and "norm" not in name else set()
+        )
         return function(*args, **(kwargs or {}))
 
 
@@ -44,7 +49,7 @@ def test_no_step_waits_for_the_device(scenario, scenarios, folder, tmp_path, mon
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(_loop._Trainer, "advance", watched)
-    changes = {"steps": 2, "clip": 1.0, "device": "cuda" if on_gpu else "cpu"}
+    changes = {"steps": 2, "max_grad_norm": 1.0, "device": "cuda" if on_gpu else "cpu"}
     assert scenarios.train(scenarios.SCENARIOS[scenario], folder, tmp_path, **changes).run.step == 2
     assert on_gpu or waits.count > 50
     assert not waits.seen

@@ -42,7 +42,7 @@ if __name__ == "__main__":
     JITFunction.run = compile_instead
     dtype = getattr(torch, sys.argv[2])
     # Aligned, contiguous tokens are the ones that are pipelined through shared memory.
-    for most in slots._TILES:
+    for most in [min(slots._TILES)] if "smallest" in sys.argv else slots._TILES:
         q, k = torch.ones(2, most, 1024), torch.ones(2, 256, 1024, dtype=dtype)
         launch(slots.ATTENTION, [q, k, None], 1e-8)
         launch(slots.MIXTURE, [q, q, q[..., 0], k, None], 1e-8, 1e-6)

@@ -273,6 +273,7 @@ except ValueError as error: print(error)
     assert cause in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", SHARED_MEMORY)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 def test_every_configuration_compiles_and_fits(architecture, dtype, device):
@@ -281,3 +282,10 @@ def test_every_configuration_compiles_and_fits(architecture, dtype, device):
     assert len({kernel["hash"] for kernel in kernels}) == (18 if dtype == "float32" else 16)
     assert all(kernel["bytes"] for kernel in kernels)
     assert max(kernel["shared"] for kernel in kernels) <= SHARED_MEMORY[architecture]
+
+
+def test_the_smallest_configuration_compiles(device):
+    script = Path(__file__).with_name("compile_kernels.py")
+    kernels = [*map(json.loads, run_python(script, "80", "float32", "smallest").splitlines())]
+    assert len({kernel["hash"] for kernel in kernels}) == 10
+    assert all(kernel["bytes"] and kernel["shared"] <= SHARED_MEMORY[80] for kernel in kernels)

@@ -11,6 +11,7 @@ from unbraid import psa
 from unbraid.psa.cli import main
 from unbraid.shared import InputWarning
 from unbraid.shared.data import Scenes
+from unbraid.shared.training import FORMAT_VERSION
 
 QUICK = ["--steps", "3", "--batch-size", "4", "--decoder-width", "16"]
 
@@ -38,7 +39,7 @@ def test_from_photos_to_masks(photo_folder, tiny_dinov2, tmp_path, frozen):
     flags = ["--backbone", tiny_dinov2, "--image-size=56", "--no-flip"] if frozen else []
     assert run("train", photo_folder, "--out", tmp_path / "run", *QUICK, *flags) == 0
     record = json.loads((tmp_path / "run/config.json").read_text())
-    assert record["format_version"] == 1
+    assert record["format_version"] == FORMAT_VERSION
     assert record["preset"].startswith("photos" if frozen else "scenes")
     assert record["settings"]["flip"] is False
     assert record["settings"]["var_floor"] == psa.PRESETS[record["preset"]].var_floor
@@ -60,7 +61,7 @@ def test_eval_prints_and_writes_the_model_beside_its_baselines(trained, tmp_path
     scores, printed = json.loads((tmp_path / "metrics.json").read_text()), capsys.readouterr().out
     if "--prune=0.1" in flags:
         assert all("count_error" in scores.pop(row) for row in ("unpruned", "median"))
-    assert list(scores) == ["model", "untrained", "grid", "kmeans"]
+    assert list(scores) == ["model", "initialised", "untrained", "grid", "kmeans"]
     assert "6 images, 7 slots" in printed
     for row in scores.values():
         assert f"{row['mbo']:.3f}" in printed

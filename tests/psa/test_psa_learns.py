@@ -4,9 +4,10 @@ import pytest
 
 from unbraid import psa
 from unbraid.psa.experiments import demo
-from unbraid.shared.data import open_images
+from unbraid.shared.data import Scenes, open_images
 
 
+@pytest.mark.slow
 def test_it_learns_to_find_generated_objects(tmp_path):
     scores = demo(tmp_path, steps=700, device="cpu").scores
     assert scores["model"]["fg_ari"] > 0.8
@@ -15,6 +16,17 @@ def test_it_learns_to_find_generated_objects(tmp_path):
     assert scores["model"]["mbo"] > 0.55
 
 
+def test_it_learns_to_find_small_generated_objects(tmp_path):
+    sizes = {"image_size": 16, "num_slots": 4, "decoder_width": 64, "slot_width": 16}
+    scenes, test = (Scenes(n, size=16, objects=(2, 3), seed=n) for n in (2000, 100))
+    model = psa.train(scenes.in_memory(), tmp_path, steps=400, device="cpu", **sizes)
+    scores = psa.evaluate(model, test).scores
+    print(scores)
+    assert scores["model"]["fg_ari"] > 0.8
+    assert scores["model"]["mbo"] > scores["initialised"]["mbo"] + 0.15
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("default::unbraid.shared.InputWarning")
 def test_it_beats_k_means_on_real_photos(material, tmp_path):
     """Real DINOv2, at a small size: trained on 60 photos, scored on the other 97 of that part."""

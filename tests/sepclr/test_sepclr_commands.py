@@ -45,7 +45,7 @@ def test_eval_repeats_the_scores_of_training_beside_the_baselines(trained, tmp_p
     assert run("eval", trained, trained.parent / "t.csv", "--out", tmp_path) == 0
     scores = json.loads((tmp_path / "metrics.json").read_text())
     assert scores == json.loads((trained / "metrics.json").read_text())
-    assert list(scores) == ["model", "untrained", "pca", "cpca", "chance"]
+    assert list(scores) == ["model", "initialised", "untrained", "pca", "cpca", "chance"]
     model = scores["model"]
     gaps = [1 - model["kind_from_salient"], abs(model["kind_from_common"] - 1 / 3)]
     gaps += [1 - model["site_from_common"], abs(model["site_from_salient"] - 1 / 2)]
@@ -169,7 +169,7 @@ def test_each_variant_lowers_its_loss(cohort_table, tmp_path, changes):
 
 
 @pytest.mark.parametrize("name", sepclr.PRESETS)
-def test_presets_take_a_step(name):
+def test_presets_suit_their_kind_of_data(name):
     config = sepclr.PRESETS[name]
     kind = "table" if name == "table" else "volumes" if "volumes" in name else "images"
     config.check(kind)

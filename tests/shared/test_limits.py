@@ -10,14 +10,14 @@ from PIL import Image
 
 from unbraid.shared import InputError, InputWarning, Limits
 from unbraid.shared.data import (
-    _cells,
-    _frame_cache,
     check_images,
     open_footage,
     open_images,
     read_table,
     read_volume,
 )
+from unbraid.shared.data.tables import _cells
+from unbraid.shared.data.video import _frame_cache
 
 
 def test_a_volume_is_refused_from_its_header(tmp_path):

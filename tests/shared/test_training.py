@@ -1,8 +1,10 @@
+import dataclasses
 import json
 import math
 import multiprocessing
 import signal
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from unbraid.shared.config import TrainConfig
 from unbraid.shared.training import (
     Epochs,
     Losses,
+    ParameterGroup,
     Run,
     _loop,
     fit,
@@ -297,3 +300,36 @@ def test_other_peoples_folders_are_left_alone(tmp_path):
 def test_impossible_settings(changes, message):
     with pytest.raises(InputError, match=message):
         BASE.replace(**changes)
+
+
+def test_parameter_groups_have_their_own_rate_and_decay_and_resume(tmp_path):
+    def trained(path, steps):
+        config = BASE.replace(steps=steps, schedule="constant", max_grad_norm=None)
+        model = Regression(noise=0)
+        model.first, model.idle = nn.Parameter(torch.ones(2)), nn.Parameter(torch.ones(5))
+        model.register_forward_hook(
+            lambda m, _, losses: Losses(losses.total + m.first.sum() + 0 * m.idle.sum(), {})
+        )
+        groups = [ParameterGroup([model.idle], weight_decay=1), ParameterGroup([model.first], 0.1)]
+        with Run.start(path, "toy", config, FACTS) as run:
+            fit(model, batches_of(config), config, run, parameter_groups=groups)
+        return model
+
+    trained(tmp_path, 2)
+    model = trained(tmp_path, 5)
+    assert_close(model.first.data, torch.full((2,), 1 - 5 * 0.01))  # Adam moves by its rate
+    assert_close(model.idle.data, torch.full((5,), 0.9**5))
+
+
+def test_the_state_before_the_first_step_is_kept(tmp_path):
+    for steps in (3, 6):
+        config, model = BASE.replace(steps=steps), Regression()
+        with Run.start(tmp_path, "toy", config, metadata=FACTS) as run:
+            fit(model, batches_of(config), config, run, initialise=partial(model.weight.fill_, 7))
+        assert run.initial_weights()["weight"].tolist() == [[7.0]] * 3
+        assert model.weight.max() < 7
+
+
+def test_a_former_name_of_a_setting_still_works():
+    for config in (TrainConfig(clip=3), BASE.replace(clip=3), dataclasses.replace(BASE, clip=3)):
+        assert config.max_grad_norm == config.clip == 3

@@ -147,7 +147,7 @@ def test_traverse_replays_the_motion(trained, videos, tmp_path):
 @pytest.mark.parametrize("preset", ["digits-cpu", "footage-cpu"])
 @pytest.mark.parametrize("stop", [3, 7])
 def test_a_run_resumes_in_the_right_stage(tmp_path, monkeypatch, preset, stop):
-    monkeypatch.setattr("unbraid.sta.training.assess", lambda *_, **__: None)
+    monkeypatch.setattr("unbraid.sta.training.evaluate_clips", lambda *_, **__: None)
     digits = MovingDigits.bundled()
     settings = SMALL | {"preset": preset, "schedule": "constant", "stage_one": 0.5, "log_every": 1}
     sta.train(digits, tmp_path / "whole", steps=10, **settings)
@@ -169,6 +169,7 @@ def test_a_run_resumes_in_the_right_stage(tmp_path, monkeypatch, preset, stop):
     assert [row["slab_kl"] > 0 for row in longer if "loss" in row] == [False] * 5 + [True] * 19
 
 
+@pytest.mark.slow
 def test_reproduce_shapes3d_on_a_small_grid(tmp_path, capsys):
     cells = np.array(list(itertools.product(*map(range, (5, 5, 5, 5, 2, 3)))))
     images = np.zeros((len(cells), 12, 12, 3), np.uint8)

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import nnls
 
-from unbraid.sta import HelmholtzFields, _linear
+from unbraid.sta import HelmholtzFields
 from unbraid.sta.losses import divergence_loss
+from unbraid.sta.model import _linear
 
 
 def random_fields(count, latent, width, horizon=4):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from unbraid import sta
+from unbraid.shared.data import MovingDigits
 from unbraid.sta.experiments import demo
 
 
@@ -16,6 +17,20 @@ def test_the_demo_finds_the_motions_of_digits(tmp_path):
     assert abs(from_file["spike_accuracy"] - scores["model"]["spike_accuracy"]) < 0.02
 
 
+@pytest.mark.parametrize("decoder", ["layers", pytest.param("conv", marks=pytest.mark.slow)])
+def test_it_learns_motions_through_its_elbo_alone(decoder, tmp_path):
+    """No linear start and no replay: the networks begin at random, and only the loss teaches."""
+    sizes = {"image_size": 12, "latent": 16, "width": 96, "field_width": 16, "motion_width": 64}
+    settings = sizes | {"clip_steps": 4, "replay_weight": 0, "stage_one": 1, "decoder": decoder}
+    settings |= {"steps": 600, "learning_rate": 5e-3, "device": "cpu"}
+    model = sta.train(MovingDigits.bundled(), tmp_path, preset="digits-cpu", **settings)
+    assert not model.config.linear_start
+    scores = model.evaluation.scores
+    assert scores["model"]["spike_accuracy"] > 0.8 > 0.6 > scores["initialised"]["spike_accuracy"]
+    assert scores["model"]["prediction_error"] < 0.9 * scores["shuffled"]["prediction_error"]
+
+
+@pytest.mark.slow
 def test_it_finds_motions_and_pauses_in_mp4_files(tmp_path):
     script = runpy.run_path(Path(__file__).parents[2] / "benchmarks/known_videos.py")
     scores = script["score"](tmp_path, "digits", "--steps", "400", "--device", "cpu")
@@ -23,6 +38,7 @@ def test_it_finds_motions_and_pauses_in_mp4_files(tmp_path):
     assert min(scores.values()) >= 0.9
 
 
+@pytest.mark.slow
 def test_it_predicts_real_footage(material, tmp_path):
     model = sta.train(material / "data/videos/fly_pair.mp4", tmp_path, steps=100, device="cpu")
     errors = {row: found["prediction_error"] for row, found in model.evaluation.scores.items()}

@@ -112,13 +112,16 @@ class TrainedCODA(Editor):
     def generate(
         self, slots: Tensor, keep: Tensor | None = None, *, draw: int | Tensor = 0
     ) -> Tensor:
-        """Pictures `(B, 3, size, size)` in 0..1, on the CPU.
+        """Draw pictures from slots.
 
         Args:
             slots: `(B, K, C)`, from `find`. K need not be the model's.
             keep: `(B, K)`: the slots to use. By default all.
             draw: Numbers the starting noise, for all pictures or `(B,)` for each. With the seed it
                 fixes the picture, so that two edits differ by their slots alone.
+
+        Returns:
+            `(B, 3, H, W)` in 0..1, on the CPU.
         """
         denoiser, autoencoder, _, shape = self.decoder
         slots, config, pictures = slots.to(self._noise), self.config, []
@@ -166,10 +169,23 @@ def load(
     restarts: int | None = None,
     merge_cosine: float | None = None,
 ) -> TrainedCODA:
-    """Open a run, or a checkpoint in the authors' layout: a folder, or `owner/model/folder`.
+    """Open trained weights. An argument that is given replaces their own setting.
 
-    The other arguments replace its own settings. `backbone` and `pipeline` are for a machine that
-    keeps the same frozen weights in another place.
+    Args:
+        run: A run's folder, or a checkpoint in the authors' layout: a folder, or
+            `owner/model/folder`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        num_slots: More or fewer than in training.
+        seed: Sets the slots' noise.
+        backbone: Another place that holds the same frozen weights.
+        pipeline: Another place that holds the same pipeline.
+        guidance: Classifier-free guidance. 1 is none.
+        sampling_steps: DDIM steps.
+        restarts: Run slot attention from this many noises, and take the most decided.
+        merge_cosine: Slots whose attention has a cosine above this are one object.
+
+    Returns:
+        The model. Its pipeline is loaded when it first draws.
     """
     place, weights = pick_device(device), open_weights(run)
     config = weights.config.override(

@@ -18,6 +18,10 @@ class Objective(nn.Module):
 
     s̃ mixes an image's slots with its partner's, and its term trains the slot encoder alone. The
     logged `contrast` is the second error less the first, or 0 while there is no second.
+
+    Args:
+        model: It needs its denoiser.
+        config: The settings.
     """
 
     def __init__(self, model: SlotDiffusion, config: CODAConfig) -> None:
@@ -25,7 +29,16 @@ class Objective(nn.Module):
         self.model, self.config = model, config
 
     def forward(self, batch: Batch, step: int, draws: Draws | None = None) -> Losses:
-        """The loss at optimiser step `step`."""
+        """Denoise a batch.
+
+        Args:
+            batch: `inputs` `(B, C, h, w)`, and the VAE's `moments` `(B, 2c, h, w)`.
+            step: The optimiser step, from 0.
+            draws: The randomness. By default it is drawn here.
+
+        Returns:
+            The scalar loss, and its named terms.
+        """
         model, config, denoiser = self.model, self.config, self.model.denoiser
         assert denoiser is not None
         draws = draws or draw(batch, config, len(denoiser.alphas_cumprod))

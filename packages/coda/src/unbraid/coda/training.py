@@ -70,6 +70,9 @@ def train(
         out: A new or empty folder, or the run to resume.
         preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
         **settings: Fields of `CODAConfig` that replace the preset's.
+
+    Returns:
+        The trained model.
     """
     plan = Plan("coda", PRESETS, out, preset, settings)
     images = discovery.open_for_training(data, plan.config)

@@ -31,10 +31,20 @@ def load(
     seed: int | None = None,
     backbone: str | None = None,
 ) -> TrainedPSA | TrainedBlocks:
-    """Open a run folder. The other arguments replace the run's own settings.
+    """Open a run. An argument that is given replaces the run's own setting.
 
-    A run of the additive or the joint decoder gives a `TrainedBlocks`.
-    `backbone` is for a machine that keeps the same frozen weights in another place.
+    Args:
+        run: Its folder.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        masks: Where masks come from.
+        prune: Drop slots whose π is at most this.
+        merge: Pool slots whose Gaussians lie within this many deviations.
+        num_slots: More or fewer than in training.
+        seed: Sets the slots' noise.
+        backbone: Another place that holds the same frozen weights.
+
+    Returns:
+        The model: a `TrainedBlocks` for the additive or the joint decoder.
     """
     folder, place = Run.open(run, "psa"), pick_device(device)
     trained = folder.settings(PSAConfig)

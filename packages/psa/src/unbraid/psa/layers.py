@@ -32,6 +32,13 @@ def merge_overlapping(mixture: Mixture, reach: float) -> Mixture:
     Two overlap when the mean over dimensions of (μ_i - μ_j)² / (σ²_i + σ²_j) is below `reach`², or
     when a chain of such pairs joins them. EM has no reason to empty a slot, and so it splits a
     plain background among all the spare ones.
+
+    Args:
+        mixture: The slots of a batch.
+        reach: In standard deviations.
+
+    Returns:
+        A mixture of the same shapes.
     """
     mean, var, weight, attention = mixture
     with torch.autocast(mean.device.type, enabled=False):
@@ -91,7 +98,15 @@ class ProbabilisticSlotAttention(nn.Module):
             )
 
     def forward(self, tokens: Tensor, noise: Tensor) -> Mixture:
-        """Group `tokens` `(B, N, D)` into K slots, from standard normal `noise` `(B, K, D)`."""
+        """Fit each image's mixture.
+
+        Args:
+            tokens: `(B, N, D)`.
+            noise: Standard normal, `(B, K, D)`. It sets K.
+
+        Returns:
+            `mean` and `var` `(B, K, D)`, `weight` `(B, K)` and `attention` `(B, N, K)`.
+        """
         # Distances between tokens and means need more digits than half precision has.
         with torch.autocast(tokens.device.type, enabled=False):
             tokens = tokens.to(noise.dtype)

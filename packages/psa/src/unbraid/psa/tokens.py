@@ -75,6 +75,10 @@ class AffinityTokens(nn.Module):
     and p is the position in -1..1. Nearness keeps two objects of one kind apart. The token is u
     with 0.2 p appended. Only W is learned: left to the reconstruction loss, the weight of p grows
     and the slots turn into tiles.
+
+    Args:
+        channels: Of the features.
+        width: D, of the tokens, with their two coordinates of position.
     """
 
     def __init__(self, channels: int, width: int) -> None:
@@ -83,7 +87,11 @@ class AffinityTokens(nn.Module):
 
     @torch.no_grad()
     def adapt(self, features: Tensor) -> None:
-        """Start W at the principal components of a sample of centred features."""
+        """Start W at the principal components of a sample of centred features.
+
+        Args:
+            features: `(B, C, h, w)`.
+        """
         cells = features.movedim(1, -1).flatten(0, 2)
         axes = torch.linalg.eigh((cells.T @ cells).cpu().double()).eigenvectors.flip(1)
         count = min(self.project.shape)
@@ -91,7 +99,14 @@ class AffinityTokens(nn.Module):
         self.project[:, :count] = axes[:, :count].to(self.project) * len(axes) ** 0.5
 
     def forward(self, features: Tensor) -> Tensor:
-        """Encode."""
+        """Project the features, and run the rounds.
+
+        Args:
+            features: `(B, C, h, w)`.
+
+        Returns:
+            Tokens, `(B, h, w, D)`.
+        """
         grid = features.shape[2:]
         u = functional.normalize(features.flatten(2).mT @ self.project, dim=-1)
         positions = grid_positions(grid, device=features.device)

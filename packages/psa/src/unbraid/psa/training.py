@@ -42,6 +42,9 @@ def train(
         out: A new or empty folder, or the run to resume.
         preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
         **settings: Fields of `PSAConfig` that replace the preset's.
+
+    Returns:
+        The trained model.
     """
     plan = Plan("psa", PRESETS, out, preset, settings)
     images = discovery.open_for_training(data, plan.config)
@@ -85,7 +88,18 @@ def train_seeds(
     preset: str | PSAConfig | None = None,
     **settings: Any,
 ) -> list[TrainedPSA | TrainedBlocks]:
-    """`train` from each of `seeds`, into `out/seed-S`. They are what `compare` is for."""
+    """`train` from each of `seeds`, into `out/seed-S`. They are what `compare` is for.
+
+    Args:
+        data: As for `train`.
+        out: The folder that holds the runs.
+        seeds: One run is trained from each.
+        preset: As for `train`.
+        **settings: Fields of the config that replace the preset's.
+
+    Returns:
+        The trained models, in the order of `seeds`.
+    """
     check_seeds(PSAConfig(), seeds, settings)
     return run_seeds(
         output_folder(out, "seeds"),

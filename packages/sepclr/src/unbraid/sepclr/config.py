@@ -207,7 +207,11 @@ class SepCLRConfig(TrainConfig, Columns):
         )
 
     def check(self, kind: str) -> None:
-        """Refuse settings that cannot go together, or with this `kind` of data."""
+        """Refuse settings that cannot go together, or with this `kind` of data.
+
+        Args:
+            kind: `table`, `images` or `volumes`.
+        """
         suited = {"table": ["mlp"], "volumes": ["conv"], "images": ["conv", "resnet18", "frozen"]}
         rules = {
             f"--encoder {self.encoder} cannot read {kind} data. Use {' or '.join(suited[kind])}, "

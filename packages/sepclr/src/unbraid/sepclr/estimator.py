@@ -65,7 +65,15 @@ class SepCLR(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.settings, self.random_state = settings, random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Train on all of `X`."""
+        """Train on all of `X`.
+
+        Args:
+            X: M samples.
+            y: Each one's group, `(M,)`.
+
+        Returns:
+            This estimator.
+        """
         self._names()
         X, y = validate_data(self, X, y, **_ARRAYS)
         params = self.get_params(deep=False)
@@ -82,14 +90,28 @@ class SepCLR(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def transform(self, X: Any) -> NDArray[np.float32]:
-        """The codes of `X`."""
+        """Encode samples.
+
+        Args:
+            X: M samples of the kind that was fitted.
+
+        Returns:
+            `(M, D)`, from the chosen `space`.
+        """
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, **_ARRAYS)
         codes = self.model_.encode(self.model_.inputs(self.model_.read(X, labelled=False)))
         return np.hstack([getattr(codes, name) for name in self._names()])
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
-        """`salient_0`... or `common_0`..., as in `sepclr embed`."""
+        """`salient_0`... or `common_0`..., as in `sepclr embed`.
+
+        Args:
+            input_features: Unused.
+
+        Returns:
+            One name for each column of `transform`.
+        """
         check_is_fitted(self)
         spaces = self.model_.model
         branches = {"common": spaces.common, "salient": spaces.salient or spaces.common}

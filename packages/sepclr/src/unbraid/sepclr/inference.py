@@ -27,7 +27,12 @@ _BATCH_ELEMENTS, _LARGEST_BATCH = 1 << 19, 128
 
 
 class Embedding(NamedTuple):
-    """The codes of M samples."""
+    """The codes of M samples.
+
+    Attributes:
+        common: c, `(M, common_dim)`.
+        salient: s, `(M, salient_dim)`.
+    """
 
     common: NDArray[np.float32]
     salient: NDArray[np.float32]
@@ -102,6 +107,12 @@ class TrainedSepCLR:
         """The codes of prepared inputs, in float32.
 
         Every batch is padded to one size, so that a row's answer does not depend on the others.
+
+        Args:
+            inputs: From `inputs`.
+
+        Returns:
+            A row of each code per input.
         """
         size = min(max(_BATCH_ELEMENTS // inputs[0].numel(), 1), _LARGEST_BATCH)
         starts, parts = range(0, len(inputs), size), []
@@ -116,9 +127,15 @@ class TrainedSepCLR:
     def embed(
         self, data: Any, out: str | os.PathLike[str] | None = None, **options: Any
     ) -> pd.DataFrame:
-        """The columns `id`, `common_0`... and `salient_0`..., also written to `out` if it is given.
+        """Encode samples.
 
-        `data` needs no groups. `options` are those of `read`.
+        Args:
+            data: Whatever `train` takes. It needs no groups.
+            out: A .csv, .tsv or .xlsx file to write too.
+            **options: Those of `read`.
+
+        Returns:
+            A row per sample, with the columns `id`, `common_0`... and `salient_0`...
         """
         if out is not None:
             check_table_path(Path(out).expanduser(), ["id", "common_0"])
@@ -154,6 +171,9 @@ def load(
         encoder: For a run trained with a module of your own, another instance of that module. A run
             folder holds its weights, but never code.
         backbone: Another place that holds the run's frozen backbone.
+
+    Returns:
+        The trained model.
     """
     folder, place = Run.open(run, "sepclr"), pick_device(device)
     config = folder.settings(SepCLRConfig)

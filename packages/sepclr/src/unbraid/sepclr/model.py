@@ -38,9 +38,13 @@ class Branch(nn.Module):
 
 
 class TwoSpaces(nn.Module):
-    """A common and a salient branch. Without a salient one, as for SimCLR, s is c.
+    """A common and a salient branch.
 
-    Inputs are resized to `view_size` first, or with `whole_salient` only the common branch's are.
+    Args:
+        common: The branch of c.
+        salient: The branch of s. Without one, as for SimCLR, s is c.
+        view_size: Images are resized to this many pixels a side first.
+        whole_salient: Resize them only for the common branch.
     """
 
     def __init__(
@@ -56,7 +60,15 @@ class TwoSpaces(nn.Module):
         self.salient_size = None if whole_salient else view_size
 
     def forward(self, inputs: Tensor, salient_inputs: Tensor | None = None) -> Codes:
-        """The codes that probes read and `embed` writes."""
+        """The codes that probes read and `embed` writes.
+
+        Args:
+            inputs: `(B, F)`, `(B, C, H, W)` or `(B, C, X, Y, Z)`.
+            salient_inputs: Others for the salient branch.
+
+        Returns:
+            `common` and `salient`, each `(B, D)`.
+        """
         common = self.common(_sized(inputs, self.view_size))
         if self.salient is None:
             return Codes(common, common)
@@ -64,7 +76,14 @@ class TwoSpaces(nn.Module):
         return Codes(common, self.salient(_sized(inputs, self.salient_size)))
 
     def project(self, codes: Codes) -> Codes:
-        """The codes that the losses see: c has unit length, and the background's s is near 0."""
+        """The codes that the losses see: c has unit length, and the background's s is near 0.
+
+        Args:
+            codes: From `forward`.
+
+        Returns:
+            The same shapes, in float32 or better.
+        """
         common = functional.normalize(_full(self.common.projector(codes.common)), dim=-1)
         if self.salient is None:
             return Codes(common, common)
@@ -87,10 +106,15 @@ def _full(code: Tensor) -> Tensor:
 def build_model(
     config: SepCLRConfig, shape: tuple[int, ...], encoder: nn.Module | None = None
 ) -> TwoSpaces:
-    """A new model for samples of `shape`: `(F,)`, `(C, H, W)` or `(C, X, Y, Z)`.
+    """Make a new model.
 
-    `encoder` is a module of your own, from a batch to vectors. Each space gets a copy of it.
-    Pretrained weights are not loaded here.
+    Args:
+        config: The settings.
+        shape: Of a sample: `(F,)`, `(C, H, W)` or `(C, X, Y, Z)`.
+        encoder: A module of your own, from a batch to vectors. Each space gets a copy of it.
+
+    Returns:
+        The model, with random weights even if `config.pretrained` names others.
     """
     view_size = config.view_size if len(shape) > 1 and config.encoder != "frozen" else None
     seen = shape if view_size is None else (shape[0], *[view_size] * (len(shape) - 1))

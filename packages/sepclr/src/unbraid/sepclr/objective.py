@@ -43,6 +43,10 @@ class Criterion(nn.Module):
 
     The config may swap k-JEM for another term, the whole for a baseline, or the salient terms for
     supervised ones, whose attributes are `categorical` or not.
+
+    Args:
+        config: The settings.
+        categorical: For each supervised attribute, whether it is a category.
     """
 
     def __init__(self, config: SepCLRConfig, categorical: Sequence[bool] = ()) -> None:
@@ -61,7 +65,17 @@ class Criterion(nn.Module):
     def forward(
         self, c: Tensor, s: Tensor, is_target: Tensor, attributes: Tensor | None = None
     ) -> Losses:
-        """Score projected codes `(V, B, D)`. With `attributes`, s has one view."""
+        """Score projected codes.
+
+        Args:
+            c: Common codes of unit length, `(V, B, D)` for V views.
+            s: Salient codes, `(V, B, E)`. With `attributes` they have one view.
+            is_target: Boolean, `(B,)`.
+            attributes: `(B, A)`, NaN where unknown.
+
+        Returns:
+            The scalar loss, and its named terms.
+        """
         config, tau = self.config, self.config.tau
         if config.objective != "sepclr":
             return self._baseline(c, s, is_target)
@@ -111,7 +125,14 @@ class Criterion(nn.Module):
 
 
 class Objective(nn.Module):
-    """The model as the training loop sees it: it draws the views, encodes them and scores them."""
+    """The model as the training loop sees it: it draws the views, encodes them and scores them.
+
+    Args:
+        model: What is trained.
+        config: The settings.
+        kind: `table`, `images` or `volumes`, which sets the augmentation.
+        categorical: For each supervised attribute, whether it is a category.
+    """
 
     def __init__(
         self, model: TwoSpaces, config: SepCLRConfig, kind: str, categorical: Sequence[bool] = ()
@@ -122,7 +143,15 @@ class Objective(nn.Module):
         self.augment, self.borrow = _augmentation(config, kind), config.borrow
 
     def forward(self, batch: Batch, step: int = 0) -> Losses:
-        """Score one batch."""
+        """Score one batch.
+
+        Args:
+            batch: `inputs` `(B, ...)`, of which the first `background` are controls.
+            step: The optimiser step, from 0.
+
+        Returns:
+            The scalar loss, and its named terms.
+        """
         inputs, count = batch.inputs, rows_of(batch.inputs).total
         controls = None if batch.controls is None else self._first_views(batch.controls, count)
         views = self._views(inputs, batch.background)

@@ -49,6 +49,9 @@ def train(
         encoder: The name of an encoder, or a module of your own from a batch to vectors.
         score: Score the held-out rows for the report, and keep the result as `evaluation`.
         **settings: Fields of `SepCLRConfig` that replace the preset's.
+
+    Returns:
+        The trained model.
     """
     module = encoder if isinstance(encoder, nn.Module) else None
     if isinstance(encoder, str):

@@ -37,7 +37,17 @@ _PARTS = {"both": (1.0, 1.0), "potential": (1.0, 0.0), "rotational": (0.0, 1.0)}
 
 
 class Bout(NamedTuple):
-    """An unbroken stretch in which a field is on. Times are in seconds, and the rest are means."""
+    """An unbroken stretch in which a field is on.
+
+    Attributes:
+        video: As in `Annotation`.
+        field: From 0.
+        start: In seconds.
+        end: In seconds.
+        duration: In seconds.
+        probability: The mean over the bout.
+        speed: The mean over the bout.
+    """
 
     video: str
     field: int
@@ -49,7 +59,12 @@ class Bout(NamedTuple):
 
 
 class Annotation(NamedTuple):
-    """The motion in one video, with a row per pair of neighbouring frames."""
+    """The motion in one video, with a row per pair of neighbouring frames.
+
+    Attributes:
+        video: Its relative path, or its number.
+        fps: The rate at which it was sampled.
+    """
 
     video: str
     seconds: NDArray[np.float64]
@@ -123,7 +138,15 @@ class TrainedSTA:
         return footage
 
     def annotate(self, videos: Any, **reading: Any) -> list[Annotation]:
-        """The motion in each of `videos`, which may be whatever `read` takes or returns."""
+        """Find which fields are on, and how fast, in each pair of frames.
+
+        Args:
+            videos: A path, an array or a data set; or what `read` has returned.
+            **reading: Those of `read`.
+
+        Returns:
+            One for each video.
+        """
         return list(self._annotations(videos, reading))
 
     def _annotations(self, videos: Any, reading: dict[str, Any]) -> Iterator[Annotation]:
@@ -156,7 +179,16 @@ class TrainedSTA:
         return Annotation(recording.name, np.arange(pairs) / self.fps, found[0], speed, self.fps)
 
     def export(self, videos: Any, out: str | os.PathLike[str], **reading: Any) -> tuple[Path, Path]:
-        """Write a row per frame pair and field to the table `out`, and the bouts beside it."""
+        """Write a row per frame pair and field to the table `out`, and the bouts beside it.
+
+        Args:
+            videos: A path, an array or a data set; or what `read` has returned.
+            out: A .csv, .tsv or .xlsx file.
+            **reading: Those of `read`.
+
+        Returns:
+            The paths of both tables.
+        """
         path = Path(out).expanduser()
         check_table_path(path, _COLUMNS)
         check_table_path(beside := path.with_suffix(f".bouts{path.suffix}"), Bout._fields)
@@ -191,7 +223,7 @@ class TrainedSTA:
         out: str | os.PathLike[str] | None = None,
         max_pixels: int = Limits.max_pixels,
     ) -> Tensor:
-        """Apply fields to a frame. Returns `(steps + 1, 3, size, size)`, the decoded frame first.
+        """Apply fields to a frame.
 
         Args:
             frame: An image as a path or an array, or the path of a video. By default a frame from
@@ -203,6 +235,9 @@ class TrainedSTA:
             part: Follow only ∇u, or only r.
             out: Also write a .gif or .mp4.
             max_pixels: Larger frames are refused.
+
+        Returns:
+            `(steps + 1, 3, size, size)` in 0..1, the decoded frame first.
         """
         steps = self.clip_steps if steps is None else steps
         moves = self._moves(fields, speed, steps) * torch.tensor(choose("--part", part, _PARTS))
@@ -239,7 +274,15 @@ class TrainedSTA:
 
 
 def load(run: str | os.PathLike[str], *, device: str = "auto") -> TrainedSTA:
-    """Open a run folder."""
+    """Open a run folder.
+
+    Args:
+        run: The folder.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Returns:
+        The trained model.
+    """
     opened = Run.open(run, "sta")
     config = opened.settings(STAConfig)
     model = new_model(config)

@@ -34,7 +34,11 @@ def _rsample(posterior: Normal | Laplace) -> Tensor:
 class Objective(nn.Module):
     """The negative ELBO per clip, plus the PDE terms.
 
-    Speeds are 1 for `stage_one_steps`: by default the share `config.stage_one` of `config.steps`.
+    Args:
+        model: What is trained.
+        config: The settings.
+        stage_one_steps: For this many steps, speeds are 1. By default `config.stage_one` of
+            `config.steps`.
     """
 
     def __init__(
@@ -45,7 +49,17 @@ class Objective(nn.Module):
         self.stage_one = config.stage_one_steps if stage_one_steps is None else stage_one_steps
 
     def forward(self, clips: Clips, step: int) -> Losses:
-        """In evaluation mode, the stage is that of the last training step."""
+        """Score a batch of clips.
+
+        Args:
+            clips: `frames` `(B, T + 1, 3, size, size)`, and true `spikes` for the supervised
+                baseline.
+            step: The optimiser step. In evaluation mode, the stage is that of the last training
+                step.
+
+        Returns:
+            The scalar loss, and its named terms.
+        """
         model, config, frames = self.model, self.config, clips.frames
         step = self._step = step if self.training else self._step
         if self.training and config.jitter:
@@ -109,6 +123,13 @@ class Objective(nn.Module):
         """Draw each clip again at random speeds, and have the motion encoder read those back.
 
         The ELBO alone lets a speed depend on the pose, since the field can make up for that.
+
+        Args:
+            z: `(B, d)`.
+            spikes: `(B, T, K, 1 or 2)`.
+
+        Returns:
+            The error of each clip, `(B,)`.
         """
         model, scale = self.model, self.config.slab_scale
         with torch.no_grad():

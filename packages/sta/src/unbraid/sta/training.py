@@ -48,6 +48,9 @@ def train(
         out: A new or empty folder, or the run to resume.
         preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
         **settings: Fields of `STAConfig` that replace the preset's.
+
+    Returns:
+        The trained model.
     """
     plan = Plan("sta", PRESETS, out, preset, settings)
     config, path = plan.resolve_config(lambda: _suitable_preset(data, plan.size)), plan.path

@@ -45,9 +45,16 @@ class Edit(NamedTuple):
 
 
 def visible_slots(labels: Tensor, count: int) -> Tensor:
-    """`(count,)`: the slots that win a pixel. An edit draws no others.
+    """The slots that win a pixel. An edit draws no others.
 
     Such a slot is pruned, or is a spare copy of another, and would keep a removed object in view.
+
+    Args:
+        labels: `(H, W)`.
+        count: K.
+
+    Returns:
+        Boolean, `(K,)`.
     """
     return labels.flatten().bincount(minlength=count) > 0
 
@@ -131,6 +138,9 @@ class Editor(Segmenter):
             bring: A list of its objects to add. With `remove`, that swaps.
             alone: See `out`.
             max_pixels: Larger image files are refused.
+
+        Returns:
+            The photo, its numbered slots, its plain reconstruction and the edit.
         """
         if any(isinstance(given, str | int) for given in (remove, keep, bring)):
             raise InputError("Give objects as a list, such as [3] or [(320, 240)].")

@@ -17,7 +17,11 @@ from unbraid.shared.training import output_folder
 
 
 class Segmentation(NamedTuple):
-    """The objects of one image."""
+    """The objects of one image.
+
+    Attributes:
+        name: The image's relative path, or its number.
+    """
 
     name: str
     labels: Tensor
@@ -42,7 +46,12 @@ class Segmenter(ABC):
     def initialised(self, images: ImageSet) -> Self:
         """The same model after any closed-form start, and before its first gradient step.
 
-        A run of format 1 did not keep that state, so its start is fitted again, on `images`.
+        Args:
+            images: A run of format 1 did not keep that state, so its start is fitted again, on
+                these.
+
+        Returns:
+            That model.
         """
 
     def before_training(self, images: ImageSet) -> dict[str, Self]:
@@ -57,9 +66,15 @@ class Segmenter(ABC):
         """The soft masks and slots of one input `(C, h, w)` from `cache`."""
 
     def segment(self, data: Any, *, split: str | None = None, **limits: Any) -> list[Segmentation]:
-        """Segment a path, an array or a data set, and keep the results in memory.
+        """Segment images, and keep the results in memory.
 
-        `limits` are `max_pixels` and `max_annotation_mb`.
+        Args:
+            data: A path in a known layout, an array or tensor of images, or a torch data set.
+            split: A part of the data, by name.
+            **limits: `max_pixels` and `max_annotation_mb`.
+
+        Returns:
+            The labels `(H, W)` and slots `(K, D)` of each image.
         """
         images, results = open_images(data, split=split, limits=Limits(**limits)), []
         for index in range(len(images)):
@@ -78,7 +93,19 @@ class Segmenter(ABC):
         max_pixels: int = Limits.max_pixels,
         max_annotation_mb: int = Limits.max_annotation_mb,
     ) -> Path:
-        """Do what the `segment` command does, and return the folder written."""
+        """Do what the `segment` command does.
+
+        Args:
+            data: A path in a known layout, an array or tensor of images, or a torch data set.
+            out: A new or empty folder, or one that this wrote before.
+            split: A part of the data, by name.
+            skip_bad: Go on without files that cannot be read.
+            max_pixels: Refuse an image with more pixels than this.
+            max_annotation_mb: Refuse a file of annotations of more megabytes than this.
+
+        Returns:
+            That folder.
+        """
         limits = Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb)
         images = open_images(data, split=split, limits=limits)
         checked = check_images(images, skip_bad=skip_bad)

@@ -28,7 +28,14 @@ def mig(codes: ArrayLike, attributes: ArrayLike) -> NDArray[np.float64]:
     """The mutual information gap (Chen et al. 2018) of each attribute.
 
     It is the gap between the two coordinates that say most about the attribute, over its entropy.
-    `codes` `(M, D)` get 20 quantile bins, and `attributes` `(M, A)` at most 10.
+    Codes get 20 quantile bins, and attributes at most 10.
+
+    Args:
+        codes: `(M, D)`.
+        attributes: `(M, A)`.
+
+    Returns:
+        `(A,)`, in 0..1, and NaN for a constant attribute.
     """
     z, factors = _checked(codes, attributes)
     binned, gaps = [_bins(column, _CODE_BINS) for column in z.T], []
@@ -40,7 +47,16 @@ def mig(codes: ArrayLike, attributes: ArrayLike) -> NDArray[np.float64]:
 
 
 def dci(codes: ArrayLike, attributes: ArrayLike, *, seed: int = 0) -> DCI:
-    """DCI from the importances of a random forest per binned attribute, fitted on half the rows."""
+    """DCI from the importances of a random forest per binned attribute, fitted on half the rows.
+
+    Args:
+        codes: `(M, D)`.
+        attributes: `(M, A)`.
+        seed: Sets the halves and the forests.
+
+    Returns:
+        Three scores in 0..1.
+    """
     z, factors = _checked(codes, attributes)
     fit, test = np.array_split(np.random.default_rng(seed).permutation(len(z)), 2)
     importances, accuracies = [], []

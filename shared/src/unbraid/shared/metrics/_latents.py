@@ -21,7 +21,15 @@ Block = tuple[int, ...]
 
 
 def spearman_matching(truth: ArrayLike, latents: ArrayLike) -> float:
-    """The mean |Spearman correlation| under the best assignment of columns. Both are `(M, D)`."""
+    """The mean |Spearman correlation| under the best assignment of columns.
+
+    Args:
+        truth: `(M, D)`.
+        latents: `(M, E)`.
+
+    Returns:
+        The score, in points out of 100.
+    """
     a, b = (rankdata(x, axis=0) for x in _enough(truth, latents))
     a, b = ((x - x.mean(0)) / x.std(0).clip(1e-12) for x in (a, b))
     return _best(np.abs(a.T @ b) / len(a))
@@ -45,6 +53,9 @@ def block_matching(
         true_blocks: See `truth`.
         blocks: See `latents`.
         regroup: Try every way to deal the latents into such blocks, for a model that has none.
+
+    Returns:
+        The score, in points out of 100.
     """
     (y, x), blocks = _enough(truth, latents), blocks or true_blocks
     if y.shape != (len(x), sum(true_blocks)) or x.shape[1:] != (sum(blocks),):

@@ -16,7 +16,14 @@ _RESAMPLES = 500
 
 
 class Probe(NamedTuple):
-    """A held-out score, what guessing would give, and a 95% interval."""
+    """A held-out score, what guessing would give, and a 95% interval.
+
+    Attributes:
+        score: Balanced accuracy, or R².
+        chance: That of guessing.
+        low: The interval's lower end.
+        high: Its upper end.
+    """
 
     score: float
     chance: float
@@ -39,7 +46,18 @@ def linear_probe(
     Categories get logistic regression and balanced accuracy, over the classes that both parts have.
     Numbers get ridge regression and R², clipped at 0. The interval comes from resampling the test
     rows' `subjects`, and for categories is no narrower than Wilson's for that many subjects.
-    The result is None where the attribute does not vary in both parts.
+
+    Args:
+        fit_codes: `(M, D)`, to fit on.
+        fit_values: `(M,)`.
+        test_codes: `(L, D)`, to score on.
+        test_values: `(L,)`.
+        categorical: Whether the values are categories.
+        subjects: Each test row's, `(L,)`. By default every row is a subject.
+        seed: Of the resampling.
+
+    Returns:
+        The score, or None where the attribute does not vary in both parts.
     """
     x, y, test_x, test_y = (np.asarray(a) for a in (fit_codes, fit_values, test_codes, test_values))
     units = np.arange(len(test_y)) if subjects is None else np.asarray(subjects)

@@ -14,7 +14,12 @@ _SUBSETS, _SUBSET_SIZE = 100, 1000
 
 
 class Distances(NamedTuple):
-    """On Inception's features these are FID and KID. Lower is nearer."""
+    """On Inception's features these are FID and KID. Lower is nearer.
+
+    Attributes:
+        frechet: Between Gaussians fitted to the two sets.
+        kernel: The squared MMD.
+    """
 
     frechet: float
     kernel: float
@@ -29,7 +34,14 @@ class _Given(nn.Identity):
 def feature_distances(real: Tensor, fake: Tensor) -> Distances:
     """The Fréchet distance, and the unbiased squared MMD under a cubic kernel, by torchmetrics.
 
-    Both sets are features `(M, D)`. Over 1,000 rows, the second is a mean over seeded subsets.
+    Over 1,000 rows, the second is a mean over seeded subsets.
+
+    Args:
+        real: Features, `(M, D)`.
+        fake: `(L, D)`.
+
+    Returns:
+        Both distances.
     """
     size = min(len(real), len(fake), _SUBSET_SIZE)
     if size < 2:
@@ -48,7 +60,14 @@ def feature_distances(real: Tensor, fake: Tensor) -> Distances:
 
 
 def inception(device: torch.device) -> Callable[[Tensor], Tensor]:
-    """From pictures `(B, 3, H, W)` in 0..1 to FID's 2,048 features. It fetches the weights once."""
+    """FID's Inception network. Its weights are fetched once.
+
+    Args:
+        device: Where it runs.
+
+    Returns:
+        A function from pictures `(B, 3, H, W)` in 0..1 to features `(B, 2048)`.
+    """
     url = require("torch_fidelity.feature_extractor_inceptionv3", "quality").URL_INCEPTION_V3
     try:
         torch.hub.load_state_dict_from_url(url, progress=False, check_hash=True, weights_only=True)

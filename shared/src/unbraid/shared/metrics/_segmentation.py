@@ -18,7 +18,13 @@ _SHORTEST_RUN = 12  # pixels, on average
 
 
 class SegmentationScores(NamedTuple):
-    """One float64 value per image. NaN marks an image that a score skips."""
+    """One float64 value per image. NaN marks an image that a score skips.
+
+    Attributes:
+        fg_ari: The adjusted Rand index over foreground pixels, `(B,)`.
+        mbo: The mean best overlap, `(B,)`.
+        miou: The mean IoU under a one-to-one assignment, `(B,)`.
+    """
 
     fg_ari: Tensor
     mbo: Tensor
@@ -45,6 +51,9 @@ def segmentation_scores(
         protocol: `standard` drops ignored pixels and gives NaN to an image with no object. `coda`
             makes them background in the truth and one more segment in the prediction, counts the
             background in mIoU, and gives an image with no object an FG-ARI of 1.
+
+    Returns:
+        `fg_ari`, `mbo` and `miou`, each `(B,)`.
     """
     if protocol not in get_args(SegmentationProtocol):
         raise InputError(f"Unknown protocol {protocol!r}; choose standard or coda.")

@@ -25,7 +25,12 @@ _MOST_FITTED = 1000
 
 
 class SlotMCC(NamedTuple):
-    """The mean correlation, and what it would be if the images were paired at random."""
+    """The mean correlation, and what it would be if the images were paired at random.
+
+    Attributes:
+        score: In 0..1.
+        chance: The mean over ten shuffles.
+    """
 
     score: float
     chance: float
@@ -41,6 +46,9 @@ def slot_mcc(a: ArrayLike, b: ArrayLike, *, masks: Masks | None = None, seed: in
         b: The same for the same images. K and D may differ.
         masks: Those of `a` and of `b`, each `(M, K, ...)`. Their overlap is one more start.
         seed: Sets the halves and the shuffles.
+
+    Returns:
+        The `score` and its `chance` level.
     """
     sets = _Sets.of(a, b, masks, seed)
     random = np.random.default_rng([seed, 1])
@@ -51,7 +59,17 @@ def slot_mcc(a: ArrayLike, b: ArrayLike, *, masks: Masks | None = None, seed: in
 
 
 def slot_r2(a: ArrayLike, b: ArrayLike, *, masks: Masks | None = None, seed: int = 0) -> float:
-    """The held-out R² of `slot_mcc`'s affine map, averaged over coordinates and clipped at 0."""
+    """The held-out R² of `slot_mcc`'s affine map, averaged over coordinates and clipped at 0.
+
+    Args:
+        a: Slots, `(M, K, D)`.
+        b: Those of the same images from another model.
+        masks: As for `slot_mcc`.
+        seed: Sets the halves.
+
+    Returns:
+        R², in 0..1.
+    """
     with one_thread():
         return _r2(*_Sets.of(a, b, masks, seed).held_out())
 
@@ -62,7 +80,16 @@ def slot_identifiability(
     """SIS (Brady et al. 2023): a slot's R² from its match, less its best R² from any other slot.
 
     Slots are matched as in `slot_mcc`. Each regression is linear plus kernel ridge, so that a
-    smooth map counts, and is scored on the held-out half. The result is in -1..1.
+    smooth map counts, and is scored on the held-out half.
+
+    Args:
+        a: Slots, `(M, K, D)`.
+        b: Those of the same images from another model.
+        masks: As for `slot_mcc`.
+        seed: Sets the halves.
+
+    Returns:
+        SIS, in -1..1.
     """
     sets = _Sets.of(a, b, masks, seed)
     with one_thread():
@@ -81,10 +108,14 @@ def slot_identifiability(
 
 
 def compositional_contrast(decode: Callable[[Tensor], Tensor], slots: Tensor) -> Tensor:
-    """Σ_pixels Σ_{k<j} ‖∂f/∂s_k‖ ‖∂f/∂s_j‖ for each image of `slots` `(M, K, D)`.
+    """Σ_pixels Σ_{k<j} ‖∂f/∂s_k‖ ‖∂f/∂s_j‖, which is 0 just when no pixel depends on two slots.
 
-    `decode` maps one image's slots `(K, D)` to its outputs, each of which counts as a pixel. The
-    contrast is 0 exactly when no pixel depends on two slots.
+    Args:
+        decode: From one image's slots `(K, D)` to its outputs, each of which counts as a pixel.
+        slots: `(M, K, D)`.
+
+    Returns:
+        `(M,)`.
     """
     found = []
     for one in slots.detach():

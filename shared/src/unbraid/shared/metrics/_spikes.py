@@ -17,7 +17,15 @@ class SpikeMatch(NamedTuple):
 
 
 def match_spikes(truth: ArrayLike, spikes: ArrayLike) -> SpikeMatch:
-    """Match true spikes `(N, motions)` one to one with inferred ones `(N, fields)`, both binary."""
+    """Match true spikes one to one with inferred ones.
+
+    Args:
+        truth: Binary, `(N, motions)`.
+        spikes: Binary, `(N, fields)`.
+
+    Returns:
+        The `accuracy` and the `field` of each motion.
+    """
     true, found = np.asarray(truth, float), np.asarray(spikes, float)
     with np.errstate(invalid="ignore"):
         hits = true.T @ found / true.sum(0)[:, None]
@@ -30,7 +38,16 @@ def match_spikes(truth: ArrayLike, spikes: ArrayLike) -> SpikeMatch:
 
 
 def speed_correlation(truth: ArrayLike, speeds: ArrayLike, on: ArrayLike) -> float:
-    """Pearson's r between true and inferred speeds where `on`; NaN if the true ones do not vary."""
+    """Pearson's r between true and inferred speeds.
+
+    Args:
+        truth: `(N,)`.
+        speeds: `(N,)`.
+        on: `(N,)`: the steps that count.
+
+    Returns:
+        r, or NaN if the true speeds do not vary.
+    """
     chosen = np.asarray(on, bool)
     true, found = (np.asarray(values, float)[chosen] for values in (truth, speeds))
     if len(true) < 2 or np.ptp(true) == 0:

@@ -11,7 +11,14 @@ from unbraid.shared.ops._registry import register
 
 
 class MixtureStep(NamedTuple):
-    """New `mean` and `var` `(B, K, D)`, `weight` `(B, K)`, and `responsibilities` `(B, N, K)`."""
+    """The mixture after a round of EM.
+
+    Attributes:
+        mean: `(B, K, D)`.
+        var: `(B, K, D)`.
+        weight: `(B, K)`.
+        responsibilities: `(B, N, K)`, summing to one over the slots.
+    """
 
     mean: Tensor
     var: Tensor
@@ -45,6 +52,9 @@ def mixture_step(
         eps: Added to the weights of the mean, so that an empty slot stays finite.
         var_floor: Added to the new variances.
         backend: Which implementation to run.
+
+    Returns:
+        `mean` and `var` `(B, K, D)`, `weight` `(B, K)`, and `responsibilities` `(B, N, K)`.
     """
     check_shapes(
         "mixture_step",

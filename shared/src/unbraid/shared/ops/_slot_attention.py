@@ -11,7 +11,12 @@ from unbraid.shared.ops._registry import register
 
 
 class SlotAttentionStep(NamedTuple):
-    """What each slot gathered `(B, K, D)`, and how the tokens were shared `(B, N, K)`."""
+    """The result of a round of slot attention.
+
+    Attributes:
+        updates: What each slot gathered, `(B, K, D)`.
+        attention: How the tokens were shared, `(B, N, K)`.
+    """
 
     updates: Tensor
     attention: Tensor
@@ -31,6 +36,9 @@ def slot_attention_step(
         v: Values, `(B, N, D)`; their width may differ. Passing the keys themselves is quickest.
         eps: Added to the weights of the mean, so that an empty slot stays finite.
         backend: Which implementation to run.
+
+    Returns:
+        `updates` `(B, K, D)` and `attention` `(B, N, K)`.
     """
     check_shapes("slot_attention_step", q=(q, "BKD"), k=(k, "BND"), v=(v, "BNE"))
     updates, _, attention = dispatch(_reference, _registered, backend, (q, k, v), eps)

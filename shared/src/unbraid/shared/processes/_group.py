@@ -99,7 +99,14 @@ def _exchange(work: Callable[[], R]) -> list[R]:
 
 
 def on_main(function: Callable[P, R]) -> Callable[P, R]:
-    """Have the main process alone run `function`, once all have come, and give all its result."""
+    """Have the main process alone run `function`, once all have come, and give all its result.
+
+    Args:
+        function: Its result must be picklable.
+
+    Returns:
+        A function that every process has to call.
+    """
 
     @functools.wraps(function)
     def shared(*arguments: P.args, **named: P.kwargs) -> R:

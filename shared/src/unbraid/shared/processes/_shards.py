@@ -60,17 +60,39 @@ def is_sharded() -> bool:
 
 
 def rows_of(part: Tensor) -> Shard:
-    """Which rows of the batch `part` is."""
+    """Which rows of the batch `part` is.
+
+    Args:
+        part: This process's rows, `(B, ...)`.
+
+    Returns:
+        Their `start` and `stop`, and the batch's `total`.
+    """
     return Shard(0, len(part), len(part)) if _shared is None else _shared
 
 
 def local_shard(whole: Tensor, dim: int = 0) -> Tensor:
-    """This process's rows of something that every process has for the whole batch."""
+    """This process's rows of something that every process has for the whole batch.
+
+    Args:
+        whole: For the whole batch.
+        dim: The axis of the rows.
+
+    Returns:
+        A view of it.
+    """
     return whole if _shared is None else whole.narrow(dim, _shared.start, len(_shared))
 
 
 def normal_like(part: Tensor) -> Tensor:
-    """Standard normal noise. A sample's does not depend on how the batch is divided."""
+    """Standard normal noise. A sample's does not depend on how the batch is divided.
+
+    Args:
+        part: This process's rows, `(B, ...)`.
+
+    Returns:
+        The same shape, dtype and device.
+    """
     shape = (rows_of(part).total, *part.shape[1:])
     return local_shard(torch.randn(shape, dtype=part.dtype, device=part.device))
 
@@ -91,7 +113,14 @@ def _summed(part: Tensor) -> Tensor:
 
 
 def batch_sum(part: Tensor) -> Tensor:
-    """From a sum over this process's rows to that over the batch. Gradients flow back to all."""
+    """From a sum over this process's rows to that over the batch. Gradients flow back to all.
+
+    Args:
+        part: This process's sum, of any shape.
+
+    Returns:
+        The same shape.
+    """
     return part if _shared is None else _summed(part)
 
 

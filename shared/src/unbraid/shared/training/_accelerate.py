@@ -41,8 +41,8 @@ def new_accelerator(config: TrainConfig, device: torch.device, run: Run) -> Acce
         mixed_precision="no" if precision == "fp32" else precision,
         log_with=config.tracker,
         project_dir=run.path,
-        kwargs_handlers=[_DdpOptions(on_cpu=on_cpu)],
     )
+    accelerator.ddp_handler = _DdpOptions(on_cpu=on_cpu)  # `kwargs_handlers` refuses a subclass
     if config.tracker is not None:
         accelerator.init_trackers(run.record["method"])
     return accelerator

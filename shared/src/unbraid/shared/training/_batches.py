@@ -20,7 +20,12 @@ Batches = Callable[[int], Any]
 
 
 class Losses(NamedTuple):
-    """The scalar to minimise, and named scalars to log beside it."""
+    """The scalar to minimise, and named scalars to log beside it.
+
+    Attributes:
+        total: A scalar with gradients.
+        terms: Scalars by name. Every process must give the same names.
+    """
 
     total: Tensor
     terms: Mapping[str, Tensor]
@@ -112,6 +117,13 @@ def mean_losses(objective: nn.Module, batches: Iterable[Any]) -> dict[str, float
     """An objective's loss and terms over `batches`: the usual way to `validate`.
 
     Each sample of a `BatchShard` counts once. Batches given whole count alike.
+
+    Args:
+        objective: As for `fit`.
+        batches: What its `batches` would give.
+
+    Returns:
+        The mean of each, by name.
     """
     device, meter = next(objective.parameters()).device, LossMeter()
     for item in batches:

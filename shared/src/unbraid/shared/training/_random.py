@@ -23,14 +23,28 @@ def reseed(*key: int, device: torch.device | None = None) -> None:
 
 @contextmanager
 def seeded(*key: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed torch, on the CPU and on `device`, from `key`. The caller's state is put back after."""
+    """Seed torch, on the CPU and on `device`, from `key`. The caller's state is put back after.
+
+    Args:
+        device: Another generator to seed.
+        *key: Whole numbers that together set the seed.
+
+    Yields:
+        Nothing.
+    """
     with forked_rng(device or torch.device("cpu")):
         reseed(*key, device=device)
         yield
 
 
 class Epochs:
-    """An endless stream of shuffled passes over `count` samples, cut into equal batches."""
+    """An endless stream of shuffled passes over `count` samples, cut into equal batches.
+
+    Args:
+        count: Of samples.
+        batch_size: Of each batch. One may span two passes.
+        seed: Sets the order.
+    """
 
     def __init__(self, count: int, batch_size: int, seed: int) -> None:
         self.count, self.batch_size, self.seed = count, batch_size, seed

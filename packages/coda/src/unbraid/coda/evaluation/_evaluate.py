@@ -37,9 +37,23 @@ def evaluate(
 ) -> Evaluation:
     """Score masks, property prediction and drawn pictures on the validation part of `data`.
 
-    With `out`, write `metrics.json` and `report.html` there. `samples` is how many images are
-    drawn again for FID and KID: by default up to 5,000 on a GPU, 100 for a small pipeline on a CPU,
-    and otherwise 0. With 0, no diffusion weights are loaded.
+    Args:
+        run: A trained model, or its folder.
+        data: A path in a known layout, an array or tensor of images, or a torch data set.
+        out: A folder for `metrics.json` and `report.html`.
+        protocol: `standard` scores the whole frame, and `coda` a centre crop.
+        samples: How many images are drawn again for FID and KID: by default up to 5,000 on a GPU,
+            100 for a small pipeline on a CPU, and otherwise 0. With 0, no diffusion weights are
+            loaded.
+        split: A part of the data, by name.
+        background_labels: How many of the first labels of array masks are background. By default
+            the run's.
+        skip_bad: Go on without files that cannot be read.
+        max_pixels: Refuse an image with more pixels than this.
+        max_annotation_mb: Refuse a file of annotations of more megabytes than this.
+
+    Returns:
+        The scores beside the baselines, and any warnings.
     """
     if samples is not None and (samples < 0 or samples == 1):
         raise InputError(f"--samples cannot be {samples}: give 0, or 2 or more.")

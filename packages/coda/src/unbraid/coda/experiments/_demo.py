@@ -21,6 +21,14 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     """Train on generated scenes, and score on others.
 
     Those are kept in `out` as `test.npz`, and the first two as pictures to try `coda edit` on.
+
+    Args:
+        out: The run folder.
+        preset: A name in `PRESETS`, in place of the demo's own settings.
+        **settings: Fields of the config that replace the preset's.
+
+    Returns:
+        The scores on data that was not trained on.
     """
     images = Scenes(_TRAINING_SCENES, objects=_OBJECTS, seed=0).in_memory()
     model = train(images, out, preset=preset or "scenes-cpu", **settings)

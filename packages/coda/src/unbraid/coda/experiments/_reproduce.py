@@ -57,10 +57,18 @@ def reproduce(
     seeds: Sequence[int] = (0,),
     **settings: Any,
 ) -> Table:
-    """Train a run per row and per seed under `out`, and return their table.
+    """Run one of the paper's experiments. The same call again goes on where it stopped.
 
-    `ablation` is the demo with parts of the method switched off. `voc`, `coco`, `movi-c` and
-    `movi-e` train the published settings on `data`. The same call again goes on where it stopped.
+    Args:
+        name: `ablation` is the demo with parts of the method switched off. `voc`, `coco`, `movi-c`
+            and `movi-e` train the published settings on `data`.
+        out: A folder for the runs, `metrics.json` and `report.html`.
+        data: The folder of the data set.
+        seeds: One run is trained from each.
+        **settings: Fields of the config that replace the preset's.
+
+    Returns:
+        The table of scores.
     """
     published = choose("NAME", name, {"ablation": {}, **_PUBLISHED})
     if (data is None) != (name == "ablation"):

@@ -89,7 +89,15 @@ class SlotEncoder(nn.Module):
             self.get_parameter(f"{name}.bias").zero_()
 
     def forward(self, inputs: Tensor, noise: Tensor) -> Encoded:
-        """Encode `(B, channels, H, W)`, from standard normal `noise` `(B, K, D)`."""
+        """Find the slots of a batch.
+
+        Args:
+            inputs: Features or pixels, `(B, channels, H, W)`.
+            noise: Standard normal, `(B, K, D)`.
+
+        Returns:
+            `slots` `(B, K, C)`, and their attention as `masks` `(B, K, h, w)`.
+        """
         features = self.stem(inputs)
         grid = features.shape[2:]
         centres = (grid_positions(grid, features.device) + 1) / 2
@@ -126,9 +134,14 @@ class SlotDiffusion(nn.Module):
             self.register_buffer("registers", registers.clone())
 
     def condition(self, slots: Tensor, keep: Tensor | None = None) -> Condition:
-        """`slots` `(B, K, C)`, then the registers. Slots that `keep` `(B, K)` omits are hidden.
+        """Append the registers to the slots. Without any, a zero token stands in for no slot.
 
-        Without registers, a zero token stands in wherever no slot is left.
+        Args:
+            slots: `(B, K, C)`.
+            keep: `(B, K)`: the slots that the U-Net may attend to. By default all.
+
+        Returns:
+            `tokens` `(B, K + R, C)` and their `attention_mask` `(B, K + R)`.
         """
         keep = slots.new_ones(slots.shape[:2], dtype=torch.bool) if keep is None else keep
         if len(self.registers):
@@ -145,7 +158,17 @@ class SlotDiffusion(nn.Module):
 def build_model(
     config: CODAConfig, channels: int | None, registers: Tensor, denoiser: Denoiser | None = None
 ) -> SlotDiffusion:
-    """A new model for frozen features of `channels`, or for pixels if that is None."""
+    """Make a new model.
+
+    Args:
+        config: The settings.
+        channels: Of the frozen features, or None for pixels.
+        registers: `(R, C)`, whose width is that of the slots that come out.
+        denoiser: The U-Net. Finding objects needs none.
+
+    Returns:
+        The model, with random weights.
+    """
     stem = None
     if channels is None:
         channels = config.encoder_width

@@ -42,14 +42,29 @@ class TrainedBlocks(Trained):
 
     @torch.no_grad()
     def latents(self, data: Any, *, max_pixels: int = Limits.max_pixels) -> Tensor:
-        """z `(M, Σ blocks)` for a path, an array or a data set."""
+        """Encode images.
+
+        Args:
+            data: A path in a known layout, an array or tensor of images, or a torch data set.
+            max_pixels: Refuse an image with more pixels than this.
+
+        Returns:
+            z, `(M, Σ blocks)`.
+        """
         images = open_images(data, limits=Limits(max_pixels=max_pixels))
         inputs = (self.cache.get(images, index, self.view) for index in range(len(images)))
         return torch.cat([self.model.encode(x[None].to(self.model.mean)).cpu() for x in inputs])
 
     @torch.no_grad()
     def generate(self, z: Tensor) -> Tensor:
-        """Pictures `(B, 3, H, W)` in 0..1, from latents `(B, Σ blocks)`."""
+        """Draw pictures from latents.
+
+        Args:
+            z: Latents, `(B, Σ blocks)`.
+
+        Returns:
+            `(B, 3, H, W)` in 0..1, on the CPU.
+        """
         return self.model.decode(z.to(self.model.mean)).clamp(0, 1).cpu()
 
     @torch.no_grad()
@@ -58,6 +73,12 @@ class TrainedBlocks(Trained):
 
         It is the picture, less its median as that block alone takes its values in other images.
         For an additive decoder that is f_b(z_b) less a constant.
+
+        Args:
+            z: `(Σ blocks,)`.
+
+        Returns:
+            `(blocks, 3, H, W)`.
         """
         model, z = self.model, z.to(self.model.mean)
         owner = torch.arange(len(model.blocks)).repeat_interleave(torch.tensor(model.blocks))
@@ -67,7 +88,16 @@ class TrainedBlocks(Trained):
 
     @torch.no_grad()
     def traverse(self, z: Tensor, latent: int, steps: int = 9) -> Tensor:
-        """Pictures `(steps, 3, H, W)` of one `z`, as one latent crosses its range in training."""
+        """Draw an image as one latent crosses its range in training.
+
+        Args:
+            z: The latents of one image, `(Σ blocks,)`.
+            latent: The one that moves.
+            steps: How many pictures to draw.
+
+        Returns:
+            `(steps, 3, H, W)` in 0..1.
+        """
         low, high = self.model.examples[:, latent].aminmax()
         moved = z.repeat(steps, 1)
         moved[:, latent] = torch.linspace(float(low), float(high), steps)

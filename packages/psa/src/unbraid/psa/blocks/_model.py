@@ -22,7 +22,11 @@ def _mlp(inputs: int, hidden: int, depth: int, outputs: int) -> nn.Sequential:
 class AdditiveDecoder(nn.Module):
     """f(z) = Σ_b f_b(z_b): a plain sum of one MLP per block, with no masks.
 
-    `blocks` are the sizes of the runs that z `(B, Σ blocks)` is cut into.
+    Args:
+        blocks: The size of each block of latents.
+        shape: `(C, H, W)` of a picture.
+        hidden: Hidden units for each block.
+        depth: Hidden layers.
     """
 
     def __init__(self, blocks: Sequence[int], shape: Shape, *, hidden: int, depth: int) -> None:
@@ -31,18 +35,39 @@ class AdditiveDecoder(nn.Module):
         self.parts = nn.ModuleList(_mlp(size, hidden, depth, math.prod(shape)) for size in blocks)
 
     def terms(self, z: Tensor) -> list[Tensor]:
-        """Each f_b(z_b), `(B, C, H, W)`. They are only defined up to constants that cancel."""
+        """Each f_b(z_b). They are only defined up to constants that cancel.
+
+        Args:
+            z: Latents, `(B, Σ blocks)`.
+
+        Returns:
+            One `(B, C, H, W)` for each block.
+        """
         pairs = zip(self.parts, z.split(self.blocks, -1), strict=True)
         return [part(block).unflatten(-1, self.shape) for part, block in pairs]
 
     def forward(self, z: Tensor) -> Tensor:
-        """`(B, C, H, W)`."""
+        """Draw pictures from latents.
+
+        Args:
+            z: Latents, `(B, Σ blocks)`.
+
+        Returns:
+            `(B, C, H, W)`.
+        """
         first, *others = self.terms(z)
         return sum(others, first)
 
 
 class JointDecoder(nn.Module):
-    """The non-additive twin: one MLP of all of z, with as many hidden units in all."""
+    """The non-additive twin: one MLP of all of z, with as many hidden units in all.
+
+    Args:
+        blocks: The size of each block of latents.
+        shape: `(C, H, W)` of a picture.
+        hidden: Hidden units for each block.
+        depth: Hidden layers.
+    """
 
     def __init__(self, blocks: Sequence[int], shape: Shape, *, hidden: int, depth: int) -> None:
         super().__init__()
@@ -50,7 +75,14 @@ class JointDecoder(nn.Module):
         self.whole = _mlp(sum(blocks), len(blocks) * hidden, depth, math.prod(shape))
 
     def forward(self, z: Tensor) -> Tensor:
-        """`(B, C, H, W)`."""
+        """Draw pictures from latents.
+
+        Args:
+            z: Latents, `(B, Σ blocks)`.
+
+        Returns:
+            `(B, C, H, W)`.
+        """
         pictures: Tensor = self.whole(z).unflatten(-1, self.shape)
         return pictures
 
@@ -59,6 +91,12 @@ class BlockAutoencoder(nn.Module):
     """An MLP encoder of the blurred image, with standardised latents. Images are in 0..1.
 
     Call `adapt` once before training. `examples` holds the latents of some training images.
+
+    Args:
+        decoder: It sets the blocks and the shape.
+        hidden: Hidden units of the encoder.
+        depth: Its hidden layers.
+        blur: The deviation of the blur on its input, as a share of the side. 0 is none.
     """
 
     adapts = True
@@ -85,28 +123,57 @@ class BlockAutoencoder(nn.Module):
 
     @torch.no_grad()
     def adapt(self, images: Tensor) -> None:
-        """Take the mean image, and the spread around it, from a sample."""
+        """Take the mean image, and the spread around it, from a sample.
+
+        Args:
+            images: `(B, C, H, W)` in 0..1.
+        """
         self.mean.copy_(images.mean(0))
         self.spread.copy_((images - self.mean).square().mean().sqrt().clamp_min(1e-3))
 
     @torch.no_grad()
     def remember(self, z: Tensor) -> None:
-        """Keep the latents of the newest training images as `examples`."""
+        """Keep the latents of the newest training images as `examples`.
+
+        Args:
+            z: Latents, `(B, Σ blocks)`.
+        """
         self.examples.copy_(torch.cat([z, self.examples])[:_EXAMPLES])
 
     def encode(self, images: Tensor) -> Tensor:
-        """z, `(B, Σ blocks)`."""
+        """Find the standardised latents.
+
+        Args:
+            images: `(B, C, H, W)` in 0..1.
+
+        Returns:
+            z, `(B, Σ blocks)`.
+        """
         seen = (images - self.mean) / self.spread
         seen = blurred(seen, self.blur) if self.blur else seen
         z: Tensor = self.standardise(self.encoder(seen.flatten(1)).to(images.dtype))
         return z
 
     def decode(self, z: Tensor) -> Tensor:
-        """`(B, C, H, W)`."""
+        """Draw pictures from latents.
+
+        Args:
+            z: Latents, `(B, Σ blocks)`.
+
+        Returns:
+            `(B, C, H, W)`.
+        """
         return torch.addcmul(self.mean, self.decoder(z), self.spread)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Reconstruct."""
+        """Encode, then decode.
+
+        Args:
+            images: `(B, C, H, W)` in 0..1.
+
+        Returns:
+            The same shape.
+        """
         return self.decode(self.encode(images))
 
 

@@ -75,8 +75,20 @@ def compare(
 ) -> Comparison:
     """Compare every two of `runs`, and each with the true factors if `data` has them.
 
-    A folder of runs, such as `train --seeds` makes, stands for all of them. At most `max_images`,
-    evenly spaced, are used. `out` gets `comparison.csv`, `metrics.json` and `report.html`.
+    Args:
+        runs: Models or their folders. A folder of runs, such as `train_seeds` makes, stands for all
+            of them.
+        data: A path in a known layout, an array or tensor of images, or a torch data set.
+        out: A folder for `comparison.csv`, `metrics.json` and `report.html`.
+        max_images: Use at most this many, evenly spaced.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        split: A part of the data, by name.
+        skip_bad: Go on without files that cannot be read.
+        max_pixels: Refuse an image with more pixels than this.
+        max_annotation_mb: Refuse a file of annotations of more megabytes than this.
+
+    Returns:
+        The scores of each pair, and their means.
     """
     if max_images < 2:
         raise InputError(f"--max-images cannot be {max_images}: it should be at least 2.")

@@ -32,8 +32,21 @@ def evaluate(
 ) -> Evaluation:
     """Score a run on the validation part of `data`, or on all of it if it has no parts.
 
-    With `out`, write `metrics.json` and `report.html` there. Data without masks gets pictures and
-    no segmentation scores. `background_labels` is for array masks, and defaults to the run's.
+    Args:
+        run: A trained model, or its folder.
+        data: A path in a known layout, an array or tensor of images, or a torch data set. Without
+            masks, it gets pictures and no segmentation scores.
+        out: A folder for `metrics.json` and `report.html`.
+        protocol: `standard` scores the whole frame, and `coda` a centre crop.
+        split: A part of the data, by name.
+        background_labels: How many of the first labels of array masks are background. By default
+            the run's.
+        skip_bad: Go on without files that cannot be read.
+        max_pixels: Refuse an image with more pixels than this.
+        max_annotation_mb: Refuse a file of annotations of more megabytes than this.
+
+    Returns:
+        The scores beside the baselines, and any warnings.
     """
     model = run if isinstance(run, Trained) else load(run)
     checked, notes = discovery.open_for_scoring(

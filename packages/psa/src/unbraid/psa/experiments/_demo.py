@@ -15,7 +15,16 @@ _STEPS = 1600
 
 @together()
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
-    """Train on generated scenes, and score on others, which are kept as `test.npz` in `out`."""
+    """Train on generated scenes, and score on others, which are kept as `test.npz` in `out`.
+
+    Args:
+        out: The run folder.
+        preset: A name in `PRESETS`, in place of the demo's own settings.
+        **settings: Fields of the config that replace the preset's.
+
+    Returns:
+        The scores on data that was not trained on.
+    """
     images = Scenes(_TRAINING_SCENES, seed=0).in_memory()
     if preset is None:
         settings = {"steps": _STEPS, **settings}

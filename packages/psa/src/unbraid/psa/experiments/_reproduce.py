@@ -16,10 +16,16 @@ from unbraid.shared.training import check_seeds, output_folder
 def reproduce(
     name: str, out: str | os.PathLike[str], *, seeds: Sequence[int] | None = None, **settings: Any
 ) -> Table:
-    """Run `points`, `scenes` or `additive` under `out`, and return its table.
+    """Run one of the papers' experiments. The same call again goes on where it stopped.
 
-    All generate their data. Finished runs are kept, so the same call again goes on where it
-    stopped. There are five seeds by default, and for `scenes` three.
+    Args:
+        name: `points`, `scenes` or `additive`. All generate their data.
+        out: A folder for the runs, `metrics.json` and `report.html`.
+        seeds: By default five, and for `scenes` three.
+        **settings: Fields of the config that replace the preset's.
+
+    Returns:
+        The table of scores.
     """
     experiment = choose("NAME", name, {"points": _points, "scenes": _scenes, "additive": _additive})
     seeds = experiment.SEEDS if seeds is None else seeds

@@ -45,9 +45,15 @@ class Output(NamedTuple):
 def surviving_slots(
     weight: Tensor, threshold: float | None, merge: float | None = None
 ) -> Tensor | None:
-    """Which slots have π above `threshold`, `(B, K)`. An image's heaviest slot always survives.
+    """Which slots survive pruning. An image's heaviest always does.
 
-    After a `merge`, the threshold is at least 0. Without either, the result is None, for all.
+    Args:
+        weight: π, `(B, K)`.
+        threshold: What π must exceed.
+        merge: After a merge, the threshold is at least 0.
+
+    Returns:
+        `(B, K)`; or without either, None for all.
     """
     if threshold is None and merge is None:
         return None
@@ -87,7 +93,11 @@ class SlotAutoencoder(nn.Module):
 
     @torch.no_grad()
     def adapt(self, inputs: Tensor) -> None:
-        """Set what has a closed form from a sample of the training inputs, before any step."""
+        """Set what has a closed form from a sample of the training inputs, before any step.
+
+        Args:
+            inputs: Pixels in 0..1 or frozen features, `(B, C, H, W)`.
+        """
         if self.standardise is not None:
             self.standardise.adapt(inputs)
         if isinstance(self.encoder, AffinityTokens):
@@ -109,7 +119,16 @@ class SlotAutoencoder(nn.Module):
     def encode(
         self, inputs: Tensor, noise: Tensor | None = None, merge: float | None = None
     ) -> Encoded:
-        """Find the slots, from standard normal `noise` `(B, K, D)`. `merge` pools overlaps."""
+        """Find the slots.
+
+        Args:
+            inputs: Pixels in 0..1 or frozen features, `(B, C, H, W)`.
+            noise: Standard normal, `(B, K, D)`. By default it is drawn here.
+            merge: Pool slots whose Gaussians lie within this many deviations.
+
+        Returns:
+            The `mixture`, and its attention as `masks` `(B, K, h, w)`.
+        """
         return self._encode(self._target(inputs), noise, merge)
 
     def forward(
@@ -119,7 +138,17 @@ class SlotAutoencoder(nn.Module):
         prune: float | None = None,
         merge: float | None = None,
     ) -> Output:
-        """Encode, then decode the slots whose π is above `prune`."""
+        """Encode, then decode.
+
+        Args:
+            inputs: Pixels in 0..1 or frozen features, `(B, C, H, W)`.
+            noise: Standard normal, `(B, K, D)`. By default it is drawn here.
+            prune: Decode only the slots whose π is above this.
+            merge: Pool slots whose Gaussians lie within this many deviations.
+
+        Returns:
+            The slots, their reconstruction `(B, C, H, W)`, and its target.
+        """
         target = self._target(inputs)
         encoded = self._encode(target, noise, merge)
         slots = encoded.mixture.mean
@@ -130,7 +159,15 @@ class SlotAutoencoder(nn.Module):
 
 
 def build_model(config: PSAConfig, shape: tuple[int, int, int] | None = None) -> SlotAutoencoder:
-    """A new model for inputs of `shape` `(C, H, W)`; by default, images of `config.image_size`."""
+    """Make a new autoencoder of slots.
+
+    Args:
+        config: The settings.
+        shape: `(C, H, W)` of the inputs. By default, that of images of `config.image_size`.
+
+    Returns:
+        The model, with random weights.
+    """
     config.check()
     shape = shape or (3, config.image_size, config.image_size)
     frozen = config.backbone is not None

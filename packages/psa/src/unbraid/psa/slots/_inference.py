@@ -74,7 +74,15 @@ class TrainedPSA(Trained, Editor):
 
     @torch.no_grad()
     def generate(self, slots: Tensor, keep: Tensor | None = None) -> Tensor:
-        """Pictures `(B, 3, H, W)` in 0..1, from the `slots` `(B, K, D)` that `keep` marks."""
+        """Draw pictures from slots.
+
+        Args:
+            slots: `(B, K, D)`.
+            keep: `(B, K)`: the slots to draw. By default all.
+
+        Returns:
+            `(B, 3, H, W)` in 0..1, on the CPU.
+        """
         if self.config.backbone is not None:
             raise InputError(
                 f"{self.run.path} decodes frozen features, so it cannot draw pictures. Train with "
@@ -96,9 +104,14 @@ class TrainedPSA(Trained, Editor):
         return load_posterior(self.run)
 
     def sample(self, count: int = 16, out: str | os.PathLike[str] | None = None) -> Tensor:
-        """New scenes `(count, 3, H, W)`, each decoded from K draws of `posterior`.
+        """Compose new scenes, each from K draws of `posterior`.
 
-        `out` gets a sheet of them.
+        Args:
+            count: How many.
+            out: A file for a sheet of them.
+
+        Returns:
+            `(count, 3, H, W)` in 0..1.
         """
         if count < 1:
             raise InputError(f"--count cannot be {count}: it should be at least 1.")

@@ -15,7 +15,16 @@ _LEAST_VAR = 1e-8  # plain slot attention's slots are points
 
 
 def aggregate_posterior(mean: Tensor, var: Tensor, weight: Tensor) -> MixtureSameFamily:
-    """q(s) = Σ_i Σ_j π_ij / M Normal(s; μ_ij, σ²_ij), from `(M, K, D)` twice and `(M, K)`."""
+    """q(s) = Σ_i Σ_j π_ij / M Normal(s; μ_ij, σ²_ij).
+
+    Args:
+        mean: μ of M images, `(M, K, D)`.
+        var: σ², `(M, K, D)`.
+        weight: π, `(M, K)`.
+
+    Returns:
+        A mixture of MK Gaussians, whose samples are `(D,)`.
+    """
     scale = var.flatten(0, 1).clamp_min(_LEAST_VAR).sqrt()
     components = Independent(Normal(mean.flatten(0, 1), scale), 1)
     return MixtureSameFamily(Categorical(weight.flatten()), components)

@@ -39,9 +39,15 @@ def evaluate(
 ) -> Evaluation:
     """Score a run on the subjects of `data` that it was not trained on.
 
-    With `out`, write `metrics.json`, `report.html` and, if there are any, `subtypes.csv` there.
-    `new_subjects` says that names shared with the run's subjects are a coincidence.
-    `options` are those of `TrainedSepCLR.read`, such as other `probe` or `covariates` columns.
+    Args:
+        run: A trained model, or its folder.
+        data: Whatever `train` takes.
+        out: A folder for `metrics.json`, `report.html` and any `subtypes.csv`.
+        new_subjects: Names shared with the run's subjects are a coincidence.
+        **options: Those of `TrainedSepCLR.read`, such as other `probe` or `covariates` columns.
+
+    Returns:
+        The scores beside the baselines, and any warnings.
     """
     model = run if isinstance(run, TrainedSepCLR) else load(run)
     return evaluate_cohort(model, model.read(data, **options), out, new_subjects)

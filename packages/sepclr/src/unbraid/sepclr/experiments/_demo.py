@@ -67,7 +67,16 @@ def planted_cohort(count: int, seed: int) -> dict[str, NDArray[Any]]:
 
 @together()
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
-    """Train on a generated cohort, kept as `data.npz` in `out`, and score its held-out part."""
+    """Train on a generated cohort, kept as `data.npz` in `out`, and score its held-out part.
+
+    Args:
+        out: The run folder.
+        preset: A name in `PRESETS`, in place of the demo's own settings.
+        **settings: Fields of the config that replace the preset's.
+
+    Returns:
+        The scores on data that was not trained on.
+    """
     arrays = planted_cohort(_SAMPLES, seed=1000)
     settings = {"probe": _CONFIG.probe, "covariates": _CONFIG.covariates} | settings
     if settings.get("hold_out") == 0:

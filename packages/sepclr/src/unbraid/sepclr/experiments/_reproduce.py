@@ -134,10 +134,20 @@ def reproduce(
     preset: str | None = None,
     **settings: Any,
 ) -> Table:
-    """Train a run per row of `study` and per seed under `out`, and return their table.
+    """Run one of the paper's experiments. The same call again goes on where it stopped.
 
-    Finished runs are kept, so the same call again goes on where it stopped. `preset` is `paper`,
-    or one of the CPU budgets `cpu`, `short` and `fine-tune`; each study has its usual one.
+    Args:
+        name: `digits-on-cifar` or `sprites-on-digits`.
+        out: A folder for the runs, `metrics.json` and `report.html`.
+        data: The folder of the data set.
+        study: Which rows to train.
+        seeds: One run is trained from each.
+        preset: `paper`, or one of the CPU budgets `cpu`, `short` and `fine-tune`. Each study has
+            its usual one.
+        **settings: Fields of the config that replace the preset's.
+
+    Returns:
+        The table of scores.
     """
     experiment = choose("NAME", name, _EXPERIMENTS)
     rows = choose("--study", study, experiment.studies)

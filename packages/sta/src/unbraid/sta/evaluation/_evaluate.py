@@ -44,6 +44,9 @@ def evaluate(
         data: Whatever `train` takes. With true spikes, those are scored too.
         out: A folder for `metrics.json` and `report.html`.
         **reading: As `TrainedSTA.read` takes.
+
+    Returns:
+        The scores beside the baselines, and any warnings.
     """
     trained = run if isinstance(run, TrainedSTA) else load(run)
     config, facts = trained.config, trained.run.record["data"]

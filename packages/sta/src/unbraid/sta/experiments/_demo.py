@@ -18,7 +18,16 @@ _SAVED_CLIPS = 200
 
 @together()
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
-    """Train on digits that need no download, and score on others, kept as `test.npz` in `out`."""
+    """Train on digits that need no download, and score on others, kept as `test.npz` in `out`.
+
+    Args:
+        out: The run folder.
+        preset: A name in `PRESETS`, in place of the demo's own settings.
+        **settings: Fields of the config that replace the preset's.
+
+    Returns:
+        The scores on data that was not trained on.
+    """
     digits = MovingDigits.bundled(settings.get("digit_jitter", STAConfig.digit_jitter))
     settings = settings if preset else _CHANGES | settings
     trained = train(digits, out, preset=preset or "digits-cpu", **settings)

@@ -38,9 +38,19 @@ def reproduce(
     preset: str = "cpu",
     **settings: Any,
 ) -> Table:
-    """Train a run per row of `study` and per seed under `out`, and return their table.
+    """Run one of the paper's experiments. The same call again goes on where it stopped.
 
-    Finished runs are kept, so the same call again goes on where it stopped.
+    Args:
+        name: `mnist` or `shapes3d`.
+        out: A folder for the runs, `metrics.json` and `report.html`.
+        data: The folder of the data set.
+        study: Which rows to train.
+        seeds: One run is trained from each.
+        preset: The budget: `cpu` or `paper`.
+        **settings: Fields of the config that replace the preset's.
+
+    Returns:
+        The table of scores.
     """
     base = choose("--preset", preset, choose("NAME", name, _PRESETS))
     rows = choose("--study", study, _STUDIES)

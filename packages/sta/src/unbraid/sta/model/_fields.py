@@ -34,6 +34,12 @@ class HelmholtzFields(nn.Module):
 
     S and M are the symmetric and skew parts of one matrix. Everything runs in the parameters'
     precision, under autocast too, since errors add up along a path.
+
+    Args:
+        count: K.
+        latent: d, the size of z.
+        width: Hidden units of each u and each r.
+        horizon: The steps in a training clip.
     """
 
     def __init__(self, count: int, latent: int, width: int, horizon: int = 1) -> None:
@@ -60,14 +66,30 @@ class HelmholtzFields(nn.Module):
         return torch.einsum("...d,khd->...kh", z, self.potential_in) + shift
 
     def potential(self, z: Tensor, t: Tensor) -> Tensor:
-        """u, `(..., K)`, at `z` `(..., d)` and times `t` that broadcast to `(...)`."""
+        """The potential u of every field.
+
+        Args:
+            z: Points, `(..., d)`.
+            t: Times in steps, which broadcast to `(...)`.
+
+        Returns:
+            `(..., K)`.
+        """
         inner = self._inner(z, t)
         bends = (torch.logaddexp(inner, -inner) - math.log(2)) * self.potential_out
         bowl = torch.einsum("...d,kde,...e->...k", z, self.linear, z) / 2
         return bends.sum(-1) + bowl + z @ self.slope.T + _DRIFT_GAIN * self.drift * t[..., None]
 
     def forward(self, z: Tensor, t: Tensor) -> FieldValues:
-        """The parts and their derivatives at `z` `(..., d)` and times that broadcast to `(...)`."""
+        """Both parts of every field, and their derivatives.
+
+        Args:
+            z: Points, `(..., d)`.
+            t: Times in steps, which broadcast to `(...)`.
+
+        Returns:
+            ∇u and r `(..., K, d)`; ∇·∇u, ∇·r and ∂u/∂t `(..., K)`.
+        """
         with torch.autocast(z.device.type, enabled=False):
             z, (symmetric, skew) = z.to(self.linear.dtype), self._halves()
             bent = self._inner(z, t).tanh()
@@ -90,10 +112,16 @@ class HelmholtzFields(nn.Module):
             )
 
     def follow(self, z: Tensor, moves: Tensor) -> Tensor:
-        """The path `(B, T + 1, d)` of z_t = z_{t-1} + Σ_k g_t^k v_k, from `z` `(B, d)`.
+        """Follow z_t = z_{t-1} + Σ_k g_t^k v_k.
 
-        `moves` is g: `(B, T, K)`, or `(B, T, K, 2)` for ∇u and r apart. Past the horizon, time
-        stands still. A step is two matrix products, whatever K is.
+        Past the horizon, time stands still. A step is two matrix products, whatever K is.
+
+        Args:
+            z: The start, `(B, d)`.
+            moves: g: `(B, T, K)`, or `(B, T, K, 2)` for ∇u and r apart.
+
+        Returns:
+            The path, `(B, T + 1, d)`.
         """
         with torch.autocast(z.device.type, enabled=False):
             z, moves = z.to(self.linear.dtype), moves.to(self.linear.dtype)

@@ -48,6 +48,12 @@ def _backdrop(frames: Tensor) -> Tensor:
     """The median frame, but the commonest colour wherever that shows through now and then.
 
     A subject that stays in the middle would otherwise leave its ghost there.
+
+    Args:
+        frames: `(M, 3, size, size)`.
+
+    Returns:
+        `(3, size, size)`.
     """
     median = frames.median(0).values
     plain = median.flatten(1).median(1).values[:, None, None]
@@ -101,7 +107,11 @@ class SequenceVAE(nn.Module):
 
     @torch.no_grad()
     def adapt(self, clips: Tensor) -> None:
-        """Take the data's scale and background from some clips, `(B, T + 1, 3, size, size)`."""
+        """Take the data's scale and background from some clips.
+
+        Args:
+            clips: `(B, T + 1, 3, size, size)` in 0..1.
+        """
         frames = clips.flatten(0, 1)
         self.example.copy_(frames[0])
         self.mean.copy_(frames.mean(0))
@@ -113,7 +123,12 @@ class SequenceVAE(nn.Module):
 
     @torch.no_grad()
     def fit_linear(self, clips: Tensor, spikes: Tensor | None = None) -> None:
-        """With `linear_start`, after `adapt`: fit the codes and affine fields to many clips."""
+        """With `linear_start`, after `adapt`: fit the codes and affine fields to many clips.
+
+        Args:
+            clips: `(B, T + 1, 3, size, size)` in 0..1.
+            spikes: The true ones, `(B, T, K)`. By default they are fitted too.
+        """
         assert isinstance(self.encoder, LinearCodec)
         frames = self._scaled(clips[:, :: clips.shape[1] // 2]).flatten(2).flatten(0, 1)
         inward, outward = _linear.principal_components(frames, self.config.latent)
@@ -129,17 +144,38 @@ class SequenceVAE(nn.Module):
         return (frames - self.mean).mul_(_INPUT_SIZE / self.spread)
 
     def encode(self, frame: Tensor) -> Normal:
-        """q(z | x)."""
+        """q(z | x).
+
+        Args:
+            frame: `(..., 3, size, size)` in 0..1.
+
+        Returns:
+            A Gaussian over `(..., d)`.
+        """
         mean, log_variance = self.encoder(self._scaled(frame))
         return Normal(mean, (log_variance / 2 - 2).exp(), validate_args=False)
 
     def decode(self, z: Tensor) -> Tensor:
-        """The mean of p(x | z)."""
+        """The mean of p(x | z).
+
+        Args:
+            z: `(..., d)`.
+
+        Returns:
+            `(..., 3, size, size)`, about 0..1.
+        """
         frames: Tensor = self.decoder(z)
         return frames + self.encoder.decode(z) if isinstance(self.encoder, LinearCodec) else frames
 
     def posterior(self, clips: Tensor) -> Posterior:
-        """q(y, a | x_{t-1}, x_t). Two equal frames never have a spike."""
+        """q(y, a | x_{t-1}, x_t). Two equal frames never have a spike.
+
+        Args:
+            clips: `(B, T + 1, 3, size, size)` in 0..1.
+
+        Returns:
+            The spikes' `logits` `(B, T, K, 1 or 2)`, and the `slab` over `(B, T, K)`.
+        """
         read = self.motion(self._scaled(clips)).unflatten(-1, (self.config.fields, -1))
         change = clips.diff(dim=1).square_().mean((2, 3, 4)) / (_STILL * self.change)
         logits = read[..., 2:] + 2 * change.clamp(1e-12, 1).log()[..., None, None]
@@ -176,7 +212,11 @@ class SequenceVAE(nn.Module):
 
     @torch.no_grad()
     def observe(self, coefficients: Tensor) -> None:
-        """Note dense coefficients `(B, T, K)`, whose usual size and sign stand for speed 1."""
+        """Note dense coefficients, whose usual size and sign stand for speed 1.
+
+        Args:
+            coefficients: `(B, T, K)`.
+        """
         powers = torch.stack([coefficients**2, coefficients**3])
         self.moments.lerp_(batch_mean(powers.mean((1, 2))), 0.05)
 
@@ -186,7 +226,14 @@ class SequenceVAE(nn.Module):
         return self.moments[1] / self.moments[0]
 
     def infer(self, clips: Tensor) -> Motion:
-        """The likeliest spikes and speeds. A dense coefficient is on past half its usual size."""
+        """The likeliest spikes and speeds. A dense coefficient is on past half its usual size.
+
+        Args:
+            clips: `(B, T + 1, 3, size, size)` in 0..1.
+
+        Returns:
+            `probability` and `speed` `(B, T, K)`, and the `moves` that `play` takes.
+        """
         logits, slab = self.posterior(clips)
         if self.config.coefficients == "dense":
             speed = slab.mean / self.unit
@@ -195,16 +242,38 @@ class SequenceVAE(nn.Module):
         return Motion(logits.sigmoid().amax(-1), speed, (logits > 0) * speed[..., None])
 
     def play(self, frame: Tensor, moves: Tensor) -> Tensor:
-        """`(B, T + 1, 3, size, size)`: each `frame` as decoded, and then after each of `moves`."""
+        """Decode each frame as it is, and then after each move.
+
+        Args:
+            frame: `(B, 3, size, size)`.
+            moves: g, `(B, T, K)` or `(B, T, K, 2)`.
+
+        Returns:
+            `(B, T + 1, 3, size, size)` in 0..1.
+        """
         return self.decode(self.fields.follow(self.encode(frame).mean, moves)).clamp_(0, 1)
 
     def forward(self, clips: Tensor) -> Tensor:
-        """Predict clips from their first frames and their inferred motion."""
+        """Predict clips from their first frames and their inferred motion.
+
+        Args:
+            clips: `(B, T + 1, 3, size, size)` in 0..1.
+
+        Returns:
+            The same shape.
+        """
         return self.play(clips[:, 0], self.infer(clips).moves)
 
 
 def build_model(config: STAConfig) -> SequenceVAE:
-    """A new model, which has still to `adapt` to the data."""
+    """A new model, which has still to `adapt` to the data.
+
+    Args:
+        config: The settings.
+
+    Returns:
+        The model, with random weights.
+    """
     config.check()
     return SequenceVAE(
         config,

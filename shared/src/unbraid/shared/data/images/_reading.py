@@ -26,11 +26,18 @@ _pillow_limit = threading.RLock()
 
 
 def read_image(path: str | os.PathLike[str], *, max_pixels: int = Limits.max_pixels) -> Tensor:
-    """Read an image upright, as float `(3, H, W)` in 0..1.
+    """Read an image upright.
 
     Transparent pixels are laid over white. Grey data deeper than 8 bits is divided by the
     smallest of 8, 10, 12, 14 and 16 bits that holds it. Any other data outside 0..1 is stretched
     from its least to its greatest value.
+
+    Args:
+        path: The file.
+        max_pixels: Refuse an image with more pixels than this.
+
+    Returns:
+        Float `(3, H, W)` in 0..1.
     """
     return as_float(read_pixels(Path(path), Limits(max_pixels=max_pixels))).contiguous()
 

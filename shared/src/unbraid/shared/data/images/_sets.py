@@ -53,7 +53,14 @@ class ImageSet(Dataset[Tensor], ABC):
 
     @abstractmethod
     def pixels(self, index: int) -> Tensor:
-        """The upright image `(3, H, W)`, as uint8 or as float in 0..1."""
+        """Read an image upright.
+
+        Args:
+            index: The number of an image.
+
+        Returns:
+            `(3, H, W)`, as uint8 or as float in 0..1.
+        """
 
     def __getitem__(self, index: int) -> Tensor:
         if not 0 <= index < len(self):
@@ -61,32 +68,81 @@ class ImageSet(Dataset[Tensor], ABC):
         return as_float(self.pixels(index))
 
     def name(self, index: int) -> str:
-        """A relative path or number that no other image of the set has."""
+        """A relative path or number that no other image of the set has.
+
+        Args:
+            index: The number of an image.
+
+        Returns:
+            The name.
+        """
         return f"{index:06d}"
 
     def truth(self, index: int) -> GroundTruthMasks:
-        """The true masks, at the image's size."""
+        """The true masks, at the image's size.
+
+        Args:
+            index: The number of an image.
+
+        Returns:
+            `instances`, `classes`, `ignore` and `crowd`, each `(H, W)` or None.
+        """
         raise InputError(f"{self.origin} has no masks.")
 
     def properties(self, index: int) -> dict[str, NDArray[Any]]:
-        """What else is known of the objects, by name. Row i belongs to the true label i + 1."""
+        """What else is known of the objects, by name. Row i belongs to the true label i + 1.
+
+        Args:
+            index: The number of an image.
+
+        Returns:
+            Arrays with a row per object.
+        """
         return {}
 
     def group(self, index: int) -> str:
-        """What images must share to stay on one side of a split: their video, if they have one."""
+        """What images must share to stay on one side of a split: their video, if they have one.
+
+        Args:
+            index: The number of an image.
+
+        Returns:
+            The video's name, or else the image's.
+        """
         return self.name(index)
 
     def digest(self, index: int) -> bytes:
-        """A hash of the image's content."""
+        """A hash of the image's content.
+
+        Args:
+            index: The number of an image.
+
+        Returns:
+            32 bytes.
+        """
         pixels = np.ascontiguousarray(self.pixels(index).numpy())
         return hashlib.sha256(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes()).digest()
 
     def subset(self, indices: Sequence[int]) -> "ImageSet":
-        """These images only, under their own names."""
+        """These images only, under their own names.
+
+        Args:
+            indices: Their numbers, in the order wanted.
+
+        Returns:
+            A set that reads from this one.
+        """
         return _Subset(self, indices)
 
     def centre_crop(self, share: float) -> "ImageSet":
-        """Each image's centre square, of that share of its shorter side. Squares stay whole."""
+        """Each image's centre square. Images that are square already stay whole.
+
+        Args:
+            share: Its side, as a share of the image's shorter one.
+
+        Returns:
+            A set whose masks are cut alike.
+        """
         return _Cropped(self, share)
 
 

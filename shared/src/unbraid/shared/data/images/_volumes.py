@@ -18,7 +18,15 @@ VOLUME_SUFFIXES = frozenset({".nii", ".nii.gz"})
 
 
 def read_volume(path: str | os.PathLike[str], *, max_voxels: int = Limits.max_voxels) -> Tensor:
-    """Read a NIfTI file as float `(1, X, Y, Z)`, with axes towards right, anterior and superior."""
+    """Read a NIfTI file.
+
+    Args:
+        path: The file.
+        max_voxels: Refuse a volume with more voxels than this.
+
+    Returns:
+        Float `(1, X, Y, Z)`, with axes towards right, anterior and superior.
+    """
     nibabel, file = require("nibabel", "volumes"), existing(path)
     try:
         image = nibabel.load(file)

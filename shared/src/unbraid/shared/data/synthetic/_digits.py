@@ -35,7 +35,14 @@ class MovingDigits(KnownMotions):
 
     @classmethod
     def bundled(cls, jitter: float = 0.0) -> Self:
-        """scikit-learn's 1,797 digits of 8 px (UCI; Alpaydin and Kaynak), redrawn like MNIST's."""
+        """scikit-learn's 1,797 digits of 8 px (UCI; Alpaydin and Kaynak), redrawn like MNIST's.
+
+        Args:
+            jitter: As for the constructor.
+
+        Returns:
+            A generator of them, at 28 px.
+        """
         from sklearn.datasets import load_digits
 
         small = torch.from_numpy(load_digits().images).float()[:, None] / 16
@@ -63,10 +70,19 @@ class MovingDigits(KnownMotions):
     def render(
         self, chosen: Tensor, moves: Tensor, size: int, pose: Tensor | None = None
     ) -> Tensor:
-        """`(B, T + 1, 3, size, size)`: the digits numbered `chosen`, under `moves` `(B, T, 3)`.
+        """Draw digits under given moves.
 
         Each frame is drawn from the original, so that blur does not build up. That is enlarged
         first, or an unmoved frame would be the sharpest, and the first step would look like growth.
+
+        Args:
+            chosen: The numbers of the digits, `(B,)`.
+            moves: The speed of each motion at each step, `(B, T, 3)`.
+            size: Pixels a side.
+            pose: An affine map of each original, `(B, 2, 3)`.
+
+        Returns:
+            `(B, T + 1, 3, size, size)` in 0..1.
         """
         growth, turn, hue = functional.pad(moves.cumsum(1), (0, 0, 1, 0)).unbind(-1)
         angle, scale = turn * math.radians(_TURN), 1 + growth * _GROWTH

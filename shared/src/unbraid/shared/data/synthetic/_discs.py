@@ -51,7 +51,14 @@ class Discs(ImageSet):
         return ((_RADIUS - distance) * self.size + 0.5).clamp(0, 1)
 
     def render(self, centres: Tensor) -> Tensor:
-        """`(..., 3, size, size)` from `(..., 2, 2)`."""
+        """Draw the discs at any places.
+
+        Args:
+            centres: x and y of both discs in 0..1, `(..., 2, 2)`.
+
+        Returns:
+            `(..., 3, size, size)` in 0..1.
+        """
         return (1 - torch.einsum("...khw,kc->...chw", self._cover(centres), _INK)).clamp_min(0)
 
     def pixels(self, index: int) -> Tensor:

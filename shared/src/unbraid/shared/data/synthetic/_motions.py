@@ -41,21 +41,51 @@ class KnownMotions(ABC):
 
     @abstractmethod
     def split(self, share: float) -> tuple[Self, Self]:
-        """The items to train on, and that share of them to hold out."""
+        """Divide the items in two.
+
+        Args:
+            share: Of the items, to hold out.
+
+        Returns:
+            A generator to train on, and one of the held-out items.
+        """
 
     @abstractmethod
     def _move(self, spikes: Tensor, speeds: Tensor, size: int, rng: np.random.Generator) -> Clips:
         """Move random items as told, as far as they can be."""
 
     def draw(self, count: int, steps: int, size: int, seed: int | Sequence[int]) -> Clips:
-        """Clips whose spikes are Markov and never all off, at speeds from Laplace(1, 0.1)."""
+        """Clips whose spikes are Markov and never all off, at speeds from Laplace(1, 0.1).
+
+        Args:
+            count: How many clips.
+            steps: T, the frame pairs in each.
+            size: Pixels a side.
+            seed: Sets everything that is random.
+
+        Returns:
+            `frames` `(count, T + 1, 3, size, size)`, and `spikes` and `speeds` `(count, T,
+            motions)`.
+        """
         rng = np.random.default_rng(seed)
         spikes = markov_spikes(rng, count, steps, len(self.motions))
         speeds = rng.laplace(1, _SPEED_SCALE * self.varies_speed, spikes.shape).clip(*_SPEED_RANGE)
         return self._move(torch.tensor(spikes), torch.tensor(speeds).float(), size, rng)
 
     def steady(self, on: Sequence[int], count: int, steps: int, size: int, seed: int) -> Clips:
-        """Clips in which only the motions numbered in `on` act, at speed 1 throughout."""
+        """Clips in which only the motions numbered in `on` act, at speed 1 throughout.
+
+        Args:
+            on: The numbers of the motions.
+            count: How many clips.
+            steps: T, the frame pairs in each.
+            size: Pixels a side.
+            seed: Sets everything that is random.
+
+        Returns:
+            `frames` `(count, T + 1, 3, size, size)`, and `spikes` and `speeds` `(count, T,
+            motions)`.
+        """
         spikes = torch.zeros(count, steps, len(self.motions))
         spikes[..., list(on)] = 1
         return self._move(spikes, torch.ones_like(spikes), size, np.random.default_rng(seed))

@@ -37,6 +37,12 @@ class Scenes(ImageSet):
     """Discs, squares and triangles on a grey ground. They may touch, overlap and share a colour.
 
     A scene depends only on `seed` and its index, and is drawn when it is asked for.
+
+    Args:
+        count: Of scenes.
+        size: Pixels a side.
+        objects: The least and the most in a scene.
+        seed: Sets them all.
     """
 
     FACTORS = ("x", "y", "radius", "shape", "red", "green", "blue")
@@ -56,7 +62,14 @@ class Scenes(ImageSet):
         return self.count
 
     def scene(self, index: int) -> Scene:
-        """Draw scene `index`."""
+        """Draw a scene.
+
+        Args:
+            index: Its number.
+
+        Returns:
+            Its `image` `(H, W, 3)`, `mask` `(H, W)` and `factors` `(objects, 7)`.
+        """
         random = np.random.default_rng([self.seed, index])
         places = _place(random, int(random.integers(*self.objects, endpoint=True)))
         shapes = random.integers(3, size=len(places))
@@ -86,7 +99,11 @@ class Scenes(ImageSet):
 
     @on_main
     def save(self, path: Path) -> None:
-        """Write an .npz of `images`, `masks`, `factors` (padded with NaN) and `factor_names`."""
+        """Write an .npz of `images`, `masks`, `factors` (padded with NaN) and `factor_names`.
+
+        Args:
+            path: The file.
+        """
         images = np.empty((len(self), self.size, self.size, 3), np.uint8)
         masks = np.empty(images.shape[:3], np.uint8)
         factors = np.full((len(self), self.objects[1], len(self.FACTORS)), np.nan, np.float32)

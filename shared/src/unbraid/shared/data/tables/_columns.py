@@ -45,6 +45,14 @@ def read_table(
     Ids stay text: the columns named in `text`, those headed like `id` or `patient_id`, and those
     with leading zeros. In a text column only an empty cell is missing, and words that differ only
     in case are merged, with a warning.
+
+    Args:
+        path: The file.
+        text: Columns that are never numbers.
+        max_cells: Refuse a table with more cells than this.
+
+    Returns:
+        A DataFrame, with NaN for what is missing.
     """
     pandas, file = require("pandas", "tables"), existing(path)
     try:

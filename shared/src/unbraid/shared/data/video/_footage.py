@@ -47,6 +47,9 @@ def open_footage(
         frame_rate: The rate of folders of frames and of arrays. By default `fps`.
         skip_bad: Go on without videos that cannot be read.
         limits: The largest frames that are read.
+
+    Returns:
+        The recordings.
     """
     path = existing(data) if isinstance(data, str | os.PathLike) else None
     if path is None or (path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES):

@@ -62,6 +62,9 @@ def read_video(
             None gives every stored frame, at its own time.
         frame_rate: The rate at which a folder's frames were taken. By default `fps`, or else 1.
         max_pixels: Refuse larger frames.
+
+    Returns:
+        An iterator of `(seconds, frame)`, with each frame float `(3, H, W)` in 0..1.
     """
     for name, rate in (("fps", fps), ("frame_rate", frame_rate)):
         if rate is not None and not 0 < rate < math.inf:

@@ -54,7 +54,14 @@ class Plan(Generic[C]):
         self.device = check_setup(self.config)
 
     def resolve_config(self, pick: Callable[[], str]) -> C:
-        """The settings. If nothing has named a preset yet, `pick` does."""
+        """The settings. If nothing has named a preset yet, `pick` does.
+
+        Args:
+            pick: Names the preset that suits the data.
+
+        Returns:
+            The preset with the given settings in it.
+        """
         if self._undecided:
             self.preset, self._undecided = pick(), False
             self.config = self._presets[self.preset].replace(**self.settings)

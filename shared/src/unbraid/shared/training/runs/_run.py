@@ -53,7 +53,15 @@ class Run:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], method: str) -> "Run":
-        """Open a run that `method` made."""
+        """Open a run that `method` made.
+
+        Args:
+            path: Its folder.
+            method: Such as `psa`.
+
+        Returns:
+            The run. No weight has been read yet.
+        """
         folder = Path(path).expanduser()
         file = folder / "config.json"
         if not file.is_file():
