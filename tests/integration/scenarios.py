@@ -146,11 +146,13 @@ def communication(folder, out):
     train(SCENARIOS["sepclr-table"], folder, out / "dropout", steps=1, encoder=Recording())
     prepare, buckets, sizes = Accelerator.prepare, [], []
 
+    def count(state, bucket):
+        buckets.append(1)
+        return default_hooks.allreduce_hook(state, bucket)
+
     def counting(accelerator, module):
         wrapped = prepare(accelerator, module)
-        wrapped.register_comm_hook(
-            None, lambda *given: buckets.append(1) or default_hooks.allreduce_hook(*given)
-        )
+        wrapped.register_comm_hook(None, count)
         return wrapped
 
     def watching(send, place):

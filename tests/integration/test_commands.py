@@ -57,7 +57,7 @@ def test_the_suggested_command_runs_on_the_same_messy_folder(
 
 @pytest.mark.parametrize("method", METHODS)
 def test_help_puts_a_few_flags_first_and_groups_every_other(method, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setenv("COLUMNS", "100")  # on a wider terminal the groups stand side by side
     assert importlib.import_module(f"unbraid.{method}.cli").main(["train", "--help"]) == 0
     boxes = re.split(r"(?m)^\W*(?:\w+ )?options\b.*$", capsys.readouterr().out)[1:]
     flags = [re.findall(r"^(?:│ |  )(--[\w-]+)", box, re.M) for box in boxes]

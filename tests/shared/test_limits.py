@@ -55,9 +55,9 @@ def test_annotations_are_refused_by_their_size(tmp_path):
     images = [{"id": 1, "file_name": "a.png", "height": 90_000, "width": 90_000}]
     (tmp_path / "a.json").write_text(json.dumps({"images": images}) + " " * 1_200_000)
     with pytest.raises(InputError, match=r"1.2 MB, over the limit of 1 MB.*--max-annotation-mb"):
-        open_images(tmp_path / "a.json", max_annotation_mb=1)
+        open_images(tmp_path / "a.json", limits=Limits(max_annotation_mb=1))
     with pytest.raises(InputError, match=r"90000x90000.*--max-pixels"):
-        open_images(tmp_path / "a.json", max_annotation_mb=2).truth(0)
+        open_images(tmp_path / "a.json", limits=Limits(max_annotation_mb=2)).truth(0)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 20, 30), (2, 20, 30, 3), (2, 20, 30)])

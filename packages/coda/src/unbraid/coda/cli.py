@@ -14,6 +14,7 @@ from unbraid.shared.cli import (
     Changes,
     DataPath,
     ExperimentName,
+    Exporting,
     Flags,
     ImagePath,
     SplitReading,
@@ -112,6 +113,7 @@ def _eval(
     protocol: Literal["standard", "coda"] = "standard",
     samples: int | None = None,
     background_labels: int | None = None,
+    labels: Path | None = None,
 ) -> None:
     """Score masks, property prediction and drawn pictures, beside baselines.
 
@@ -124,6 +126,7 @@ def _eval(
         samples: Images to draw again for FID and KID. By default up to 5,000 on a GPU, and on a CPU
             100 for a small pipeline and none for others. 0 loads no diffusion weights.
         background_labels: How many of the first labels of array masks are background.
+        labels: A folder with a label PNG for each photo of DATA.
     """
     trained = coda.load(run, **asdict(model))
     if out is None:
@@ -135,6 +138,7 @@ def _eval(
         data,
         out,
         protocol=protocol,
+        labels=labels,
         samples=samples,
         background_labels=background_labels,
         **asdict(reading),
@@ -143,13 +147,13 @@ def _eval(
 
 
 def _segment(
-    run: _Source, images: DataPath, out: Path, model: Flags[_Encoder], reading: Flags[SplitReading]
+    run: _Source, images: DataPath, out: Path, model: Flags[_Encoder], reading: Flags[Exporting]
 ) -> None:
     """Write masks, overlays, a table of objects, slot vectors and a COCO file.
 
     Args:
         run: A run, or a checkpoint in the authors' layout: a folder, or OWNER/MODEL/FOLDER.
-        images: An image, a folder of them, or any layout that train takes.
+        images: An image, a folder of them, a video, or any layout that train takes.
         out: A new or empty folder, or one that segment wrote before.
     """
     print_segmented(coda.load(run, **asdict(model)).export(images, out, **asdict(reading)))

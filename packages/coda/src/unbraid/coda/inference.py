@@ -64,6 +64,11 @@ class TrainedCODA(Editor):
         best = masks.square().sum((1, 2, 3)).argmax()
         return Objects(_merged(masks[best], self.config.merge_cosine), slots[best])
 
+    def reseeded(self) -> Self:
+        """The same weights with the next seed."""
+        config = self.config.replace(seed=(self.config.seed + 1) % 2**32)
+        return type(self)(self.weights, config, self.model, self.cache)
+
     def untrained(self) -> Self:
         """The same encoder with the random weights that a new run would start from."""
         model = new_model(self.weights.config, self.cache, self.model.registers.detach().cpu())

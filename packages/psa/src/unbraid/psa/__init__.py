@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from unbraid.psa import experiments
     from unbraid.psa.blocks import AdditiveDecoder, BlockAutoencoder, JointDecoder, TrainedBlocks
     from unbraid.psa.evaluation import Comparison, Evaluation, compare, evaluate
+    from unbraid.psa.finding import Match, find, similar
     from unbraid.psa.inference import Segmentation, TrainedPSA, load
     from unbraid.psa.layers import ProbabilisticSlotAttention
     from unbraid.psa.model import SlotAutoencoder, build_model
@@ -23,6 +24,7 @@ __all__ = [
     "Comparison",
     "Evaluation",
     "JointDecoder",
+    "Match",
     "Objective",
     "PSAConfig",
     "ProbabilisticSlotAttention",
@@ -35,7 +37,9 @@ __all__ = [
     "compare",
     "evaluate",
     "experiments",
+    "find",
     "load",
+    "similar",
     "train",
     "train_seeds",
 ]
@@ -48,6 +52,7 @@ __getattr__ = lazy_attributes(
         "Comparison": "evaluation",
         "Evaluation": "evaluation",
         "JointDecoder": "blocks",
+        "Match": "finding",
         "Objective": "objective",
         "ProbabilisticSlotAttention": "layers",
         "Segmentation": "inference",
@@ -59,7 +64,9 @@ __getattr__ = lazy_attributes(
         "compare": "evaluation",
         "evaluate": "evaluation",
         "experiments": "experiments",
+        "find": "finding",
         "load": "inference",
+        "similar": "finding",
         "train": "training",
         "train_seeds": "training",
     },

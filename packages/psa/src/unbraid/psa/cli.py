@@ -1,9 +1,10 @@
 """The `psa` command. Heavy imports wait until a verb runs."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import Positional, arg
 
@@ -13,6 +14,7 @@ from unbraid.shared.cli import (
     Changes,
     DataPath,
     ExperimentName,
+    Exporting,
     Flags,
     ImagePath,
     RunFolder,
@@ -23,9 +25,10 @@ from unbraid.shared.cli import (
     print_next,
     print_results,
     print_segmented,
+    print_table,
     run_command,
 )
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, Limits
 
 __all__ = ["main"]
 
@@ -93,9 +96,9 @@ def _train(
     Args:
         data: A folder of images, a COCO, VOC, MOVi or CLEVR folder, or an .npz or HDF5 file.
         out: The run folder: new, empty, or the run to resume.
-        preset: photos-cpu, photos-gpu, scenes-cpu, scenes-gpu, additive; or the papers' clevr,
-            objectsroom, voc or discs. Its settings replace the defaults shown here. By default it
-            suits the data and the device.
+        preset: photos-paste-cpu, photos-cpu or scenes-cpu, or their -gpu; additive; or the papers'
+            clevr, objectsroom, voc or discs. Its settings replace the defaults shown here. By
+            default it suits the data and the device.
         seeds: Train one run from each, as OUT/seed-S, for compare.
     """
     if seeds:
@@ -115,6 +118,7 @@ def _eval(
     out: Path | None = None,
     protocol: Literal["standard", "coda"] = "standard",
     background_labels: int | None = None,
+    labels: Path | None = None,
 ) -> None:
     """Score a run against true masks, beside baselines.
 
@@ -124,6 +128,7 @@ def _eval(
         out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
         protocol: standard scores the whole frame; coda scores a 512 px centre crop as CODA does.
         background_labels: How many of the first labels of array masks are background.
+        labels: A folder with a label PNG for each photo of DATA.
     """
     trained = psa.load(run, **asdict(model))
     out = out or eval_folder(run, [data])
@@ -132,6 +137,7 @@ def _eval(
         data,
         out,
         protocol=protocol,
+        labels=labels,
         background_labels=background_labels,
         **asdict(reading),
     )
@@ -139,16 +145,74 @@ def _eval(
 
 
 def _segment(
-    run: RunFolder, images: DataPath, out: Path, model: Flags[_Model], reading: Flags[SplitReading]
+    run: RunFolder, images: DataPath, out: Path, model: Flags[_Model], reading: Flags[Exporting]
 ) -> None:
     """Write masks, overlays, a table of objects, slot vectors and a COCO file.
 
     Args:
         run: A folder made by train or demo.
-        images: An image, a folder of them, or any layout that train takes.
+        images: An image, a folder of them, a video, or any layout that train takes.
         out: A new or empty folder, or one that segment wrote before.
     """
     print_segmented(psa.load(run, **asdict(model)).export(images, out, **asdict(reading)))
+
+
+def _find(
+    photos: Annotated[Positional[Path], arg(metavar="PHOTOS")],
+    out: Path,
+    reading: Flags[Exporting],
+    num_slots: int | None = None,
+    merge_cost: float | None = None,
+    image_size: int | None = None,
+    backbone: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+) -> None:
+    """Find the objects in photos, with no training. Write masks, COCO, YOLO, crops and a report.
+
+    Args:
+        photos: A photo, a folder of them, a video, or any layout that train takes.
+        out: A new or empty folder, or one that find or segment wrote before.
+        num_slots: The most segments that a photo may have. By default 12.
+        merge_cost: More gives fewer objects, and 0 the most. By default that of photos-paste-cpu.
+        image_size: The side of the square that the backbone sees. By default 336.
+        backbone: Another DINO or DINOv2, by hub id or folder.
+        seed: Sets where the slots start.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    model: dict[str, Any] = {"num_slots": num_slots, "merge_cost": merge_cost, "seed": seed}
+    model |= {"image_size": image_size, "backbone": backbone, "device": device}
+    psa.find(photos, out, **model, **asdict(reading))
+    print_segmented(out)
+
+
+def _similar(
+    folder: Annotated[Positional[Path], arg(metavar="DIR")],
+    photo: Annotated[Positional[Path], arg(metavar="PHOTO")],
+    at: Annotated[str, arg(metavar="X,Y")],
+    count: int = 11,
+    out: Path | None = None,
+    device: str = "auto",
+    max_pixels: int = Limits.max_pixels,
+) -> None:
+    """List the objects that are most like one, and show them on a contact sheet.
+
+    Args:
+        folder: What find or segment wrote.
+        photo: One of its photos, or any other.
+        at: A pixel of the object, counted from the top left.
+        count: How many objects to list.
+        out: The contact sheet, with a CSV table beside it. By default in DIR/similar/.
+        device: auto, cpu, cuda, cuda:N or mps.
+        max_pixels: Refuse an image with more pixels than this.
+    """
+    out = out or folder / "similar" / f"{photo.stem}-{re.sub(r'[^0-9]+', '-', at)}.jpg"
+    found = psa.similar(
+        folder, photo, at, count=count, out=out, device=device, max_pixels=max_pixels
+    )
+    rows = [[str(m.id), m.image, f"{m.similarity:.3f}", ",".join(map(str, m.box))] for m in found]
+    print_table(["id", "image", "similarity", "left,top,width,height"], rows, "")
+    print(f"Wrote {out} and {out.with_suffix('.csv')}")
 
 
 def _compare(
@@ -231,6 +295,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "psa",
         "Find the objects in unlabelled images.",
         {
+            "find": _find,
+            "similar": _similar,
             "demo": _demo,
             "train": _train,
             "eval": _eval,

@@ -20,19 +20,21 @@ from unbraid.shared.config import (
 __all__ = ["PRESETS", "PSAConfig"]
 
 _Share = Annotated[float, Ge(0), Lt(1)]
+_PASTE_KINDS = ("queries", "keys", "tokens", "values", "middle", "late", "attention")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PSAConfig(DiscoveryConfig):
     """How objects are found. The defaults are those of the scenes-cpu preset."""
 
-    ESSENTIAL: ClassVar[tuple[str, ...]] = ("num_slots", *DiscoveryConfig.ESSENTIAL)
+    ESSENTIAL: ClassVar[tuple[str, ...]] = ("num_slots", "labelled", *DiscoveryConfig.ESSENTIAL)
     SECTIONS: ClassVar[Mapping[str, str]] = {
         **DiscoveryConfig.SECTIONS,
         "crop": "data",
         "variant": "slot",
         "image_size": "encoder",
         "decoder": "decoder",
+        "outline": "object",
         "blocks": "additive",
     }
 
@@ -78,7 +80,7 @@ class PSAConfig(DiscoveryConfig):
     """A DINO or DINOv2 hub id or folder, whose features are reconstructed. None uses pixels."""
     features: Annotated[tuple[Literal["tokens", "queries", "keys"], ...], MinLen(1)] = ("tokens",)
     """Which of the backbone's features to concatenate; queries and keys are its last block's."""
-    feature_encoder: Literal["affinity", "mlp"] = "affinity"
+    feature_encoder: Literal["affinity", "mlp", "paste"] = "affinity"
     """What turns frozen features into tokens. mlp needs tens of thousands of photos."""
     encoder_width: Count = 32
     """Channels of the conv encoder, used without a backbone; or hidden units, with blocks."""
@@ -102,6 +104,15 @@ class PSAConfig(DiscoveryConfig):
     patch_size: Count = 4
     """Pixels a side that the mlp and transformer decoders predict at once."""
 
+    outline: bool = False
+    """Make masks follow the photo's edges, with one connected region in each. Needs paste."""
+    merge_cost: NonNegative = 0.12
+    """Outlined regions are merged until the cheapest pair costs this. More gives fewer objects."""
+    composites: Count = 300
+    """How many pictures the paste encoder makes, by pasting the objects it finds into photos."""
+    labelled: str | None = None
+    """A COCO file of a few corrected photos, which the paste encoder learns from too."""
+
     blocks: Annotated[tuple[Count, ...], MinLen(1)] = (2, 2)
     """The size of each block of latents, which the additive and joint decoders have for slots."""
     latent_noise: NonNegative = 0.1
@@ -120,9 +131,24 @@ class PSAConfig(DiscoveryConfig):
         """Whether the model is the autoencoder of latent blocks, and not one of slots."""
         return self.decoder in {"additive", "joint"}
 
+    @property
+    def pastes(self) -> bool:
+        """Whether the model's encoder learns from pasted objects."""
+        return self.feature_encoder == "paste" and self.backbone is not None
+
+    @property
+    def feature_kinds(self) -> tuple[Any, ...]:
+        """What is taken from the backbone."""
+        return _PASTE_KINDS if self.pastes else self.features
+
     def check(self) -> None:
         """Refuse settings that cannot go together."""
         rules = {
+            "--labelled is for photos, and a preset that learns from pasted objects, such as "
+            "photos-paste-cpu.": (self.labelled is not None and not self.pastes),
+            "--feature-encoder paste needs a --slot-width of 4 or more.": (
+                self.pastes and self.slot_width < 4
+            ),
             "--decoder noa has no masks; use --masks attention.": (
                 self.decoder == "noa" and self.masks == "decoder"
             ),
@@ -162,6 +188,7 @@ COMMON_SETTINGS = frozenset(
 BLOCK_SETTINGS = frozenset(
     {"blocks", "latent_noise", "blur", "encoder_blur", "fade_steps", "recombine_weight"}
 )
+PASTE_SETTINGS = frozenset({"outline", "merge_cost", "composites", "labelled"})
 
 _SCENES = PSAConfig()
 _PHOTOS = PSAConfig(
@@ -178,6 +205,20 @@ _PHOTOS = PSAConfig(
     validate_every=100,
     max_images=1000,
     flip=True,
+)
+_PASTE = _PHOTOS.replace(
+    backbone="facebook/dinov2-with-registers-small",
+    feature_encoder="paste",
+    outline=True,
+    num_slots=12,
+    slot_width=70,
+    steps=300,
+    batch_size=4,
+    weight_decay=0.05,
+    warmup_steps=20,
+    max_grad_norm=None,
+    decoder_width=64,
+    max_images=200,
 )
 # Every setting of the papers' models is given, so that tuning a default leaves them as they are.
 _PAPER: dict[str, Any] = {
@@ -231,6 +272,15 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
             batch_size=64,
             learning_rate=1e-3,
             warmup_steps=500,
+            workers=4,
+        ),
+        "photos-paste-cpu": _PASTE,
+        "photos-paste-gpu": _PASTE.replace(
+            steps=1000,
+            batch_size=8,
+            composites=2000,
+            max_images=2000,
+            validate_every=250,
             workers=4,
         ),
         "photos-cpu": _PHOTOS,
@@ -301,4 +351,4 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
         ),
     }
 )
-"""Named settings. `train` picks among the first five by the data, the device and the decoder."""
+"""Named settings. `train` picks one by the data, the device and the decoder."""

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.psa.config import PSAConfig
-from unbraid.shared.data import ImageSet
+from unbraid.shared.data import ImageSet, check_images, open_images
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.progress import log, track
 
-__all__ = ["selected", "true_factors"]
+__all__ = ["open_labelled", "selected", "true_factors"]
 
 
 def selected(images: ImageSet, config: PSAConfig) -> ImageSet:
@@ -45,3 +45,11 @@ def true_factors(images: ImageSet) -> NDArray[np.float64] | None:
     for rows, table in zip(factors, tables, strict=True):
         rows[: len(table), : table.shape[1]] = table
     return factors if factors.size else None
+
+
+def open_labelled(config: PSAConfig) -> ImageSet:
+    """The corrected photos that `--labelled` names, checked."""
+    images = open_images(config.labelled, "eval", limits=config.limits())
+    if not images.has_truth:
+        raise InputError(f"--labelled: {config.labelled} has no masks. Give a COCO file.")
+    return check_images(images, skip_bad=config.skip_bad, masks=True).images

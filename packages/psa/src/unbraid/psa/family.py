@@ -9,7 +9,7 @@ from torch import nn
 
 from unbraid.psa.config import PSAConfig
 from unbraid.shared.data import ImageSet, Resize
-from unbraid.shared.discovery import Evaluation, Segmenter
+from unbraid.shared.discovery import Evaluation, TrainedSegmenter
 from unbraid.shared.encoders import FeatureCache, Features
 from unbraid.shared.errors import InputError
 from unbraid.shared.report import Report
@@ -23,7 +23,7 @@ from unbraid.shared.training import (
     mean_losses,
 )
 
-__all__ = ["TRUTH", "Family", "PairScores", "Trained"]
+__all__ = ["TRUTH", "Family", "PairScores", "Trained", "start_from_data"]
 
 TRUTH = "true factors"
 """Stands for a run's name in a pair that compares it with the truth."""
@@ -33,7 +33,7 @@ PairScores = dict[tuple[str, str], dict[str, float]]
 _START_ELEMENTS = 1 << 26  # how much of the data the closed-form start may hold at once
 
 
-class Trained(Segmenter):
+class Trained(TrainedSegmenter):
     """A run's model with its preprocessing."""
 
     model: Any
@@ -53,13 +53,24 @@ class Trained(Segmenter):
         model = self.new_model(self.run.settings(PSAConfig), self.cache).to(self.device)
         return type(self)(self.run, self.config, model, self.cache)
 
+    def reseeded(self) -> Self:
+        """The same run with the next seed."""
+        config = self.config.replace(seed=(self.config.seed + 1) % 2**32)
+        return type(self)(self.run, config, self.model, self.cache)
+
+    def record(self) -> dict[str, Any]:
+        """Where the run is, and the settings that `load` may have changed."""
+        names = ("masks", "prune", "merge", "num_slots", "seed")
+        changes = {name: getattr(self.config, name) for name in names}
+        return {"run": str(self.run.path.resolve()), "load": changes}
+
     def initialised(self, images: ImageSet) -> Self:
         """The same run after its closed-form start, and before its first gradient step."""
         start = self.untrained()
         if (kept := self.run.initial_weights()) is not None:
             load_weights(start.model, kept, self.run.path)
         else:
-            _start_from_data(start.model, self.cache.fill(images, [self.view]), self.config.seed)
+            start_from_data(start.model, self.cache.fill(images, [self.view]), self.config.seed)
         return start
 
 
@@ -108,7 +119,7 @@ class Family(ABC, Generic[T]):
             run,
             model=model,
             validate=validate if len(held) else None,
-            initialise=lambda: _start_from_data(model, inputs, config.seed),
+            initialise=lambda: start_from_data(model, inputs, config.seed),
         )
 
     def finish(self, model: T, images: ImageSet) -> None:
@@ -147,7 +158,8 @@ class Family(ABC, Generic[T]):
 
 
 @torch.no_grad()
-def _start_from_data(model: Any, inputs: Features, seed: int) -> None:
+def start_from_data(model: Any, inputs: Features, seed: int) -> None:
+    """Set what a model has in closed form, from a sample of its `inputs`."""
     count = min(max(_START_ELEMENTS // inputs[0].numel(), 1), len(inputs))
     if model.adapts:
         sample = inputs.batch(Epochs(len(inputs), count, seed)(0).tolist())

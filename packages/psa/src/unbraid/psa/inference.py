@@ -6,6 +6,7 @@ from typing import Any, Literal
 from unbraid.psa.blocks import Blocks, TrainedBlocks
 from unbraid.psa.config import PSAConfig
 from unbraid.psa.family import Family
+from unbraid.psa.pasting import Pasting
 from unbraid.psa.slots import Slots, TrainedPSA
 from unbraid.shared.discovery import Segmentation
 from unbraid.shared.encoders import FeatureCache
@@ -17,7 +18,7 @@ __all__ = ["Segmentation", "TrainedPSA", "family_of", "load"]
 
 def family_of(config: PSAConfig) -> Family[Any]:
     """The kind of model that these settings describe."""
-    return Blocks() if config.has_blocks else Slots()
+    return Blocks() if config.has_blocks else Pasting() if config.pastes else Slots()
 
 
 def load(
@@ -58,7 +59,7 @@ def load(
         raise InputError(f"--backbone: {folder.path} was trained on pixels, and has no backbone.")
     with folder.reading():
         frozen = folder.record["backbones"]["features"] if trained.backbone else {}
-    cache = FeatureCache.of(backbone or frozen.get("id"), place, config.features)
+    cache = FeatureCache.of(backbone or frozen.get("id"), place, config.feature_kinds)
     if cache.backbone is not None:
         cache.backbone.expect(frozen["fingerprint"])
     model = family.trained.new_model(config, cache)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from unbraid.shared.encoders import ConvEncoder, grid_positions
 
-__all__ = ["AffinityTokens", "ConvTokens", "MlpTokens", "Standardise"]
+__all__ = ["AffinityTokens", "ConvTokens", "MlpTokens", "Standardise", "bunch"]
 
 _THRESHOLDS = (0.35, 0.43, 0.51)  # rising, since each round makes all neighbours more alike
 
@@ -107,14 +107,19 @@ class AffinityTokens(nn.Module):
         Returns:
             Tokens, `(B, h, w, D)`.
         """
-        grid = features.shape[2:]
-        u = functional.normalize(features.flatten(2).mT @ self.project, dim=-1)
-        positions = grid_positions(grid, device=features.device)
-        distances = (positions[:, None] - positions).square().sum(-1)
-        nearness = 0.1 + (-2 * distances).exp()
-        for threshold in _THRESHOLDS:
-            similarity = u @ u.mT
-            affinity = (similarity - threshold).relu().square() * nearness.to(similarity.dtype)
-            u = functional.normalize(affinity @ u, dim=-1)
-        tokens = torch.cat([u.float(), (0.2 * positions).expand(len(u), -1, -1)], -1)
-        return (tokens * math.sqrt(tokens.shape[-1])).reshape(len(u), *grid, -1)
+        tokens = bunch(features.flatten(2).mT @ self.project, features.shape[2:], _THRESHOLDS)
+        return tokens * math.sqrt(tokens.shape[-1])
+
+
+def bunch(cells: Tensor, grid: Sequence[int], thresholds: Sequence[float]) -> Tensor:
+    """The rounds of `AffinityTokens`, from `(B, h w, D - 2)` to `(B, h, w, D)`."""
+    u = functional.normalize(cells, dim=-1)
+    positions = grid_positions(grid, device=cells.device)
+    distances = (positions[:, None] - positions).square().sum(-1)
+    nearness = 0.1 + (-2 * distances).exp()
+    for threshold in thresholds:
+        similarity = u @ u.mT
+        affinity = (similarity - threshold).relu().square() * nearness.to(similarity.dtype)
+        u = functional.normalize(affinity @ u, dim=-1)
+    tokens = torch.cat([u.float(), (0.2 * positions).expand(len(u), -1, -1)], -1)
+    return tokens.reshape(len(u), *grid, -1)

@@ -1,12 +1,13 @@
 """Training a run, from a user's data to its report."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from unbraid.psa.blocks import TrainedBlocks
 from unbraid.psa.config import PRESETS, PSAConfig
-from unbraid.psa.data import selected
+from unbraid.psa.data import open_labelled, selected
 from unbraid.psa.evaluation import write_training_report
 from unbraid.psa.inference import family_of
 from unbraid.psa.slots import TrainedPSA
@@ -53,6 +54,7 @@ def train(
         plan.path,
         plan.device,
     )
+    config = _with_scaled_warmup(config, plan)
     config.check()
     Run.resumable(path, "psa", config)
     family = family_of(config)
@@ -60,14 +62,19 @@ def train(
         log.warning(f"This model has {family.name}, so it ignores {', '.join(ignored)}.")
 
     checked = check_images(selected(images, config), skip_bad=config.skip_bad)
-    images = checked.images
+    images, inputs = checked.images, checked.by_name()
+    corrected = {} if config.labelled is None else _digests(open_labelled(config))
     log.info(f"{len(images)} images from {images.origin}; {plan}.")
-    cache = FeatureCache.of(config.backbone, device, config.features)
+    cache = FeatureCache.of(config.backbone, device, config.feature_kinds)
     model = family.trained.new_model(config, cache)
     view = Resize(config.image_size, config.image_size)
     metadata = {"preset": plan.preset, **discovery.input_metadata(checked, view, cache.backbone)}
+    if corrected:
+        both = checked.fingerprint + "".join(corrected.values())
+        metadata["data"] |= {"fingerprint": hashlib.sha256(both.encode()).hexdigest()}
+        metadata["data"] |= {"unlabelled": checked.fingerprint}
     used, held_out = discovery.hold_out(images, config)
-    with Run.start(path, "psa", config, inputs=checked.by_name(), metadata=metadata) as run:
+    with Run.start(path, "psa", config, inputs=inputs | corrected, metadata=metadata) as run:
         if run.finished(config):
             run.load_model(model)
         else:
@@ -112,4 +119,28 @@ def _suitable_preset(images: ImageSet, plan: Plan[PSAConfig]) -> str:
     if plan.config.has_blocks:
         return "additive"
     photos = discovery.wants_backbone(images, plan.settings)
+    if photos and not plan.settings.keys() & {"features", "feature_encoder"}:
+        return f"photos-paste-{plan.size}"
     return f"{'photos' if photos else 'scenes'}-{plan.size}"
+
+
+def _with_scaled_warmup(config: PSAConfig, plan: Plan[PSAConfig]) -> PSAConfig:
+    """Under `--steps`, a preset's warm-up takes at most a tenth. A resumed run keeps its own."""
+    if "warmup_steps" in plan.settings or plan.preset is None:
+        return config
+    if (plan.path / "config.json").exists() and (run := Run.open(plan.path, "psa")).step:
+        return config.replace(warmup_steps=run.settings(PSAConfig).warmup_steps)
+    if "steps" not in plan.settings:
+        return config
+    return config.replace(warmup_steps=min(config.warmup_steps, config.steps // 10))
+
+
+def _digests(labelled: ImageSet) -> dict[str, str]:
+    """A hash of each corrected photo with its masks, so that a change to either is noticed."""
+    digests = {}
+    for index in range(len(labelled)):
+        content = hashlib.sha256(labelled.digest(index))
+        for mask in labelled.objects(index):
+            content.update(mask.numpy().tobytes())
+        digests[f"--labelled {labelled.name(index)}"] = content.hexdigest()[:16]
+    return digests

@@ -5,6 +5,7 @@ from unbraid.shared.cli._flags import (
     Changes,
     DataPath,
     ExperimentName,
+    Exporting,
     ImagePath,
     Reading,
     RunFolder,
@@ -13,12 +14,13 @@ from unbraid.shared.cli._flags import (
     print_next,
 )
 from unbraid.shared.cli._groups import grouped_flags
-from unbraid.shared.cli._terminal import print_results, print_segmented
+from unbraid.shared.cli._terminal import print_results, print_segmented, print_table
 
 __all__ = [
     "Changes",
     "DataPath",
     "ExperimentName",
+    "Exporting",
     "Flags",
     "ImagePath",
     "Reading",
@@ -30,5 +32,6 @@ __all__ = [
     "print_next",
     "print_results",
     "print_segmented",
+    "print_table",
     "run_command",
 ]

@@ -57,6 +57,18 @@ class SplitReading(Reading):
     """Refuse a file of annotations that is larger than this many megabytes."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Exporting(SplitReading):
+    """How the data is read, and what is written."""
+
+    fps: float | None = None
+    """Of a video file, take this many frames a second. By default 1."""
+    polygons: bool = False
+    """Give the objects in objects/coco.json polygons, and not run lengths."""
+    judge: int = 24
+    """How many photos the report judges, by segmenting them twice more."""
+
+
 _Objects = Annotated[tuple[str, ...], arg(metavar="SLOT|X,Y ...")]
 
 

@@ -23,7 +23,7 @@ def print_error(message: str) -> None:
     )
 
 
-def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str = "") -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str = "") -> None:
     """Print aligned columns, whole at any terminal width."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     print()
@@ -94,7 +94,7 @@ def print_results(
 ) -> None:
     """Print tables, any verdict, and where in the folder `out` their report is."""
     for table in tables:
-        _print_table(*table)
+        print_table(*table)
     if verdict:
         print(textwrap.fill(verdict, 100))
     print(f"Report: {out / 'report.html'}")
@@ -103,3 +103,5 @@ def print_results(
 def print_segmented(folder: Path) -> None:
     """Say what `segment` has left in `folder`."""
     print(f"Wrote masks/, overlays/, objects.csv, slots.npy and instances.json to {folder}")
+    print(f"The objects alone, as COCO, YOLO and crops: {folder / 'objects'}")
+    print(f"Report: {folder / 'report.html'}")

@@ -16,6 +16,8 @@ from unbraid.shared.data.images._volumes import (
     VolumeFiles,
     read_volume,
 )
+from unbraid.shared.data.images.layouts._coco import decode_mask
+from unbraid.shared.data.images.layouts._label_folder import with_label_folder
 from unbraid.shared.data.images.layouts._recognise import open_images
 from unbraid.shared.data.synthetic._digits import MovingDigits
 from unbraid.shared.data.synthetic._discs import Discs
@@ -63,6 +65,7 @@ __all__ = [
     "as_array",
     "centre_square",
     "check_images",
+    "decode_mask",
     "evenly_spaced",
     "existing",
     "is_id_name",
@@ -76,4 +79,5 @@ __all__ = [
     "read_table",
     "read_video",
     "read_volume",
+    "with_label_folder",
 ]

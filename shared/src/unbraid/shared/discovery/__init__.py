@@ -1,9 +1,7 @@
 """Scoring a model that finds objects, and segmenting a folder with it."""
 
-from unbraid.shared.discovery._baselines import grid_masks, kmeans_masks
 from unbraid.shared.discovery._editor import Edit, Editor, visible_slots
-from unbraid.shared.discovery._evaluate import Evaluation, Example, evaluate, preview
-from unbraid.shared.discovery._finder import Finder, Objects, merge_targets, to_labels
+from unbraid.shared.discovery._finder import Cues, Finder, Objects, merge_targets, to_labels
 from unbraid.shared.discovery._photos import (
     hold_out,
     input_metadata,
@@ -11,18 +9,30 @@ from unbraid.shared.discovery._photos import (
     open_for_training,
     wants_backbone,
 )
-from unbraid.shared.discovery._segment import segment_to_folder
-from unbraid.shared.discovery._segmenter import Segmentation, Segmenter
+from unbraid.shared.discovery._segmenter import Segmentation, Segmenter, TrainedSegmenter
+from unbraid.shared.discovery.exports._collection import Match
+from unbraid.shared.discovery.exports._search import search
+from unbraid.shared.discovery.exports._segment import segment_to_folder
+from unbraid.shared.discovery.objects._parse import Parse
+from unbraid.shared.discovery.scoring._baselines import grid_masks, kmeans_masks
+from unbraid.shared.discovery.scoring._evaluate import evaluate, preview
+from unbraid.shared.discovery.scoring._results import Evaluation, Example
+from unbraid.shared.discovery.scoring._stability import JUDGED
 
 __all__ = [
+    "JUDGED",
+    "Cues",
     "Edit",
     "Editor",
     "Evaluation",
     "Example",
     "Finder",
+    "Match",
     "Objects",
+    "Parse",
     "Segmentation",
     "Segmenter",
+    "TrainedSegmenter",
     "evaluate",
     "grid_masks",
     "hold_out",
@@ -32,6 +42,7 @@ __all__ = [
     "open_for_scoring",
     "open_for_training",
     "preview",
+    "search",
     "segment_to_folder",
     "to_labels",
     "visible_slots",

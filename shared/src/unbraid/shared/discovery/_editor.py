@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from unbraid.shared.data import open_images
 from unbraid.shared.discovery._finder import to_labels
-from unbraid.shared.discovery._segmenter import Segmenter
+from unbraid.shared.discovery._segmenter import TrainedSegmenter
 from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.report import PICTURE_SUFFIXES, paint_labels, to_picture
 from unbraid.shared.storage import atomic, check_not_source, check_output_file
@@ -105,7 +105,7 @@ def _numbers(flag: str, choice: Choice) -> list[int]:
     return numbers
 
 
-class Editor(Segmenter):
+class Editor(TrainedSegmenter):
     """A model that can also draw a picture from slots."""
 
     needs_every_slot = False

@@ -1,6 +1,6 @@
 """What a model that finds objects has to offer."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -17,6 +17,29 @@ class Objects(NamedTuple):
     """Soft masks over the whole view, `(K, h, w)`. A pruned slot's is zero."""
     slots: Tensor
     """`(K, D)`."""
+
+
+class Cues(NamedTuple):
+    """What a model knows of one photo besides its slots. All are on one grid `(h, w)`."""
+
+    tokens: Tensor
+    """`(D, h, w)`: what it grouped. Regions whose tokens are alike are merged."""
+    saliency: Tensor
+    """`(h, w)`: about 1 on objects, and -1 on the background."""
+    descriptors: Tensor
+    """`(C, h, w)`: their mean under a mask is the vector to search by."""
+    features: Tensor
+    """`(C, h, w)`: what it made the tokens from, for a baseline to cluster."""
+    merge_cost: float
+    """Regions are merged until the cheapest pair costs this."""
+
+
+@runtime_checkable
+class Outliner(Protocol):
+    """A model whose masks may follow the photo's edges, with one connected region in each."""
+
+    def survey(self, inputs: Tensor) -> tuple[Objects, Cues | None]:
+        """What `find` gives. Without cues, its slots are exported as they are."""
 
 
 class Finder(Protocol):

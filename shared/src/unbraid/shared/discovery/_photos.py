@@ -1,5 +1,6 @@
 """Getting a user's images ready for training or scoring."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +13,9 @@ from unbraid.shared.data import (
     Resize,
     check_images,
     evenly_spaced,
+    existing,
     open_images,
+    with_label_folder,
 )
 from unbraid.shared.encoders import IMAGENET_MEAN, IMAGENET_STD, Backbone
 from unbraid.shared.errors import InputError, Limits, warn
@@ -21,6 +24,7 @@ from unbraid.shared.training import Run
 
 _SMALL_IMAGE = 128  # pixels a side; up to here a pretrained backbone has too little to look at
 _MOST_HELD_OUT = 256
+_FINGERPRINTS = ("fingerprint", "unlabelled")
 
 
 def wants_backbone(images: ImageSet, settings: Mapping[str, Any]) -> bool:
@@ -81,16 +85,19 @@ def open_for_scoring(
     background_labels: int | None,
     split: str | None,
     limits: Limits,
+    label_folder: str | os.PathLike[str] | None = None,
     select: Callable[[ImageSet], ImageSet] = lambda images: images,
 ) -> tuple[CheckedImages, list[str]]:
     """The validation part of `data`, checked, with what a reader of its scores should know."""
     labels = config.background_labels if background_labels is None else background_labels
     images = open_images(data, "eval", split=split, background_labels=labels, limits=limits)
+    if label_folder is not None:
+        images = with_label_folder(images, existing(label_folder), limits)
     images, notes = select(images), []
     checked = check_images(images, skip_bad=skip_bad, masks=images.has_truth)
     if not images.has_truth:
         notes.append(f"{images.origin} has no masks, so there are no segmentation scores.")
-    elif run is not None and checked.fingerprint == run.record["data"]["fingerprint"]:
+    elif run is not None and checked.fingerprint in map(run.record["data"].get, _FINGERPRINTS):
         notes.append("These are the images that the model was trained on.")
     for note in notes:
         warn(note)

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from unbraid.shared.data import ImageSet, Resize, check_images, open_images
-from unbraid.shared.discovery._finder import Objects, to_labels
-from unbraid.shared.discovery._segment import segment_to_folder
+from unbraid.shared.data import CheckedImages, ImageSet, Resize, check_images, open_images
+from unbraid.shared.discovery._finder import Objects
+from unbraid.shared.discovery.exports._segment import segment_to_folder
+from unbraid.shared.discovery.objects._parse import Parse
+from unbraid.shared.discovery.scoring._stability import JUDGED
 from unbraid.shared.encoders import FeatureCache
-from unbraid.shared.errors import Limits
+from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.training import output_folder
 
 
@@ -37,6 +39,97 @@ class Segmenter(ABC):
     view: Resize
     cache: FeatureCache
     model: nn.Module
+    keeps_features = True
+    """Whether an export leaves its images' features in the cache."""
+
+    @abstractmethod
+    def find(self, inputs: Tensor) -> Objects:
+        """The soft masks and slots of one input `(C, h, w)` from `cache`."""
+
+    def reseeded(self) -> Self:
+        """The same model with the next seed, for its slots' noise."""
+        return self
+
+    def record(self) -> dict[str, Any]:
+        """What an export says of this model, so that it can be made again."""
+        return {}
+
+    def segment(
+        self, data: Any, *, split: str | None = None, fps: float | None = None, **limits: Any
+    ) -> list[Segmentation]:
+        """Segment images, and keep the results in memory.
+
+        Args:
+            data: A path in a known layout, an array or tensor of images, or a torch data set.
+            split: A part of the data, by name.
+            fps: Of a video file, take this many frames a second. By default 1.
+            **limits: `max_pixels` and `max_annotation_mb`.
+
+        Returns:
+            The labels `(H, W)` and slots `(K, D)` of each image.
+        """
+        images, results = open_images(data, split=split, fps=fps, limits=Limits(**limits)), []
+        for index in range(len(images)):
+            parse = Parse(self, self.cache.get(images, index, self.view), images.pixels(index))
+            results.append(Segmentation(images.name(index), parse.labels.long(), parse.found.slots))
+        return results
+
+    def export(
+        self,
+        data: Any,
+        out: str | os.PathLike[str],
+        *,
+        split: str | None = None,
+        fps: float | None = None,
+        polygons: bool = False,
+        judge: int = JUDGED,
+        skip_bad: bool = False,
+        max_pixels: int = Limits.max_pixels,
+        max_annotation_mb: int = Limits.max_annotation_mb,
+    ) -> Path:
+        """Do what the `segment` command does.
+
+        Args:
+            data: A path in a known layout, an array or tensor of images, or a torch data set.
+            out: A new or empty folder, or one that this wrote before.
+            split: A part of the data, by name.
+            fps: Of a video file, take this many frames a second. By default 1.
+            polygons: Give the objects in `objects/coco.json` polygons, and not run lengths.
+            judge: How many photos the report judges, by segmenting them twice more.
+            skip_bad: Go on without files that cannot be read.
+            max_pixels: Refuse an image with more pixels than this.
+            max_annotation_mb: Refuse a file of annotations of more megabytes than this.
+
+        Returns:
+            That folder.
+        """
+        limits = Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb)
+        images = open_images(data, split=split, fps=fps, limits=limits)
+        return self.write(check_images(images, skip_bad=skip_bad), out, polygons, judge)
+
+    def write(
+        self, checked: CheckedImages, out: str | os.PathLike[str], polygons: bool, judge: int
+    ) -> Path:
+        """`export`, of images that have been checked."""
+        if judge < 0:
+            raise InputError(f"--judge cannot be {judge}: it is a count of photos.")
+        folder = output_folder(out, "segment")
+        segment_to_folder(
+            self,
+            checked.images,
+            folder,
+            skipped=checked.skipped,
+            polygons=polygons,
+            reseeded=self.reseeded(),
+            judged=judge,
+            record=self.record(),
+            keep_features=self.keeps_features,
+        )
+        return folder
+
+
+class TrainedSegmenter(Segmenter):
+    """One that was trained, and can be set beside what it was before."""
 
     @abstractmethod
     def untrained(self) -> Self:
@@ -60,55 +153,3 @@ class Segmenter(ABC):
         pairs = zip(*(m.model.state_dict().values() for m in (start, untrained)), strict=True)
         same = all(torch.equal(*pair) for pair in pairs)
         return {"initialised": untrained if same else start, "untrained": untrained}
-
-    @abstractmethod
-    def find(self, inputs: Tensor) -> Objects:
-        """The soft masks and slots of one input `(C, h, w)` from `cache`."""
-
-    def segment(self, data: Any, *, split: str | None = None, **limits: Any) -> list[Segmentation]:
-        """Segment images, and keep the results in memory.
-
-        Args:
-            data: A path in a known layout, an array or tensor of images, or a torch data set.
-            split: A part of the data, by name.
-            **limits: `max_pixels` and `max_annotation_mb`.
-
-        Returns:
-            The labels `(H, W)` and slots `(K, D)` of each image.
-        """
-        images, results = open_images(data, split=split, limits=Limits(**limits)), []
-        for index in range(len(images)):
-            masks, slots = self.find(self.cache.get(images, index, self.view))
-            labels = to_labels(masks, images.pixels(index).shape[1:])
-            results.append(Segmentation(images.name(index), labels.long().cpu(), slots.cpu()))
-        return results
-
-    def export(
-        self,
-        data: Any,
-        out: str | os.PathLike[str],
-        *,
-        split: str | None = None,
-        skip_bad: bool = False,
-        max_pixels: int = Limits.max_pixels,
-        max_annotation_mb: int = Limits.max_annotation_mb,
-    ) -> Path:
-        """Do what the `segment` command does.
-
-        Args:
-            data: A path in a known layout, an array or tensor of images, or a torch data set.
-            out: A new or empty folder, or one that this wrote before.
-            split: A part of the data, by name.
-            skip_bad: Go on without files that cannot be read.
-            max_pixels: Refuse an image with more pixels than this.
-            max_annotation_mb: Refuse a file of annotations of more megabytes than this.
-
-        Returns:
-            That folder.
-        """
-        limits = Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb)
-        images = open_images(data, split=split, limits=limits)
-        checked = check_images(images, skip_bad=skip_bad)
-        folder = output_folder(out, "segment")
-        segment_to_folder(self, checked.images, folder, skipped=checked.skipped)
-        return folder

@@ -7,12 +7,13 @@ from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from unbraid.shared.encoders._fingerprint import fingerprint
 from unbraid.shared.errors import InputError, require, warn
 from unbraid.shared.hub import Pretrained, quiet_logging
 
-FeatureKind = Literal["tokens", "queries", "keys"]
+FeatureKind = Literal["tokens", "queries", "keys", "values", "middle", "late", "attention"]
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -22,7 +23,12 @@ _CURE = (
     "model.safetensors."
 )
 _FAMILIES = {"dinov2": {}, "dinov2_with_registers": {}, "vit": {"add_pooling_layer": False}}
-_PROJECTIONS = {"queries": r".*\.(query|q_proj)", "keys": r".*\.(key|k_proj)"}
+_PROJECTIONS = {
+    "queries": r".*\.(query|q_proj)",
+    "keys": r".*\.(key|k_proj)",
+    "values": r".*\.(value|v_proj)",
+}
+_DEPTHS = {"middle": 0.5, "late": 0.75}
 
 
 class Backbone(nn.Module):
@@ -30,8 +36,9 @@ class Backbone(nn.Module):
 
     Args:
         name: A hub id such as `facebook/dinov2-small`, or a folder made by `save_pretrained`.
-        kinds: What to concatenate per patch: the output `tokens`, and the last block's `queries`
-            and `keys`.
+        kinds: What to concatenate per patch: the output `tokens`; the last block's `queries`,
+            `keys` and `values`; the normalised tokens half and three quarters of the way through,
+            `middle` and `late`; and one channel of the class token's log `attention`.
     """
 
     mean: Tensor
@@ -44,7 +51,7 @@ class Backbone(nn.Module):
         self.kinds = tuple(kinds)
         self.vit = _load(source).requires_grad_(False).eval()
         self.patch_size: int = self.vit.config.patch_size
-        self.width: int = self.vit.config.hidden_size * len(self.kinds)
+        self.width: int = sum(1 if k == "attention" else self.vit.config.hidden_size for k in kinds)
         self.fingerprint = fingerprint(self.vit)
         """A hash of the weights."""
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN)[:, None, None], persistent=False)
@@ -71,14 +78,31 @@ class Backbone(nn.Module):
         options = {"interpolate_pos_encoding": True} if self.vit.config.model_type == "vit" else {}
         found: dict[str, Tensor] = {}
         with ExitStack() as hooks:
-            for kind in _PROJECTIONS.keys() & self.kinds:
+            for kind in _PROJECTIONS:
                 layers = [m for n, m in self.vit.named_modules() if re.match(_PROJECTIONS[kind], n)]
                 hooks.enter_context(
                     layers[-1].register_forward_hook(lambda _, __, y, k=kind: found.update({k: y}))
                 )
-            found["tokens"] = self.vit((images - self.mean) / self.std, **options).last_hidden_state
+            depths = {kind: share for kind, share in _DEPTHS.items() if kind in self.kinds}
+            normalised = (images - self.mean) / self.std
+            output = self.vit(normalised, output_hidden_states=bool(depths), **options)
+        found["tokens"] = output.last_hidden_state
+        for kind, share in depths.items():
+            hidden = output.hidden_states[round(share * (len(output.hidden_states) - 1))]
+            found[kind] = functional.layer_norm(hidden, hidden.shape[-1:])
+        if "attention" in self.kinds:
+            found["attention"] = self._attention(
+                found["queries"], found["keys"][:, -rows * columns :]
+            )
         patches = torch.cat([found[kind][:, -rows * columns :] for kind in self.kinds], -1)
         return patches.reshape(len(images), rows, columns, -1).permute(0, 3, 1, 2)
+
+    def _attention(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """The log of the class token's attention to each patch, over the heads: `(B, N, 1)`."""
+        heads = (self.vit.config.num_attention_heads, -1)
+        query, keys = queries[:, :1].unflatten(2, heads), keys.unflatten(2, heads)
+        logits = (query * keys).sum(-1) / keys.shape[-1] ** 0.5
+        return logits.float().softmax(1).mean(-1, keepdim=True).clamp_min(1e-12).log()
 
     def metadata(self) -> dict[str, str]:
         """What a run's `config.json` says of it."""

@@ -1,8 +1,10 @@
 """Figures, the HTML report, and exports."""
 
 from unbraid.shared.report._animations import check_animation_path, write_animation
-from unbraid.shared.report._exports import CocoWriter, write_arrays, write_json, write_mask
+from unbraid.shared.report._coco import CocoWriter, encode_mask, outlines
+from unbraid.shared.report._exports import write_arrays, write_json, write_mask
 from unbraid.shared.report._figures import curves, new_figure
+from unbraid.shared.report._folders import replacing
 from unbraid.shared.report._page import Report, Table
 from unbraid.shared.report._pictures import PICTURE_SUFFIXES, paint_labels, to_picture, write_sheet
 from unbraid.shared.report._runs import add_run, add_skipped
@@ -19,9 +21,12 @@ __all__ = [
     "check_animation_path",
     "check_table_path",
     "curves",
+    "encode_mask",
     "mean_scores",
     "new_figure",
+    "outlines",
     "paint_labels",
+    "replacing",
     "score_table",
     "summarise_seeds",
     "to_picture",

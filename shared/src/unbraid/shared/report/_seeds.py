@@ -10,7 +10,7 @@ from unbraid.shared.report._page import Report, Table
 
 Scores = Mapping[str, float]
 
-_POINTS = frozenset({"delta", "latent_matching", "contrast"})  # need fewer decimals
+_POINTS = frozenset({"delta", "latent_matching", "contrast", "segments"})  # need fewer decimals
 
 
 def score_table(

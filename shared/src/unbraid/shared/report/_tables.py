@@ -38,7 +38,9 @@ def _header(path: Path) -> Sequence[Any]:
 
 
 @on_main
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_table(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], *, quote_text: bool = True
+) -> None:
     """Write CSV, TSV or xlsx, by the suffix. Text is quoted, or in xlsx stored as text cells."""
     check_table_path(path)
     with atomic(path) as scratch:
@@ -49,7 +51,8 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]
         with scratch.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
             delimiter = _DELIMITERS[path.suffix.lower()]
             csv.writer(file, delimiter=delimiter).writerow(header)
-            writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
+            quoting = csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL
+            writer = csv.writer(file, delimiter=delimiter, quoting=quoting)
             for row in rows:
                 writer.writerow(row)
                 risky = risky or next((c for c in row if _like_a_formula(c)), None)

@@ -1,5 +1,6 @@
 """What accelerate does for the loop: precision, trackers and DistributedDataParallel."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,7 +58,9 @@ def data_parallel(
         yield objective
         return
     with processes.distributed_layers(objective, device), processes.communicating():
-        wrapped = accelerator.prepare(objective)
+        with warnings.catch_warnings():  # accelerate passes an argument that torch has renamed
+            warnings.filterwarnings("ignore", "`broadcast_buffers`", FutureWarning)
+            wrapped = accelerator.prepare(objective)
         try:
             yield wrapped
         finally:

@@ -30,6 +30,7 @@ def evaluate(
     protocol: SegmentationProtocol = "standard",
     samples: int | None = None,
     split: str | None = None,
+    labels: str | os.PathLike[str] | None = None,
     background_labels: int | None = None,
     skip_bad: bool = False,
     max_pixels: int = Limits.max_pixels,
@@ -46,6 +47,7 @@ def evaluate(
             100 for a small pipeline on a CPU, and otherwise 0. With 0, no diffusion weights are
             loaded.
         split: A part of the data, by name.
+        labels: A folder with a label PNG for each photo of `data`.
         background_labels: How many of the first labels of array masks are background. By default
             the run's.
         skip_bad: Go on without files that cannot be read.
@@ -64,6 +66,7 @@ def evaluate(
         model.config,
         skip_bad=skip_bad,
         split=split,
+        label_folder=labels,
         background_labels=background_labels,
         limits=Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb),
     )

@@ -9,8 +9,8 @@ from typing import Any
 from unbraid.psa.data import selected
 from unbraid.psa.family import TRUTH, Trained
 from unbraid.psa.inference import family_of, load
-from unbraid.shared.data import ImageSet, check_images, evenly_spaced, open_images
-from unbraid.shared.discovery import to_labels
+from unbraid.shared.data import ImageSet, Resize, check_images, evenly_spaced, open_images
+from unbraid.shared.discovery import Parse
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.progress import log
 from unbraid.shared.report import (
@@ -107,7 +107,7 @@ def compare(
     images, folder = checked.images, None if out is None else output_folder(out, "compare")
 
     family = family_of(config)
-    if any(type(family_of(model.config)) is not type(family) for model in models.values()):
+    if any(model.config.has_blocks != config.has_blocks for model in models.values()):
         raise InputError("Runs with blocks and runs with slots have no score in common.")
     pairs = family.compare(models, images)
     if not pairs:
@@ -168,10 +168,9 @@ def _write(
     for index in evenly_spaced(len(images), _EXAMPLES):
         picture = to_picture(images.pixels(index))
         picture.thumbnail((256, 256))
-        found = (
-            model.find(model.cache.get(images, index, model.view)) for model in models.values()
-        )
-        masks = [paint_labels(to_labels(objects.masks, picture.size[::-1])) for objects in found]
+        pixels = Resize(picture.height, picture.width)(images.pixels(index))
+        parses = (Parse(m, m.cache.get(images, index, m.view), pixels) for m in models.values())
+        masks = [paint_labels(parse.labels) for parse in parses]
         gallery.append((images.name(index), [picture, *masks]))
     report.gallery("Masks", ["image", *models], gallery, "Colours need not agree; shapes should.")
 

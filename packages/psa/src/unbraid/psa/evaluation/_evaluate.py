@@ -25,6 +25,7 @@ def evaluate(
     *,
     protocol: SegmentationProtocol = "standard",
     split: str | None = None,
+    labels: str | os.PathLike[str] | None = None,
     background_labels: int | None = None,
     skip_bad: bool = False,
     max_pixels: int = Limits.max_pixels,
@@ -39,6 +40,7 @@ def evaluate(
         out: A folder for `metrics.json` and `report.html`.
         protocol: `standard` scores the whole frame, and `coda` a centre crop.
         split: A part of the data, by name.
+        labels: A folder with a label PNG for each photo of `data`.
         background_labels: How many of the first labels of array masks are background. By default
             the run's.
         skip_bad: Go on without files that cannot be read.
@@ -56,6 +58,7 @@ def evaluate(
         skip_bad=skip_bad,
         split=split,
         select=lambda images: selected(images, model.config),
+        label_folder=labels,
         background_labels=background_labels,
         limits=Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb),
     )

@@ -14,14 +14,19 @@ from unbraid.psa.model._decoders import (
     NoADecoder,
     TransformerDecoder,
 )
+from unbraid.psa.model._paste import GENERAL, Components, PasteTokens, Prior
 
 __all__ = [
+    "GENERAL",
     "BroadcastDecoder",
+    "Components",
     "Decoded",
     "Encoded",
     "MlpDecoder",
     "NoADecoder",
     "Output",
+    "PasteTokens",
+    "Prior",
     "SlotAutoencoder",
     "TransformerDecoder",
     "build_model",

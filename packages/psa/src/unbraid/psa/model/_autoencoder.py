@@ -19,6 +19,7 @@ from unbraid.psa.model._decoders import (
     NoADecoder,
     TransformerDecoder,
 )
+from unbraid.psa.model._paste import Components, PasteTokens
 from unbraid.psa.tokens import AffinityTokens, ConvTokens, MlpTokens, Standardise
 from unbraid.shared.errors import InputError
 from unbraid.shared.processes import normal_like
@@ -79,7 +80,7 @@ class SlotAutoencoder(nn.Module):
         decoder: nn.Module,
         *,
         num_slots: int,
-        standardise: Standardise | None = None,
+        standardise: Standardise | Components | None = None,
         sample: bool = False,
     ) -> None:
         super().__init__()
@@ -170,13 +171,18 @@ def build_model(config: PSAConfig, shape: tuple[int, int, int] | None = None) ->
     """
     config.check()
     shape = shape or (3, config.image_size, config.image_size)
-    frozen = config.backbone is not None
+    standardise: Standardise | Components | None = None
+    if config.pastes:
+        standardise = Components(shape[0])
+        shape = (standardise.channels, *shape[1:])
+    elif config.backbone is not None:
+        standardise = Standardise(shape[0], len(config.features))
     return SlotAutoencoder(
         _encoder(config, shape[0]),
         _layer(config),
         _decoder(config, shape),
         num_slots=config.num_slots,
-        standardise=Standardise(shape[0], len(config.features)) if frozen else None,
+        standardise=standardise,
         sample=config.sample_slots,
     )
 
@@ -190,6 +196,8 @@ def _encoder(config: PSAConfig, channels: int) -> nn.Module:
             strides=config.encoder_strides,
             kernel=config.encoder_kernel,
         )
+    if config.pastes:
+        return PasteTokens(config.slot_width)
     if config.feature_encoder == "affinity":
         return AffinityTokens(channels, config.slot_width)
     return MlpTokens(channels, config.slot_width)

@@ -14,6 +14,7 @@ from unbraid.psa.family import TRUTH, PairScores, Trained
 from unbraid.psa.slots._inference import TrainedPSA
 from unbraid.shared import metrics
 from unbraid.shared.data import ImageSet
+from unbraid.shared.discovery import Parse
 from unbraid.shared.progress import track
 
 _GRID = 16
@@ -33,7 +34,7 @@ def _coarse(masks: Tensor) -> Tensor:
 def _slots(model: Trained, images: ImageSet) -> _Slots:
     slots, masks = [], []
     for index in track(range(len(images)), "Encoding", len(images)):
-        found = model.find(model.cache.get(images, index, model.view))
+        found = Parse(model, model.cache.get(images, index, model.view), images.pixels(index)).found
         slots.append(found.slots.where(found.masks.flatten(1).any(1)[:, None], torch.nan).cpu())
         masks.append(_coarse(found.masks))
     return _Slots(torch.stack(slots), torch.stack(masks))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import nn
 
-from unbraid.psa.config import BLOCK_SETTINGS, PSAConfig
+from unbraid.psa.config import BLOCK_SETTINGS, PASTE_SETTINGS, PSAConfig
 from unbraid.psa.family import Family, PairScores
 from unbraid.psa.model import SlotAutoencoder
 from unbraid.psa.objective import Objective
@@ -26,7 +26,7 @@ _POSTERIOR_IMAGES = 1024
 class Slots(Family[TrainedPSA]):
     """Slot attention or PSA, trained to reconstruct its input."""
 
-    trained, name, ignores = TrainedPSA, "slots", BLOCK_SETTINGS
+    trained, name, ignores = TrainedPSA, "slots", BLOCK_SETTINGS | PASTE_SETTINGS
 
     def objective(self, model: SlotAutoencoder, config: PSAConfig) -> nn.Module:
         return Objective(model, config)

@@ -34,9 +34,7 @@ class TrainedPSA(Trained, Editor):
     ) -> None:
         super().__init__(run, config, model, cache)
         self.num_slots, self.needs_every_slot = config.num_slots, config.decoder == "noa"
-        with seeded(config.seed):
-            noise = torch.randn(1, config.num_slots, config.slot_width)
-        self._noise = noise.to(self.device)
+        self._noise = slot_noise(config).to(self.device)
 
     @classmethod
     def new_model(cls, config: PSAConfig, cache: FeatureCache) -> SlotAutoencoder:
@@ -126,7 +124,13 @@ class TrainedPSA(Trained, Editor):
         """The same run with other `masks`, `prune`, `merge` or `seed`."""
         config = self.config.replace(**changes)
         config.check()
-        return TrainedPSA(self.run, config, self.model, self.cache)
+        return type(self)(self.run, config, self.model, self.cache)
+
+
+def slot_noise(config: PSAConfig) -> Tensor:
+    """What every image's slots start from, `(1, K, D)`."""
+    with seeded(config.seed):
+        return torch.randn(1, config.num_slots, config.slot_width)
 
 
 def _in_vacated_places(slots: Tensor, keep: Tensor, count: int) -> Tensor:

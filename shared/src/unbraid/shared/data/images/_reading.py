@@ -53,6 +53,22 @@ def read_labels(path: str | os.PathLike[str], *, limits: Limits = USUAL_LIMITS) 
     return torch.from_numpy(labels.astype(np.int64))
 
 
+def read_instances(path: Path, limits: Limits) -> tuple[Tensor, Tensor | None]:
+    """A mask with a value or a colour for each object, and black or 0 for the background.
+
+    Returns:
+        The labels `(H, W)`; and any pixels of unknown truth, which a palette marks with 255.
+    """
+    image = _decode(path, limits)
+    values = np.array(image).astype(np.int64)
+    if values.ndim == 3:
+        values = values[..., :3] @ (1 << 16, 1 << 8, 1) if values.shape[-1] > 2 else values[..., 0]
+    unknown = (values == 255) & (image.mode == "P") & ((values > 0) & (values < 255)).any()
+    kinds, labels = np.unique(np.where(unknown, 0, values), return_inverse=True)
+    labels = labels.reshape(values.shape) + (kinds[0] != 0)
+    return torch.from_numpy(labels), torch.from_numpy(unknown) if unknown.any() else None
+
+
 def as_float(pixels: Tensor) -> Tensor:
     """Pixels in 0..1, from either uint8 or float."""
     return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()

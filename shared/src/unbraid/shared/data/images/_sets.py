@@ -42,6 +42,8 @@ class ImageSet(Dataset[Tensor], ABC):
 
     origin: str = "images in memory"
     """Where the images are from, for messages."""
+    folder: Path | None = None
+    """Where their files are, if their names are paths from there."""
     has_truth: bool = False
     encoded: bool = False
     """Whether reading an image means decoding a file, so that a resized copy is worth keeping."""
@@ -88,6 +90,18 @@ class ImageSet(Dataset[Tensor], ABC):
             `instances`, `classes`, `ignore` and `crowd`, each `(H, W)` or None.
         """
         raise InputError(f"{self.origin} has no masks.")
+
+    def objects(self, index: int) -> list[Tensor]:
+        """Each true object whole, even where another lies over it.
+
+        Args:
+            index: The number of an image.
+
+        Returns:
+            Boolean masks, `(H, W)`.
+        """
+        labels = self.truth(index).instances
+        return [] if labels is None else [labels == label for label in labels.unique() if label]
 
     def properties(self, index: int) -> dict[str, NDArray[Any]]:
         """What else is known of the objects, by name. Row i belongs to the true label i + 1.
@@ -150,7 +164,7 @@ class _Subset(ImageSet):
     def __init__(self, whole: ImageSet, indices: Sequence[int]) -> None:
         self.whole, self.indices = whole, indices
         self.origin, self.has_truth, self.encoded = whole.origin, whole.has_truth, whole.encoded
-        self.repeatable = whole.repeatable
+        self.repeatable, self.folder = whole.repeatable, whole.folder
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -163,6 +177,9 @@ class _Subset(ImageSet):
 
     def truth(self, index: int) -> GroundTruthMasks:
         return self.whole.truth(self.indices[index])
+
+    def objects(self, index: int) -> list[Tensor]:
+        return self.whole.objects(self.indices[index])
 
     def properties(self, index: int) -> dict[str, NDArray[Any]]:
         return self.whole.properties(self.indices[index])
@@ -177,7 +194,7 @@ class _Subset(ImageSet):
 class _Cropped(_Subset):
     def __init__(self, whole: ImageSet, share: float) -> None:
         super().__init__(whole, range(len(whole)))
-        self.share = share
+        self.share, self.folder = share, None
 
     def _cut(self, image: Tensor) -> Tensor:
         return image if image.shape[-1] == image.shape[-2] else centre_square(image, self.share)
@@ -187,6 +204,9 @@ class _Cropped(_Subset):
 
     def truth(self, index: int) -> GroundTruthMasks:
         return GroundTruthMasks(*(m if m is None else self._cut(m) for m in super().truth(index)))
+
+    def objects(self, index: int) -> list[Tensor]:
+        return [cut for mask in super().objects(index) if (cut := self._cut(mask)).any()]
 
     def digest(self, index: int) -> bytes:
         return hashlib.sha256(super().digest(index) + str(self.share).encode()).digest()
@@ -199,7 +219,7 @@ class ImageFiles(ImageSet):
 
     def __init__(self, root: Path, names: Sequence[str], limits: Limits = USUAL_LIMITS) -> None:
         self.root, self.names, self.limits = root, names, limits
-        self.origin = str(root)
+        self.origin, self.folder = str(root), root
 
     def __len__(self) -> int:
         return len(self.names)

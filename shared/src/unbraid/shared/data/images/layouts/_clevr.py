@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from unbraid.shared.data._files import list_files
-from unbraid.shared.data.images._reading import read_labels
+from unbraid.shared.data.images._reading import IMAGE_SUFFIXES, read_labels
 from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet
 from unbraid.shared.data.images.layouts._layout import Layout, Request
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits
@@ -41,5 +41,6 @@ class Clevr(Layout):
     description = "CLEVR (CLEVR_image_<i>.png)"
 
     def open(self, path: Path, request: Request) -> ImageSet | None:
-        found = path.is_dir() and any(path.glob("CLEVR_image_*.png"))
+        names = list_files(path, IMAGE_SUFFIXES) if any(path.glob("CLEVR_image_*.png")) else []
+        found = names and all(name.startswith("CLEVR_") for name in names)
         return ClevrImages(path, request.limits) if found else None

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from unbraid.shared.data._files import check_annotations
 from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet
@@ -62,20 +63,28 @@ class CocoImages(ImageFiles):
         with closing(sqlite3.connect(self._index)) as database:
             return database.execute(sql, values).fetchall()
 
-    def truth(self, index: int) -> GroundTruthMasks:
+    def _masks(self, index: int) -> Iterator[tuple[NDArray[np.bool_], int, bool]]:
+        """Each annotation's mask, its category, and whether it is a crowd."""
         image, name, height, width = self._images[index]
-        check_size(f"{name} in {self.annotations}", (width, height), "pixels", self.limits)
-        instances, classes = np.zeros((2, height, width), np.int64)
-        overlap, crowd = np.zeros((2, height, width), bool)
         sql = "SELECT category, crowd, shape FROM objects WHERE image = ? ORDER BY rowid"
-        label = 0
         for category, is_crowd, shape in self._query(sql, image):
             try:
-                mask = _decode(json.loads(shape), height, width)
+                yield decode_mask(json.loads(shape), height, width), category, is_crowd
             except (TypeError, ValueError, KeyError) as error:
                 raise InputError(
                     f"{self.annotations} has a broken mask for {name}: {error}. Export it again."
                 ) from error
+
+    def objects(self, index: int) -> list[Tensor]:
+        return [torch.from_numpy(mask) for mask, _, is_crowd in self._masks(index) if not is_crowd]
+
+    def truth(self, index: int) -> GroundTruthMasks:
+        _, name, height, width = self._images[index]
+        check_size(f"{name} in {self.annotations}", (width, height), "pixels", self.limits)
+        instances, classes = np.zeros((2, height, width), np.int64)
+        overlap, crowd = np.zeros((2, height, width), bool)
+        label = 0
+        for mask, category, is_crowd in self._masks(index):
             if is_crowd:
                 crowd |= mask
                 continue
@@ -131,7 +140,11 @@ def _image_root(annotations: Path, names: list[str]) -> Path:
         for base in (here, here.parent)
         for folder in (split, f"images/{split}", "", "images", "data")
     ]
-    for place in places:
+    # Our own exports say where their photos are, at the start of the file.
+    with annotations.open("rb") as file:
+        ours = b'"image_roots"' in file.read(64)
+    recorded = [here / root for root in _stream(annotations, "info.image_roots")] if ours else []
+    for place in (*(Path(os.path.normpath(root.absolute())) for root in recorded), *places):
         if any((place / name).is_file() for name in names[:20]):
             return place
     raise InputError(
@@ -140,7 +153,8 @@ def _image_root(annotations: Path, names: list[str]) -> Path:
     )
 
 
-def _decode(shape: Any, height: int, width: int) -> NDArray[np.bool_]:
+def decode_mask(shape: Any, height: int, width: int) -> NDArray[np.bool_]:
+    """A COCO `segmentation`, of polygons or of run lengths, as a mask `(height, width)`."""
     masks = require("pycocotools.mask", "coco")
     if isinstance(shape, list):
         shape = masks.merge(masks.frPyObjects(shape, height, width))

@@ -21,6 +21,7 @@ class Request(NamedTuple):
     purpose: Purpose
     background_labels: int
     limits: Limits
+    fps: float | None = None
 
 
 class Layout:

@@ -10,7 +10,16 @@ from unbraid.shared.data._archives import ARRAY_SUFFIXES
 from unbraid.shared.data._files import existing
 from unbraid.shared.data.images._arrays import ArrayImages, DatasetImages, check_stack
 from unbraid.shared.data.images._sets import ImageSet
-from unbraid.shared.data.images.layouts import _array_file, _clevr, _coco, _folder, _movi, _voc
+from unbraid.shared.data.images.layouts import (
+    _array_file,
+    _clevr,
+    _coco,
+    _folder,
+    _label_folder,
+    _movi,
+    _video,
+    _voc,
+)
 from unbraid.shared.data.images.layouts._layout import (
     EVAL_PARTS,
     TRAIN_PARTS,
@@ -27,6 +36,8 @@ LAYOUTS = (
     _clevr.Clevr(),
     _coco.Coco(),
     _movi.Movi(),
+    _label_folder.LabelFolder(),
+    _video.Video(),
     _folder.Folder(),
 )
 """The first that knows a path reads it."""
@@ -43,6 +54,7 @@ def open_images(
     *,
     split: str | None = None,
     background_labels: int = 1,
+    fps: float | None = None,
     limits: Limits = USUAL_LIMITS,
 ) -> ImageSet:
     """Open a path in any known layout, a tensor, an array or a torch data set.
@@ -53,6 +65,7 @@ def open_images(
             or else the test part), or `all` of them.
         split: A part by name, instead.
         background_labels: How many of the first labels of array masks are background.
+        fps: Of a video file, take this many frames a second. By default 1.
         limits: The largest files that are read.
 
     Returns:
@@ -61,7 +74,7 @@ def open_images(
     if background_labels < 0:
         raise InputError(f"--background-labels cannot be {background_labels}: it is a count.")
     if isinstance(data, str | os.PathLike):
-        images = _open_part(existing(data), Request(purpose, background_labels, limits), split)
+        images = _open_part(existing(data), Request(purpose, background_labels, limits, fps), split)
     elif isinstance(data, ImageSet):
         images = data
     elif hasattr(data, "shape"):
@@ -76,6 +89,8 @@ def open_images(
             f"Cannot take images from a {type(data).__name__}. "
             "Give a path, an array, or a data set with a length."
         )
+    if fps is not None and not isinstance(images, _video.VideoStills):
+        warn(f"{images.origin} is not a video file, so --fps is ignored.")
     if len(images) == 0:
         raise InputError(f"{images.origin} holds no images.")
     return images

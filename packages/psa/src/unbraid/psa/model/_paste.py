@@ -1,0 +1,163 @@
+"""The encoder that learns from pasted objects, and the components of features that it reads."""
+
+from importlib import resources
+from typing import NamedTuple
+
+import safetensors
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unbraid.psa.tokens import bunch
+from unbraid.shared.encoders import Backbone
+
+GENERAL = 34
+"""How many components describe photos in general."""
+_OWN, _HIDDEN, _DROPOUT = 384, 256, 0.1
+_MOST_OFFSET = 0.7  # of a photo's mean, beside its spread
+_ATTENTION_WEIGHT = 0.5
+_THRESHOLDS, _SCALE = (0.5, 0.6, 0.7), 6.0
+_CELLS = 40_000
+
+
+class Prior(NamedTuple):
+    """The mean `(C,)` and the leading axes `(C, GENERAL)` of queries, keys and tokens.
+
+    The components have a mean variance of one, and the first is greater on objects.
+    """
+
+    mean: Tensor
+    axes: Tensor
+    first_deviation: Tensor
+
+    @classmethod
+    def fit(cls, features: Tensor) -> "Prior":
+        """From a sample `(B, C, h, w)` of the paste encoder's inputs."""
+        cells = _cells(features)
+        mean, axes, deviation = _principal(cells[:, : cells.shape[1] // 2], GENERAL)
+        first = (cells[:, : len(mean)] - mean) @ axes[:, 0]
+        axes[:, 0] *= 1 if first @ (cells[:, -1] - cells[:, -1].mean()) >= 0 else -1
+        usual = deviation.square().mean().sqrt()
+        return cls(mean, axes / usual, deviation[0] / usual)
+
+    @classmethod
+    def shipped(cls, backbone: Backbone) -> "Prior | None":
+        """That of everyday photos, if it is this backbone's. `benchmarks/prior.py` fits it."""
+        file = resources.files(__package__).joinpath("prior.safetensors")
+        with resources.as_file(file) as path, safetensors.safe_open(path, "pt") as stored:
+            if backbone.fingerprint != stored.metadata()["fingerprint"]:
+                return None
+            return cls(*(stored.get_tensor(name) for name in cls._fields))
+
+
+class Components(nn.Module):
+    """From six kinds of features and the attention, to what `PasteTokens` reads.
+
+    That is the prior's components; then the training photos' own, each over the root of its
+    deviation; then a channel of saliency.
+
+    Attributes:
+        prior: With one, `adapt` keeps it. Without, it fits one.
+        channels: Of the result.
+    """
+
+    mean: Tensor
+    general: Tensor
+    first_deviation: Tensor
+    own_mean: Tensor
+    own: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        half, self.channels = channels // 2, GENERAL + _OWN + 1
+        self.prior: Prior | None = None
+        self.register_buffer("mean", torch.zeros(half))
+        self.register_buffer("general", torch.randn(half, GENERAL) / half**0.5)
+        self.register_buffer("first_deviation", torch.ones(()))
+        self.register_buffer("own_mean", torch.zeros(2 * half))
+        self.register_buffer("own", torch.zeros(2, half, _OWN * 2 // 3))
+
+    def use(self, prior: Prior) -> None:
+        """Take the general components from `prior`. An untrained head needs no others."""
+        for buffer, value in zip(
+            (self.mean, self.general, self.first_deviation), prior, strict=True
+        ):
+            buffer.copy_(value)
+
+    def adapt(self, features: Tensor) -> None:
+        """Take the statistics from a sample `(B, C, h, w)`."""
+        self.use(self.prior or Prior.fit(features))
+        halves = _cells(features)[:, :-1].chunk(2, 1)
+        found = [_principal(half, self.own.shape[-1]) for half in halves]
+        usual = torch.cat([deviation for _, _, deviation in found])[:_OWN].mean()
+        self.own_mean.copy_(torch.cat([mean for mean, _, _ in found]))
+        for own, (_, axes, deviation) in zip(self.own, found, strict=True):
+            own.copy_(axes / (deviation.clamp_min(0.1 * usual) * usual).sqrt())
+
+    def forward(self, features: Tensor) -> Tensor:
+        """From `(B, C, h, w)` to `(B, channels, h, w)`."""
+        with torch.autocast(features.device.type, enabled=False):
+            cells = features.float().flatten(2).mT
+            general = (cells[..., : len(self.mean)] - self.mean) @ self.general
+            # Scans or micrographs lie far from everyday photos, and all their cells would be alike.
+            var, offset = torch.var_mean(general, 1, keepdim=True, correction=0)
+            allowed = _MOST_OFFSET * var.sum(-1, keepdim=True).sqrt()
+            excess = (1 - allowed / offset.norm(dim=-1, keepdim=True).clamp_min(1e-9)).relu()
+            general = general - excess * offset
+            attention = functional.layer_norm(cells[..., -1], cells.shape[1:2])
+            saliency = general[..., 0] / self.first_deviation + _ATTENTION_WEIGHT * attention
+        first, second = (cells[..., :-1] - self.own_mean).chunk(2, -1)
+        own = first @ self.own[0], second @ self.own[1, :, : _OWN - self.own.shape[-1]]
+        joined = torch.cat([general, *(part.float() for part in own), saliency[..., None]], -1)
+        return joined.mT.unflatten(2, features.shape[2:])
+
+
+class PasteTokens(nn.Module):
+    """Tokens from `Components`: the rounds of `AffinityTokens`, on the general ones and a head.
+
+    The head starts as the general components too. It learns from its own loss alone, so no
+    gradient comes back through the tokens.
+
+    Args:
+        width: D, of the tokens: the head's, the frozen ones, and two coordinates of position.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.frozen = min((width - 2) // 2, GENERAL)
+        learned = width - 2 - self.frozen
+        self.dropout, self.linear = nn.Dropout(_DROPOUT), nn.Linear(_OWN, learned, bias=False)
+        self.mlp = nn.Sequential(nn.Linear(_OWN, _HIDDEN), nn.GELU(), nn.Linear(_HIDDEN, learned))
+        for parameter in (self.linear.weight, *self.mlp[-1].parameters()):
+            nn.init.zeros_(parameter)
+
+    def head(self, components: Tensor) -> Tensor:
+        """From `(B, C, h, w)` to unit vectors `(B, h w, ·)`, which tell instances apart."""
+        cells = components.flatten(2).mT
+        own = self.dropout(cells[..., GENERAL:-1])
+        change = (self.linear(own) + self.mlp(own)).float()
+        start = functional.pad(cells[..., :GENERAL], (0, change.shape[-1] - GENERAL))
+        return functional.normalize(start + change, dim=-1)
+
+    @torch.no_grad()
+    def forward(self, components: Tensor) -> Tensor:
+        """From `(B, C, h, w)` to `(B, h, w, D)`."""
+        frozen = functional.normalize(components[:, : self.frozen].flatten(2).mT, dim=-1)
+        joined = torch.cat([self.head(components), frozen], -1)
+        return _SCALE * bunch(joined, components.shape[2:], _THRESHOLDS)
+
+
+def _cells(features: Tensor) -> Tensor:
+    cells = features.movedim(1, -1).flatten(0, 2)
+    return cells[:: -(-len(cells) // _CELLS)].float().cpu()
+
+
+def _principal(cells: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean of `(n, C)`, `count` axes and their deviations. Its three kinds weigh alike."""
+    var, mean = torch.var_mean(cells, 0, correction=0)
+    scale = var.view(3, -1).mean(1).sqrt().clamp_min(1e-6).repeat_interleave(len(var) // 3)
+    standard = (cells - mean) / scale
+    values, axes = torch.linalg.eigh((standard.T @ standard).double() / len(cells))
+    spare = (0, count - len(values))
+    deviation = functional.pad(values.flip(0).clamp_min(0).sqrt(), spare).clamp_min(1e-6)
+    return mean, functional.pad(axes.flip(1), spare).float() / scale[:, None], deviation.float()

@@ -1,0 +1,1 @@
+"""The folder that `segment` and `find` write."""

@@ -1,0 +1,148 @@
+"""Applying a model to many images, and writing what it finds."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from unbraid.shared.data import ImageSet, evenly_spaced
+from unbraid.shared.discovery._finder import Finder
+from unbraid.shared.discovery.exports._objects import ObjectWriter, inside_path
+from unbraid.shared.discovery.exports._report import write_report
+from unbraid.shared.discovery.objects._parse import Parse
+from unbraid.shared.discovery.scoring._stability import JUDGED, judge
+from unbraid.shared.errors import InputError
+from unbraid.shared.progress import track
+from unbraid.shared.report import (
+    CocoWriter,
+    paint_labels,
+    replacing,
+    to_picture,
+    write_mask,
+    write_table,
+)
+
+_COLUMNS = (
+    *("image", "image_id", "slot", "area", "area_fraction", "centre_x", "centre_y"),
+    *("left", "top", "width", "height", "score"),
+)
+
+
+def segment_to_folder(
+    model: Finder,
+    images: ImageSet,
+    out: Path,
+    *,
+    skipped: Sequence[str] = (),
+    polygons: bool = False,
+    reseeded: Finder | None = None,
+    judged: int = JUDGED,
+    record: Mapping[str, Any] | None = None,
+    keep_features: bool = True,
+) -> None:
+    """Write the masks, tables, objects and report of `images` in place of the last ones in `out`.
+
+    Args:
+        model: What finds the objects.
+        images: They have been checked.
+        out: A folder that exists.
+        skipped: Why each file that is not among them was left out.
+        polygons: Give the objects in `objects/coco.json` polygons, and not run lengths.
+        reseeded: The model under another seed, to judge its masks by.
+        judged: How many photos to judge.
+        record: What `objects/coco.json` says of the model.
+        keep_features: Leave the model's inputs in the cache.
+    """
+    if Path(images.origin).resolve().is_relative_to(out.resolve()) and Path(images.origin).exists():
+        raise InputError(f"--out: {out} holds the images themselves. Choose another folder.")
+    count, verdicts, chosen = len(images), [], set(evenly_spaced(len(images), judged))
+    photos = images.folder or out / "images"
+    names = [images.name(i) if images.folder else _copy_name(images.name(i)) for i in range(count)]
+    info = {"image_roots": _roots(photos, out / "objects"), "model": dict(record or {})}
+    with replacing(out, lambda: _unlisted_results(out)) as stage:
+        if skipped:
+            (stage / "skipped.txt").write_text(
+                "\n".join([*skipped, ""]), "utf-8", "surrogateescape"
+            )
+        rows: list[list[Any]] = []
+        with (
+            CocoWriter(stage / "instances.json", {"image_roots": _roots(photos, out)}) as coco,
+            ObjectWriter(stage / "objects", names, info, polygons) as objects,
+        ):
+            for index in track(range(count), "Segmenting", count):
+                name, pixels = images.name(index), images.pixels(index)
+                if keep_features:
+                    inputs = model.cache.get(images, index, model.view)
+                else:
+                    inputs = model.cache.compute(pixels, model.view)
+                parse, photo = Parse(model, inputs, pixels), to_picture(pixels)
+                masks, vectors = parse.found
+                if index == 0:
+                    shape = (count, *vectors.shape)
+                    slots = np.lib.format.open_memmap(stage / "slots.npy", "w+", np.float32, shape)
+                slots[index] = vectors.numpy()
+                write_mask(stage / "masks" / f"{inside_path(name)}.png", parse.labels)
+                _save(
+                    stage / "overlays" / f"{inside_path(name)}.jpg",
+                    paint_labels(parse.labels, photo),
+                )
+                if images.folder is None:
+                    _save(stage / "images" / names[index], photo)
+                image = coco.add_image(name, photo.height, photo.width)
+                rows += [[name, image, *row] for row in _objects(coco, image, parse.labels, masks)]
+                objects.add(names[index], photo, parse.segments)
+                if index in chosen:
+                    verdicts.append(judge(name, parse, reseeded or model))
+            objects.finish(seed=0)
+        slots.flush()
+        del slots
+        write_table(stage / "objects.csv", _COLUMNS, rows, quote_text=False)
+        write_report(stage, images.origin, count, verdicts, skipped)
+
+
+def _roots(photos: Path, beside: Path) -> list[str]:
+    """Where the photos are from a COCO file's folder; and outright, in case that is moved."""
+    with suppress(ValueError):  # on another drive
+        return [os.path.relpath(photos.resolve(), beside.resolve()), str(photos.resolve())]
+    return [str(photos.resolve())]
+
+
+def _copy_name(name: str) -> str:
+    """The file that is written for an image that has none."""
+    return inside_path(name) + ("" if name.endswith((".jpg", ".png")) else ".png")
+
+
+def _save(path: Path, picture: Image.Image) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(path, quality=90)
+
+
+def _unlisted_results(out: Path) -> list[str]:
+    """What release 0.1 wrote, which kept no list of its files."""
+    with suppress(OSError, ValueError, KeyError):
+        images = json.loads((out / "instances.json").read_bytes())["images"]
+        names = [inside_path(image["file_name"]) for image in images]
+        return ["skipped.txt", *(f for n in names for f in (f"masks/{n}.png", f"overlays/{n}.jpg"))]
+    return []
+
+
+def _objects(coco: CocoWriter, image: int, labels: Tensor, masks: Tensor) -> Iterator[list[float]]:
+    """Add each slot that won a pixel to `coco`, and yield the rest of its row in the table."""
+    _, rows, columns = masks.shape
+    for slot in labels.flatten().bincount().nonzero()[:, 0].tolist():
+        mask = labels == slot
+        profiles = [torch.from_numpy(np.count_nonzero(mask.numpy(), axis)) for axis in (0, 1)]
+        area = int(profiles[0].sum())
+        x, y = (float((p * torch.arange(len(p))).sum()) / area + 0.5 for p in profiles)
+        share = functional.adaptive_avg_pool2d(mask[None].float(), (rows, columns))[0]
+        score = round(float((masks[slot] * share).sum() / share.sum()), 4)
+        box = coco.add_object(image, mask, slot=slot, score=score)
+        yield [slot, area, round(area / mask.numel(), 6), round(x, 2), round(y, 2), *box, score]

@@ -1,0 +1,1 @@
+"""From the soft masks of slots to the objects of a photo."""

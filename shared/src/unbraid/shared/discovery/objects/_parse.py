@@ -1,0 +1,146 @@
+"""One photo, divided into segments, of which some are objects."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from unbraid.shared.discovery._finder import Cues, Finder, Objects, Outliner, to_labels
+from unbraid.shared.discovery.objects._edges import Edges, Labels
+from unbraid.shared.discovery.objects._regions import (
+    Regions,
+    cell_shares,
+    connected_parts,
+    mean_under,
+)
+
+_LEAST_OBJECTNESS = -0.2
+_FRAME_WEIGHT, _AREA_WEIGHT, _USUAL_RANK = 0.5, 0.75, -1.5
+_MOST_PLAIN_REGIONS = 100
+_SALIENCY_GRID = 32
+
+
+class Segments(NamedTuple):
+    """The S segments of a photo, numbered from the most like an object to the least."""
+
+    labels: Tensor
+    """uint8 `(H, W)`, at the photo's size."""
+    scores: Tensor
+    """`(S,)` in 0..1, falling. They rank segments across photos too."""
+    objects: Tensor
+    """Boolean `(S,)`: those that are not background."""
+    vectors: Tensor
+    """`(S, C)`, of length one, to search by."""
+
+
+class Parse:
+    """What a model finds in one photo. Each part is computed when it is first asked for.
+
+    Args:
+        model: With cues, its slots give way to their segments. Without, both are kept.
+        inputs: `(C, h, w)`, from the model's cache.
+        pixels: The photo that those are of, `(3, H, W)`.
+    """
+
+    def __init__(self, model: Finder, inputs: Tensor, pixels: Tensor) -> None:
+        self.model, self.inputs, self.pixels = model, inputs, pixels
+        self.raw, self.cues = self._survey()
+
+    def _survey(self) -> tuple[Objects, Cues | None]:
+        model, inputs = self.model, self.inputs
+        return model.survey(inputs) if isinstance(model, Outliner) else (model.find(inputs), None)
+
+    def again(self, model: Finder) -> "Parse":
+        """The same photo under another model that takes the same inputs."""
+        other = Parse(model, self.inputs, self.pixels)
+        other.edges = self.edges
+        return other
+
+    def with_masks(self, masks: Tensor) -> "Parse":
+        """The same photo with a baseline's soft `masks` `(K, h, w)`, treated as the model's are."""
+        other = object.__new__(Parse)
+        other.model, other.inputs, other.pixels = self.model, self.inputs, self.pixels
+        other.raw = Objects(masks, torch.eye(len(masks)))
+        other.cues = self.cues and self.cues._replace(merge_cost=0)
+        other.edges, other.saliency = self.edges, self.saliency
+        return other
+
+    @functools.cached_property
+    def edges(self) -> Edges:
+        """The photo's edges."""
+        return Edges(self.pixels)
+
+    @functools.cached_property
+    def saliency(self) -> Tensor:
+        """How unlike the photo's frame each cell is, averaged with the model's own opinion."""
+        if self.cues is None:
+            return _unlike_the_frame(self.inputs.cpu())
+        own = self.cues.saliency.cpu()
+        unlike = _unlike_the_frame(self.cues.descriptors.cpu())
+        return (own + functional.interpolate(unlike[None, None], own.shape)[0, 0]) / 2
+
+    @functools.cached_property
+    def labels(self) -> Tensor:
+        """The slot of each pixel, `(H, W)`. With cues, that is its segment."""
+        if self.cues is None:
+            return to_labels(self.raw.masks, self.pixels.shape[1:]).cpu()
+        return self.segments.labels
+
+    @functools.cached_property
+    def found(self) -> Objects:
+        """The soft masks and the slots that `labels` numbers. Spare ones are zero."""
+        if self.cues is None:
+            return Objects(*(part.cpu() for part in self.raw))
+        labels, tokens = self.coarse[0], self.cues.tokens
+        spare = len(self.raw.slots) - int(labels.max()) - 1
+        masks = functional.pad(cell_shares(labels, tokens.shape[1:]), (0, 0, 0, 0, 0, spare))
+        return Objects(masks, functional.pad(mean_under(labels, tokens), (0, 0, 0, spare)))
+
+    @functools.cached_property
+    def coarse(self) -> tuple[Labels, Regions]:
+        """The ranked segments at the size that they are found at, and their measures."""
+        labels = connected_parts(self.edges.spread(self.raw.masks))
+        if self.cues is None:
+            tokens, limit, most = self.raw.masks, 0.0, _MOST_PLAIN_REGIONS
+        else:
+            tokens, limit, most = self.cues.tokens, self.cues.merge_cost, len(self.raw.slots)
+        labels = Regions(labels, self.saliency).merge(tokens, limit, most)
+        order = np.argsort(-_rank(Regions(labels, self.saliency)), kind="stable")
+        labels = np.argsort(order).astype(np.uint8)[labels]
+        return labels, Regions(labels, self.saliency)
+
+    @functools.cached_property
+    def segments(self) -> Segments:
+        """The connected segments, on the photo's edges."""
+        labels, regions = self.coarse
+        if self.cues is not None:
+            vectors = mean_under(labels, self.cues.descriptors)
+        elif len(self.inputs) > 3:
+            vectors = mean_under(labels, self.inputs)
+        else:  # a slot says more than a mean colour does
+            vectors = mean_under(labels, self.raw.masks) @ self.raw.slots.float().cpu()
+        objects = regions.objectness > _LEAST_OBJECTNESS
+        return Segments(
+            torch.from_numpy(self.edges.enlarge(labels)),
+            torch.from_numpy(_rank(regions) - _USUAL_RANK).sigmoid().float(),
+            torch.from_numpy(objects),
+            functional.normalize(vectors, dim=1),
+        )
+
+
+def _rank(regions: Regions) -> np.typing.NDArray[np.float64]:
+    return regions.saliency - _FRAME_WEIGHT * regions.on_frame + _AREA_WEIGHT * np.log(regions.area)
+
+
+def _unlike_the_frame(features: Tensor) -> Tensor:
+    """How far each cell of `(C, h, w)` is from the nearest quarter of the frame's cells."""
+    grid = [min(side, _SALIENCY_GRID) for side in features.shape[1:]]
+    features = functional.adaptive_avg_pool2d(features.float(), (grid[0], grid[1]))
+    rim = [features[:, 0], features[:, -1], features[:, :, 0], features[:, :, -1]]
+    distances = torch.cdist(features.flatten(1).T, torch.cat(rim, 1).T)
+    near = distances.topk(math.ceil(distances.shape[1] / 4), largest=False).values.mean(1)
+    return (1.3 * (near - near.mean()) / near.std(correction=0).clamp_min(1e-6)).view(grid)

@@ -1,0 +1,1 @@
+"""Judging masks, with labels and without."""
