@@ -59,4 +59,4 @@ def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
     with task(title, total) as update:
         for done, item in enumerate(items, 1):
             yield item
-            update(done, "")
+            update(min(done, total), "")

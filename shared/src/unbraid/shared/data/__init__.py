@@ -25,9 +25,10 @@ from unbraid.shared.data.synthetic._grids import FactorGrid
 from unbraid.shared.data.synthetic._motions import Clips, KnownMotions
 from unbraid.shared.data.synthetic._scenes import Scene, Scenes
 from unbraid.shared.data.tables._columns import TABLE_SUFFIXES, is_id_name, read_table
-from unbraid.shared.data.video._footage import open_footage
-from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, Frame, read_video
-from unbraid.shared.data.video._recordings import Footage, Recording
+from unbraid.shared.data.video._footage import each_reel, open_footage
+from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, Frame, LazyFrame, read_video
+from unbraid.shared.data.video._recordings import Footage, Recording, Reel, Reels
+from unbraid.shared.data.video._reels import footage_part, open_reels
 
 __all__ = [
     "ARRAY_SUFFIXES",
@@ -67,7 +68,7 @@ __all__ = [
     "check_images",
     "decode_mask",
     "evenly_spaced",
-    "existing",
+    "existing","footage_part","open_reels","Reel","Reels","each_reel","LazyFrame",
     "is_id_name",
     "list_files",
     "open_footage",
@@ -79,5 +80,5 @@ __all__ = [
     "read_table",
     "read_video",
     "read_volume",
-    "with_label_folder",
+    "with_label_folder", "LazyFrame",
 ]

@@ -1,31 +1,18 @@
 """Opening videos and folders of frames as footage."""
 
-import math
-import os
-import statistics
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from torch import Tensor
-
-from unbraid.shared.data._archives import ARRAY_SUFFIXES, ArrayFile
 from unbraid.shared.data._bad_files import describe_error, raise_or_skip
-from unbraid.shared.data._files import existing, list_files
-from unbraid.shared.data.images._reading import IMAGE_SUFFIXES
-from unbraid.shared.data.video import _reading
-from unbraid.shared.data.video._frame_cache import CachedFrames, cache_frames
-from unbraid.shared.data.video._reading import VIDEO_SUFFIXES
-from unbraid.shared.data.video._recordings import LAYOUTS, SEQUENCE_KEYS, Footage, Recording
+from unbraid.shared.data.video._frame_cache import TimedFrames, cache_frames
+from unbraid.shared.data.video._recordings import Footage, Recording, Reel, Reels
+from unbraid.shared.data.video._reels import open_reels
 from unbraid.shared.data.video._sequences import from_arrays
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, warn
 from unbraid.shared.processes import distributed_map
-from unbraid.shared.progress import task
-from unbraid.shared.storage import file_stamp
+from unbraid.shared.progress import track
 
-_USUAL_FPS = 10.0
-_ENOUGH_FRAMES = 500
+T = TypeVar("T")
 
 
 def open_footage(
@@ -51,38 +38,43 @@ def open_footage(
     Returns:
         The recordings.
     """
-    path = existing(data) if isinstance(data, str | os.PathLike) else None
-    if path is None or (path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES):
-        fps = fps or frame_rate or _USUAL_FPS
-        if path is not None:
-            ArrayFile(path).check_pixels((*SEQUENCE_KEYS, "images"), limits)
-        return _told(from_arrays(data if path is None else path, size, fps, frame_rate))
+    source = open_reels(data, fps=fps, frame_rate=frame_rate, limits=limits)
+    if source.arrays is not None:
+        return _told(from_arrays(source, size))
 
-    sources = _find(path)
-    fps = fps or _suitable_fps(list(sources.values()), frame_rate, limits)
+    def decode(reel: Reel, title: str) -> Recording:
+        def read(note: Callable[[str], None]) -> list[TimedFrames]:
+            frames = track(reel.frames(note), title, reel.length())
+            return [((frame.seconds, frame.pixels()) for frame in frames)]
 
-    def decode(numbered: Sequence[tuple[int, str]]) -> Iterator[Recording | str]:
-        for number, name in numbered:
-            title = f"Decoding {number} of {len(sources)}"
+        cached = cache_frames(reel.key(), size, read)
+        if len(cached.times) < 2:
+            raise InputError(
+                f"{reel.origin} is too short to show motion at --fps {source.fps:g}. Raise that."
+            )
+        return Recording(reel.name, cached, 0, len(cached.times), str(cached.digests[0]))
+
+    recordings, bad = each_reel(source, decode, "Decoding", skip_bad)
+    notes = [note for recording in recordings for note in recording.cached.notes] + source.notes
+    return _told(Footage(recordings, source.fps, source.origin, source.timed, (), bad, notes))
+
+
+def each_reel(
+    source: Reels, work: Callable[[Reel, str], T], verb: str, skip_bad: bool
+) -> tuple[list[T], list[str]]:
+    """`work` of each reel and a title for its progress; and why any reel was left out."""
+
+    def some(numbered: Sequence[tuple[int, Reel]]) -> Iterator[T | str]:
+        for number, reel in numbered:
             try:
-                cached = _decode(sources[name], size, fps, frame_rate or fps, limits, title)
-                yield Recording(name, cached, 0, len(cached.times), str(cached.digests[0]))
+                yield work(reel, f"{verb} {number} of {len(source.reels)}")
             except InputError as error:
                 yield describe_error(error, skip_bad=skip_bad)
 
-    results = distributed_map(decode, list(enumerate(sources, 1)))
-    recordings = [result for result in results if isinstance(result, Recording)]
+    results = distributed_map(some, list(enumerate(source.reels, 1)))
     bad = [result for result in results if isinstance(result, str)]
-    notes = [note for recording in recordings for note in recording.cached.notes]
-    raise_or_skip(bad, len(sources), str(path), skip_bad=skip_bad)
-    folders = [name for name, source in sources.items() if not isinstance(source, Path)]
-    if 0 < len(folders) < len(sources):
-        notes.append(
-            f"{len(folders)} folder(s) of images, such as {folders[0]}, are read as videos beside "
-            "the video files. Move them elsewhere if they are not footage."
-        )
-    timed = bool(frame_rate) or not folders
-    return _told(Footage(recordings, fps, str(path), timed, skipped=bad, notes=notes))
+    raise_or_skip(bad, len(source.reels), source.origin, skip_bad=skip_bad)
+    return [result for result in results if not isinstance(result, str)], bad
 
 
 def _told(footage: Footage) -> Footage:
@@ -98,74 +90,13 @@ def _told(footage: Footage) -> Footage:
     return footage
 
 
-def _find(path: Path) -> dict[str, Path | list[Path]]:
-    """Each video file, or else the frames of each folder, by relative path."""
-    if path.is_file():
-        if path.suffix.lower() not in VIDEO_SUFFIXES:
-            raise InputError(f"{path} is in no known layout. {LAYOUTS}")
-        return {path.name: path}
-    found: dict[str, Path | list[Path]] = {n: path / n for n in list_files(path, VIDEO_SUFFIXES)}
-    with_videos = {Path(name).parent for name in found}
-    folders: dict[Path, list[Path]] = {}
-    for name in map(Path, list_files(path, IMAGE_SUFFIXES - VIDEO_SUFFIXES)):
-        folders.setdefault(name.parent, []).append(path / name)
-    for folder, files in folders.items():
-        if folder not in with_videos and (len(files) > 1 or not found):  # else they are thumbnails
-            found[folder.as_posix() if folder.parts else path.resolve().name] = files
-    if not found:
-        raise InputError(f"{path} holds no videos or frames. {LAYOUTS}")
-    return found
 
 
-def _thinned(rate: float, seconds: float) -> float:
-    stride = min(round(rate / _USUAL_FPS + 0.01), rate * seconds / _ENOUGH_FRAMES)
-    return round(rate / max(int(stride), 1), 6)
 
 
-def _suitable_fps(
-    sources: Sequence[Path | list[Path]], frame_rate: float | None, limits: Limits
-) -> float:
-    paces, own = [], frame_rate or _USUAL_FPS
-    for source in sources[:: -(-len(sources) // 15)]:
-        with suppress(InputError):  # decoding reports it
-            paces.append(
-                _reading.measure_rate(source, limits)
-                if isinstance(source, Path)
-                else _reading.FrameRate(own, len(source) / own)
-            )
-    if not paces:
-        return _USUAL_FPS
-    rate = statistics.median_low(measure_rate.rate for measure_rate in paces)
-    seconds = len(sources) * statistics.mean(
-        measure_rate.seconds or math.inf for measure_rate in paces
-    )
-    # Timestamps in whole milliseconds blur a rate, and one slightly too high repeats frames.
-    exact = min(round(rate), round(rate * 1.001) / 1.001, key=lambda near: abs(near - rate))
-    return _thinned(exact if abs(exact - rate) < 0.002 * rate else rate, seconds)
 
 
-def _decode(
-    source: Path | list[Path], size: int, fps: float, rate: float, limits: Limits, title: str
-) -> CachedFrames:
-    what = str(source if isinstance(source, Path) else source[0].parent)
 
-    def reel(note: Callable[[str], None]) -> Iterator[tuple[float, Tensor]]:
-        if isinstance(source, Path):
-            stored = _reading.file_frames(source, limits, note)
-            seconds = _reading.measure_rate(source, limits).seconds
-        else:
-            stored, seconds = _reading.folder_frames(source, rate, limits), len(source) / rate
-        total = max(round(seconds * fps), 1)
-        with task(title, total) as update:
-            for done, (_, frame) in enumerate(_reading.sample(stored, fps, what), 1):
-                yield frame.seconds, frame.pixels()
-                update(min(done, total), "")
 
-    try:
-        stamps = [file_stamp(file) for file in ([source] if isinstance(source, Path) else source)]
-    except OSError as error:
-        raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
-    cached = cache_frames(f"{fps}:{rate}:{stamps}", size, lambda note: [reel(note)])
-    if len(cached.times) < 2:
-        raise InputError(f"{what} is too short to show motion at --fps {fps:g}. Raise that.")
-    return cached
+
+

@@ -1,14 +1,16 @@
 """Recordings at one rate and size, whatever they were read from."""
 
 import hashlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.shared.data.video._frame_cache import CachedFrames
-from unbraid.shared.data.video._reading import VIDEO_SUFFIXES
+from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, LazyFrame
 
 SEQUENCE_KEYS = ("sequences", "videos", "frames")
 
@@ -16,6 +18,34 @@ LAYOUTS = (
     f"Give video files ({', '.join(sorted(VIDEO_SUFFIXES))}), folders of frames, or an .npz, .npy "
     f"or HDF5 file with an array called {' or '.join(SEQUENCE_KEYS)}."
 )
+
+
+@dataclass(frozen=True)
+class Reel:
+    """One recording as it is stored, sampled at some rate. It can be read again and again."""
+
+    name: str
+    origin: str
+    frames: Callable[[Callable[[str], None]], Iterator[LazyFrame]]
+    """Given a way to leave notes, the samples, each with the true time of its frame."""
+    key: Callable[[], str | None]
+    """Changes when the samples do. None for data in memory."""
+    length: Callable[[], int]
+    """About how many samples there are."""
+
+
+@dataclass(frozen=True)
+class Reels:
+    """The recordings of one path, or of one array."""
+
+    reels: list[Reel]
+    fps: float
+    origin: str
+    timed: bool
+    """Whether all have timestamps or a given frame rate, so that their rate is no guess."""
+    notes: list[str] = field(default_factory=list)
+    arrays: Mapping[str, Any] | None = None
+    """If they come from arrays: those, with any true spikes."""
 
 
 @dataclass(frozen=True)

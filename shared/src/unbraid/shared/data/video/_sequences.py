@@ -1,7 +1,7 @@
 """Footage that comes as arrays."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,20 @@ from unbraid.shared.data.images._reading import unit_range, value_bounds
 from unbraid.shared.data.video import _reading
 from unbraid.shared.data.video._frame_cache import TimedFrames, cache_frames
 from unbraid.shared.data.video._reading import LazyFrame
-from unbraid.shared.data.video._recordings import LAYOUTS, SEQUENCE_KEYS, Footage, Recording
+from unbraid.shared.data.video._recordings import (
+    LAYOUTS,
+    SEQUENCE_KEYS,
+    Footage,
+    Recording,
+    Reel,
+    Reels,
+)
 from unbraid.shared.errors import InputError
 from unbraid.shared.progress import track
 from unbraid.shared.storage import file_stamp
 
 
-def from_arrays(data: Any, size: int, fps: float, frame_rate: float | None) -> Footage:
+def array_reels(data: Any, fps: float, frame_rate: float | None) -> Reels:
     """The sequences of an array file, an array, a list, a data set or a mapping."""
     key, origin, rate = None, f"the {type(data).__name__} given", frame_rate or fps
     if isinstance(data, Path):
@@ -47,7 +54,7 @@ def from_arrays(data: Any, size: int, fps: float, frame_rate: float | None) -> F
     if not count or len(shape) not in {0, 3, 4, 5}:
         raise InputError(f"{origin} must hold sequences (N,T,H,W,C) or (N,T,C,H,W), not {shape}.")
 
-    def reel(index: int) -> TimedFrames:
+    def reel(index: int, _: Callable[[str], None]) -> Iterator[LazyFrame]:
         frames, what = (
             stack if single else _frames_of(stack[index]),
             f"Sequence {index} of {origin}",
@@ -62,18 +69,35 @@ def from_arrays(data: Any, size: int, fps: float, frame_rate: float | None) -> F
             return as_pixels(frame, f"{what}, frame {place},")
 
         stored = (LazyFrame(place / rate, partial(pixels, place)) for place in range(length))
-        return ((frame.seconds, frame.pixels()) for _, frame in _reading.sample(stored, fps, what))
+        return (frame for _, frame in _reading.sample(stored, fps, what))
 
-    cached = cache_frames(key, size, lambda _: map(reel, track(range(count), "Resizing", count)))
+    def length(index: int) -> int:
+        return round(count_of(stack if single else _frames_of(stack[index])) * fps / rate)
+
+    reels = [
+        Reel(str(i), origin, partial(reel, i), lambda: key, partial(length, i)) for i in range(count)
+    ]
+    return Reels(reels, fps, origin, bool(frame_rate), arrays=arrays)
+
+
+def from_arrays(source: Reels, size: int) -> Footage:
+    """All the sequences in one file of the cache, with their true spikes."""
+    reels, fps, origin = source.reels, source.fps, source.origin
+
+    def read(note: Callable[[str], None]) -> Iterator[TimedFrames]:
+        for reel in track(reels, "Resizing", len(reels)):
+            yield ((frame.seconds, frame.pixels()) for frame in reel.frames(note))
+
+    cached = cache_frames(reels[0].key(), size, read)
     if cached.lengths.min() < 2:
         raise InputError(f"{origin} is too short to show motion at --fps {fps:g}. Raise that.")
-    spikes, speeds, motions = _truth(arrays, cached.lengths, origin)
+    spikes, speeds, motions = _truth(source.arrays or {}, cached.lengths, origin)
     starts = (cached.lengths.cumsum() - cached.lengths).tolist()
     recordings = [
         Recording(str(i), cached, starts[i], length, str(cached.digests[i]), spikes[i], speeds[i])
         for i, length in enumerate(cached.lengths.tolist())
     ]
-    return Footage(recordings, fps, origin, bool(frame_rate), motions)
+    return Footage(recordings, fps, origin, source.timed, motions)
 
 
 def _frames_of(item: Any) -> Any:

@@ -15,7 +15,7 @@ from unbraid.shared.discovery._finder import to_labels
 Labels = NDArray[np.uint8]
 
 _SIDE = 96  # masks are spread on about this many pixels, squared
-_DILATIONS, _ROUNDS = (1, 3, 6), 5
+_DILATIONS, _ROUNDS = (1, 3, 6), 3
 _COLOUR_SCALE = 4.0  # in CIELAB units
 _SMOOTH_SIDE = 640
 _BAND = 0.6  # how far the last step may move an outline, in the pixels that masks are spread on

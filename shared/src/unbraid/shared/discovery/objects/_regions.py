@@ -19,7 +19,7 @@ _LEAST_INSIDE, _FINE_SIDE = (
 )  # a part that is all outline is a halo, if pixels are fine
 _MOST_REGIONS = 254
 _FRAME_PENALTY = 2.0
-_SIZE_POWER, _OBJECT_WEIGHT = 0.25, 0.3
+_SIZE_POWER, _OBJECT_WEIGHT = 0.25, 0.15
 _SCATTERED_BELOW = 0.5  # the objectness under which regions may join without touching
 
 
@@ -91,7 +91,7 @@ class Regions:
 
         Regions of areas m and n, whose mean tokens have the cosine c, cost
 
-            (1 - c) (mn / (m + n))^¼ exp(0.3 objectness)
+            (1 - c) (mn / (m + n))^¼ exp(0.15 objectness)
 
         with the greater objectness of the two. So small and plain regions go first. Objects join
         only where they touch, which keeps look-alikes apart. This uses the regions up.
