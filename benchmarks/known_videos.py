@@ -1,7 +1,7 @@
 """How well `sta train` and `sta annotate` find known motions and pauses in MP4 files.
 
-Run with `uv run python benchmarks/known_videos.py digits` (or `orbit`). Further arguments go to
-`sta train`.
+Run with `uv run python benchmarks/known_videos.py digits` (or `slides`, or `orbit`). Further
+arguments go to `sta train`.
 """
 
 import colorsys
@@ -62,7 +62,20 @@ def orbit(rng: np.random.Generator, _number: int) -> Video:
     return frames, spikes
 
 
+def slides(rng: np.random.Generator, _number: int) -> Video:
+    """3 s of a small plain disc or square, which slides right, sinks and dims."""
+    spikes, frames, round_ = script(rng, 30), [], rng.random() < 0.5
+    spikes[spikes.cumsum(0) > 20] = 0  # it would leave the frame, or vanish
+    for x, y, dim in np.r_[[rng.uniform(0, 5, 3)], spikes].cumsum(0):
+        frame, left, top = Image.new("RGB", (512, 512), (16, 16, 16)), 40 + 14 * x, 40 + 14 * y
+        draw = getattr(ImageDraw.Draw(frame), "ellipse" if round_ else "rectangle")
+        draw((left, top, left + 80, top + 80), (round(250 - 7 * dim),) * 3)
+        frames.append(frame.resize((64, 64), Image.Resampling.BOX))
+    return frames, spikes
+
+
 SCENES = {
+    "slides": (slides, 60, 20, ("slide", "sink", "dim")),
     "digits": (digit, 100, 40, DIGITS.motions),
     "orbit": (orbit, 3, 2, ("spin", "hue", "orbit")),
 }

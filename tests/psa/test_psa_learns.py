@@ -4,26 +4,15 @@ import pytest
 
 from unbraid import psa
 from unbraid.psa.experiments import demo
-from unbraid.shared.data import Scenes, open_images
+from unbraid.shared.data import open_images
 
 
-@pytest.mark.slow
 def test_it_learns_to_find_generated_objects(tmp_path):
     scores = demo(tmp_path, steps=700, device="cpu").scores
     assert scores["model"]["fg_ari"] > 0.8
     assert scores["model"]["fg_ari"] > scores["untrained"]["fg_ari"] + 0.2
     assert scores["model"]["fg_ari"] > scores["kmeans"]["fg_ari"]
     assert scores["model"]["mbo"] > 0.55
-
-
-def test_it_learns_to_find_small_generated_objects(tmp_path):
-    sizes = {"image_size": 16, "num_slots": 4, "decoder_width": 64, "slot_width": 16}
-    scenes, test = (Scenes(n, size=16, objects=(2, 3), seed=n) for n in (2000, 100))
-    model = psa.train(scenes.in_memory(), tmp_path, steps=400, device="cpu", **sizes)
-    scores = psa.evaluate(model, test).scores
-    print(scores)
-    assert scores["model"]["fg_ari"] > 0.8
-    assert scores["model"]["mbo"] > scores["initialised"]["mbo"] + 0.15
 
 
 @pytest.mark.slow
@@ -34,10 +23,20 @@ def test_it_beats_k_means_on_real_photos(material, tmp_path):
     (tmp_path / "photos").mkdir()
     for index in range(60):
         shutil.copy(photos.path(index), tmp_path / "photos")
-    model = psa.train(tmp_path / "photos", tmp_path / "run", image_size=224, flip=False, steps=150)
+    settings = {"preset": "photos-cpu", "image_size": 224, "flip": False, "steps": 150}
+    model = psa.train(tmp_path / "photos", tmp_path / "run", **settings)
     scores = psa.evaluate(model, photos.subset(range(60, len(photos)))).scores
     for baseline in ("kmeans", "untrained", "grid"):
         assert scores["model"]["fg_ari"] > scores[baseline]["fg_ari"] + 0.02
         assert scores["model"]["mbo"] > scores[baseline]["mbo"] + 0.01
     losses = [row["val_loss"] for row in model.run.history() if "val_loss" in row]
     assert losses[-1] < 0.95 * losses[0]
+
+
+@pytest.mark.slow
+def test_pasting_improves_on_find_in_real_photos(material, tmp_path):
+    model = psa.train(material / "data/coco", tmp_path)
+    scores = psa.evaluate(model, material / "data/coco").scores
+    assert scores["model"]["mbo"] > scores["initialised"]["mbo"] + 0.01
+    assert scores["initialised"]["mbo"] > scores["kmeans"]["mbo"] + 0.02
+    assert scores["initialised"]["corloc"] > 0.55

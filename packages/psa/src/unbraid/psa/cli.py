@@ -68,6 +68,8 @@ class _Model(_Finding):
 
     backbone: str | None = None
     """Another place that holds the run's backbone."""
+    merge_cost: float | None = None
+    """For a run whose masks are outlined. More gives fewer objects."""
 
 
 def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -> None:

@@ -106,7 +106,7 @@ class PSAConfig(DiscoveryConfig):
 
     outline: bool = False
     """Make masks follow the photo's edges, with one connected region in each. Needs paste."""
-    merge_cost: NonNegative = 0.115
+    merge_cost: NonNegative = 0.125
     """Outlined regions are merged until the cheapest pair costs this. More gives fewer objects."""
     composites: Count = 300
     """How many pictures the paste encoder makes, by pasting the objects it finds into photos."""

@@ -60,7 +60,7 @@ class Trained(TrainedSegmenter):
 
     def record(self) -> dict[str, Any]:
         """Where the run is, and the settings that `load` may have changed."""
-        names = ("masks", "prune", "merge", "num_slots", "seed")
+        names = ("masks", "prune", "merge", "merge_cost", "num_slots", "seed")
         changes = {name: getattr(self.config, name) for name in names}
         return {"run": str(self.run.path.resolve()), "load": changes}
 

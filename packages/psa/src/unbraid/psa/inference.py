@@ -31,6 +31,7 @@ def load(
     num_slots: int | None = None,
     seed: int | None = None,
     backbone: str | None = None,
+    merge_cost: float | None = None,
 ) -> TrainedPSA | TrainedBlocks:
     """Open a run. An argument that is given replaces the run's own setting.
 
@@ -43,6 +44,7 @@ def load(
         num_slots: More or fewer than in training.
         seed: Sets the slots' noise.
         backbone: Another place that holds the same frozen weights.
+        merge_cost: For a run whose masks are outlined. More gives fewer objects.
 
     Returns:
         The model: a `TrainedBlocks` for the additive or the joint decoder.
@@ -51,7 +53,7 @@ def load(
     trained = folder.settings(PSAConfig)
     config = trained.override(
         masks=masks, prune=prune, merge=merge, num_slots=num_slots, seed=seed, backbone=backbone
-    )
+    ).override(merge_cost=merge_cost)
     config.check()
     family = family_of(config)
     family.check_changes(trained, config)

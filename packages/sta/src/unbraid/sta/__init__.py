@@ -7,6 +7,10 @@ from unbraid.sta.config import PRESETS, STAConfig
 
 if TYPE_CHECKING:
     from unbraid.sta import experiments
+    from unbraid.sta.annotations import AnimalAnnotation
+    from unbraid.sta.behaviour.inference import TrainedBehaviour
+    from unbraid.sta.comparison import Comparison, compare
+    from unbraid.sta.drawing import overlay
     from unbraid.sta.evaluation import Evaluation, evaluate
     from unbraid.sta.inference import Annotation, Bout, TrainedSTA, load
     from unbraid.sta.model import HelmholtzFields, SequenceVAE, build_model
@@ -15,35 +19,45 @@ if TYPE_CHECKING:
 
 __all__ = [
     "PRESETS",
+    "AnimalAnnotation",
     "Annotation",
     "Bout",
+    "Comparison",
     "Evaluation",
     "HelmholtzFields",
     "Objective",
     "STAConfig",
     "SequenceVAE",
+    "TrainedBehaviour",
     "TrainedSTA",
     "build_model",
+    "compare",
     "evaluate",
     "experiments",
     "load",
+    "overlay",
     "train",
 ]
 
 __getattr__ = lazy_attributes(
     __name__,
     {
-        "Annotation": "inference",
-        "Bout": "inference",
+        "AnimalAnnotation": "annotations",
+        "Annotation": "annotations",
+        "Bout": "annotations",
+        "Comparison": "comparison",
         "Evaluation": "evaluation",
         "HelmholtzFields": "model",
         "Objective": "objective",
         "SequenceVAE": "model",
+        "TrainedBehaviour": "behaviour.inference",
         "TrainedSTA": "inference",
         "build_model": "model",
+        "compare": "comparison",
         "evaluate": "evaluation",
         "experiments": "experiments",
         "load": "inference",
+        "overlay": "drawing",
         "train": "training",
     },
 )

@@ -21,7 +21,7 @@ from unbraid.shared.cli import (
     print_results,
     run_command,
 )
-from unbraid.shared.config import Positive
+from unbraid.shared.config import Count, Positive
 from unbraid.shared.errors import Limits
 from unbraid.sta.config import STAConfig
 
@@ -39,6 +39,8 @@ class _Reading(Reading):
 
     frame_rate: Positive | None = None
     """The rate at which folders of frames, and arrays, were taken. By default as in training."""
+    animals: Count | None = None
+    """How many subjects each video has, for a run that follows. By default as in training."""
 
 
 def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -> None:
@@ -65,11 +67,11 @@ def _train(
     """Train on footage, without labels, and score what was held out. The same command resumes.
 
     Args:
-        data: A video, a folder of videos or frames, an .npz or HDF5 file of sequences, a factor
-            grid like Shapes3D, or a folder of MNIST.
+        data: A video, a folder of videos or frames, keypoints from DeepLabCut or SLEAP, an .npz or
+            HDF5 file of sequences, a factor grid like Shapes3D, or a folder of MNIST.
         out: The run folder: new, empty, or the run to resume.
-        preset: footage-cpu, footage-gpu, digits-cpu, grid-cpu, mnist or shapes3d. Its settings
-            replace the defaults shown here. By default it suits the data and the device.
+        preset: behaviour, shapes, footage-cpu, footage-gpu, digits-cpu, grid-cpu, mnist or
+            shapes3d. Its settings replace the defaults shown here. By default it suits the data.
     """
     trained = sta.train(data, out, preset=preset, **given_flags(config))
     print_results([trained.evaluation.table()] if trained.evaluation else [], out)
@@ -82,6 +84,10 @@ def _eval(
     data: DataPath,
     reading: Flags[_Reading],
     out: Path | None = None,
+    labels: Path | None = None,
+    signals: Path | None = None,
+    subjects: Path | None = None,
+    split: str | None = None,
     device: str = "auto",
 ) -> None:
     """Score a run beside baselines, on the part of the data that it did not train on.
@@ -90,10 +96,16 @@ def _eval(
         run: A folder made by train or demo.
         data: Anything that train takes. True spikes, if it has them, are scored too.
         out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
+        labels: A table of video, start, end and label, to score the fields against.
+        signals: A table of video, seconds and any numbers, to correlate the fields with.
+        subjects: A table of video and subject. No subject that was trained on is scored.
+        split: The part of the data to score, or all. By default val/ or test/, if it has parts.
         device: auto, cpu, cuda, cuda:N or mps.
     """
     out = out or eval_folder(run, [data])
-    result = sta.evaluate(sta.load(run, device=device), data, out, **asdict(reading))
+    tables = {"labels": labels, "signals": signals, "subjects": subjects}
+    trained = sta.load(run, device=device)
+    result = sta.evaluate(trained, data, out, split=split, **tables, **asdict(reading))
     print_results([result.table()], out)
 
 
@@ -113,7 +125,50 @@ def _annotate(
         device: auto, cpu, cuda, cuda:N or mps.
     """
     table, bouts = sta.load(run, device=device).export(videos, out, **asdict(reading))
-    print(f"Wrote {table} and {bouts}")
+    print(f"Wrote {table} and {bouts}, and for BORIS {table.with_suffix('.boris')}")
+
+
+def _overlay(
+    run: RunFolder,
+    video: Annotated[Positional[Path], arg(metavar="VIDEO")],
+    out: Path,
+    reading: Flags[_Reading],
+    keypoints: Path | None = None,
+    device: str = "auto",
+) -> None:
+    """Draw each animal's track and behaviour on the video, at its own size.
+
+    Args:
+        run: A folder made by train.
+        video: One video, or one folder of frames.
+        out: An .mp4 file.
+        keypoints: For a run that was trained on keypoints, those of this video.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    sta.overlay(sta.load(run, device=device), video, out, keypoints=keypoints, **asdict(reading))
+    print(f"Wrote {out}")
+
+
+def _compare(
+    run: RunFolder,
+    videos: Annotated[Positional[Path], arg(metavar="VIDEOS")],
+    groups: Path,
+    reading: Flags[_Reading],
+    out: Path | None = None,
+    device: str = "auto",
+) -> None:
+    """Give each animal's usage, bouts and transitions, and test whether groups differ.
+
+    Args:
+        run: A folder made by train.
+        videos: A folder of videos, or of keypoints.
+        groups: A table of video and group; and if need be animal, and subject.
+        out: Where the tables and report.html go. By default a folder in RUN/eval/.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    out = out or eval_folder(run, [videos, groups])
+    result = sta.compare(sta.load(run, device=device), videos, groups, out, **asdict(reading))
+    print_results([result.table()], out, result.verdict())
 
 
 def _traverse(
@@ -191,6 +246,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "train": _train,
             "eval": _eval,
             "annotate": _annotate,
+            "overlay": _overlay,
+            "compare": _compare,
             "traverse": _traverse,
             "reproduce": _reproduce,
         },

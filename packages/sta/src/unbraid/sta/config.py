@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Literal
 
-from annotated_types import Ge, Gt, Lt
+from annotated_types import Ge, Gt, Le, Lt
 
 from unbraid.shared.config import (
     LONG_RUN,
@@ -28,15 +28,16 @@ _Chance = Annotated[float, Gt(0), Lt(1)]
 class STAConfig(TrainConfig):
     """The data, the model and its training. The defaults are the preset `footage-cpu`."""
 
-    ESSENTIAL: ClassVar[tuple[str, ...]] = ("fields", "fps", *TrainConfig.ESSENTIAL)
+    ESSENTIAL: ClassVar[tuple[str, ...]] = ("fields", "follow", "animals", *TrainConfig.ESSENTIAL)
     SECTIONS: ClassVar[Mapping[str, str]] = {
         **TrainConfig.SECTIONS,
+        "exclusive": "behaviour",
         "coefficients": "model",
         "noise": "loss",
     }
 
     fields: Count = 4
-    """K, the number of motions to look for. A motion and its reverse are two."""
+    """K, the number of motions to look for. Unless --signed, a motion and its reverse are two."""
     fps: Positive | None = None
     """Frames taken per second. By default about 10, or every frame of short footage."""
     frame_rate: Positive | None = None
@@ -54,6 +55,26 @@ class STAConfig(TrainConfig):
     moving: tuple[str, ...] = ()
     """The factors of a grid that move. By default Shapes3D's hues and scale."""
 
+    split: str | None = None
+    """The part to train on, or all. By default train/, if val/ or test/ lies beside it."""
+    subjects: str | None = None
+    """A table of each video's subject. Whole subjects are then held out."""
+
+    exclusive: bool = False
+    """Find lasting behaviours, one at a time, with the model of the behaviour preset."""
+    follow: Literal["auto", "above", "side", "none"] = "none"
+    """Follow each subject, seen from above or from the side. The behaviour preset has auto."""
+    animals: Annotated[int, Ge(1), Le(32)] = 1
+    """How many subjects each video has."""
+    bout_seconds: Positive | None = None
+    """The median length of a bout of behaviour. By default the data sets it."""
+    min_likelihood: Fraction = 0.6
+    """DeepLabCut's points with a lower likelihood are taken for missing."""
+
+    signed: bool = False
+    """Let each field run both ways, as steering does. Needs the linear start."""
+    centre: bool = False
+    """Encode one plain subject by its place, its colour and its shape. Needs the linear start."""
     coefficients: Literal["sparse", "dense", "supervised"] = "sparse"
     """Spike and slab; or a baseline, with Gaussian coefficients or with the true spikes given."""
     separate_spikes: bool = False
@@ -121,6 +142,18 @@ class STAConfig(TrainConfig):
         """Refuse settings that contradict each other."""
         refuse_broken(
             {
+                "--follow, --animals and --bout-seconds need --preset behaviour.": (
+                    not self.exclusive
+                    and (self.follow, self.animals, self.bout_seconds) != ("none", 1, None)
+                ),
+                "--animals needs --follow above or side.": (
+                    self.follow == "none" and self.animals > 1
+                ),
+                "--signed and --centre need --linear-start and --coefficients sparse.": (
+                    (self.signed or self.centre)
+                    and not (self.linear_start and self.coefficients == "sparse")
+                ),
+                "--centre needs a --latent of 6 or more.": self.centre and self.latent < 6,
                 "--separate-spikes needs --coefficients sparse.": (
                     self.separate_spikes and self.coefficients != "sparse"
                 ),
@@ -130,6 +163,16 @@ class STAConfig(TrainConfig):
             }
         )
 
+
+_READ_BY_BOTH = {"fields", "fps", "frame_rate", "hold_out", "split", "subjects", "latent", "steps"}
+BEHAVIOUR_SETTINGS = frozenset({"exclusive", "follow", "animals", "bout_seconds", "min_likelihood"})
+NETWORK_SETTINGS = frozenset(
+    STAConfig.__annotations__.keys()
+    - _READ_BY_BOTH
+    - BEHAVIOUR_SETTINGS
+    - {"ESSENTIAL", "SECTIONS"}
+)
+"""The fields that mean nothing to the model of behaviours."""
 
 _FOOTAGE = STAConfig()
 _DIGITS = STAConfig(
@@ -206,6 +249,10 @@ PRESETS: Mapping[str, STAConfig] = MappingProxyType(
             validate_every=1000,
             workers=4,
         ),
+        "behaviour": _FOOTAGE.replace(
+            exclusive=True, follow="auto", fields=8, latent=10, steps=10, hold_out=0.1
+        ),
+        "shapes": _FOOTAGE.replace(centre=True, image_size=48, latent=24, jitter=0, steps=200),
         "digits-cpu": _DIGITS,
         "grid-cpu": _GRID,
         "mnist": STAConfig(

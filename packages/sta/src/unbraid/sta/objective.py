@@ -74,7 +74,7 @@ class Objective(nn.Module):
         if not dense:
             held = config.held_speeds * self.training if free else 1
             places = local_shard(torch.arange(count, device=speeds.device))[:, None, None]
-            speeds = torch.where(places < held * count, 1, speeds)
+            speeds = torch.where(places < held * count, model.sense(slab.mean), speeds)
         moves = spikes * speeds[..., None]
         path = model.fields.follow(_rsample(start), moves)
         values = model.fields(path[:, :-1], torch.arange(moves.shape[1], device=path.device))
@@ -83,7 +83,7 @@ class Objective(nn.Module):
             "frames": losses.frame_error(model.decode(path), frames, deviation),
             "start_kl": kl_divergence(start, model.start_prior()).sum(1),
             "path_kl": losses.path_kl(start, path, moves, values, model.log_diffusion.exp()),
-            "slab_kl": free * kl_divergence(slab, model.slab_prior()).sum((1, 2)),
+            "slab_kl": free * kl_divergence(slab, model.slab_prior(slab.mean)).sum((1, 2)),
             "divergence": losses.divergence_loss(values),
             "hamilton_jacobi": losses.hamilton_jacobi_loss(values, spikes[..., 0].detach()),
         }
@@ -159,7 +159,7 @@ def log_likelihood(model: SequenceVAE, frames: Tensor, samples: int = 32) -> Ten
         moves = spikes
         if model.speeds_free:  # where a spike is off, its speed integrates out exactly
             speeds = slab.sample()
-            pair: tuple[Distribution, ...] = model.slab_prior(), slab
+            pair: tuple[Distribution, ...] = model.slab_prior(slab.mean), slab
             ratio = pair[0].log_prob(speeds) - pair[1].log_prob(speeds)
             weight += (ratio * spikes.amax(-1)).sum((1, 2))
             moves = spikes * speeds[..., None]

@@ -2,6 +2,7 @@
 
 from unbraid.shared.data._archives import ARRAY_SUFFIXES, ArrayFile
 from unbraid.shared.data._augment import FeatureAugment, ImageAugment, TableAugment, VolumeAugment
+from unbraid.shared.data._bad_files import describe_error, raise_or_skip
 from unbraid.shared.data._classic import Labelled, Parts, read_cifar10, read_mnist
 from unbraid.shared.data._files import OUTPUT_MARKER, existing, list_files
 from unbraid.shared.data.images._arrays import ArrayImages, as_array
@@ -25,6 +26,7 @@ from unbraid.shared.data.synthetic._grids import FactorGrid
 from unbraid.shared.data.synthetic._motions import Clips, KnownMotions
 from unbraid.shared.data.synthetic._scenes import Scene, Scenes
 from unbraid.shared.data.tables._columns import TABLE_SUFFIXES, is_id_name, read_table
+from unbraid.shared.data.tables._keypoints import Keypoints, keypoint_files, read_keypoints
 from unbraid.shared.data.video._footage import each_reel, open_footage
 from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, Frame, LazyFrame, read_video
 from unbraid.shared.data.video._recordings import Footage, Recording, Reel, Reels
@@ -51,11 +53,15 @@ __all__ = [
     "ImageAugment",
     "ImageFiles",
     "ImageSet",
+    "Keypoints",
     "KnownMotions",
     "Labelled",
+    "LazyFrame",
     "MovingDigits",
     "Parts",
     "Recording",
+    "Reel",
+    "Reels",
     "Resize",
     "ResizeVolume",
     "Scene",
@@ -67,18 +73,25 @@ __all__ = [
     "centre_square",
     "check_images",
     "decode_mask",
+    "describe_error",
+    "each_reel",
     "evenly_spaced",
-    "existing","footage_part","open_reels","Reel","Reels","each_reel","LazyFrame",
+    "existing",
+    "footage_part",
     "is_id_name",
+    "keypoint_files",
     "list_files",
     "open_footage",
     "open_images",
+    "open_reels",
+    "raise_or_skip",
     "read_cifar10",
     "read_image",
+    "read_keypoints",
     "read_labels",
     "read_mnist",
     "read_table",
     "read_video",
     "read_volume",
-    "with_label_folder", "LazyFrame",
+    "with_label_folder",
 ]

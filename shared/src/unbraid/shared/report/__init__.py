@@ -1,12 +1,18 @@
 """Figures, the HTML report, and exports."""
 
-from unbraid.shared.report._animations import check_animation_path, write_animation
+from unbraid.shared.report._animations import check_animation_path, write_animation, write_frames
 from unbraid.shared.report._coco import CocoWriter, encode_mask, outlines
 from unbraid.shared.report._exports import write_arrays, write_json, write_mask
 from unbraid.shared.report._figures import curves, new_figure
 from unbraid.shared.report._folders import replacing
 from unbraid.shared.report._page import Report, Table
-from unbraid.shared.report._pictures import PICTURE_SUFFIXES, paint_labels, to_picture, write_sheet
+from unbraid.shared.report._pictures import (
+    PICTURE_SUFFIXES,
+    label_colours,
+    paint_labels,
+    to_picture,
+    write_sheet,
+)
 from unbraid.shared.report._runs import add_run, add_skipped
 from unbraid.shared.report._seeds import mean_scores, score_table, summarise_seeds
 from unbraid.shared.report._tables import check_table_path, write_table
@@ -22,6 +28,7 @@ __all__ = [
     "check_table_path",
     "curves",
     "encode_mask",
+    "label_colours",
     "mean_scores",
     "new_figure",
     "outlines",
@@ -32,6 +39,7 @@ __all__ = [
     "to_picture",
     "write_animation",
     "write_arrays",
+    "write_frames",
     "write_json",
     "write_mask",
     "write_sheet",

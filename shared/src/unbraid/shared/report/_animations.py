@@ -1,6 +1,6 @@
 """Moving pictures, as GIF or MP4."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import BinaryIO
@@ -10,6 +10,7 @@ from PIL import Image
 from unbraid.shared.errors import require
 from unbraid.shared.storage import atomic, check_output_file
 
+_LARGE = 400_000  # pixels
 _LEAST_MILLISECONDS = 20  # browsers play shorter GIF frames slowly
 
 
@@ -22,7 +23,7 @@ def write_animation(path: Path, frames: Sequence[Image.Image], fps: float) -> No
     """Write a looping GIF or an H.264 MP4, by the suffix."""
     check_animation_path(path)
     with atomic(path) as scratch, scratch.open("wb") as file:
-        (write_gif if path.suffix.lower() == ".gif" else _write_mp4)(file, frames, fps)
+        (write_gif if path.suffix.lower() == ".gif" else write_frames)(file, frames, fps)
 
 
 def write_gif(file: BinaryIO, frames: Sequence[Image.Image], fps: float) -> None:
@@ -31,12 +32,16 @@ def write_gif(file: BinaryIO, frames: Sequence[Image.Image], fps: float) -> None
     frames[0].save(file, "gif", save_all=True, append_images=frames[1:], duration=length, loop=0)
 
 
-def _write_mp4(file: BinaryIO, frames: Sequence[Image.Image], fps: float) -> None:
+def write_frames(file: BinaryIO, frames: Iterable[Image.Image], fps: float) -> None:
+    """Write an H.264 MP4 to an open file, one frame at a time."""
     av = require("av", "video")
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("h264", Fraction(fps).limit_denominator(1001), {"crf": "18"})
-        stream.width, stream.height = (side + side % 2 for side in frames[0].size)
         stream.pix_fmt = "yuv420p"
-        for frame in frames:
+        for number, frame in enumerate(frames):
+            if number == 0:
+                stream.width, stream.height = (side + side % 2 for side in frame.size)
+                if frame.width * frame.height > _LARGE:
+                    stream.options = {"crf": "20", "preset": "veryfast"}
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())

@@ -58,3 +58,8 @@ def paint_labels(
         tinted[width:][index[width:] != index[:-width]] = 255
         tinted[:, width:][index[:, width:] != index[:, :-width]] = 255
     return Image.fromarray(tinted)
+
+
+def label_colours(count: int) -> np.typing.NDArray[np.uint8]:
+    """The colours that `paint_labels` gives to the first labels, `(count, 3)`."""
+    return _COLOURS[np.arange(count) % len(_COLOURS)]

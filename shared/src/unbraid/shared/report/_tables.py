@@ -74,7 +74,7 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[A
 
     def stored(value: Any) -> Any:
         if not isinstance(value, str):
-            return value if math.isfinite(value) else None
+            return value if value is not None and math.isfinite(value) else None
         cell = cells.WriteOnlyCell(sheet, cells.ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
         cell.data_type, cell.number_format = "s", "@"
         return cell

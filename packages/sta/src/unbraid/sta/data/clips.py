@@ -17,7 +17,6 @@ from unbraid.shared.data import (
     Footage,
     KnownMotions,
     MovingDigits,
-    Recording,
     evenly_spaced,
     existing,
     read_mnist,
@@ -79,7 +78,8 @@ class Generated:
 class Span(NamedTuple):
     """Consecutive frames of a recording."""
 
-    recording: Recording
+    recording: Any
+    """A `Recording`, or a `Take` of one that is followed."""
     first: int
     length: int
 

@@ -4,12 +4,10 @@ import csv
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from unbraid.shared.data import (
-    Footage,
-)
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic
@@ -19,19 +17,32 @@ _MANY_RECORDINGS = 10
 _MOST_BLOCKS, _LEAST_BLOCK = 5, 10
 
 
-def split_footage(footage: Footage, share: float) -> dict[str, list[Span]]:
+class Take(NamedTuple):
+    """What a split needs to know of a recording."""
+
+    name: str
+    digest: str
+    length: int
+
+
+def split_recordings(
+    recordings: Sequence[Any], share: float, subjects: Mapping[str, str] | None = None
+) -> dict[str, list[Span]]:
     """Spans to `train` on and `held_out` ones, which share no frame. The same for every seed.
 
     Of many recordings, whole ones are held out. Of a few, the ends of up to five equal parts are.
+    With the `subjects` of the recordings, whole subjects are.
     """
     parts: dict[str, list[Span]] = {"train": [], "held_out": []}
-    recordings = footage.recordings
-    distinct = list(dict.fromkeys(recording.digest for recording in recordings))
-    if len(distinct) >= _MANY_RECORDINGS:
+    unit = {r.name: r.digest if subjects is None else subjects[r.name] for r in recordings}
+    distinct = list(dict.fromkeys(unit.values()))
+    if subjects is not None and len(distinct) < 2:
+        raise InputError("--subjects: all the videos are of one subject, so none can be held out.")
+    if len(distinct) >= _MANY_RECORDINGS or subjects is not None:
         order = np.random.default_rng(0).permutation(distinct)
         held = set(order[: min(math.ceil(share * len(order)), len(order) - 1)].tolist())
         for recording in recordings:
-            parts["held_out" if recording.digest in held else "train"].append(
+            parts["held_out" if unit[recording.name] in held else "train"].append(
                 Span(recording, 0, recording.length)
             )
         return parts
@@ -59,8 +70,14 @@ def write_split(path: Path, parts: Mapping[str, Sequence[Span]]) -> None:
             writer.writerows([r.name, r.digest, part, *place] for r, *place in spans)
 
 
-def unseen_spans(path: Path, footage: Footage) -> list[Span]:
-    """All of `footage`, less the frames that the split at `path` trained on."""
+def trained_videos(path: Path) -> list[str]:
+    """The names of the videos that the split at `path` trained on."""
+    with path.open(newline="", encoding="utf-8") as file:
+        return [*{row["video"]: 0 for row in csv.DictReader(file) if row["part"] == "train"}]
+
+
+def unseen_spans(path: Path, recordings: Sequence[Any]) -> list[Span]:
+    """All of `recordings`, less the frames that the split at `path` trained on."""
     known: dict[str, list[tuple[int, int]]] = {}
     trained_whole = set()
     ends: dict[str, int] = {}
@@ -76,7 +93,7 @@ def unseen_spans(path: Path, footage: Footage) -> list[Span]:
         raise InputError(f"{path} is missing or damaged. Run `sta train` again.") from error
     doubtful = [
         r.name
-        for r in footage.recordings
+        for r in recordings
         if Path(r.name).suffix and r.digest not in known and ends.get(r.name) == r.length
     ]
     if doubtful:  # another version of a decoder may round its pixels otherwise
@@ -87,7 +104,7 @@ def unseen_spans(path: Path, footage: Footage) -> list[Span]:
         )
     return [
         Span(recording, *place)
-        for recording in footage.recordings
+        for recording in recordings
         if (recording.digest, 0, recording.length) not in trained_whole
         for place in dict.fromkeys(known.get(recording.digest, [(0, recording.length)]))
     ]

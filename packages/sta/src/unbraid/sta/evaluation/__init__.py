@@ -1,6 +1,7 @@
 """Scores, warnings and the report."""
 
+from unbraid.sta.evaluation._behaviour import evaluate_tracks
 from unbraid.sta.evaluation._evaluate import evaluate, evaluate_clips
 from unbraid.sta.results import Evaluation
 
-__all__ = ["Evaluation", "evaluate", "evaluate_clips"]
+__all__ = ["Evaluation", "evaluate", "evaluate_clips", "evaluate_tracks"]

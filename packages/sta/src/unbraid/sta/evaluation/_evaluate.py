@@ -1,40 +1,64 @@
 """Scoring a run beside baselines, on clips that it never trained on."""
 
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from unbraid.shared.data import footage_part
+from unbraid.shared.errors import InputError, InputWarning
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
 from unbraid.shared.report import write_json
 from unbraid.shared.training import Run, load_weights, output_folder, seeded
-from unbraid.sta.data.clips import ClipSource, Generated, Span, Windows, open_generator
-from unbraid.sta.data.splits import unseen_spans
+from unbraid.sta.annotator import Annotator
+from unbraid.sta.behaviour.fitting import ANIMAL, PERSON, Sample
+from unbraid.sta.behaviour.inference import TrainedBehaviour, follow
+from unbraid.sta.behaviour.training import stretches, takes
+from unbraid.sta.data.clips import (
+    ClipSource,
+    Generated,
+    Span,
+    Windows,
+    generator_kind,
+    open_generator,
+)
+from unbraid.sta.data.splits import trained_videos, unseen_spans
+from unbraid.sta.data.tables import read_subjects
+from unbraid.sta.evaluation._behaviour import evaluate_tracks
 from unbraid.sta.evaluation._report import write_report
+from unbraid.sta.evaluation._rivals import against_tables
 from unbraid.sta.evaluation._scores import (
     FieldSummary,
     Measured,
     baselines,
     measure,
+    restart_agreement,
     summarise_fields,
 )
+from unbraid.sta.evaluation._truth import Scores, Table
 from unbraid.sta.inference import TrainedSTA, load
 from unbraid.sta.model import SequenceVAE, new_model, start_from_data
 from unbraid.sta.results import Evaluation
 
 _CLIPS = 512
-_LEAST_ACCURACY_GAIN = 0.01
+_LEAST_ACCURACY_GAIN, _LEAST_AGREEMENT, _RIVAL_LATENT = 0.01, 0.8, 10
 _RARELY, _NEARLY_ALWAYS, _ALIKE, _CLEAR_GAIN = 0.01, 0.99, 0.9, 0.99
 
 
 @together()
 def evaluate(
-    run: TrainedSTA | str | os.PathLike[str],
+    run: Annotator | str | os.PathLike[str],
     data: Any,
     out: str | os.PathLike[str] | Run | None = None,
+    *,
+    labels: Table | None = None,
+    signals: Table | None = None,
+    subjects: Table | None = None,
+    split: str | None = None,
     **reading: Any,
 ) -> Evaluation:
     """Score `run` on the part of `data` that it did not train on.
@@ -43,13 +67,30 @@ def evaluate(
         run: A trained model, or its folder.
         data: Whatever `train` takes. With true spikes, those are scored too.
         out: A folder for `metrics.json` and `report.html`.
+        labels: A table of `video`, `start`, `end` and `label`, to score the fields against.
+        signals: A table of `video`, `seconds` and any numbers, to correlate them with.
+        subjects: A table of `video` and `subject`. No subject that was trained on is scored.
+        split: The part of the data to score, or `all`. By default `val/` or `test/`.
         **reading: As `TrainedSTA.read` takes.
 
     Returns:
         The scores beside the baselines, and any warnings.
     """
-    trained = run if isinstance(run, TrainedSTA) else load(run)
+    trained = run if isinstance(run, Annotator) else load(run)
     config, facts = trained.config, trained.run.record["data"]
+    if not generator_kind(data):
+        data = footage_part(data, "eval", split)
+    elif (labels, signals, subjects) != (None, None, None) or config.exclusive:
+        raise InputError("Generated clips are not recordings: tables and behaviours need those.")
+    if isinstance(trained, TrainedBehaviour):
+        followed = trained.read(data, **reading)
+        spans, unseen = _scored(trained, takes(followed), subjects)
+        scored = stretches(followed, spans)
+        return evaluate_tracks(
+            trained, followed, scored, out, unseen=unseen, labels=labels, signals=signals
+        )
+    assert isinstance(trained, TrainedSTA)
+    more = None
     source: ClipSource
     if (
         generator := open_generator(
@@ -63,11 +104,54 @@ def evaluate(
         source = Generated(rest if unseen else generator, config.clip_steps, config.image_size)
     else:
         footage = trained.read(data, **reading)
-        spans = whole = [Span(recording, 0, recording.length) for recording in footage.recordings]
-        if "videos" in facts:
-            spans = unseen_spans(trained.run.path / "split.csv", footage)
-        source, unseen = Windows(footage, spans or whole, trained.clip_steps), bool(spans)
-    return evaluate_clips(trained, source, out, unseen=unseen)
+        spans, unseen = _scored(trained, footage.recordings, subjects)
+        source = Windows(footage, spans, trained.clip_steps)
+        if labels is not None or signals is not None:
+            more = _against_tables(trained, source, data, reading, labels, signals)
+    return evaluate_clips(trained, source, out, unseen=unseen, more=more)
+
+
+def _scored(
+    trained: Annotator, recordings: Sequence[Any], subjects: Table | None
+) -> tuple[list[Span], bool]:
+    """The spans that were not trained on, and True; or failing any, everything, and False."""
+    whole, path = [Span(r, 0, r.length) for r in recordings], trained.run.path / "split.csv"
+    if "videos" not in trained.run.record["data"]:
+        return whole, True
+    spans = unseen_spans(path, recordings)
+    if subjects is not None:
+        seen = trained_videos(path)
+        owners = read_subjects(subjects, dict.fromkeys([*seen, *(r.name for r in recordings)]))
+        known = {owners[video] for video in seen}
+        if not (spans := [span for span in spans if owners[span.recording.name] not in known]):
+            raise InputError(
+                "--subjects: every subject here was trained on. Train with --subjects, which holds "
+                "some out."
+            )
+    return spans or whole, bool(spans)
+
+
+def _against_tables(
+    trained: TrainedSTA,
+    source: Windows,
+    data: Any,
+    reading: dict[str, Any],
+    labels: Table | None,
+    signals: Table | None,
+) -> tuple[Scores, str]:
+    """The networks see whole frames, so their rivals do too. Those are fitted to what is scored."""
+    config = trained.config.override(**{k: v for k, v in reading.items() if k != "animals"})
+    start = TrainedSTA(trained.run, trained.config, _initialised(trained, source))
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # they have been given
+        followed = follow(data, config, "none", trained.fps)
+        rows = {
+            "model": trained.annotate(source.footage),
+            "initialised": start.annotate(source.footage),
+        }
+    scored = stretches(followed, source.spans)
+    sample = Sample(scored, followed.fps, _RIVAL_LATENT, PERSON)
+    clusters = sample.start(config.fields, ANIMAL.bout_seconds * followed.fps, 0)[0]
+    return against_tables(rows, followed.tracks, scored, clusters, labels, signals)
 
 
 @on_main
@@ -77,6 +161,7 @@ def evaluate_clips(
     out: str | os.PathLike[str] | Run | None,
     *,
     unseen: bool,
+    more: tuple[Scores, str] | None = None,
 ) -> Evaluation:
     """Score on all of `source`, and write the report."""
     folder = None if out is None else output_folder(out, "eval")
@@ -97,6 +182,11 @@ def evaluate_clips(
     if "spike_accuracy" in measured.scores:
         scores["chance"] = {name: 0.5 for name in measured.scores if "spike_accuracy" in name}
 
+    if trained.config.linear_start and trained.config.coefficients == "sparse":
+        scores["model"] |= restart_agreement(model, clips.frames, measured.motion)
+    for row, found in more[0].items() if more else ():
+        scores[row] = found | scores.get(row, {})
+
     problems = list(_warnings(scores, measured, fields))
     if not unseen:
         problems.insert(0, "Nothing was held out: these scores are on clips that were trained on.")
@@ -108,7 +198,13 @@ def evaluate_clips(
         "frame and its inferred motion. Still leaves the motion out, and shuffled takes another "
         "clip's. The frame columns copy real frames. The log likelihood is in nats per clip."
     )
-    result = Evaluation(scores, measured.matched, problems, caption)
+    if "restart_agreement" in scores["model"]:
+        caption += (
+            " The agreement is the correlation of the least stable field's spikes with a refit's."
+        )
+    result = Evaluation(
+        scores, measured.matched, problems, f"{more[1]} {caption}" if more else caption
+    )
     if folder is not None:
         write_json(folder / "metrics.json", scores)
         write_report(folder, trained, result, source, clips, places, measured.motion, fields)
@@ -133,11 +229,18 @@ def _warnings(
     error = scores["model"]["prediction_error"]
     meanings = {
         "still": "holding still: the fields have not learned motion that carries over",
+        "first_frame": "a copy of the first frame: the pictures that it draws say little",
         "shuffled": "another clip's spikes: they say little about when each motion occurs",
     }
     for row, meaning in meanings.items():
         if row in scores and not error < _CLEAR_GAIN * scores[row]["prediction_error"]:
             yield f"The prediction is not clearly better than with {meaning}."
+    if (agreement := scores["model"].get("restart_agreement", 1)) < _LEAST_AGREEMENT:
+        yield (
+            f"Fields that are fitted again switch at other times (agreement {agreement:.2f}), so "
+            "these are not the footage's own motions, however low the prediction error. Try "
+            "other --fields, or the preset shapes or behaviour."
+        )
     start = scores["initialised"]
     accuracy = scores["model"].get("spike_accuracy", 0) - start.get("spike_accuracy", 0)
     if not error < _CLEAR_GAIN * start["prediction_error"] and accuracy < _LEAST_ACCURACY_GAIN:

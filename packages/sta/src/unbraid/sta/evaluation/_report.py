@@ -22,6 +22,11 @@ from unbraid.sta.model import Motion
 from unbraid.sta.results import Evaluation
 
 _HEIGHT, _MOST_FRAMES, _CLIPS_PER_FIELD, _PREDICTIONS = 96, 9, 2, 3
+_RIVALS = {
+    "still": "holding still",
+    "first_frame": "copying the first frame",
+    "shuffled": "shuffled spikes",
+}
 _TIMELINES, _TIMELINE_CLIPS, _TIMELINE_COLUMNS = 4, 24, 1200
 
 
@@ -37,11 +42,13 @@ def write_report(
 ) -> None:
     """Pictures, then scores, then how the run was trained."""
     config, run, frames = trained.config, trained.run, clips.frames
-    error, still = (result.scores[row]["prediction_error"] for row in ("model", "still"))
+    errors = {row: scores.get("prediction_error") for row, scores in result.scores.items()}
+    rival = min(_RIVALS.keys() & errors.keys(), key=lambda row: errors[row] or 0)
     report = Report(
         f"STA: {run.path.resolve().name}",
         f"{config.fields} fields with {config.coefficients} coefficients, after {run.step} steps. "
-        f"The prediction error is {error:.4g}, beside {still:.4g} for holding still.",
+        f"The prediction error is {errors['model']:.4g}, beside {errors[rival]:.4g} for "
+        f"{_RIVALS[rival]}, the best baseline that sees only the first frame.",
     )
     footage = source.footage if isinstance(source, Windows) else None
     report.warnings += [*result.warnings, *(footage.notes if footage else ())]
@@ -94,7 +101,8 @@ def write_report(
             for pair in (row("", frames[i]), row(f"{places[i]}: real above, predicted below", film))
         ],
     )
-    report.table("Fields", _field_table(names, fields))
+    usual = torch.from_numpy(trained.usual_speeds).float()
+    report.table("Fields", _field_table(names, fields._replace(speed=fields.speed / usual)))
     report.table("Scores", result.table())
     add_run(report, run, footage.skipped if footage else ())
     report.save(folder / "report.html")
@@ -102,7 +110,7 @@ def write_report(
 
 def _busiest(motion: Motion, field: int, source: ClipSource) -> list[int]:
     """The clips in which a field is most on and the others least, and that do not overlap much."""
-    activity = (motion.probability * motion.speed.clamp(0, 2)).mean(1)
+    activity = (motion.probability * motion.speed.abs().clamp_max(2)).mean(1)
     others = (activity.sum(1) - activity[:, field]) / activity.shape[1]
     on = (motion.probability[..., field] > 0.5).any(1)
     apart = source.steps if isinstance(source, Windows) else 1
@@ -127,7 +135,7 @@ def _timeline(
         scored = {id(span.recording): span.recording for span in source.spans}.values()
         long = [r for r in scored if r.length > 3 * source.steps][:_TIMELINES]
     if not isinstance(source, Windows) or not long:
-        panels = [("inferred", (motion.probability * motion.speed)[:_TIMELINE_CLIPS], names)]
+        panels = [("inferred", (motion.probability * motion.speed.abs())[:_TIMELINE_CLIPS], names)]
         if clips.spikes is not None:
             truth = clips.spikes * (1 if clips.speeds is None else clips.speeds)
             order = sorted(source.motions, key=lambda name: matched.get(name, len(names)))
@@ -143,7 +151,7 @@ def _timeline(
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # they are about exports
         annotations = trained.annotate(dataclasses.replace(source.footage, recordings=long))
     for panel, recording, found in zip(axes, long, annotations, strict=True):
-        _bands(panel, found.probability * found.speed, len(found.seconds) / found.fps, names)
+        _bands(panel, found.probability * abs(found.speed), len(found.seconds) / found.fps, names)
         for span in source.spans:
             if span.recording is recording:
                 ends = np.array([span.first, span.first + span.length - 1]) / found.fps

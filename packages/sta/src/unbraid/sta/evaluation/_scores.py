@@ -6,18 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from unbraid.shared.data import Clips
 from unbraid.shared.metrics import match_spikes, speed_correlation
 from unbraid.shared.training import seeded
 from unbraid.sta.data.clips import ClipSource, Generated
-from unbraid.sta.model import Motion, SequenceVAE
+from unbraid.sta.model import Motion, SequenceVAE, refitted_spikes
 from unbraid.sta.objective import log_likelihood
 
 Scores = dict[str, float]
 
 _AT_ONCE, _SHUFFLES, _STEADY_CLIPS, _LIKELIHOOD_CLIPS = 32, 3, 256, 64
+_REFIT_PAIRS = 100
 
 
 class Measured(NamedTuple):
@@ -110,6 +112,34 @@ def baselines(model: SequenceVAE, frames: Tensor, moves: Tensor) -> dict[str, Sc
     return {name: {"prediction_error": error**0.5} for name, error in errors.items()}
 
 
+@torch.no_grad()
+def restart_agreement(model: SequenceVAE, frames: Tensor, motion: Motion) -> Scores:
+    """Fit linear fields to these clips alone, and see whether they switch as the model's do.
+
+    A low prediction error is easy to reach with fields that mix the true motions. Such a mixture
+    is one of many, so another fit does not find it again.
+
+    Args:
+        model: With a linear start.
+        frames: `(B, T + 1, 3, size, size)`.
+        motion: What the model infers of them.
+
+    Returns:
+        The correlation of the least stable field's spikes, if there is enough to fit.
+    """
+    on = (motion.probability > 0.5).flatten(0, 1).numpy()
+    used = (on.mean(0) > 0.01) & (on.mean(0) < 0.99)
+    if len(on) < _REFIT_PAIRS or not used.any():
+        return {}
+    paths = torch.cat(
+        [model.encode(f.to(model.mean.device)).mean.cpu() for f in frames.split(_AT_ONCE)]
+    )
+    with seeded(1), np.errstate(invalid="ignore", divide="ignore"):
+        again = refitted_spikes(paths, on.shape[1], model.config.signed).flatten(0, 1).numpy()
+        alike = np.nan_to_num(np.corrcoef(on[:, used].T, again.T)[: used.sum(), used.sum() :])
+    return {"restart_agreement": float(alike[linear_sum_assignment(alike, True)].min())}
+
+
 class FieldSummary(NamedTuple):
     """One value per field, over the steps in which it is on; NaN if there are none."""
 
@@ -139,7 +169,7 @@ def summarise_fields(model: SequenceVAE, frames: Tensor, motion: Motion) -> Fiel
     rotational = mean(values.rotation.square().sum(-1) * (moves[..., -1] != 0))
     return FieldSummary(
         on.float().mean((0, 1)),
-        mean(motion.speed),
+        mean(motion.speed.abs()),
         potential / (potential + rotational),
         mean(values.divergence.square()).sqrt(),
         mean(values.laplacian.square()).sqrt(),

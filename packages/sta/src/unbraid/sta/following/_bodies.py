@@ -108,7 +108,9 @@ class Tracker:
         usual = [b for found in seen for b in found[:count] if len(b.points) > largest / 3]
         self._area = float(np.median([len(blob.points) for blob in usual] or [1]))
         self.length = float(np.median([blob.body.sizes[1] for blob in usual] or [ground.width]))
-        crowded = [len(found) > count and len(found[count].points) > self._area / 2 for found in seen]
+        crowded = [
+            len(found) > count and len(found[count].points) > self._area / 2 for found in seen
+        ]
         self.extra = float(np.mean(crowded))
 
     def update(self, contrast: Picture) -> list[bool]:
@@ -120,7 +122,9 @@ class Tracker:
             shares = [blob.trunk()] if len(animals) == 1 else self._split(blob, animals)
             for animal, body in zip(animals, shares, strict=False):
                 if (before := self.bodies[animal]) is not None:
-                    self._steps[animal] = (body.centre - before.centre).clip(-self.length, self.length)
+                    self._steps[animal] = (body.centre - before.centre).clip(
+                        -self.length, self.length
+                    )
                 self.bodies[animal], seen[animal] = body, True
         return seen
 
@@ -164,5 +168,7 @@ class Tracker:
             bodies = [blob.trunk(share) for share in shares / shares.sum(0)]
             for number, (body, shape) in enumerate(zip(bodies, shapes, strict=True)):
                 sizes, axes = np.linalg.eigh(body.covariance)
-                bodies[number] = body._replace(covariance=axes * (0.9 * shape + 0.1 * sizes) @ axes.T)
+                bodies[number] = body._replace(
+                    covariance=axes * (0.9 * shape + 0.1 * sizes) @ axes.T
+                )
         return bodies

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import os
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,12 +14,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from unbraid.shared.data import Reel, Reels, each_reel
-from unbraid.shared.errors import InputError, warn
+from unbraid.shared.data import LazyFrame, Reel, Reels, each_reel, open_images
+from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.progress import track
 from unbraid.shared.storage import atomic, cache_folder, writing_cache
 from unbraid.sta.following._bodies import Body, Tracker
-from unbraid.sta.following._ground import Ground, Picture, find_ground, working_size
+from unbraid.sta.following._ground import Ground, Picture, find_ground, measured, working_size
 from unbraid.sta.following._tracks import (
     CROP,
     Floats,
@@ -40,7 +41,9 @@ def follow_reels(source: Reels, view: str, animals: int, skip_bad: bool = False)
     def work(reel: Reel, title: str) -> tuple[str, Path]:
         key, folder = reel.key(), cache_folder("tracks")
         recipe = f"{_RECIPE}:{view}:{animals}:{reel.name}:{key or _content(reel)}"
-        index = folder / f"{hashlib.sha256(recipe.encode(errors='backslashreplace')).hexdigest()}.npz"
+        index = (
+            folder / f"{hashlib.sha256(recipe.encode(errors='backslashreplace')).hexdigest()}.npz"
+        )
         if not _is_whole(index):
             with writing_cache(folder):
                 _follow(reel, index, view, animals, title)
@@ -61,6 +64,20 @@ def follow_reels(source: Reels, view: str, animals: int, skip_bad: bool = False)
     if len(result.notes) > 5:
         warn(f"{len(result.notes) - 5} more such warnings are in the report of train or eval.")
     return result
+
+
+def follow_picture(source: Any, view: str, limits: Limits) -> Floats:
+    """The crop `(CROP²,)` of the subject of one image, whose ground is its commonest colour."""
+    images = open_images(
+        source if isinstance(source, str | os.PathLike) else [source], limits=limits
+    )
+    picture = working_size(LazyFrame(0, lambda: images.pixels(0)))[0]
+    if view == "none":
+        return _whole_frame(picture)[0][1].ravel() / 255
+    plain = np.full_like(picture, np.median(picture, (0, 1)))
+    ground = measured(plain, 1, [picture])
+    ((row, crop, _),) = _subjects(ground, Tracker(ground, 1, view == "side"), view, picture)
+    return crop.ravel() / max(row[4], 1)
 
 
 def _content(reel: Reel) -> str:
@@ -168,7 +185,9 @@ def _warp(centre: Floats, angle: float, span: float, side: int) -> Floats:
 
 
 def _cut(picture: Picture, warp: Floats, side: int) -> Picture:
-    return cv2.warpAffine(picture, warp, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    return cv2.warpAffine(
+        picture, warp, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    )
 
 
 def _track(name: str, index: Path, stored: dict[str, Any], animal: int, view: str) -> Track:
@@ -188,7 +207,9 @@ def _track(name: str, index: Path, stored: dict[str, Any], animal: int, view: st
         sense = (lean * np.where(backwards, -1, 1)) @ np.abs(along)
         usual = max(float(np.abs(lean).mean()), 1e-9)
         sure = abs(sense) / max(np.abs(lean) @ np.abs(along), 1e-9)
-        backwards = leading_ends(along + 0.02 * sure * np.sign(sense) * (lean / usual).clip(-1, 1), stay)
+        backwards = leading_ends(
+            along + 0.02 * sure * np.sign(sense) * (lean / usual).clip(-1, 1), stay
+        )
     flipped = backwards ^ turned
     heading = axis + np.pi * backwards
     level = max(float(np.median(rows[seen, 4])) if seen.any() else 1, 1)
@@ -196,13 +217,17 @@ def _track(name: str, index: Path, stored: dict[str, Any], animal: int, view: st
 
     def poses(start: int, count: int) -> Floats:
         size = animals * CROP**2
-        own = np.fromfile(crops, np.uint8, count * size, offset=start * size).reshape(shape)[:, animal]
+        own = np.fromfile(crops, np.uint8, count * size, offset=start * size).reshape(shape)[
+            :, animal
+        ]
         other = own[:, ::-1, ::-1] if view == "above" else own[:, :, ::-1]
         upright = np.where(flipped[start : start + len(own), None, None], other, own)
         return (upright / np.float32(level)).reshape(len(own), -1)
 
     def picture(frame: int) -> Image.Image:
-        shown = stored_picture(index.with_suffix(".jpegs"), stored["ends"], frame * animals + animal)
+        shown = stored_picture(
+            index.with_suffix(".jpegs"), stored["ends"], frame * animals + animal
+        )
         how = Image.Transpose.ROTATE_180 if view == "above" else Image.Transpose.FLIP_LEFT_RIGHT
         return shown.transpose(how) if flipped[frame] else shown
 

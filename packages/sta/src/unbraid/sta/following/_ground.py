@@ -79,7 +79,11 @@ def find_ground(frames: Iterable[LazyFrame]) -> Ground:
             samples.append(picture)
         if len(samples) > 2 * _SAMPLES:
             samples, stride = samples[::2], 2 * stride
-    picture = _without_residents(_without_ghosts(samples), samples)
+    return measured(_without_residents(_without_ghosts(samples), samples), scale, samples)
+
+
+def measured(picture: Picture, scale: float, samples: list[Picture]) -> Ground:
+    """A ground, with the contrast and the size of what lies on it in `samples`."""
     contrasts = [_contrast(sample, picture) for sample in samples]
     threshold = _threshold(contrasts)
     masks = [(contrast > threshold).view(np.uint8) for contrast in contrasts]
@@ -116,7 +120,9 @@ def _without_ghosts(samples: list[Picture]) -> Picture:
     ground = ordered[..., len(samples) // 2].copy()
     extremes = ordered[..., rare], ordered[..., -1 - rare]
     # A coloured subject is lighter in one channel and darker in another.
-    further = np.where(cv2.absdiff(extremes[0], ground) > cv2.absdiff(extremes[1], ground), *extremes)
+    further = np.where(
+        cv2.absdiff(extremes[0], ground) > cv2.absdiff(extremes[1], ground), *extremes
+    )
     strongest = float(_contrast(further, ground).max())
     level = max(0.15 * strongest, _LEAST_CONTRAST)
     for other in (*map(np.ascontiguousarray, extremes), further):
@@ -141,7 +147,9 @@ def _without_residents(ground: Picture, samples: list[Picture]) -> Picture:
     plain = cv2.resize(cv2.medianBlur(small, 25), ground.shape[1::-1])
     contrasts = [_contrast(sample, ground) for sample in samples]
     level = max(0.4 * float(np.max(contrasts)), _LEAST_CONTRAST)
-    patches = cv2.dilate((_contrast(ground, plain) > level).view(np.uint8), np.ones((7, 7), np.uint8))
+    patches = cv2.dilate(
+        (_contrast(ground, plain) > level).view(np.uint8), np.ones((7, 7), np.uint8)
+    )
     count, labels, stats, _ = cv2.connectedComponentsWithStats(patches)
     touches, moving = np.zeros(count), 0
     for contrast in contrasts:

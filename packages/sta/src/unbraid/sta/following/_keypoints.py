@@ -1,2 +1,176 @@
-def holds_keypoints(): ...
-def read_keypoints(): ...
+"""Keypoints as tracks: cleaned, and aligned to the animal."""
+
+import functools
+import hashlib
+import os
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from unbraid.shared.data import (
+    VIDEO_SUFFIXES,
+    Keypoints,
+    describe_error,
+    existing,
+    keypoint_files,
+    list_files,
+    raise_or_skip,
+    read_keypoints,
+)
+from unbraid.shared.errors import InputError, Limits, warn
+from unbraid.sta.following._tracks import Floats, Followed, Track
+
+Complex = NDArray[np.complex128]
+
+_USUAL_RATE = 30.0
+_FAR, _ROUNDS, _PICTURE = 3.0, 4, 96
+_LEAST_PRESENT, _MOST_MISSING = 0.05, 0.2
+_FRONT = re.compile(r"nose|snout|head|beak", re.I)
+
+
+def holds_keypoints(data: Any) -> bool:
+    """Whether `data` is a file of keypoints, or a folder of them without videos."""
+    if not isinstance(data, str | os.PathLike):
+        return False
+    path = existing(data)
+    return bool(keypoint_files(path)) and (path.is_file() or not list_files(path, VIDEO_SUFFIXES))
+
+
+def follow_keypoints(
+    data: Any,
+    *,
+    fps: float | None,
+    frame_rate: float | None,
+    min_likelihood: float,
+    points: tuple[str, ...] = (),
+    skip_bad: bool = False,
+    limits: Limits,
+) -> Followed:
+    """A track for each animal of each file. All must have `points`, or those of the first."""
+    path = existing(data)
+    if not (files := keypoint_files(path)):
+        raise InputError(f"{path} holds no keypoints from DeepLabCut or SLEAP, as this run needs.")
+    rate = frame_rate or fps or _USUAL_RATE
+    fps, tracks, bad, notes = fps or rate, list[Track](), [], list[str]()
+    for name, file in files.items():
+        try:
+            found = read_keypoints(file, limits)
+            points = points or found.names
+            if lacking := [point for point in points if point not in found.names]:
+                raise InputError(f"{file} lacks the point(s) {', '.join(lacking)}.")
+            tracks += _tracks(name, found, points, (rate, fps), min_likelihood, notes)
+        except InputError as error:
+            bad.append(describe_error(error, skip_bad=skip_bad))
+    raise_or_skip(bad, len(files), str(path), skip_bad=skip_bad)
+    for note in notes:
+        warn(note)
+    return Followed(tracks, fps, str(path), bool(frame_rate), "keypoints", bad, notes, {}, points)
+
+
+def _tracks(
+    name: str,
+    found: Keypoints,
+    names: tuple[str, ...],
+    rates: tuple[float, float],
+    least: float,
+    notes: list[str],
+) -> list[Track]:
+    (rate, fps), frames = rates, found.points.shape[1]
+    taken = np.round(np.arange(0, frames - 0.5, rate / fps)).astype(int).clip(max=frames - 1)
+    places = found.points[..., 0] + 1j * found.points[..., 1]
+    if found.likelihood is not None:
+        places[~(found.likelihood >= least)] = np.nan
+    places = places[:, taken][..., [found.names.index(point) for point in names]]
+    digest, tracks = hashlib.sha256(places.tobytes()).hexdigest()[:24], list[Track]()
+    for own in places:
+        seen = np.isfinite(own).sum(1) >= 2
+        if seen.mean() < _LEAST_PRESENT or seen.sum() < 2:
+            notes.append(f"{name}: a track with points in {seen.sum()} frames is left out.")
+            continue
+        centre, turn, poses, missing = _aligned(own, names)
+        if missing > _MOST_MISSING:
+            notes.append(
+                f"{name}: {missing:.0%} of the points of animal {len(tracks)} are missing or "
+                "unlikely, and are interpolated. --min-likelihood sets what is unlikely."
+            )
+        length = max(float(np.ptp(np.median(poses.real, 0))), 1e-9)
+        flat = np.concatenate([poses.real, poses.imag], 1).astype(np.float32) / length
+        tracks.append(
+            Track(
+                name,
+                len(tracks),
+                digest,
+                taken / rate,
+                np.stack([centre.real, centre.imag], 1),
+                turn,
+                length,
+                seen,
+                True,
+                functools.partial(_rows, flat),
+                functools.partial(_picture, flat),
+            )
+        )
+    if not tracks:
+        raise InputError(f"{name} has hardly any point with a likelihood of {least} or more.")
+    return tracks
+
+
+def _aligned(places: Complex, names: tuple[str, ...]) -> tuple[Complex, Floats, Complex, float]:
+    """Each frame's centre, heading and pose, from `(T, P)` with gaps; and the share of gaps.
+
+    The usual pose is fitted to each frame by a turn and a shift. Points that stray least from it
+    weigh most, so that a wing or a paw does not turn the animal.
+    """
+    known = np.isfinite(places)
+    places = np.where(known, places, 0)
+    usual, trust = places[known.sum(1).argmax()].copy(), np.ones(places.shape[1])
+    usual -= usual.mean()
+    for _ in range(_ROUNDS):
+        weights = known * trust / np.maximum(known @ trust, 1e-12)[:, None]
+        middle, own = (weights * places).sum(1), usual - (weights @ usual)[:, None]
+        turn = np.exp(1j * np.angle((weights * (places - middle[:, None]) * own.conj()).sum(1)))
+        centre = middle - turn * (weights @ usual)
+        poses = (places - centre[:, None]) / turn[:, None]
+        gaps = np.ma.masked_array(poses, ~known)
+        usual = (np.ma.median(gaps.real, 0) + 1j * np.ma.median(gaps.imag, 0)).filled(0)
+        size, strays = np.abs(usual - usual.mean()).max() + 1e-9, np.abs(gaps - usual)
+        trust = 1 / (np.square(strays).mean(0).filled(np.inf) + (0.05 * size) ** 2)
+        known &= strays.filled(0) < _FAR * size
+    seen = known.sum(1) >= 2
+    seen |= not seen.any()
+    offset = trust @ usual / trust.sum()
+    usual, poses, centre = usual - offset, poses - offset, centre + turn * offset
+    axis = np.exp(0.5j * np.angle(trust @ usual**2))
+    fronts = [point for point, name in zip(usual, names, strict=True) if _FRONT.search(name)]
+    ahead = np.sum(fronts) if fronts else (np.diff(centre[seen]) / turn[seen][1:]).sum()
+    axis *= 1 if (ahead / axis).real >= 0 else -1
+    frames = np.arange(len(places))
+
+    def filled(values: Any, where: NDArray[np.bool_]) -> Any:
+        return np.interp(frames, frames[where], values) if where.any() else np.zeros(len(frames))
+
+    known &= seen[:, None]
+    columns = [filled(pose[ok] / axis, ok) for pose, ok in zip(poses.T, known.T, strict=True)]
+    heading = filled(np.unwrap(np.angle(turn * axis)[seen]), seen)
+    return filled(centre[seen], seen), heading, np.stack(columns, 1), float(1 - known.mean())
+
+
+def _rows(poses: Floats, first: int, count: int) -> Floats:
+    return poses[first : first + count]
+
+
+def _picture(poses: Floats, frame: int) -> Image.Image:
+    return draw_pose(poses[frame])
+
+
+def draw_pose(pose: Floats) -> Image.Image:
+    """A pose `(2 P,)`, all x and then all y, as spokes from its centre. It faces right."""
+    picture = Image.new("RGB", (_PICTURE, _PICTURE), "white")
+    draw, middle = ImageDraw.Draw(picture), _PICTURE / 2
+    for number, (x, y) in enumerate((middle + 0.4 * _PICTURE * pose.reshape(2, -1).T).tolist()):
+        draw.line((middle, middle, x, y), "silver")
+        draw.circle((x, y), 2.5, f"hsv({number * 137 % 360},90%,75%)")
+    return picture

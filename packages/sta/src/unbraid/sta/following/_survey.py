@@ -87,7 +87,9 @@ def _look(reel: Reel, fps: float) -> _Steps | None:
         blob = found[0]
         if before is not None:
             alike = [other for other in found if len(other.points) > len(blob.points) / 3]
-            blob = min(alike, key=lambda b: float(np.linalg.norm(b.body.centre - before.body.centre)))
+            blob = min(
+                alike, key=lambda b: float(np.linalg.norm(b.body.centre - before.body.centre))
+            )
         width, length = blob.body.sizes
         step = blob.body.centre - (before or blob).body.centre
         if before is not None and _LEAST_STEP < np.linalg.norm(step) / length < 1:
@@ -112,4 +114,5 @@ def _overlap(first: Blob, second: Blob) -> float:
         np.quantile(np.linalg.norm(b.points - b.body.centre, axis=1), np.linspace(0.1, 1, 10))
         for b in (first, second)
     )
-    return float(1 - 10 * np.abs(one / one.mean() - other / other.mean()).mean())
+    change = np.abs(one / (one.mean() + 1e-9) - other / (other.mean() + 1e-9)).mean()
+    return float(1 - 10 * change + 0.5 / max(one.mean(), 1))  # few pixels give a coarse outline

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from unbraid.shared.data import evenly_spaced
+
 Floats = NDArray[np.floating[Any]]
 
 CROP = 32
@@ -34,7 +36,7 @@ class Track:
         length: The body's, in pixels.
         seen: Whether the subject was found. Elsewhere it is taken to stay where it was.
         turns: Whether a change of heading is turning. From the side, it is only a mirror image.
-        poses: From a first frame and a count to `(count, D)`: crops, or keypoints, in its own frame.
+        poses: From a first frame and a count to `(count, D)`: aligned crops, or keypoints.
         picture: From a frame's number to a picture of the subject.
     """
 
@@ -63,7 +65,13 @@ class Track:
         steps = np.stack([x * np.cos(middle) + y * np.sin(middle), sideways, turn], 1)
         return steps * (self.seen[1:] & self.seen[:-1])[:, None]
 
-    @property
+    @functools.cached_property
+    def usual_pose(self) -> Floats:
+        """The median of up to 200 of its poses, `(D,)`."""
+        frames = evenly_spaced(len(self), 200)
+        return np.asarray(np.median([self.poses(frame, 1)[0] for frame in frames], 0))
+
+    @functools.cached_property
     def rates(self) -> Floats:
         """`travel` a second."""
         gaps = np.diff(self.times)[:, None]
@@ -112,7 +120,9 @@ def leading_ends(along: Floats, stay: Floats) -> NDArray[np.bool_]:
         True where the axis points backwards.
     """
     lead, came = 0.0, np.empty((len(along), 2), bool)  # the forward path's lead over the other
-    for frame, (step, cost) in enumerate(zip(along.tolist(), (_SWITCH * stay).tolist(), strict=True)):
+    for frame, (step, cost) in enumerate(
+        zip(along.tolist(), (_SWITCH * stay).tolist(), strict=True)
+    ):
         came[frame] = lead < -cost, lead <= cost
         lead = min(max(lead, -cost), cost) + 2 * step
     backwards = np.empty(len(along), bool)

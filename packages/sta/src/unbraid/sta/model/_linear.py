@@ -25,11 +25,11 @@ class Components(NamedTuple):
     outward: Tensor
 
 
-def principal_components(centred: Tensor, count: int) -> Components:
+def principal_components(centred: Tensor, count: int, whitening: float = _WHITENING) -> Components:
     """Of rows `(N, pixels)`. Components that the data lacks are zero."""
     _, sizes, directions = torch.svd_lowrank(centred, min(count + 16, *centred.shape))
     sizes = sizes[:count] / len(centred) ** 0.5
-    scale = sizes.clamp_min(0.01 * sizes[0] + 1e-6) ** _WHITENING
+    scale = sizes.clamp_min(0.01 * sizes[0] + 1e-6) ** whitening
     scale *= (sizes / scale).square().mean().sqrt().clamp_min(1e-3)
     directions, missing = directions[:, :count], count - len(sizes)
     inward, outward = (
@@ -38,18 +38,20 @@ def principal_components(centred: Tensor, count: int) -> Components:
     return Components(inward, outward.T)
 
 
-def project(steps: Tensor, velocities: Tensor) -> Tensor:
-    """The g ≥ 0, `(..., K)`, for which Σ_k g_k v_k is nearest each of `steps` `(..., d)`."""
+def project(steps: Tensor, velocities: Tensor, signed: bool = False) -> Tensor:
+    """The g `(..., K)`, ≥ 0 unless `signed`, whose Σ_k g_k v_k is nearest `steps` `(..., d)`."""
     gram, wanted = velocities @ velocities.mT, (velocities @ steps[..., None])[..., 0]
     found = torch.zeros_like(wanted)
     for k in [*range(wanted.shape[-1])] * _SWEEPS:
         missing = wanted[..., k] - (gram[..., k, :] * found).sum(-1)
         found[..., k] += missing / gram[..., k, k].clamp_min(1e-9)
-        found[..., k].clamp_(0, MOST_SPEED)
+        found[..., k].clamp_(-MOST_SPEED * signed, MOST_SPEED)
     return found
 
 
-def affine_fields(paths: Tensor, count: int, spikes: Tensor | None = None) -> Tensor:
+def affine_fields(
+    paths: Tensor, count: int, spikes: Tensor | None = None, signed: bool = False
+) -> Tensor:
     """W `(K, d + 1, d)`, such that the steps of `paths` `(B, T + 1, d)` are Σ_k g_k [z, 1] W_k.
 
     Without `spikes`, g and W are fitted by turns from several random starts. The start that
@@ -75,19 +77,28 @@ def affine_fields(paths: Tensor, count: int, spikes: Tensor | None = None) -> Te
         for done in range(_ROUNDS):
             fields = solve(moves)
             velocities = torch.einsum("btd,kde->btke", places, fields)
-            moves = project(steps, velocities)
-            moves *= moves > LEAST_SPEED
+            moves = project(steps, velocities, signed)
+            moves *= moves.abs() > LEAST_SPEED
             if done < _ROUNDS // 3:  # one field to a clip at first, so that they come apart
                 strength = (moves**2 * velocities.square().sum(-1) * weights[..., None]).sum(
                     1, True
                 )
                 moves *= alone[strength.argmax(-1)]
             left = (steps - (moves[..., None] * velocities).sum(2)).square().sum(-1)
-            on = (moves > 0).to(moves.dtype)
-            moves /= (moves.sum((0, 1)) / on.sum((0, 1)).clamp_min(1)).clamp_min(0.1)
+            on = (moves != 0).to(moves.dtype)
+            moves /= (moves.abs().sum((0, 1)) / on.sum((0, 1)).clamp_min(1)).clamp_min(0.1)
         error = (left * weights).sum() / (sizes * weights).sum().clamp_min(1e-12)
         return float(error + _SWITCH_COST * on.diff(dim=1).abs().sum() / sizes.numel()), moves
 
     if spikes is not None:
         return solve(spikes)
     return solve(min((attempt() for _ in range(_RESTARTS)), key=lambda result: result[0])[1])
+
+
+def refitted_spikes(paths: Tensor, count: int, signed: bool) -> Tensor:
+    """When new affine fields are on in `paths` `(B, T + 1, d)`: boolean `(B, T, K)`."""
+    fields = affine_fields(paths, count, signed=signed)
+    velocities = torch.einsum(
+        "btd,kde->btke", functional.pad(paths[:, :-1], (0, 1), value=1), fields
+    )
+    return project(paths.diff(dim=1), velocities, signed).abs() > LEAST_SPEED

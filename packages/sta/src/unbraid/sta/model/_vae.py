@@ -10,6 +10,7 @@ from unbraid.shared.processes import batch_mean
 from unbraid.shared.training import seeded
 from unbraid.sta.config import STAConfig
 from unbraid.sta.model import _linear
+from unbraid.sta.model._centred import CentredCodec
 from unbraid.sta.model._fields import HelmholtzFields
 from unbraid.sta.model._networks import (
     ConvDecoder,
@@ -130,13 +131,18 @@ class SequenceVAE(nn.Module):
             spikes: The true ones, `(B, T, K)`. By default they are fitted too.
         """
         assert isinstance(self.encoder, LinearCodec)
-        frames = self._scaled(clips[:, :: clips.shape[1] // 2]).flatten(2).flatten(0, 1)
-        inward, outward = _linear.principal_components(frames, self.config.latent)
-        self.encoder.inward.copy_(inward)
-        self.encoder.outward.copy_(outward * self.spread / _INPUT_SIZE)
+        if isinstance(self.encoder, CentredCodec):
+            ground = self._scaled(self.backdrop)
+            self.encoder.fit(self._scaled(clips), ground, self.spread / _INPUT_SIZE)
+        else:
+            frames = self._scaled(clips[:, :: clips.shape[1] // 2]).flatten(2).flatten(0, 1)
+            inward, outward = _linear.principal_components(frames, self.config.latent)
+            self.encoder.inward.copy_(inward)
+            self.encoder.outward.copy_(outward * self.spread / _INPUT_SIZE)
         if isinstance(self.decoder, LayerDecoder | ConvDecoder):
             self.decoder.fade(self.mean)
-        affine = _linear.affine_fields(self.encode(clips).mean, self.config.fields, spikes)
+        paths, config = self.encode(clips).mean, self.config
+        affine = _linear.affine_fields(paths, config.fields, spikes, config.signed)
         self.fields.linear.copy_(affine[:, :-1])
         self.fields.slope.copy_(affine[:, -1])
 
@@ -186,9 +192,10 @@ class SequenceVAE(nn.Module):
             mean = (0.5 if projected is None else projected) + 3 * read[..., 0]
             return Posterior(logits, Normal(mean, scale, validate_args=False))
         if projected is not None:
-            least = _linear.LEAST_SPEED
-            logits = logits + _EVIDENCE * (projected.clamp_max(2 * least) - least)[..., None]
-            speed = speed - 1 + torch.where(projected > least / 2, projected, 1)
+            least, size = _linear.LEAST_SPEED, projected.abs()
+            logits = logits + _EVIDENCE * (size.clamp_max(2 * least) - least)[..., None]
+            speed = speed - 1 + torch.where(size > least / 2, size, 1)
+            speed = torch.where(projected < 0, -speed, speed)
         return Posterior(logits, Laplace(speed, scale, validate_args=False))
 
     @torch.no_grad()
@@ -197,18 +204,42 @@ class SequenceVAE(nn.Module):
         z = self.encode(clips).mean
         with torch.autocast(clips.device.type, enabled=False):
             values = self.fields(z[:, :-1], z.new_full((), (self.fields.horizon - 1) / 2))
-            return _linear.project(z.diff(dim=1), values.gradient + values.rotation)
+            return _linear.project(
+                z.diff(dim=1), values.gradient + values.rotation, self.config.signed
+            )
 
     def start_prior(self) -> Normal:
         """p(z_0), for each coordinate."""
         return Normal(0 * self.spread, torch.ones_like(self.spread), validate_args=False)
 
-    def slab_prior(self) -> Laplace | Normal:
-        """p(a)."""
+    def sense(self, speeds: Tensor) -> Tensor:
+        """The usual speed that goes the same way: 1, or for signed fields -1 too.
+
+        Args:
+            speeds: Of any shape.
+
+        Returns:
+            The same shape.
+        """
+        return 1 - 2 * ((speeds < 0) & self.config.signed).to(speeds.dtype)
+
+    def slab_prior(self, speeds: Tensor | None = None) -> Laplace | Normal:
+        """p(a).
+
+        Args:
+            speeds: For signed fields, the prior lies on the same side as these.
+
+        Returns:
+            A distribution for each of them, or one for all.
+        """
         one = torch.ones_like(self.spread)
         if self.config.coefficients == "dense":
             return self.start_prior()
-        return Laplace(one, self.config.slab_scale * one, validate_args=False)
+        return Laplace(
+            one if speeds is None else self.sense(speeds),
+            self.config.slab_scale * one,
+            validate_args=False,
+        )
 
     @torch.no_grad()
     def observe(self, coefficients: Tensor) -> None:
@@ -238,7 +269,7 @@ class SequenceVAE(nn.Module):
         if self.config.coefficients == "dense":
             speed = slab.mean / self.unit
             return Motion((speed > 0.5).to(speed.dtype), speed, slab.mean[..., None])
-        speed = torch.where(self.speeds_free, slab.mean, 1)
+        speed = torch.where(self.speeds_free, slab.mean, self.sense(slab.mean))
         return Motion(logits.sigmoid().amax(-1), speed, (logits > 0) * speed[..., None])
 
     def play(self, frame: Tensor, moves: Tensor) -> Tensor:
@@ -286,7 +317,7 @@ def build_model(config: STAConfig) -> SequenceVAE:
 
 def _encoder(config: STAConfig) -> nn.Module:
     if config.linear_start:
-        return LinearCodec(config.latent, config.image_size)
+        return (CentredCodec if config.centre else LinearCodec)(config.latent, config.image_size)
     return FrameEncoder(config.latent, 2 * config.width // 3 + 1, config.image_size)
 
 

@@ -88,15 +88,3 @@ def _told(footage: Footage) -> Footage:
     for note in footage.notes:
         warn(note)
     return footage
-
-
-
-
-
-
-
-
-
-
-
-

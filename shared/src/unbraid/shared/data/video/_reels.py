@@ -25,8 +25,10 @@ _USUAL_FPS = 10.0
 _ENOUGH_FRAMES = 500
 
 
-def footage_part(data: Any, purpose: Purpose, split: str | None = None) -> Any:
-    """Of a folder with parts such as `train/` and `test/`, the one for `purpose`, or for `split`."""
+def footage_part(
+    data: Any, purpose: Purpose, split: str | None = None, *, quiet: bool = False
+) -> Any:
+    """Of a folder with parts such as `train/` and `test/`, that for `purpose` or `split`."""
     if split == "all" or not isinstance(data, str | os.PathLike):
         return data
     path = existing(data)
@@ -36,7 +38,8 @@ def footage_part(data: Any, purpose: Purpose, split: str | None = None) -> Any:
     names = {"train": first_part(TRAIN_PARTS, parts), "eval": first_part(EVAL_PARTS, parts)}
     if (name := split or (names.get(purpose) if all(names.values()) else None)) is None:
         return data
-    log.info(f"Using the part {name}/ of {path}; --split all takes every part.")
+    if not quiet:
+        log.info(f"Using the part {name}/ of {path}; --split all takes every part.")
     return parts[name]
 
 
@@ -65,7 +68,9 @@ def open_reels(
     if path is None or (path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES):
         if path is not None:
             ArrayFile(path).check_pixels((*SEQUENCE_KEYS, "images"), limits)
-        return array_reels(data if path is None else path, fps or frame_rate or _USUAL_FPS, frame_rate)
+        return array_reels(
+            data if path is None else path, fps or frame_rate or _USUAL_FPS, frame_rate
+        )
     sources = _find(path)
     fps = fps or _suitable_fps(list(sources.values()), frame_rate, usual_fps, limits)
     reels = [_reel(name, source, fps, frame_rate, limits) for name, source in sources.items()]
@@ -144,11 +149,7 @@ def _suitable_fps(
     if not paces:
         return _USUAL_FPS
     rate = statistics.median_low(pace.rate for pace in paces)
-    seconds = len(sources) * statistics.mean(
-        pace.seconds or math.inf for pace in paces
-    )
+    seconds = len(sources) * statistics.mean(pace.seconds or math.inf for pace in paces)
     # Timestamps in whole milliseconds blur a rate, and one slightly too high repeats frames.
     exact = min(round(rate), round(rate * 1.001) / 1.001, key=lambda near: abs(near - rate))
     return _thinned(exact if abs(exact - rate) < 0.002 * rate else rate, seconds, usual)
-
-

@@ -75,7 +75,8 @@ def array_reels(data: Any, fps: float, frame_rate: float | None) -> Reels:
         return round(count_of(stack if single else _frames_of(stack[index])) * fps / rate)
 
     reels = [
-        Reel(str(i), origin, partial(reel, i), lambda: key, partial(length, i)) for i in range(count)
+        Reel(str(i), origin, partial(reel, i), lambda: key, partial(length, i))
+        for i in range(count)
     ]
     return Reels(reels, fps, origin, bool(frame_rate), arrays=arrays)
 

@@ -16,7 +16,7 @@ _SPECK = 0.002  # of the photo
 _LEAST_INSIDE, _FINE_SIDE = (
     0.1,
     48,
-)  # a part that is all outline is a halo, if pixels are fine
+)  # where pixels are fine, a part without one is a halo
 _MOST_REGIONS = 254
 _FRAME_PENALTY = 2.0
 _SIZE_POWER, _OBJECT_WEIGHT = 0.25, 0.15
@@ -24,7 +24,7 @@ _SCATTERED_BELOW = 0.5  # the objectness under which regions may join without to
 
 
 def connected_parts(labels: Labels) -> Labels:
-    """Number each connected part of each label. Specks and slivers go to the nearest larger part."""
+    """Number each connected part of each label. Specks and slivers go to the nearest other."""
     parts, count = np.zeros(labels.shape, np.int32), 0
     for label in np.unique(labels):
         inside = labels == label

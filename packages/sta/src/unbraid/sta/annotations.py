@@ -1,0 +1,199 @@
+"""When each field is on, and the tables that say so."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unbraid.shared.data import VIDEO_SUFFIXES
+from unbraid.shared.report import check_table_path, write_table
+from unbraid.shared.storage import atomic
+
+__all__ = ["AnimalAnnotation", "Annotation", "Bout", "animal_of", "check_tables", "write_tables"]
+
+_COLUMNS = ("video", "seconds", "field", "probability", "speed")
+_BORIS_OFF = ("visualize_spectrogram", "visualize_waveform", "close_behaviors_between_videos")
+_FOLLOWED = ("animal", "x", "y", "heading", "forward", "turn")
+
+
+class Bout(NamedTuple):
+    """An unbroken stretch in which a field is on.
+
+    Attributes:
+        video: As in `Annotation`.
+        field: From 0.
+        start: In seconds.
+        end: In seconds.
+        duration: In seconds.
+        probability: The mean over the bout.
+        speed: The mean over the bout.
+    """
+
+    video: str
+    field: int
+    start: float
+    end: float
+    duration: float
+    probability: float
+    speed: float
+
+
+class Annotation(NamedTuple):
+    """The motion in one video, with a row per pair of neighbouring frames.
+
+    Attributes:
+        video: Its relative path, or its number.
+        fps: The rate at which it was sampled.
+    """
+
+    video: str
+    seconds: NDArray[np.float64]
+    """`(pairs,)`: the time of the pair's first frame."""
+    probability: NDArray[np.float64]
+    """`(pairs, K)`. A field is on above 0.5."""
+    speed: NDArray[np.float64]
+    """`(pairs, K)`: 1 is the field's usual speed in training, and 0 means that it is off."""
+    fps: float
+
+    def states(self) -> NDArray[np.intp]:
+        """The likeliest field of each pair, `(pairs,)`; or -1 where none is on."""
+        return np.where(self.probability.max(1) > 0.5, self.probability.argmax(1), -1)
+
+    def bouts(self) -> list[Bout]:
+        """Every field's bouts, by their start."""
+        found = []
+        for field, on in enumerate(self.probability.T > 0.5):
+            edges = np.flatnonzero(np.diff(on, prepend=False, append=False))
+            for first, end in edges.reshape(-1, 2).tolist():
+                means = (float(v[first:end, field].mean()) for v in (self.probability, self.speed))
+                times = (count / self.fps for count in (first, end, end - first))
+                found.append(Bout(self.video, field, *times, *means))
+        return sorted(found, key=lambda bout: bout.start)
+
+
+class AnimalAnnotation(Annotation):
+    """The same for one animal of a video, with where it went. Arrays are `(pairs,)`.
+
+    Attributes:
+        animal: From 0.
+        x: In the video's pixels, at the pair's first frame.
+        y: Downwards.
+        heading: In radians from the x axis towards y, in -π..π.
+        forward: In body lengths a second; below 0 is backwards.
+        turn: In radians a second; above 0 is clockwise on the screen.
+    """
+
+    animal: int
+    x: NDArray[np.float64]
+    y: NDArray[np.float64]
+    heading: NDArray[np.float64]
+    forward: NDArray[np.float64]
+    turn: NDArray[np.float64]
+
+
+def animal_of(annotation: Annotation) -> int:
+    """Its animal's number. A whole frame is animal 0."""
+    return annotation.animal if isinstance(annotation, AnimalAnnotation) else 0
+
+
+def check_tables(path: Path) -> Path:
+    """Refuse a place that `write_tables` could not write to. Returns that of the bouts."""
+    check_table_path(path, _COLUMNS)
+    check_table_path(beside := path.with_suffix(f".bouts{path.suffix}"), Bout._fields)
+    return beside
+
+
+def write_tables(
+    path: Path, annotations: Iterable[Annotation], *, followed: bool, origin: str
+) -> tuple[Path, Path]:
+    """Write a row per pair and field; the bouts beside it; and those as a project for BORIS."""
+    beside, bouts = check_tables(path), list[tuple[Bout, int]]()
+    videos: dict[str, tuple[float, float]] = {}
+    fields = 0
+
+    def rows() -> Iterator[list[Any]]:
+        nonlocal fields
+        for found in annotations:
+            bouts.extend((bout, animal_of(found)) for bout in found.bouts())
+            videos[found.video], fields = (
+                (len(found.seconds) / found.fps, found.fps),
+                found.speed.shape[1],
+            )
+            more = [getattr(found, name) for name in _FOLLOWED[1:]] if followed else []
+            for pair, seconds in enumerate(found.seconds.round(4).tolist()):
+                rest = [animal_of(found)] * followed + [_cell(values[pair]) for values in more]
+                numbers = (v[pair].round(4).tolist() for v in (found.probability, found.speed))
+                for field, (chance, speed) in enumerate(zip(*numbers, strict=True)):
+                    yield [found.video, seconds, field, chance, speed, *rest]
+
+    write_table(path, _COLUMNS + _FOLLOWED * followed, rows())
+    lines = ([*b[:2], *(round(n, 4) for n in b[2:]), *[animal] * followed] for b, animal in bouts)
+    write_table(beside, Bout._fields + _FOLLOWED[:1] * followed, lines)
+    with atomic(path.with_suffix(".boris")) as scratch:
+        scratch.write_text(json.dumps(_project(bouts, videos, fields, Path(origin))))
+    return path, beside
+
+
+def _cell(value: float) -> float | None:
+    return round(float(value), 4) if np.isfinite(value) else None
+
+
+def _project(
+    bouts: list[tuple[Bout, int]],
+    videos: Mapping[str, tuple[float, float]],
+    fields: int,
+    origin: Path,
+) -> dict[str, Any]:
+    """A state event for each field, a subject for each animal, an observation for each video."""
+    events: dict[str, list[list[Any]]] = {video: [] for video in videos}
+    for bout, animal in bouts:
+        # BORIS pairs a behaviour's events in order, so a bout ends just before the next begins.
+        for time in (bout.start, bout.end - 0.001):
+            events[bout.video].append(
+                [round(time, 3), f"animal {animal}", f"field {bout.field}", "", ""]
+            )
+    observations = {}
+    for video, (seconds, fps) in videos.items():
+        file = (origin / video if origin.is_dir() else origin).resolve()
+        playable = file.is_file() and file.suffix.lower() in VIDEO_SUFFIXES
+        facts = {"length": seconds, "fps": fps, "hasVideo": True, "hasAudio": False}
+        media = {name: {str(file): value} for name, value in facts.items()} | {"offset": {"1": 0}}
+        observations[video] = {
+            "type": "MEDIA" if playable else "LIVE",
+            "file": {str(n): [str(file)] * (playable and n == 1) for n in range(1, 9)},
+            **({"media_info": media} if playable else {}),
+            "events": sorted(events[video]),
+            "date": "",
+            "description": "Model-labelled",
+            "time offset": 0,
+            "observation time interval": [0, 0],
+            "independent_variables": {},
+            "scan_sampling_time": 0,
+        } | dict.fromkeys(_BORIS_OFF, False)
+    blank = dict.fromkeys(
+        ("key", "description", "category", "modifiers", "excluded", "coding map"), ""
+    )
+    animals = sorted({animal for _, animal in bouts})
+    return {
+        "project_format_version": "7.0",
+        "project_name": origin.name,
+        "project_date": "",
+        "project_description": "Behaviours found by sta",
+        "time_format": "s",
+        "subjects_conf": {
+            str(n): {"key": "", "name": f"animal {a}", "description": ""}
+            for n, a in enumerate(animals)
+        },
+        "behaviors_conf": {
+            str(k): blank | {"type": "State event", "code": f"field {k}"} for k in range(fields)
+        },
+        "observations": observations,
+        "behavioral_categories": [],
+        "behaviors_coding_map": [],
+        "independent_variables": {},
+        "coding_map": {},
+        "converters": {},
+    }

@@ -1,0 +1,1 @@
+"""Lasting, exclusive behaviours: one affine field at a time moves the followed subject's pose."""

@@ -1,0 +1,197 @@
+"""Scoring against a user's own labels and signals."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics import normalized_mutual_info_score
+from sklearn.metrics.cluster import contingency_matrix
+
+from unbraid.shared.errors import InputError
+from unbraid.sta.annotations import AnimalAnnotation, Annotation, animal_of
+from unbraid.sta.data.tables import ANIMAL, column, needed, read_about
+
+Scores = dict[str, dict[str, float]]
+Table = str | os.PathLike[str]
+
+_START, _END = ("start", "start (s)", "onset"), ("end", "stop", "stop (s)", "offset")
+_LABEL, _TIME = ("label", "behaviour", "behavior", "class", "action"), ("seconds", "time", "t")
+_NO_SIGNALS = {"video", "x", "y", "heading", "frame", *_TIME, *ANIMAL}
+_BIN, _LAGS = 0.2, (0.0, 0.1, -0.1, 0.2, -0.2, 0.3, -0.3, 0.4, -0.4)
+
+
+class Series(NamedTuple):
+    """One animal of one video, as each row of the table of scores sees it."""
+
+    annotation: Annotation
+    scored: NDArray[np.bool_]
+    """`(pairs,)`: those that were not trained on."""
+    states: dict[str, NDArray[np.intp]]
+    channels: dict[str, dict[str, NDArray[Any]]]
+    """By row, and then by name: `(pairs,)`."""
+
+
+def channels_of(annotation: Annotation) -> dict[str, NDArray[Any]]:
+    """Each field's speed, and any travel."""
+    found = {f"field {k}": speeds for k, speeds in enumerate(annotation.speed.T)}
+    if isinstance(annotation, AnimalAnnotation):
+        found |= {"forward": annotation.forward, "turn": annotation.turn}
+    return found
+
+
+def label_scores(series: Sequence[Series], path: Table) -> tuple[Scores, str]:
+    """Frame NMI, and accuracy under the best one-to-one match of fields to labels."""
+    table = read_about(path, "--labels", (s.annotation.video for s in series))
+    label, start = needed(table, _LABEL, "--labels", path), column(table, _START)
+    time = None if start else column(table, _TIME)
+    times = [start, needed(table, _END, "--labels", path)] if start else [time] if time else []
+    _check_numbers(table, times, "--labels", path)
+    table = table.dropna(subset=[label, *times])
+    table["_code"] = table[label].factorize()[0]
+
+    def codes(rows: Any, one: Series) -> NDArray[np.intp]:
+        seconds, step = one.annotation.seconds, 1 / one.annotation.fps
+        found = np.full(len(seconds), -1 if times else rows["_code"].iloc[0])
+        if time:  # a label holds until the next row
+            rows = rows.sort_values(time)
+            places = np.searchsorted(rows[time], seconds + step / 2, "right") - 1
+            last = rows[time].iloc[-1] + max(step, rows[time].diff().median())
+            found = np.where((places >= 0) & (seconds < last), rows["_code"].to_numpy()[places], -1)
+        for first, end, code in rows[[*times, "_code"]].to_numpy() if start else ():
+            found[(seconds + step / 2 >= first) & (seconds + step / 2 < end)] = code
+        return np.where(one.scored, found, -1)
+
+    def fit(rows: Any, one: Series) -> float:
+        true = codes(rows, one)
+        return float(normalized_mutual_info_score(true, one.states["model"]))
+
+    pairs = [(codes(rows, one), one) for rows, one in _paired(table, series, fit)]
+    truth = np.concatenate([true for true, _ in pairs] or [[]])
+    if len(np.unique(truth[truth >= 0])) < 2:
+        raise InputError(
+            f"--labels: {path} gives fewer than two labels to the frames that are scored."
+        )
+    found = {row: np.concatenate([s.states[row] for _, s in pairs]) for row in series[0].states}
+    found = {row: states[truth >= 0] for row, states in found.items()}
+    truth, scores = truth[truth >= 0], {}
+    # Whole bouts change places, since chance is far above that of frames shuffled one by one.
+    bouts = np.split(found["model"], np.flatnonzero(np.diff(found["model"])) + 1)
+    found["chance"] = np.concatenate(
+        [bouts[i] for i in np.random.default_rng(0).permutation(len(bouts))]
+    )
+    for row, states in found.items():
+        counts = contingency_matrix(truth, states)
+        scores[row] = {
+            "frame_nmi": float(normalized_mutual_info_score(truth, states)),
+            "frame_accuracy": float(counts[linear_sum_assignment(counts, True)].sum() / len(truth)),
+        }
+    return scores, f"{len(truth)} pairs have a label; accuracy matches fields to labels one to one."
+
+
+def signal_scores(series: Sequence[Series], path: Table) -> tuple[Scores, str]:
+    """For each signal, |r| of the best single channel in bins of 0.2 s, at the best small lag."""
+    table = read_about(path, "--signals", (s.annotation.video for s in series))
+    time = needed(table, _TIME, "--signals", path)
+    _check_numbers(table, [time], "--signals", path)
+    table = table.dropna(subset=time)
+    names = [name for name in table.select_dtypes("number") if name not in _NO_SIGNALS]
+    if not names:
+        raise InputError(
+            f"--signals: {path} has no column of numbers besides its times and places."
+        )
+
+    def fit(rows: Any, one: Series) -> float:
+        true = _binned(rows[time].to_numpy(), rows[names].to_numpy(float), one)
+        return float(np.nansum(np.nanmax(_correlations(true, _own(one, "model")), 1, initial=0)))
+
+    pairs, scores, winners = list(_paired(table, series, fit)), dict[str, dict[str, float]](), []
+    lagged = [
+        np.concatenate(
+            [_binned(r[time].to_numpy() + lag, r[names].to_numpy(float), s) for r, s in pairs]
+        )
+        for lag in _LAGS
+    ]
+    for row in (*series[0].channels, "chance"):
+        own = np.concatenate([_own(one, "model" if row == "chance" else row) for _, one in pairs])
+        if row == "chance":
+            known = np.isfinite(own).all(1)
+            own[known] = np.roll(own[known], known.sum() // 2, 0)
+        found = np.nan_to_num([_correlations(true, own) for true in lagged], nan=-1)
+        for number, name in enumerate(names):
+            lag, channel = np.unravel_index(found[:, number].argmax(), found[:, number].shape)
+            if np.nanstd(lagged[0][np.isfinite(own[:, 0]), number], dtype=float) > 0:
+                scores.setdefault(row, {})[f"r_{name}"] = max(float(found[lag, number, channel]), 0)
+                later = f", at a lag of {_LAGS[lag]:g} s" if lag else ""
+                winners += (
+                    [f"{name} by {[*series[0].channels[row]][channel]}{later}"]
+                    if row == "model"
+                    else []
+                )
+    if not scores:
+        raise InputError(f"--signals: no signal of {path} varies in the frames that are scored.")
+    return scores, f"Each r is that of the best channel, in bins of {_BIN} s: {'; '.join(winners)}."
+
+
+def _check_numbers(table: Any, headings: Sequence[str | None], flag: str, path: Table) -> None:
+    for heading in headings:
+        if table[heading].dtype.kind not in "iuf":
+            raise InputError(
+                f"{flag}: the column {heading} of {path} must hold seconds, as numbers."
+            )
+
+
+def _binned(seconds: NDArray[Any], values: NDArray[Any], one: Series) -> NDArray[np.float64]:
+    """The mean of `values` `(n, C)` in each bin of a series; NaN where it has none."""
+    count = int(one.annotation.seconds[-1] / _BIN + 1e-6) + 1
+    bins = np.floor(seconds / _BIN + 1e-6).astype(int)
+    known = np.isfinite(values) & ((bins >= 0) & (bins < count))[:, None]
+    sums, sizes = np.zeros((2, count, values.shape[1]))
+    np.add.at(sums, bins.clip(0, count - 1), np.where(known, values, 0))
+    np.add.at(sizes, bins.clip(0, count - 1), known)
+    return np.divide(sums, sizes, np.full_like(sums, np.nan), where=sizes > 0)
+
+
+def _own(one: Series, row: str) -> NDArray[np.float64]:
+    values = np.column_stack(list(one.channels[row].values()))
+    return _binned(one.annotation.seconds, np.where(one.scored[:, None], values, np.nan), one)
+
+
+def _correlations(signals: NDArray[Any], channels: NDArray[Any]) -> NDArray[np.float64]:
+    """|r| `(S, C)`, over the bins in which both are known."""
+    found = np.full((signals.shape[1], channels.shape[1]), np.nan)
+    for row, signal in zip(found, signals.T, strict=True):
+        if (known := np.isfinite(signal) & np.isfinite(channels).all(1)).sum() > 2:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                row[:] = np.abs(np.corrcoef(signal[known], channels[known].T)[0, 1:])
+    return found
+
+
+def _paired(table: Any, series: Sequence[Series], fit: Any) -> Iterator[tuple[Any, Series]]:
+    """Each animal's rows with its series, matched by place or else by how well they `fit`."""
+    animal, time = column(table, ANIMAL), column(table, _TIME)
+    by_video: Mapping[str, Any] = dict(list(table.groupby("video")))
+
+    def nearness(rows: Any, one: Series) -> float:
+        found = one.annotation
+        if not (time and {"x", "y"} <= {*rows} and isinstance(found, AnimalAnnotation)):
+            return float(fit(rows, one))
+        pairs = np.round(rows[time].to_numpy() * found.fps).astype(int).clip(0, len(found.x) - 1)
+        gaps = np.hypot(
+            rows["x"].to_numpy() - found.x[pairs], rows["y"].to_numpy() - found.y[pairs]
+        )
+        return -float(np.median(np.nan_to_num(gaps, nan=1e9)))
+
+    for video, rows in by_video.items():
+        ours = sorted(
+            (s for s in series if s.annotation.video == video), key=lambda s: animal_of(s[0])
+        )
+        if animal is None:
+            yield from ((rows, one) for one in ours)
+            continue
+        theirs = [group for _, group in rows.groupby(animal, dropna=False)]
+        fits = [[nearness(group, one) for one in ours] for group in theirs]
+        for true, found in zip(*linear_sum_assignment(fits, True), strict=True):
+            yield theirs[true], ours[found]

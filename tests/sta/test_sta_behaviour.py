@@ -1,0 +1,199 @@
+import itertools
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+
+from unbraid import sta
+from unbraid.shared import InputWarning
+from unbraid.shared.data import read_video
+from unbraid.shared.metrics import match_spikes
+from unbraid.sta.behaviour.paths import marginals, viterbi
+from unbraid.sta.cli import main
+from unbraid.sta.comparison import permutation_test
+
+pytestmark = pytest.mark.xdist_group("behaviour")
+
+PLAN = [("walk", 30), ("wave", 30), ("rest", 20), ("walk", 25), ("wave", 20)]
+
+
+def run(*words):
+    return main([str(word) for word in words])
+
+
+@pytest.fixture(scope="module")
+def lab(arena, tmp_path_factory):
+    """Videos in train/ and test/, their labels and signals, and a run."""
+    folder, labels, signals = tmp_path_factory.mktemp("lab"), [], []
+    for number, part in enumerate(["train"] * 3 + ["test"]):
+        plan, name = PLAN[:: 1 if number % 2 else -1], f"{number}.mp4"
+        poses = arena.walk(plan, (95 + 3 * number, 30, 0.05 * number))
+        arena.film(folder / "videos" / part / name, [poses])
+        ends = np.cumsum([0] + [frames for _, frames in plan]) / arena.fps
+        labels += [(name, *ends[n : n + 2], kind) for n, (kind, _) in enumerate(plan)]
+        speeds = np.hypot(*np.diff(poses[:, :2], axis=0).T)
+        signals += [(name, n / arena.fps, speed) for n, speed in enumerate(speeds)]
+    pd.DataFrame(labels, columns=["video", "start", "end", "label"]).to_csv(folder / "labels.csv")
+    pd.DataFrame(signals, columns=["video", "seconds", "pace"]).to_csv(folder / "signals.csv")
+    assert run("train", folder / "videos", "--out", folder / "run", "--fields", 2) == 0
+    return folder
+
+
+def test_behaviours_are_found_and_scored_on_the_test_part(lab):
+    record = json.loads((lab / "run/config.json").read_text())
+    assert (record["preset"], record["preprocessing"]["view"]) == ("behaviour", "above")
+    assert record["data"]["videos"] == 3
+    tables = {name: lab / f"{name}.csv" for name in ("labels", "signals")}
+    result = sta.evaluate(lab / "run", lab / "videos", lab / "eval", **tables)
+    scores = result.scores
+    assert "125 pairs have a label" in result.caption
+    assert scores["model"]["frame_accuracy"] > 0.9
+    assert scores["model"]["frame_nmi"] > scores["chance"]["frame_nmi"] + 0.2
+    assert scores["model"]["r_pace"] > 0.97
+    assert scores["model"]["prediction_error"] < scores["shuffled"]["prediction_error"]
+    assert {"initialised", "kmeans", "frame_energy"} < scores.keys()
+    assert "Each behaviour" in (lab / "eval/report.html").read_text()
+
+
+def test_annotate_adds_the_track_and_leaves_rest_blank(lab, tmp_path):
+    assert run("annotate", lab / "run", lab / "videos/test", "--out", tmp_path / "a.csv") == 0
+    table = pd.read_csv(tmp_path / "a.csv")
+    assert (
+        " ".join(table) == "video seconds field probability speed animal x y heading forward turn"
+    )
+    on = table.assign(on=table.probability > 0.5).groupby("seconds").on.sum()
+    assert on.max() == 1
+    assert on[3.2:3.9].sum() == 0
+    assert table.speed.min() == 0
+    assert table.speed[table.probability > 0.5].median() == pytest.approx(1, abs=0.1)
+    assert table.iloc[0][["x", "y"]].tolist() == pytest.approx([104.5, 30.5], abs=1)
+    bouts, project = (
+        pd.read_csv(tmp_path / "a.bouts.csv"),
+        json.loads((tmp_path / "a.boris").read_text()),
+    )
+    events = project["observations"]["3.mp4"]["events"]
+    assert [event[0] for event in events[::2]] == bouts.start.tolist()
+    assert [event[2] for event in events[1::2]] == [f"field {field}" for field in bouts.field]
+
+
+def test_the_other_verbs_work_on_such_a_run(lab, tmp_path):
+    video = lab / "videos/test/3.mp4"
+    assert run("overlay", lab / "run", video, "--out", tmp_path / "a.mp4") == 0
+    (_, drawn), (_, plain) = (next(read_video(v, fps=None)) for v in (tmp_path / "a.mp4", video))
+    assert drawn.shape == plain.shape
+    assert (drawn - plain).abs()[:, :50, 90:].max() > 0.4 > (drawn - plain).abs()[:, 80:].max()
+    for flags in ([], [video, "--seconds", 2, "--fields", 1, "--part", "rotational"]):
+        assert run("traverse", lab / "run", *flags, "--out", tmp_path / "a.gif") == 0
+    assert sta.load(lab / "run").traverse(plain, 0, steps=3).shape == (4, 3, 32, 32)
+
+
+def test_a_stopped_run_resumes_to_the_same_model(lab, tmp_path):
+    flags = [lab / "videos", "--out", tmp_path, "--fields", 2]
+    assert run("train", *flags, "--max-minutes", 1e-9) == 0
+    assert sta.load(tmp_path).run.step == 1
+    assert run("train", *flags) == 0
+    torch.testing.assert_close(*(sta.load(r).run.weights() for r in (tmp_path, lab / "run")))
+
+
+def test_bout_seconds_sets_the_length_of_bouts(lab, tmp_path):
+    lengths = []
+    for seconds in (0.2, 1.2):
+        model = sta.train(lab / "videos", tmp_path / f"{seconds}", fields=6, bout_seconds=seconds)
+        found = model.annotate(lab / "videos/train")
+        lengths.append(np.median([bout.duration for one in found for bout in one.bouts()]))
+    assert lengths[0] < 0.6 < 0.9 < lengths[1]
+
+
+def test_whole_subjects_are_held_out(lab, tmp_path, capsys):
+    (tmp_path / "who.csv").write_text("video,person\n0.mp4,a\n1.mp4,b\n2.mp4,a\n3.mp4,b\n")
+    flags = ["--split", "all", "--subjects", tmp_path / "who.csv"]
+    assert run("train", lab / "videos", "--out", tmp_path / "run", "--fields", 2, *flags) == 0
+    parts = pd.read_csv(tmp_path / "run/split.csv").groupby("part").video.agg(set)
+    assert {"train/0.mp4", "train/2.mp4"} in parts.tolist()
+    assert run("eval", lab / "run", lab / "videos", *flags) == 2
+    assert "every subject here was trained on" in capsys.readouterr().err
+
+
+def test_groups_that_behave_differently_are_told_apart(arena, lab, tmp_path):
+    rows = ["video,genotype"]
+    for number in range(10):
+        plan = [("walk", 20 + number), ("wave", 30 if number % 2 else 8)]
+        arena.film(tmp_path / f"videos/{number}.mp4", [arena.walk(plan, (95, 30, 0))])
+        rows.append(f"{number},{'mutant' if number % 2 else 'wild'}")
+    (tmp_path / "groups.csv").write_text("\n".join(rows))
+    result = sta.compare(
+        lab / "run", tmp_path / "videos", tmp_path / "groups.csv", tmp_path / "out"
+    )
+    assert result.findings == [0, 1]
+    assert result.usage.sum(1) == pytest.approx(1, abs=0.05)
+    assert (result.transitions.sum((1, 2)) >= 1).all()
+    assert len(pd.read_csv(tmp_path / "out/usage.csv")) == 20
+
+
+def test_shuffled_groups_give_no_finding():
+    random = np.random.default_rng(0)
+    usage, labels = random.dirichlet(np.ones(8), 14), np.arange(14) % 2
+    tests = [permutation_test(usage, random.permutation(labels)) for _ in range(150)]
+    assert np.mean([corrected.min() <= 0.05 for _, corrected in tests]) < 0.09
+    assert np.mean([p.min() <= 0.05 for p, _ in tests]) > 0.15
+    exact = stats.mannwhitneyu(usage[labels == 0], usage[labels == 1], method="exact").pvalue
+    assert permutation_test(usage, labels)[0] == pytest.approx(exact, abs=0.02)
+
+
+def test_paths_agree_with_an_enumeration():
+    scores, paths = (
+        np.random.default_rng(0).normal(size=(6, 3)),
+        [*itertools.product(range(3), repeat=6)],
+    )
+    worth = np.array(
+        [scores[range(6), p].sum() - 0.7 * np.count_nonzero(np.diff(p)) for p in paths]
+    )
+    assert tuple(viterbi(scores, 0.7)) == paths[worth.argmax()]
+    wanted = np.tensordot(np.exp(worth) / np.exp(worth).sum(), np.eye(3)[paths], 1)
+    np.testing.assert_allclose(marginals(scores, 0.7), wanted, atol=1e-9)
+
+
+def blobs(moves, start):
+    """Sequences of a soft spot, from steps `(N, T, 3)` of x, y and brightness."""
+    x, y, light = (start + np.pad(moves.cumsum(1), ((0, 0), (1, 0), (0, 0)))).transpose(2, 0, 1)
+    across, down = (np.arange(32) - centre[..., None] for centre in (x, y))
+    return light[..., None, None] * np.exp(-(across[..., None, :] ** 2 + down[..., None] ** 2) / 8)
+
+
+def test_a_small_shape_that_slides_sinks_and_dims_is_taken_apart(tmp_path):
+    random = np.random.default_rng(0)
+    spikes = np.repeat(random.random((50, 3, 3)) < 0.35, 4, 1)
+    start = np.array([7, 7, 1]) + random.random((50, 1, 3)) * (4, 4, -0.2)
+    clips = blobs(spikes * (1, 1, -0.04), start).astype(np.float32)[:, :, None]
+    model = sta.train(clips[:40], tmp_path, fields=3, steps=3)
+    assert model.run.record["preset"] == "shapes"
+    found = np.concatenate([one.probability for one in model.annotate(clips[40:])]) > 0.5
+    assert match_spikes(spikes[40:].reshape(-1, 3), found).accuracy.min() > 0.9
+    assert (
+        model.evaluation.scores["model"]["prediction_error"]
+        < model.evaluation.scores["first_frame"]["prediction_error"]
+    )
+
+
+def test_a_signed_field_runs_both_ways(tmp_path):
+    steer = np.sin(np.arange(300) / 4) * (np.arange(300) % 50 < 38)
+    phase = np.cumsum(np.r_[0, steer])[:, None, None] / 5
+    video = (0.5 + 0.4 * np.sin(phase + np.arange(16) * np.pi / 8 + np.zeros((16, 1)))).astype("f")
+    model = sta.train(
+        video, tmp_path, signed=True, fields=1, image_size=16, latent=4, steps=5, jitter=0
+    )
+    (found,) = model.annotate(video)
+    assert abs(np.corrcoef(found.speed[:, 0], steer)[0, 1]) > 0.95
+    assert np.median(np.abs(found.speed[found.probability > 0.5])) == pytest.approx(1, abs=0.1)
+
+
+def test_footage_unlike_the_training_footage_is_found_or_pointed_out(inputs, tmp_path):
+    folder = inputs / "unfamiliar"
+    model = sta.train(folder / "bar.mp4", tmp_path, fields=2, steps=5, latent=32)
+    model.annotate(folder / "bar.mp4")
+    for name in ("quarter", "p15", "shifted"):
+        with pytest.warns(InputWarning, match="unlike the training footage"):
+            model.annotate(folder / f"{name}.mp4")
