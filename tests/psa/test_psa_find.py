@@ -10,7 +10,7 @@ from unbraid import psa
 from unbraid.psa.cli import main
 from unbraid.psa.pasting._composites import MOST_LABELS, Composites, Lesson
 from unbraid.psa.pasting._objective import grouping_loss
-from unbraid.shared.data import Scenes, open_images
+from unbraid.shared.data import Scenes, decode_mask, open_images
 from unbraid.shared.encoders import Backbone
 
 
@@ -29,7 +29,7 @@ def test_from_photos_to_a_search(photo_folder, tiny, tmp_path, capsys):
     assert "The least trustworthy photos" in (out / "report.html").read_text()
     coco = json.loads((out / "objects/coco.json").read_text())
     first, name = coco["annotations"][0], coco["images"][coco["annotations"][0]["image_id"] - 1]
-    y, x = np.argwhere(np.array(Image.open(out / f"masks/{name['file_name']}.png")) == 0)[0]
+    y, x = np.argwhere(decode_mask(first["segmentation"], name["height"], name["width"]))[0]
     assert run("similar", out, name["file_name"], "--at", f"{x},{y}", "--count", 3) == 0
     assert len(list((out / "similar").iterdir())) == 2
 
@@ -53,6 +53,7 @@ def test_find_is_a_run_before_its_first_step(photo_folder, tiny_dinov2, tmp_path
         assert (ours.labels == theirs.labels).float().mean() > 0.98
 
 
+@pytest.mark.filterwarnings("ignore:These are the images")
 def test_the_head_learns_and_takes_corrected_photos(photo_folder, tiny, tmp_path):
     assert run("find", photo_folder / "trip", "--out", tmp_path / "few", *tiny) == 0
     flags = [*tiny, "--labelled", tmp_path / "few/objects/coco.json", "--composites", 12]
@@ -90,7 +91,7 @@ def test_the_grouping_loss_is_a_weighted_cross_entropy():
     logits = -torch.cdist(cells[0], means).square() / 2 / 0.1
     wanted = functional.cross_entropy(logits, labels // 2, torch.tensor([25, 5]) ** -0.5)
     shares = functional.one_hot(labels, 4).float()[None]
-    assert grouping_loss(cells, shares) == pytest.approx(wanted, rel=1e-4)
+    assert grouping_loss(cells, shares).item() == pytest.approx(wanted.item(), rel=1e-4)
 
 
 def test_the_attention_channel_is_the_class_tokens(tiny_dinov2):

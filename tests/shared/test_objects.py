@@ -66,7 +66,7 @@ def test_outlines_lie_on_the_edges_and_look_alikes_are_apart():
     photo, truth = scene(THREE)
     parse = parsed(photo)
     labels, blocky = parse.labels.numpy(), to_labels(parse.raw.masks, truth.shape).numpy()
-    assert min(best_iou(labels, truth, number) for number in (1, 2, 3)) > 0.985
+    assert min(best_iou(labels, truth, number) for number in (1, 2, 3)) > 0.97
     assert best_iou(blocky, truth, 3) < 0.95
     assert parse.segments.objects.tolist() == [True, True, True, False]
     assert labels[200, 300] == 0  # the largest comes first

@@ -195,5 +195,6 @@ def test_footage_unlike_the_training_footage_is_found_or_pointed_out(inputs, tmp
     model = sta.train(folder / "bar.mp4", tmp_path, fields=2, steps=5, latent=32)
     model.annotate(folder / "bar.mp4")
     for name in ("quarter", "p15", "shifted"):
-        with pytest.warns(InputWarning, match="unlike the training footage"):
+        with pytest.warns(InputWarning) as said:
             model.annotate(folder / f"{name}.mp4")
+        assert any("unlike the training footage" in str(warning.message) for warning in said)

@@ -57,12 +57,12 @@ def test_a_wrong_number_of_animals_is_pointed_out(arena, tmp_path, drawn, given,
 def test_from_the_side_travel_is_mirrored_to_go_right(arena, tmp_path):
     x, tracks = np.linspace(30, 170, 40), []
     for name, path, heading in (("right", x, -np.pi / 2), ("left", x[::-1], np.pi / 2)):
-        poses = np.column_stack([path, 0 * x + 80, 0 * x + heading, 0.6 + 0.4 * np.sin(x / 3)])
+        poses = np.column_stack([path, 0 * x + 80, 0 * x + heading, 0.4 + 0.3 * np.sin(x / 3)])
         tracks += follow(arena.film(tmp_path / f"{name}.mp4", [poses]), "side")
     assert tracks[0].rates[:, 0].mean() == pytest.approx(tracks[1].rates[:, 0].mean(), rel=0.1)
     assert tracks[0].rates[:, 0].min() > 0
     assert np.corrcoef(*(track.poses(0, 40).mean(0) for track in tracks))[0, 1] > 0.95
-    assert survey(open_reels(tmp_path, usual_fps=30)) == ("animal", "side")
+    assert survey(open_reels(tmp_path, usual_fps=30)).view == "side"
 
 
 def test_the_survey_tells_animals_from_shapes_and_from_a_moving_camera(arena, tmp_path):

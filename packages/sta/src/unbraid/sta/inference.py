@@ -98,7 +98,7 @@ class TrainedSTA(Annotator):
             )
             found[:, first : first + _PAIRS_AT_ONCE] = torch.cat(motion[:2]).cpu().numpy()
         fast = (np.abs(found[1]) > 0.9 * MOST_SPEED) & (found[0] > 0.5)
-        if fast.any(1).sum() > max(pairs / 10, 5):
+        if self.model.flow is None and fast.any(1).sum() > max(pairs / 10, 5):
             warn(
                 f"{recording.name} often moves faster than the model can measure, so its speeds "
                 "are too low. Train at a higher --fps, or on footage like it."

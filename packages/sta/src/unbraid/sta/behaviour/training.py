@@ -52,17 +52,15 @@ def fit_behaviour(run: Run, config: STAConfig, followed: Followed, used: Sequenc
         model = sample.paced(model, config.bout_seconds) if config.bout_seconds else model
         run.save_initial(model.as_module())
     run.rewind_log(step or -1)
-    before = None
     while step < config.steps:
         states, loss = sample.relabel(model)
-        model, step = sample.refit(model, states), step + 1
+        before, model, step = model, sample.refit(model, states), step + 1
         run.log({"step": step, "seconds": round(time.monotonic() - began, 2), "loss": loss})
-        if before is not None and np.array_equal(states, before):
+        if np.allclose(model.fields, before.fields, atol=1e-4):
             step = config.steps  # more rounds would change nothing
         elif time.monotonic() > deadline and step < config.steps:
             log.info(f"Saved at step {step} of {config.steps}; the same command goes on.")
             break
-        before = states
     if config.bout_seconds and step == config.steps:
         model = sample.paced(model, config.bout_seconds)
     (folder := run.path / "checkpoints").mkdir(exist_ok=True)

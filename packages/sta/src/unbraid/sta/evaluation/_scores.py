@@ -129,13 +129,17 @@ def restart_agreement(model: SequenceVAE, frames: Tensor, motion: Motion) -> Sco
     """
     on = (motion.probability > 0.5).flatten(0, 1).numpy()
     used = (on.mean(0) > 0.01) & (on.mean(0) < 0.99)
-    if len(on) < _REFIT_PAIRS or not used.any():
+    if len(on) < _REFIT_PAIRS or not used.any() or model.flow is not None:
         return {}
     paths = torch.cat(
         [model.encode(f.to(model.mean.device)).mean.cpu() for f in frames.split(_AT_ONCE)]
     )
     with seeded(1), np.errstate(invalid="ignore", divide="ignore"):
-        again = refitted_spikes(paths, on.shape[1], model.config.signed).flatten(0, 1).numpy()
+        again = (
+            refitted_spikes(paths, on.shape[1], model.config.signed, model.config.centre)
+            .flatten(0, 1)
+            .numpy()
+        )
         alike = np.nan_to_num(np.corrcoef(on[:, used].T, again.T)[: used.sum(), used.sum() :])
     return {"restart_agreement": float(alike[linear_sum_assignment(alike, True)].min())}
 

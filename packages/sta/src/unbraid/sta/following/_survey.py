@@ -52,7 +52,7 @@ def survey(source: Reels) -> Survey:
     if np.mean([look.reach > _LEAST_TRAVEL for look in found]) < 0.25 or len(rows) < 5:
         return Survey("other", "side" if np.median([look.share for look in found]) else "none")
     x, y, course, axis, elongation, overlap = rows.T
-    long = np.median(elongation) > 1.3
+    long = np.median(elongation) > 1.2
     aligned = long and np.cos(2 * (course - axis)).mean() > _ALIGNED
     upright = long and np.cos(2 * axis).mean() < -_ALIGNED and np.cos(2 * course).mean() > 0
     # A transformation has a few courses, or one that is set by the place, as an orbit's is.

@@ -12,6 +12,7 @@ from unbraid.sta.config import STAConfig
 from unbraid.sta.model import _linear
 from unbraid.sta.model._centred import CentredCodec
 from unbraid.sta.model._fields import HelmholtzFields
+from unbraid.sta.model._flow import FlowSpeeds
 from unbraid.sta.model._networks import (
     ConvDecoder,
     FrameEncoder,
@@ -98,6 +99,7 @@ class SequenceVAE(nn.Module):
         self.decoder = _decoder(config) if decoder is None else decoder
         self.fields = _fields(config) if fields is None else fields
         self.motion = _motion(config) if motion is None else motion
+        self.flow = FlowSpeeds(count) if config.signed and not config.centre else None
         self.log_diffusion = nn.Parameter(torch.full((count,), -3.0))
         for name in ("mean", "backdrop", "example"):
             self.register_buffer(name, torch.zeros(3, size, size))
@@ -142,7 +144,10 @@ class SequenceVAE(nn.Module):
         if isinstance(self.decoder, LayerDecoder | ConvDecoder):
             self.decoder.fade(self.mean)
         paths, config = self.encode(clips).mean, self.config
-        affine = _linear.affine_fields(paths, config.fields, spikes, config.signed)
+        if self.flow is not None:
+            self.flow.fit(clips)
+            spikes = self.flow(clips)
+        affine = _linear.affine_fields(paths, config.fields, spikes, config.signed, config.centre)
         self.fields.linear.copy_(affine[:, :-1])
         self.fields.slope.copy_(affine[:, -1])
 
@@ -184,6 +189,8 @@ class SequenceVAE(nn.Module):
         """
         read = self.motion(self._scaled(clips)).unflatten(-1, (self.config.fields, -1))
         change = clips.diff(dim=1).square_().mean((2, 3, 4)) / (_STILL * self.change)
+        if self.flow is not None:  # the flow is a better guide to the speed than the loss is
+            read = read * read.new_tensor([0, 1, *[0] * (read.shape[-1] - 2)])
         logits = read[..., 2:] + 2 * change.clamp(1e-12, 1).log()[..., None, None]
         scale = 0.3 * self.config.slab_scale * read[..., 1].clamp(-8, 4).exp()
         speed = 1 + 0.3 * read[..., 0]
@@ -201,6 +208,9 @@ class SequenceVAE(nn.Module):
     @torch.no_grad()
     def _projected(self, clips: Tensor) -> Tensor:
         """The speeds `(B, T, K)` that best explain the steps between the frames' own codes."""
+        if self.flow is not None:
+            with torch.autocast("cpu", enabled=False):
+                return torch.as_tensor(self.flow(clips))
         z = self.encode(clips).mean
         with torch.autocast(clips.device.type, enabled=False):
             values = self.fields(z[:, :-1], z.new_full((), (self.fields.horizon - 1) / 2))

@@ -1,5 +1,6 @@
 """MOVi: folders of frames, each beside its mask."""
 
+import glob
 import json
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from unbraid.shared.data._files import check_annotations
+from unbraid.shared.data._files import check_annotations, list_files
 from unbraid.shared.data.images._reading import read_labels
 from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet
 from unbraid.shared.data.images.layouts._folder import open_folder
@@ -56,6 +57,11 @@ class Movi(Layout):
 
     def open(self, path: Path, request: Request) -> ImageSet | None:
         if not any(any(path.glob("*/" * depth + "*_mask.png")) for depth in range(4)):
+            return None
+        masks = [name for name in list_files(path, [".png"]) if name.endswith("_mask.png")]
+        if not any(
+            path.glob(f"{glob.escape(masks[0].removesuffix('_mask.png'))}.*") if masks else ()
+        ):
             return None
         photos = open_folder(path, request)
         if (path / f"{photos.names[0].rpartition('.')[0]}_mask.png").exists():
