@@ -55,17 +55,20 @@ def test_numbers_survive_any_dialect(tmp_path_factory, values, dialect, encoding
     with path.open("w", newline="", encoding=encoding) as file:
         rows = [["Zoë; a, b", f"{value:.4f}".replace(".", mark)] for value in values]
         csv.writer(file, delimiter=delimiter).writerows([["name", "größe"], *rows])
-    assert read_table(path).to_dict("list") == {
+    named = encoding if encoding == "cp1252" else None  # two words are too few to detect it by
+    assert read_table(path, encoding=named).to_dict("list") == {
         "name": ["Zoë; a, b"] * len(values),
         "größe": values,
     }
 
 
-def test_thousands_are_never_guessed(tmp_path):
-    assert from_text(tmp_path, "a;b\n1.234;0,5\n")["a"][0] == 1234
-    assert from_text(tmp_path, 'a,b\n"1,234",0.5\n')["a"][0] == 1234
-    with pytest.raises(InputError, match="1,234 in the column a"):
-        from_text(tmp_path, "a;b\n1,234;5\n")
+def test_one_column_never_sets_the_decimal_mark_of_another(tmp_path):
+    assert from_text(tmp_path, 'a,b\n1.234,"1,2"\n').iloc[0].tolist() == [1.234, 1.2]
+    assert from_text(tmp_path, "a;b\n1,234;0,5\n")["a"][0] == 1.234
+    assert from_text(tmp_path, "a;b\n1.234;0,5\n987;1\n")["a"].tolist() == [1234, 987]
+    for content, value in (("a;b\n1.234;0,5\n", 1.234), ('a,b\n"1,234",5\n', 1234)):
+        with pytest.warns(InputWarning, match=f"column a is read as {value}, though it could be"):
+            assert from_text(tmp_path, content)["a"][0] == value
 
 
 def test_ids_stay_text_and_row_names_are_no_feature(tmp_path):
@@ -78,8 +81,12 @@ def test_ids_stay_text_and_row_names_are_no_feature(tmp_path):
 
 
 def test_a_stray_cell_is_pointed_at(tmp_path):
-    with pytest.warns(InputWarning, match="column b is read as text, because line 7 holds '<0.5'"):
-        from_text(tmp_path, "a,b\n" + "1,2\n" * 5 + "1,<0.5\n")
+    content = "a,b\n" + "1,2\n" * 5 + "1,n.d.\n"
+    with pytest.warns(InputWarning, match="column b is read as text, because line 7 holds 'n.d.'"):
+        from_text(tmp_path, content)
+    assert from_text(tmp_path, content, missing=["n.d."])["b"].isna().tolist() == [0] * 5 + [1]
+    with pytest.warns(InputWarning, match="line 3 holds '<0.5'. Such a limit is read as the value"):
+        assert from_text(tmp_path, "a,b\n1,2\n1,<0.5\n1,89+\n")["b"].tolist() == [2, 0.5, 89]
 
 
 @pytest.mark.parametrize("cell", ["(0.5)", "0.5-", "12%", "\uff10\uff0e\uff15"])

@@ -25,8 +25,9 @@ from unbraid.shared.data.synthetic._discs import Discs
 from unbraid.shared.data.synthetic._grids import FactorGrid
 from unbraid.shared.data.synthetic._motions import Clips, KnownMotions
 from unbraid.shared.data.synthetic._scenes import Scene, Scenes
-from unbraid.shared.data.tables._columns import TABLE_SUFFIXES, is_id_name, read_table
+from unbraid.shared.data.tables._columns import TABLE_SUFFIXES, read_table
 from unbraid.shared.data.tables._keypoints import Keypoints, keypoint_files, read_keypoints
+from unbraid.shared.data.tables._marks import is_id_name
 from unbraid.shared.data.video._footage import each_reel, open_footage
 from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, Frame, LazyFrame, read_video
 from unbraid.shared.data.video._recordings import Footage, Recording, Reel, Reels

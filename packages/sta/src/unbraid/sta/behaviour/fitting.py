@@ -140,17 +140,18 @@ class Sample:
         speeds, distances = model.fit_steps(self.steps)[0], model.distances(self.steps)
         typical = [m[distances[m, k].argmin()] if len(m) else 0 for k, m in enumerate(members)]
         return model.replace(
-            idle=[len(m) > 0 and self._idles(m) for m in members],
+            idle=[self._stirring(m) if len(m) else 0 for m in members],
             usual=[np.median(speeds[m, k]) if len(m) else 1 for k, m in enumerate(members)],
             examples=history[typical],
             familiar=np.quantile(distances[moving].min(1), 0.95),
         )
 
-    def _idles(self, members: States) -> bool:
-        """Whether these pairs hardly move, in a subject that at times does not move at all."""
+    def _stirring(self, members: States) -> float:
+        """How much these pairs move, if it is little and the subject at times rests. Else 0."""
         activity = self.steps.activity
         rests = (activity <= self.blank.still).mean() > _LEAST_REST
-        return bool(rests and np.median(activity[members]) < _IDLE * activity.mean())
+        idle = rests and np.median(activity[members]) < _IDLE * activity.mean()
+        return float(np.quantile(activity[members], 0.95)) if idle else 0
 
     def paced(self, model: SwitchingFields, seconds: float) -> SwitchingFields:
         """With the cost of a switch at which the median bout lasts `seconds`, as near as may be."""

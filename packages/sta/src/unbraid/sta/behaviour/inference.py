@@ -60,8 +60,7 @@ def read_track(model: SwitchingFields, track: Track) -> Reading:
         parts.append((*model.scores(steps), steps.activity, model.distances(steps)))
     scores, speeds, activity, distances = map(np.concatenate, zip(*parts, strict=True))
     states = model.rested(viterbi(scores, float(model.cost)), activity)
-    states[model.idle[states] > 0] = REST
-    return Reading(states, scores, speeds, activity, distances)
+    return Reading(model.calmed(states, activity), scores, speeds, activity, distances)
 
 
 def follow(

@@ -40,7 +40,8 @@ class SwitchingFields:
         dynamics: The weight of the fields' evidence.
         cost: Of a switch, in nats.
         still: The activity under which nothing moves.
-        idle: 1 for a field that holds only the stirring of a subject at rest, `(K,)`.
+        idle: For a field that in training held only the stirring of a subject at rest, the most
+            activity that it usually had; for others 0. `(K,)`.
         usual: Each field's median speed in training, `(K,)`.
         examples: A history that is typical of each field, `(K, 3 L + 1)`.
         familiar: The usual distance of training descriptors from their nearest centre.
@@ -121,6 +122,18 @@ class SwitchingFields:
         quiet, lengths = runs((activity <= self.still).astype(np.intp))
         lasting = lengths >= min(_LEAST_REST, len(states))
         return np.where(np.repeat((quiet > 0) & lasting, lengths), REST, states)
+
+    def calmed(self, states: States, activity: Floats) -> States:
+        """The same states, but `REST` in each bout of an idle field that is as quiet as usual."""
+        labels, lengths = runs(states)
+        ends = lengths.cumsum()
+        for bout in np.flatnonzero(self.idle[labels] > 0):
+            if (
+                np.median(activity[ends[bout] - lengths[bout] : ends[bout]])
+                <= self.idle[labels[bout]]
+            ):
+                labels[bout] = REST
+        return np.repeat(labels, lengths)
 
     def play(self, history: Floats, moves: Floats, part: str) -> Floats:
         """The poses `(T + 1, D)` that `moves` `(T, K)` lead through, from one `history`."""

@@ -118,7 +118,7 @@ def _warnings(
             "way of many to divide the footage. Try fewer --fields."
         )
     if idle := [str(k) for k in np.flatnonzero(model.idle)]:
-        yield f"Field(s) {', '.join(idle)} hold only a subject at rest, and so are never on."
+        yield f"Field(s) {', '.join(idle)} hold a subject at rest, and are off while it is quiet."
     rare = (k for k, idles in enumerate(model.idle) if (states == k).mean() < _RARELY and not idles)
     if unused := [str(k) for k in rare]:
         yield f"Field(s) {', '.join(unused)} are unused here: there may be fewer behaviours."

@@ -1,161 +1,179 @@
-"""From a CSV, TSV or xlsx file to a rectangle of cells under a header."""
+"""From a file's rows to a rectangle of cells under a header."""
 
-import csv
-import io
-import re
+import lzma
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from unbraid.shared.data.tables import _stored
+from unbraid.shared.data.tables._marks import is_id_name, is_missing, is_number
 from unbraid.shared.errors import InputError, Limits, require, warn
 
-_DELIMITERS = ",;\t|"
-_ROWS_SNIFFED = 50
-_BLOCK = 1 << 20
+_BLANKS = " \t\r\n\u00a0\u202f\u3000\ufeff\u200b\x1a"
+_MOST_HEADER_ROWS = 4
+_COLUMNS_SNIFFED = 200
 
 
 class Cells(NamedTuple):
-    """A table as it was stored. A cell is stripped text, or a number if a workbook says so."""
+    """A table's text, stripped."""
 
     header: list[str]
-    rows: list[list[Any]]
-    lines: list[int]
+    columns: list[Any]
+    """An Arrow array of text under each heading."""
+    lines: NDArray[np.intp]
     """Where each row is in the file, counting from 1."""
     delimiter: str
 
 
-def read_cells(path: Path, limits: Limits) -> Cells:
+class _Grid:
+    """Every row that is not blank, padded to one width. The cells are kept column by column."""
+
+    def __init__(self, stored: _stored.Stored) -> None:
+        arrow, self.compute = require("pyarrow", "tables"), require("pyarrow.compute", "tables")
+        usual, count = len(stored.columns), len(stored.columns[0])
+        lines = np.setdiff1d(np.arange(count + len(stored.odd)) + 1, list(stored.odd))
+        odd, columns = list(stored.odd.values()), stored.columns
+        self.lengths = np.array([usual] * count + list(map(len, odd)), int)
+        self.width, self.height = int(self.lengths.max()), len(self.lengths)
+        pieces = []
+        for place in range(self.width):
+            pieces.append(columns[place] if place < usual else arrow.repeat("", count))
+            if odd:
+                pieces.append(arrow.array([row[place] if place < len(row) else "" for row in odd]))
+        flat = arrow.chunked_array(pieces).cast(arrow.large_string()).combine_chunks()
+        self.flat = self.compute.utf8_trim(flat, _BLANKS)
+        self.filled = self.compute.binary_length(self.flat).to_numpy().reshape(self.width, -1) > 0
+        self.lines = np.r_[lines, list(stored.odd)].astype(np.intp)
+        order = self.lines.argsort()
+        self.rows = order[self.filled.any(0)[order]]
+
+    def row(self, row: int) -> list[str]:
+        return list(self.flat.take(np.arange(self.width) * self.height + row).to_pylist())
+
+    def column(self, column: int, rows: NDArray[np.intp]) -> Any:
+        if len(rows) and (np.diff(rows) == 1).all():
+            return self.flat.slice(column * self.height + rows[0], len(rows))
+        return self.flat.take(column * self.height + rows)
+
+
+def read_cells(
+    path: Path, limits: Limits, encoding: str | None = None, transpose: bool = False
+) -> Cells:
     """Read the cells, less titles above the header and rows or columns that are blank."""
+    stored = _read(path, limits, encoding)
+    grid = _Grid(stored)
+    if not len(grid.rows):
+        raise InputError(f"{path} is empty.")
+    # A title fills a cell or two; the header is the first row that is about as full as the rest.
+    filled = grid.filled.sum(0)
+    first = np.sort(filled[grid.rows[: _stored.ROWS_SNIFFED]])
+    usual = first[len(first) // 2]
+    rows = grid.rows[np.argmax(filled[grid.rows] > usual / 2) :]
+    top, body = (rows[0], rows[1:]) if transpose else _choose_header(path, grid, rows)
+    while len(body) and usual > 2 and filled[body[-1]] == 1:
+        line, note, body = grid.lines[body[-1]], max(grid.row(body[-1])), body[:-1]
+        warn(f"{path}: line {line} ({note!r}) is taken for a note, and left out.")
+    header = grid.row(top)
+    longest = max(range(grid.width), key=lambda place: len(header[place]))
+    alike = grid.compute.equal(grid.column(longest, body), header[longest]).to_numpy(False)
+    # Joining files leaves their headers among the rows.
+    body = body[~np.isin(body, [row for row in body[alike] if grid.row(row) == header])]
+    if not len(body):
+        raise InputError(f"{path} has a header but no rows.")
+
+    header = header[: grid.lengths[top]]
+    if (grid.lengths[body] == len(header) + 1).all() and grid.filled[len(header), body].any():
+        header = _lengthened(path, header, grid, body)
+    named = max(i for i, name in enumerate(header) if name) + 1
+    wrong = (grid.lengths[body] < named) | grid.filled[len(header) :, body].any(0)
+    for row in body[wrong][:1]:
+        raise InputError(
+            f"{path}: line {grid.lines[row]} has {grid.lengths[row]} cells, but the header has "
+            f"{len(header)}. Mend that line; text with a separator in it needs quotes."
+        )
+    kept = [i for i, name in enumerate(header) if name or grid.filled[i, body].any()]
+    if transpose:
+        names = [header[kept[0]], *grid.column(kept[0], body).to_pylist()]
+        names[0] = names[0] if is_id_name(names[0]) or "id" in names else "id"
+        others = np.array(kept[1:], np.intp)
+        columns = [require("pyarrow", "tables").array([header[i] for i in others], "large_string")]
+        columns += [grid.flat.take(others * grid.height + row) for row in body]
+        return Cells(_distinct(path, list(enumerate(names))), columns, others + 1, stored.delimiter)
+    names = _distinct(path, [(i, header[i]) for i in kept])
+    return Cells(names, [grid.column(i, body) for i in kept], grid.lines[body], stored.delimiter)
+
+
+def _read(path: Path, limits: Limits, encoding: str | None) -> _stored.Stored:
     if path.is_dir() or path.stat().st_size == 0:
         raise InputError(f"{path} is {'a folder, not a table' if path.is_dir() else 'empty'}.")
     if path.suffix.lower() in {".xls", ".ods", ".numbers"}:
         raise InputError(f"{path} cannot be read in this format. Save it as xlsx or CSV.")
     is_workbook = zipfile.is_zipfile(path) or path.suffix.lower() in {".xlsx", ".xlsm"}
-    if _count(path, is_workbook, limits.max_cells) > limits.max_cells:
-        raise InputError(
-            f"{path} has more than {limits.max_cells:,} cells, the limit. Drop columns or rows, or "
-            "raise --max-cells."
-        )
-    stored, delimiter = (_workbook(path), "") if is_workbook else _delimited(path)
-    rows = [(line, [_tidy(cell) for cell in row]) for line, row in stored]
-    rows = [(line, row) for line, row in rows if _filled(row)]
-    if not rows:
-        raise InputError(f"{path} is empty.")
-
-    # A title fills a cell or two; the header is the first row that is about as full as the rest.
-    usual = sorted(_filled(row) for _, row in rows[:_ROWS_SNIFFED])[
-        min(len(rows), _ROWS_SNIFFED) // 2
-    ]
-    start = next(i for i, (_, row) in enumerate(rows) if _filled(row) > usual / 2)
-    header, body = [str(cell) for cell in rows[start][1]], rows[start + 1 :]
-    while body and usual > 2 and _filled(body[-1][1]) == 1:
-        line, note = body.pop()
-        message = (
-            f"{path}: line {line} ({max(map(str, note))!r}) is taken for a note, and left out."
-        )
-        warn(message)
-    body = [(line, row) for line, row in body if row != header]  # left by joining files
-    if not body:
-        raise InputError(f"{path} has a header but no rows.")
-    if all(len(row) == len(header) + 1 for _, row in body) and any(r[-1] != "" for _, r in body):
-        header.insert(0, "")  # R leaves the column of row names without a heading
-    return _rectangle(path, header, body, delimiter)
-
-
-def _count(path: Path, is_workbook: bool, most: int) -> int:
-    """About how many cells there are, from a scan of the bytes that stops past `most`."""
-
-    def scan(file: IO[bytes], marks: Sequence[bytes]) -> int:
-        found, lines = dict.fromkeys(marks, 0), 0
-        while max(found.values()) + lines <= most and (block := file.read(_BLOCK)):
-            found = {mark: total + block.count(mark) for mark, total in found.items()}
-            lines += 0 if is_workbook else block.count(b"\n") or block.count(b"\r")
-        return max(found.values()) + lines
-
-    if not is_workbook:
-        with path.open("rb") as file:
-            small = path.stat().st_size <= most
-            return 0 if small else scan(file, [mark.encode() for mark in _DELIMITERS])
-    # Reading it says what is wrong with a broken one.
-    with suppress(zipfile.BadZipFile, zlib.error, EOFError), zipfile.ZipFile(path) as book:
-        sheets = (s for s in book.infolist() if "worksheets/" in s.filename and s.file_size > most)
-        return max((scan(book.open(sheet), [b"</c>", b"</x:c>"]) for sheet in sheets), default=0)
-    return 0
-
-
-def _rectangle(
-    path: Path, header: list[str], body: list[tuple[int, list[Any]]], delimiter: str
-) -> Cells:
-    named = max(i for i, name in enumerate(header) if name) + 1
-    for line, row in body:
-        if (delimiter and len(row) < named) or _filled(row[len(header) :]):
+    try:
+        if _stored.count_cells(path, is_workbook, limits.max_cells) > limits.max_cells:
             raise InputError(
-                f"{path}: line {line} has {len(row)} cells, but the header has {len(header)}. "
-                "Mend that line; text with a separator in it needs quotes."
+                f"{path} has more than {limits.max_cells:,} cells, the limit. Drop columns or "
+                "rows, or raise --max-cells."
             )
-        row += [""] * (len(header) - len(row))
-    kept = [i for i, name in enumerate(header) if name or any(row[i] != "" for _, row in body)]
-    names = [" ".join(header[i].split()) or f"unnamed_{i + 1}" for i in kept]
+        return (
+            _stored.read_workbook(path) if is_workbook else _stored.read_delimited(path, encoding)
+        )
+    except (EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{path} is damaged or cut short: {error}. Copy it again.") from error
+
+
+def _choose_header(path: Path, grid: _Grid, rows: NDArray[np.intp]) -> tuple[int, NDArray[np.intp]]:
+    """Of the rows of words above the numbers, the header is the first that names every column."""
+    top = [grid.row(row) for row in rows[: 2 * _MOST_HEADER_ROWS]]
+    below = [row[:_COLUMNS_SNIFFED] for row in top[_MOST_HEADER_ROWS:]]
+    numeric = [i for i, cells in enumerate(zip(*below, strict=True)) if all(map(is_number, cells))]
+
+    def is_words(row: Sequence[str]) -> bool:
+        cells = [row[i] for i in numeric if not is_missing(row[i])]
+        return 2 * len(cells) > max(len(numeric), 2) and not any(map(is_number, cells))
+
+    def faults(place: int) -> int:
+        names = top[place][1 : grid.lengths[rows[place]]]
+        return len(names) - len(set(names) - {""})
+
+    count = 1
+    while count < min(_MOST_HEADER_ROWS, len(top)) and is_words(top[count]):
+        count += 1
+    best = min(range(count), key=faults)
+    for place in (place for place in range(count) if place != best):
+        words = ", ".join([cell for cell in top[place] if cell][:3])
+        warn(
+            f"{path} has {count} header rows. Line {grid.lines[rows[best]]} names the columns, and "
+            f"line {grid.lines[rows[place]]} ({words[:60]}) is left out. If features are in rows, "
+            "pass --transpose."
+        )
+    return rows[best], rows[count:]
+
+
+def _lengthened(path: Path, header: list[str], grid: _Grid, body: NDArray[np.intp]) -> list[str]:
+    """A header that is one cell short lacks that of R's row names, or else its last."""
+    first, second = (grid.column(place, body).to_pylist() for place in (0, 1))
+
+    def could_name(cells: list[str]) -> bool:
+        return len(set(cells)) == len(cells) and all(c.isdigit() or not is_number(c) for c in cells)
+
+    if could_name(first) and (could_name(second) or not is_id_name(header[0])):
+        if all(map(str.isdigit, first)) and min(map(int, first)) > 1:
+            warn(f"{path}: the header is one cell short, so the first column is taken for names.")
+        return ["", *header]
+    warn(f"{path}: the header is one cell short, so the last column has no name.")
+    return [*header, ""]
+
+
+def _distinct(path: Path, headings: Sequence[tuple[int, str]]) -> list[str]:
+    names = [" ".join(name.split()) or f"unnamed_{place + 1}" for place, name in headings]
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(f"{path}: the column {name} appears twice. Rename one of them.")
-    rows = [[row[i] for i in kept] for _, row in body]
-    return Cells(names, rows, [line for line, _ in body], delimiter)
-
-
-def _tidy(cell: Any) -> Any:
-    if isinstance(cell, int | float) and not isinstance(cell, bool):
-        return cell
-    return "" if cell is None else str(cell).strip().strip("\ufeff\u200b\x1a")
-
-
-def _filled(row: list[Any]) -> int:
-    return len(row) - row.count("")
-
-
-def _workbook(path: Path) -> list[tuple[int, Any]]:
-    openpyxl = require("openpyxl", "tables")
-    try:
-        with path.open("rb") as file:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheets = [s for s in book.worksheets if s.sheet_state == "visible"]
-            for sheet in sheets:
-                sheet.reset_dimensions()  # some programs store a wrong size
-            used = [s for s in sheets if any(any(row) for row in s.iter_rows(values_only=True))]
-            rows = list(enumerate(used[0].iter_rows(values_only=True), 1)) if used else []
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
-        raise InputError(f"{path} is not a whole xlsx workbook: {error}. Save it again.") from error
-    if len(used) > 1:
-        message = f"{path} has {len(used)} sheets; only the first, {used[0].title}, is read."
-        warn(message)
-    return rows
-
-
-def _delimited(path: Path) -> tuple[list[tuple[int, Any]], str]:
-    decoder = require("charset_normalizer", "tables")
-    encodings = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
-    match = decoder.from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=1.0).best()
-    if match is None or "\0" in (text := str(match)):
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
-
-    def parse(delimiter: str) -> Any:
-        lines = io.StringIO(text, newline="")
-        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-    def agreement(delimiter: str) -> tuple[int, int]:
-        """How many of the first rows share one width above 1, and that width."""
-        rows = zip(range(_ROWS_SNIFFED), parse(delimiter), strict=False)
-        widths = Counter(len(row) for _, row in rows if len(row) > 1)
-        return max(((count, width) for width, count in widths.items()), default=(0, 0))
-
-    try:
-        hint = re.match(r"\"?sep=(.)\"?\s*[\r\n]", text)
-        delimiter = hint[1] if hint else max(_DELIMITERS, key=agreement)
-        reader = parse(delimiter)
-        return [(reader.line_num, row) for row in reader][bool(hint) :], delimiter
-    except csv.Error as error:
-        raise InputError(f"{path} cannot be read as a table: {error}. Check its quotes.") from error
+    return names

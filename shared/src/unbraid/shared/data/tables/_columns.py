@@ -8,137 +8,252 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from unbraid.shared.data._files import existing
-from unbraid.shared.data.tables._cells import read_cells
-from unbraid.shared.errors import InputError, Limits, require, warn
+from unbraid.shared.data.tables._cells import Cells, read_cells
+from unbraid.shared.data.tables._marks import (
+    NUMBER,
+    is_id_name,
+    is_missing,
+    is_number,
+    is_unknown,
+)
+from unbraid.shared.data.tables._stored import OPENERS
+from unbraid.shared.errors import InputError, Limits, check_size, require, warn
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods"})
-
-_MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "nan", "null", "none", "missing", "-", "--", "–", "—", ".", "?"}
-    | {"#n/a", "#div/0!", "#value!", "#num!", "<na>"}
+_TEXT_SUFFIXES, _PARQUET = (".csv", ".tsv", ".txt", ".tab", ".dat"), (".parquet", ".pq")
+TABLE_SUFFIXES = frozenset(
+    {*_PARQUET, ".xlsx", ".xlsm", ".xls", ".ods"}
+    | {text + packing for text in _TEXT_SUFFIXES for packing in ("", *OPENERS)}
 )
-_ID_NAME = re.compile(r"(?i:(^|.*[\W_])e?id|unnamed[_:] ?\d+)|.*[a-z](ID|Id)")
-_ID_VALUE = re.compile(r"0\d+|\d{16,}")
-_NUMBER = {
-    mark: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group}'’ \u00a0\u202f]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
-        r"([eE][+-]?\d+)?|[+-]?(?i:inf)",
-        re.ASCII,
-    )
-    for mark, group in ((".", ","), (",", "."))
-}
-_DRESSED_NUMBER = re.compile(r"\W*\d[\d.,．]*\W*")  # such as 5%, $5, (5) or <5
+
+_ID_VALUE = r"^(0\d+|\d{16,})$"
+_LEAST_OF_LENGTH = np.array([0, 0, *10.0 ** np.arange(1, 15), np.inf])
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # a number under either decimal mark
+_BOUND = re.compile(r"(?:[<>]=?|[≤≥]) ?(.+)|(.+)\+")
+_DRESSED_NUMBER = re.compile(r"\W*\d[\d.,．]*\W*")  # such as 5%, $5 or (5)
+_SNIFFED = 500
 _MOSTLY = 0.8
+_MOST_WARNINGS = 5
 _SHORTEST_WORD = 4  # below this, case can be the meaning, as in the genotypes AA, Aa and aa
 
 
 def read_table(
-    path: str | os.PathLike[str], *, text: Collection[str] = (), max_cells: int = Limits.max_cells
+    path: str | os.PathLike[str],
+    *,
+    text: Collection[str] = (),
+    max_cells: int = Limits.max_cells,
+    encoding: str | None = None,
+    missing: Collection[str] = (),
+    transpose: bool = False,
 ) -> "DataFrame":
-    """Read a CSV, TSV or xlsx file as people save them.
+    """Read a CSV, TSV, xlsx or Parquet file as people save them.
 
     A column is numeric when all its cells are numbers or marks of a missing value, such as `NA`.
     Ids stay text: the columns named in `text`, those headed like `id` or `patient_id`, and those
-    with leading zeros. In a text column only an empty cell is missing, and words that differ only
-    in case are merged, with a warning.
+    with leading zeros. Words that differ only in case are merged, with a warning.
 
     Args:
-        path: The file.
+        path: The file. Text may be compressed, as .gz, .bz2 or .xz.
         text: Columns that are never numbers.
         max_cells: Refuse a table with more cells than this.
+        encoding: That of a text file. By default it is detected.
+        missing: More marks of a missing value, in a text file or a workbook.
+        transpose: The first column holds the headings, and the header the ids.
 
     Returns:
         A DataFrame, with NaN for what is missing.
     """
     pandas, file = require("pandas", "tables"), existing(path)
+    limits = Limits(max_cells=max_cells)
     try:
-        header, rows, lines, delimiter = read_cells(file, Limits(max_cells=max_cells))
+        if file.suffix.lower() in _PARQUET:
+            return _parquet(file, limits, transpose)
+        cells = read_cells(file, limits, encoding, transpose)
     except OSError as error:
-        raise InputError(f"{file} cannot be read: {error.strerror}.") from error
-    columns = dict(zip(header, zip(*rows, strict=True), strict=True))
-    ids = {name for name in header if name in text or _holds_ids(name, columns[name])}
-    marks = {name: _decimal_marks(columns[name]) for name in header if name not in ids}
-    evident = {found[0] for found in marks.values() if len(found) == 1}
-
-    table: dict[str, Any] = {}
-    for name, cells in columns.items():
-        if name in ids:
-            table[name] = pandas.Series([_text(cell) for cell in cells], dtype="str")
-        elif marks[name]:
-            options = [m for m in marks[name] if m in evident] or marks[name]
-            table[name] = _numbers(file, name, cells, options, delimiter)
-        else:
-            _warn_of_strays(file, name, cells, lines)
-            table[name] = pandas.Series(_one_spelling(file, name, cells), dtype="str")
-    return pandas.DataFrame(table).dropna(how="all").reset_index(drop=True)
+        raise InputError(f"{file} cannot be read: {error.strerror or error}.") from error
+    reader = _ColumnReader(file, cells, missing)
+    table = {
+        name: reader.read(name, column, is_id=name in text or is_id_name(name))
+        for name, column in zip(cells.header, cells.columns, strict=True)
+    }
+    reader.warn()
+    frame = pandas.DataFrame(table)
+    known = frame.iloc[:, 0].notna().all()
+    return frame if known else frame.dropna(how="all").reset_index(drop=True)
 
 
-def is_id_name(heading: str) -> bool:
-    """Whether a heading is like `id`, `patient_id` or `MouseID`, or stands for a missing one."""
-    return bool(_ID_NAME.fullmatch(heading))
+def _parquet(path: Path, limits: Limits, transpose: bool) -> "DataFrame":
+    arrow, parquet = require("pyarrow", "tables"), require("pyarrow.parquet", "tables")
+    try:
+        stored = parquet.ParquetFile(path)
+        check_size(path, (stored.metadata.num_rows, stored.metadata.num_columns), "cells", limits)
+        frame = stored.read().to_pandas()
+    except arrow.ArrowException as error:
+        raise InputError(f"{path} is not a whole Parquet file: {error}") from error
+    if any(frame.index.names) or frame.index.dtype.kind != "i":
+        frame = frame.reset_index(names=None if any(frame.index.names) else "unnamed_1")
+    if transpose:
+        frame = frame.set_index(frame.columns[0]).T.infer_objects().reset_index(names="id")
+    return frame.rename(columns=str).reset_index(drop=True)
 
 
-def _text(cell: Any) -> str | None:
-    return str(cell) or None
+class _ColumnReader:
+    """Reads each column by itself, and gathers what there is to say."""
 
+    def __init__(self, path: Path, cells: Cells, missing: Collection[str]) -> None:
+        self.arrow = require("pyarrow", "tables")
+        self.compute = require("pyarrow.compute", "tables")
+        self.path, self.lines, self.delimiter = path, cells.lines, cells.delimiter
+        self.missing, self.float = frozenset(missing), self.arrow.float64()
+        self.blanks = self.arrow.array(["", "NA", "n/a", *missing], self.arrow.large_string())
+        self.evident: set[str] = set()
+        """The decimal marks that some column leaves no doubt of."""
+        self.doubts: list[tuple[str, str]] = []
+        self.notes: list[str] = []
 
-def _written(cells: Sequence[Any]) -> set[str]:
-    """The distinct cells that are text and are not missing."""
-    return {c.replace("−", "-") for c in cells if isinstance(c, str) and c.lower() not in _MISSING}
+    def read(self, name: str, column: Any, is_id: bool) -> Any:
+        """Numbers, or else text."""
+        values = None if is_id else self._plain(column)
+        if is_id or self._holds_ids(column, values):
+            return self._text([cell or None for cell in column.to_pylist()])
+        if values is None:
+            values = self._by_hand(name, column)
+        if values is None:
+            cells = ["" if cell in self.missing else cell for cell in column.to_pylist()]
+            return self._text(_one_spelling(self.path, name, cells))
+        exact = (values == values.round()).all() and (abs(values) < 2**53).all()
+        return values.astype(np.int64) if exact else values
 
+    def warn(self) -> None:
+        """Say what was passed over or had to be assumed."""
+        notes = self.notes + [doubt for mark, doubt in self.doubts if mark not in self.evident]
+        for note in notes[:_MOST_WARNINGS]:
+            warn(f"{self.path}: {note}")
+        if more := len(notes[_MOST_WARNINGS:]):
+            warn(f"{self.path}: the like holds for {more} more column(s).")
 
-def _holds_ids(name: str, cells: Sequence[Any]) -> bool:
-    return is_id_name(name) or any(map(_ID_VALUE.fullmatch, _written(cells)))
-
-
-def _decimal_marks(cells: Sequence[Any]) -> list[str]:
-    """The decimal marks under which the whole column is numbers."""
-    written = _written(cells)
-    return [mark for mark, number in _NUMBER.items() if all(map(number.fullmatch, written))]
-
-
-def _number(cell: Any, mark: str) -> float:
-    if not isinstance(cell, str):
-        return float(cell)
-    if cell.lower() in _MISSING:
-        return math.nan
-    grouping = "," if mark == "." else "."
-    return float(re.sub(rf"[{grouping}'’\s]", "", cell).replace(",", ".").replace("−", "-"))
-
-
-def _numbers(path: Path, name: str, cells: Sequence[Any], marks: list[str], delimiter: str) -> Any:
-    if len(marks) > 1:
-        # Nothing in the file says what 1,234 is, nor what 1.234 is between semicolons.
-        doubtful = sorted(c for c in _written(cells) if "," in c or ("." in c and delimiter == ";"))
-        if doubtful:
-            raise InputError(
-                f"{path}: {doubtful[0]} in the column {name} may have a decimal mark or a "
-                "thousands separator. Save the numbers without thousands separators, or as xlsx."
+    def _holds_ids(self, column: Any, values: NDArray[np.float64] | None) -> bool:
+        """Whether a cell has a leading zero, or more digits than a float keeps."""
+        if values is not None:
+            if (values > np.floor(values)).any():
+                return False
+            lengths = np.diff(
+                np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
             )
-    values = [_number(cell, marks[0]) for cell in cells]
-    whole = all(value.is_integer() and abs(value) < 2**53 for value in values)
-    return [int(value) for value in values] if whole else values
+            if not (values < _LEAST_OF_LENGTH[lengths.clip(max=16)]).any():
+                return False
+        return self._any(column, _ID_VALUE)
+
+    def _any(self, column: Any, pattern: str) -> bool:
+        return bool(self.compute.any(self.compute.match_substring_regex(column, pattern)).as_py())
+
+    def _text(self, cells: Sequence[str | None]) -> Any:
+        return require("pandas", "tables").array(cells, dtype="str")
+
+    def _cast(self, column: Any) -> NDArray[np.float64] | None:
+        try:
+            if len(column) > _SNIFFED:
+                column[:8].cast(self.float)  # to fail early is far quicker
+            values: NDArray[np.float64] = column.cast(self.float).to_numpy(False)
+        except self.arrow.ArrowInvalid:
+            return None
+        return values
+
+    def _plain(self, column: Any) -> NDArray[np.float64] | None:
+        """The numbers, if they have no thousands separators and only one reading."""
+        compute = self.compute
+        values = None if self.missing else self._cast(column)
+        if values is None:
+            column = compute.if_else(compute.is_in(column, self.blanks), None, column)
+            values = self._cast(column)
+        if values is not None and self.delimiter != ";":
+            return values
+        mark = "," if values is None else "."
+        if values is None and not compute.any(compute.match_substring(column, ".")).as_py():
+            values = self._cast(compute.replace_substring(column, ",", "."))
+        if values is None:
+            return None
+        if any(
+            mark in cell and not _GROUPED.fullmatch(cell)
+            for cell in column[:50].drop_null().to_pylist()
+        ):
+            self.evident.add(mark)
+            return values
+        return None if self._any(column, re.escape(mark)) else values
+
+    def _by_hand(self, name: str, column: Any) -> NDArray[np.float64] | None:
+        """The numbers in any form that is known, each distinct cell being read once."""
+        coded = column.dictionary_encode()
+        cells, places = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+        written = {
+            cell: cell.replace("−", "-")
+            for cell in cells
+            if not (is_missing(cell) or cell in self.missing)
+        }
+        strays = [cell for cell in written if not is_number(cell)]
+        bounds = {
+            cell: match[1] or match[2] for cell in strays if (match := _BOUND.fullmatch(cell))
+        }
+        numbers = len(written) - len(strays)
+        written |= bounds if numbers else {}
+        marks = [
+            mark for mark, form in NUMBER.items() if all(map(form.fullmatch, written.values()))
+        ]
+
+        def where(cell: str) -> str:
+            return f"line {self.lines[np.argmax(places == cells.index(cell))]} holds {cell!r}"
+
+        if not marks or not (written or all(cell.lower() != "none" for cell in cells)):
+            odd = [cell for cell in strays if cell not in bounds] or strays
+            odd = odd or [cell for cell in written if not NUMBER["."].fullmatch(written[cell])]
+            share = np.isin(places, [i for i, c in enumerate(cells) if is_number(c)]).mean()
+            dressed = all(map(_DRESSED_NUMBER.fullmatch, odd))
+            if odd and (dressed or share >= _MOSTLY or numbers > len(strays)):
+                self.notes.append(
+                    f"the column {name} is read as text, because {where(odd[0])}. If that means "
+                    "no value, name it with --missing."
+                )
+            return None
+        if bounds:
+            cell = next(iter(bounds))
+            self.notes.append(
+                f"in the column {name}, {where(cell)}. Such a limit is read as the value itself."
+            )
+        mark = marks[0] if len(marks) == 1 else self._likelier(name, list(written.values()))
+        self.evident |= set(marks) if len(marks) == 1 else set()
+        return np.array([_number(written[c], mark) if c in written else math.nan for c in cells])[
+            places
+        ]
+
+    def _likelier(self, name: str, cells: Sequence[str]) -> str:
+        """The decimal mark of a column in which `1,234` or `1.234` could be read both ways."""
+        cell = next((cell for cell in cells if "," in cell or "." in cell), None)
+        if cell is None or ("." in cell and self.delimiter != ";"):
+            return "."
+        seen, other = (".", ",") if "." in cell else (",", ".")
+        thousands = self.delimiter in ("", ",") or any(re.fullmatch(r"-?\d{3}", c) for c in cells)
+        mark = other if thousands else seen
+        doubt = (
+            f"{cell} in the column {name} is read as {_number(cell, mark):g}, though it could be "
+            f"{_number(cell, seen if thousands else other):g}. If that is wrong, save it as xlsx."
+        )
+        self.doubts.append((mark, doubt))
+        return mark
 
 
-def _warn_of_strays(path: Path, name: str, cells: Sequence[Any], lines: Sequence[int]) -> None:
-    present = [(line, cell) for line, cell in zip(lines, cells, strict=True) if cell != ""]
-    strays = min(
-        ([(n, c) for n, c in present if mark not in _decimal_marks([c])] for mark in _NUMBER),
-        key=len,
-    )
-    dressed = all(_DRESSED_NUMBER.fullmatch(str(cell)) for _, cell in strays)
-    if dressed or len(strays) <= (1 - _MOSTLY) * len(present):
-        line, cell = strays[0]
-        message = f"{path}: the column {name} is read as text, because line {line} holds {cell!r}."
-        warn(message)
+def _number(cell: str, mark: str) -> float:
+    grouping = "," if mark == "." else "."
+    return float(re.sub(rf"[{grouping}'’\s]", "", cell).replace(",", "."))
 
 
-def _one_spelling(path: Path, name: str, cells: Sequence[Any]) -> list[str | None]:
-    values = [_text(cell) for cell in cells]
+def _one_spelling(path: Path, name: str, cells: Sequence[str]) -> list[str | None]:
+    values = [None if not cell or is_unknown(cell) else cell for cell in cells]
     counts, spellings = Counter(value for value in values if value), defaultdict(list)
     for value in sorted(counts, key=lambda v: (counts[v], v), reverse=True):
         plain = value in (value.lower(), value.upper(), value.title(), value.capitalize())
