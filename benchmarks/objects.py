@@ -1,6 +1,6 @@
 """Two measures of `psa find` that need true masks: `python benchmarks/objects.py COCO [RUN]`.
 
-It gives the rank correlation between a photo's agreement, which needs no labels, and its mBO; and
+It gives the rank correlation between a photo's trust, which needs no labels, and its mBO; and
 how often the nearest other object has the right class.
 """
 
@@ -32,16 +32,18 @@ def main(data: str, run: str | None = None) -> None:
         scores = segmentation_scores(
             truth.instances[None], parse.labels[None], unknown, protocol="standard"
         )
-        pairs.append((judge("", parse, model.reseeded()).agreement, float(scores.mbo)))
+        verdict = judge("", parse, model.reseeded())
+        pairs.append((verdict.trust, float(scores.mbo), verdict.agreement))
         for segment in segments.objects.nonzero()[:, 0]:
             if len(under := truth.classes[segments.labels == segment]):
                 vectors.append(segments.vectors[segment])
                 classes.append(int(under.mode().values))
 
-    agreement, mbo = np.array([pair for pair in pairs if np.isfinite(pair[1])]).T
-    print(f"Agreement against mBO, {len(mbo)} photos: {stats.spearmanr(agreement, mbo)}")
-    quarters = np.array_split(mbo[agreement.argsort()], 4)
-    print("mBO by quarter of agreement:", [round(float(part.mean()), 3) for part in quarters])
+    trust, mbo, agreement = np.array([pair for pair in pairs if np.isfinite(pair[1])]).T
+    for name, values in (("Trust", trust), ("Agreement", agreement)):
+        print(f"{name} against mBO, {len(mbo)} photos: {stats.spearmanr(values, mbo)}")
+    quarters = np.array_split(mbo[trust.argsort()], 4)
+    print("mBO by quarter of trust:", [round(float(part.mean()), 3) for part in quarters])
     true = np.array(classes)
     for name, among in (("objects that have a class", true > 0), ("all objects", true >= 0)):
         chosen, kinds = torch.stack(vectors)[among], true[among]

@@ -10,8 +10,8 @@ from torch.utils.data import TensorDataset
 from unbraid import sepclr
 from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.batches import group_batches
-from unbraid.sepclr.data.cohort import read_cohort
 from unbraid.sepclr.data.inputs import Inputs, Preprocessing
+from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.data.split import training_rows
 from unbraid.sepclr.experiments._digits import digits_on_cifar
 from unbraid.shared import InputError, InputWarning

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from unbraid.sepclr.inference import Embedding, TrainedSepCLR, load
     from unbraid.sepclr.model import TwoSpaces, build_model
     from unbraid.sepclr.objective import Criterion, Objective
+    from unbraid.sepclr.subtyping import Subtyping, subtypes
     from unbraid.sepclr.training import train
 
 __all__ = [
@@ -22,12 +23,14 @@ __all__ = [
     "Objective",
     "SepCLR",
     "SepCLRConfig",
+    "Subtyping",
     "TrainedSepCLR",
     "TwoSpaces",
     "build_model",
     "evaluate",
     "experiments",
     "load",
+    "subtypes",
     "train",
 ]
 
@@ -45,6 +48,8 @@ __getattr__ = lazy_attributes(
         "evaluate": "evaluation",
         "experiments": "experiments",
         "load": "inference",
+        "subtypes": "subtyping",
+        "Subtyping": "subtyping",
         "train": "training",
     },
 )

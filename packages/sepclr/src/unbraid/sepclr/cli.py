@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from tyro.conf import Positional, arg
 
 from unbraid import sepclr
-from unbraid.sepclr.config import Columns, SepCLRConfig
+from unbraid.sepclr.config import Columns, Layout, SepCLRConfig
 from unbraid.shared.cli import (
     Flags,
     Reading,
@@ -18,6 +18,7 @@ from unbraid.shared.cli import (
     grouped_flags,
     print_next,
     print_results,
+    print_table,
     run_command,
 )
 from unbraid.shared.config import Count
@@ -69,18 +70,20 @@ def _train(
     """Learn the two spaces, and score them on held-out subjects. The same command again resumes.
 
     Args:
-        data: A CSV, TSV or xlsx table; an .npz of images and labels; a folder with a subfolder per
-            group; or two or more folders, one per group.
+        data: A CSV, TSV, xlsx, Parquet or AnnData table; an .npz of images and labels; a folder
+            with a subfolder per group; or two or more folders, one per group.
         out: The run folder: new, empty, or the run to resume.
-        preset: table; photos, medical or volumes, each with -cpu or -gpu; digits-on-cifar, celeba,
-            chexpert or odir. Its settings replace the defaults shown here. By default it suits the
-            data and the device.
+        preset: cohort or table; photos, medical or volumes, each with -cpu or -gpu;
+            digits-on-cifar, celeba, chexpert or odir. Its settings replace the defaults shown here.
+            By default it suits the data and the device.
     """
     model = sepclr.train(data, out, preset=preset, **given_flags(config))
     if model.evaluation is not None:
         _show(model.evaluation, out)
     else:
         print(f"No rows were held out, so there are no scores. Report: {out / 'report.html'}")
+    if model.evaluation and model.evaluation.scores["model"]["subtypes"]:
+        print_next("sepclr", "subtypes", out, *data, "--out", "subtypes.csv")
     print_next("sepclr", "embed", out, *data, "--out", "codes.csv")
 
 
@@ -115,6 +118,7 @@ def _embed(
     data: _Data,
     out: Path,
     reading: Flags[_Reading],
+    layout: Flags[Layout],
     id: str | None = None,
     path: str | None = None,
     device: str = "auto",
@@ -125,7 +129,7 @@ def _embed(
     Args:
         run: A folder made by train or demo.
         data: Samples of the kind that the run was trained on.
-        out: A .csv, .tsv or .xlsx file.
+        out: A .csv, .tsv, .xlsx or .parquet file; or for AnnData an .h5ad, which is a copy of it.
         id: The column that names each row, if it is not the run's.
         path: The column of paths, if it is not the run's.
         device: auto, cpu, cuda, cuda:N or mps.
@@ -133,15 +137,52 @@ def _embed(
     """
     columns = {name: value for name, value in (("id", id), ("path", path)) if value is not None}
     model = sepclr.load(run, device=device, backbone=backbone)
-    table = model.embed(data, out, **asdict(reading), **columns)
+    table = model.embed(data, out, **asdict(reading), **given_flags(layout), **columns)
     print(f"Wrote {len(table)} rows to {out}")
 
 
-def _reproduce(
-    name: Positional[Literal["digits-on-cifar", "sprites-on-digits"]],
-    data: Path,
+def _subtypes(
+    run: RunFolder,
+    data: _Data,
     out: Path,
+    reading: Flags[_Reading],
+    layout: Flags[Layout],
+    k: int | None = None,
+    id: str | None = None,
+    path: str | None = None,
+    device: str = "auto",
+    backbone: str | None = None,
+) -> None:
+    """Write each patient's subtype, confidence and severity, and each subtype's markers.
+
+    Args:
+        run: A folder made by train or demo. Its own cohort defines the subtypes.
+        data: That cohort, or new patients. Without groups, every row is taken for a patient.
+        out: A .csv, .tsv, .xlsx or .parquet file, or for AnnData an .h5ad. The markers go beside
+            it, as NAME.markers.csv or the like.
+        k: The number of subtypes. By default the evidence picks one, or none.
+        id: The column that names each row, if it is not the run's.
+        path: The column of paths, if it is not the run's.
+        device: auto, cpu, cuda, cuda:N or mps.
+        backbone: Another place that holds the run's frozen backbone.
+    """
+    from unbraid.sepclr.subtyping import evidence_table
+
+    columns = {name: value for name, value in (("id", id), ("path", path)) if value is not None}
+    model = sepclr.load(run, device=device, backbone=backbone)
+    options = asdict(reading) | given_flags(layout) | columns
+    found = sepclr.subtypes(model, data, out, k=k, **options)
+    if found.evidence:
+        print_table(*evidence_table(found.evidence))
+    markers = ", and their markers beside it" * bool(len(found.markers))
+    print(f"{found.verdict}\nWrote {len(found.patients)} patients to {out}{markers}.")
+
+
+def _reproduce(
+    name: Positional[Literal["digits-on-cifar", "sprites-on-digits", "cohorts"]],
+    data: Path,
     config: _Config,
+    out: Path | None = None,
     study: Literal["main", "pretrained", "ablation", "independence"] = "main",
     seeds: tuple[int, ...] = (0,),
     preset: Literal["cpu", "short", "fine-tune", "paper"] | None = None,
@@ -149,16 +190,17 @@ def _reproduce(
     """Run one of the paper's experiments, and print it beside the published figures.
 
     Args:
-        name: The experiment.
-        data: A folder that holds MNIST and CIFAR-10 somewhere inside it.
-        out: A folder for the runs and their table. The same command again resumes.
+        name: The experiment. cohorts is ours: seven real tables, and every rival.
+        data: A folder that holds MNIST and CIFAR-10, or the cohorts, somewhere inside it.
+        out: A folder for the runs and their table; by default runs/NAME. The same command again
+            resumes.
         study: Which table to make. Only digits-on-cifar has more than main.
         seeds: A run is made for each row and each of these.
         preset: The budget. By default cpu for main, fine-tune for pretrained, and otherwise short.
     """
     from unbraid.sepclr.experiments import reproduce
 
-    settings = given_flags(config)
+    settings, out = given_flags(config), out or Path("runs", name)
     table = reproduce(name, out, data=data, study=study, seeds=seeds, preset=preset, **settings)
     print_results([table], out)
 
@@ -172,6 +214,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return run_command(
         "sepclr",
         "Separate what is specific to patients from what they share with controls.",
-        {"demo": _demo, "train": _train, "eval": _eval, "embed": _embed, "reproduce": _reproduce},
+        {
+            "demo": _demo,
+            "train": _train,
+            "eval": _eval,
+            "embed": _embed,
+            "subtypes": _subtypes,
+            "reproduce": _reproduce,
+        },
         arguments,
     )

@@ -1,7 +1,6 @@
 """Applying a trained run to new samples."""
 
 import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +10,15 @@ from numpy.typing import NDArray
 from torch import nn
 
 from unbraid.sepclr.config import SepCLRConfig
-from unbraid.sepclr.data.cohort import Cohort, read_cohort
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.exports import check_export, export, only_path
 from unbraid.sepclr.data.inputs import Inputs, Preprocessing, describe_missing
+from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.model import TwoSpaces, load_pretrained, new_model
 from unbraid.sepclr.results import Evaluation
 from unbraid.shared.encoders import Features
-from unbraid.shared.errors import InputError, Limits
+from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.progress import log, track
-from unbraid.shared.report import check_table_path, write_table
 from unbraid.shared.training import Run, load_weights, pick_device
 
 __all__ = ["Embedding", "TrainedSepCLR", "load"]
@@ -79,7 +79,7 @@ class TrainedSepCLR:
         self,
         data: Any,
         *,
-        labelled: bool = True,
+        labelled: bool | None = True,
         skip_bad: bool = False,
         max_pixels: int = Limits.max_pixels,
         max_voxels: int = Limits.max_voxels,
@@ -87,20 +87,29 @@ class TrainedSepCLR:
         **columns: Any,
     ) -> Cohort:
         """Read `data` with the run's columns, or others. Features are matched by name."""
-        own = {"features": self.inputs.preprocessing.features, "split_column": None}
+        schema = self.inputs.preprocessing.schema
+        own = {"features": schema.columns, "exclude": (), "split_column": None}
         if not labelled:
             own["id"] = None
+        if str(only_path(data)) != self.run.record["data"].get("origin"):
+            own["encoding"] = None
         chosen = self.config.columns().replace(**own | columns)
-        if len(chosen.features) != len(self.inputs.preprocessing.features):
-            raise InputError(f"--features: the run takes {len(own['features'] or ())} features.")
-        return read_cohort(
+        if len(chosen.features) != len(schema.columns):
+            raise InputError(f"--features: the run takes {len(schema.columns)} features.")
+        if chosen.adjust != self.config.adjust:
+            raise InputError("--adjust is set in training, and cannot change afterwards.")
+        cohort = read_cohort(
             data,
             chosen,
             labelled=labelled,
-            usual_id=self.config.id,
+            schema=schema,
             skip_bad=skip_bad,
             limits=Limits(max_pixels=max_pixels, max_voxels=max_voxels, max_cells=max_cells),
         )
+        for doubt in self.inputs.preprocessing.doubts(cohort):
+            cohort.notes.append(doubt)
+            warn(f"{cohort.origin}: {doubt}")
+        return cohort
 
     @torch.no_grad()
     def encode(self, inputs: Features) -> Embedding:
@@ -131,14 +140,14 @@ class TrainedSepCLR:
 
         Args:
             data: Whatever `train` takes. It needs no groups.
-            out: A .csv, .tsv or .xlsx file to write too.
+            out: A .csv, .tsv, .xlsx or .parquet file to write too; or for AnnData an .h5ad, which
+                is a copy with `X_common` and `X_salient` in its `obsm`.
             **options: Those of `read`.
 
         Returns:
             A row per sample, with the columns `id`, `common_0`... and `salient_0`...
         """
-        if out is not None:
-            check_table_path(Path(out).expanduser(), ["id", "common_0"])
+        path = None if out is None else check_export(out, data, ["id", "common_0"])
         cohort = self.read(data, labelled=False, **options)
         if note := describe_missing(cohort):
             log.info(note)
@@ -151,8 +160,9 @@ class TrainedSepCLR:
             ],
             axis=1,
         )
-        if out is not None:
-            write_table(Path(out).expanduser(), list(table.columns), table.itertuples(index=False))
+        if path is not None:
+            obsm = {"X_common": codes.common, "X_salient": codes.salient}
+            export(path, data, cohort, table, obsm, {})
         return table
 
 
@@ -178,11 +188,8 @@ def load(
     folder, place = Run.open(run, "sepclr"), pick_device(device)
     config = folder.settings(SepCLRConfig)
     with folder.reading():
-        own, preprocessing = (
-            folder.record["own_encoder"],
-            Preprocessing(**folder.record["preprocessing"]),
-        )
-        frozen = folder.record["backbones"].get("features")
+        own, frozen = folder.record["own_encoder"], folder.record["backbones"].get("features")
+    preprocessing = Preprocessing.load(folder, config)
     if own and encoder is None:
         raise InputError(
             f"{folder.path} was trained with your own {own}. In Python, pass one as `encoder`."

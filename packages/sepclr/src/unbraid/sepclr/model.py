@@ -1,6 +1,7 @@
 """Two encoders of one architecture that share no weights."""
 
 import copy
+import itertools
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,9 @@ from unbraid.shared.errors import InputError
 from unbraid.shared.training import seeded
 
 __all__ = ["Branch", "Codes", "TwoSpaces", "build_model", "load_pretrained", "new_model"]
+
+_GRID = {4: 32, 5: 14}  # images and volumes are averaged onto at most this many cells a side
+_FROZEN_CHANNELS = 8  # more than this are frozen features, which are averaged whole
 
 
 class Codes(NamedTuple):
@@ -35,6 +39,48 @@ class Branch(nn.Module):
         """The code, before the projector."""
         code: Tensor = self.head(self.encoder(inputs).flatten(1))
         return code
+
+
+class ResidualBranch(Branch):
+    """u = x A + MLP(x), whose projector is s = u / √(‖u‖² + 1): severity saturates there.
+
+    Args:
+        features: The width of x.
+        widths: Of the MLP's layers.
+        dim: The width of u.
+    """
+
+    def __init__(self, features: int, widths: tuple[int, ...], dim: int) -> None:
+        layers = nn.Sequential()
+        for before, after in itertools.pairwise((features, *widths)):
+            layers.extend([nn.Linear(before, after), nn.ReLU()])
+        super().__init__(layers, widths[-1], dim, 0)
+        self.skip = nn.Linear(features, dim, bias=False)
+        self.projector.append(_Saturate())
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """From `(B, F)` to u, `(B, D)`."""
+        code: Tensor = self.skip(inputs) + super().forward(inputs)
+        return code
+
+
+class _Saturate(nn.Module):
+    def forward(self, code: Tensor) -> Tensor:
+        return code * (code.square().sum(-1, True) + 1).rsqrt()
+
+
+class Flattened(nn.Module):
+    """One vector of moderate length per input, for the linear methods."""
+
+    def forward(self, batch: Tensor) -> Tensor:
+        """From `(B, ...)` to `(B, F)`."""
+        if batch.ndim > 2:
+            frozen = batch.shape[1] > _FROZEN_CHANNELS
+            side = 1 if frozen else min(_GRID[batch.ndim], batch.shape[-1])
+            batch = functional.interpolate(batch, side, mode="area")
+        return batch.flatten(1)
 
 
 class TwoSpaces(nn.Module):
@@ -116,6 +162,10 @@ def build_model(
     Returns:
         The model, with random weights even if `config.pretrained` names others.
     """
+    if config.method != "sepclr":
+        width, dims = _width(Flattened(), shape), (config.common_dim, config.salient_dim)
+        first, second = (Branch(Flattened(), width, dim, 0) for dim in dims)
+        return TwoSpaces(first, second)
     view_size = config.view_size if len(shape) > 1 and config.encoder != "frozen" else None
     seen = shape if view_size is None else (shape[0], *[view_size] * (len(shape) - 1))
 
@@ -128,6 +178,8 @@ def build_model(
     common, salient = branch(config.common_dim, config.projector_width), None
     if config.attributes:  # the coordinates that follow attributes are the code itself
         salient = branch(len(config.attributes), 0, shape)
+    elif config.encoder == "residual" and encoder is None:
+        salient = ResidualBranch(shape[0], config.widths, config.salient_dim)
     elif config.objective != "simclr":
         salient = branch(config.salient_dim, config.projector_width)
     return TwoSpaces(common, salient, view_size, whole_salient=bool(config.attributes))
@@ -144,7 +196,7 @@ def _encoder(config: SepCLRConfig, shape: tuple[int, ...]) -> ConvNet | Mlp | Po
             return ResNet18(small_stem=config.small_stem)
         case "frozen":
             return PooledMlp(shape[0], config.widths)
-        case "mlp":
+        case "mlp" | "residual":
             return Mlp(shape[0], config.widths)
 
 

@@ -1,6 +1,7 @@
 """What an evaluation found, in numbers and in plain words."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,12 @@ from numpy.typing import NDArray
 from unbraid.shared.metrics import Probe
 from unbraid.shared.report import Table
 
-__all__ = ["GAP_LEVEL", "Cell", "Evaluation", "Finding", "Subtypes"]
+__all__ = ["GAP_LEVEL", "Cell", "Evaluation", "Evidence", "Finding", "Subtypes"]
 
 GAP_LEVEL = 0.01
-"""The p-value below which a dip between two clusters counts as a gap."""
+"""The p-value below which clusters count as tighter than those of one cloud."""
 
-_LEVEL = 0.025  # one-sided, to agree with the 95% intervals
+FINDING_LEVEL = 0.025  # one-sided, to agree with the 95% intervals
 _STABLE = 0.75
 
 
@@ -45,12 +46,38 @@ class Finding(NamedTuple):
     @property
     def significant(self) -> bool:
         """Whether they do."""
-        return self.p_value < _LEVEL
+        return self.p_value < FINDING_LEVEL
 
     @property
     def decidable(self) -> bool:
         """Whether there were enough subjects to show it."""
-        return self.least_p_value < _LEVEL
+        return self.least_p_value < FINDING_LEVEL
+
+
+class Evidence(NamedTuple):
+    """What speaks for `k` subtypes.
+
+    Attributes:
+        k: Their number.
+        gap: The log of how much tighter they are than k clusters cut from one Gaussian cloud.
+        p_value: Of that gap, corrected for the number of k that were tried.
+        stability: The mean adjusted Rand index between clusterings of halves of the subjects.
+    """
+
+    k: int
+    gap: float
+    p_value: float
+    stability: float
+
+    @property
+    def believable(self) -> bool:
+        """Stable, and not just a continuum that has been cut up."""
+        return self.stability >= _STABLE and self.p_value < GAP_LEVEL
+
+
+def best_evidence(evidence: Sequence[Evidence]) -> Evidence | None:
+    """The believable k with the widest gap; or if there is none, the nearest to it."""
+    return max(evidence, key=lambda one: (one.believable, one.gap), default=None)
 
 
 class Subtypes(NamedTuple):
@@ -61,7 +88,7 @@ class Subtypes(NamedTuple):
     stability: float
     """The mean adjusted Rand index between partitions fitted on random halves of the subjects."""
     gap_p_value: float
-    """The weakest evidence that unseen subjects thin out between a cluster and its neighbour."""
+    """The evidence that they are tighter than clusters cut from one cloud."""
 
     @property
     def believable(self) -> bool:
@@ -74,7 +101,7 @@ class Evaluation:
     """How a run and its baselines did on subjects that it never saw."""
 
     scores: dict[str, dict[str, float]]
-    """As in `metrics.json`: `model`, `initialised`, `untrained`, `pca`, `cpca` and `chance`."""
+    """As in `metrics.json`: `model`, `initialised`, `untrained`, each rival, and `chance`."""
     cells: dict[str, list[Cell]]
     """Each row's probes."""
     finding: Finding
@@ -83,6 +110,10 @@ class Evaluation:
     notes: list[str]
     method: str
     """Which rows the probes learned from and were scored on."""
+    evidence: list[Evidence] = field(default_factory=list)
+    """For each number of subtypes, if there is a finding."""
+    folds: int = 0
+    """How many folds the scores are the mean of."""
 
     def verdict(self) -> str:
         """Whether there is anything specific to the target, and whether it falls into subtypes."""
@@ -111,7 +142,7 @@ class Evaluation:
 
     def tables(self) -> dict[str, Table]:
         """The tables of scores by title, as every method gives them."""
-        return {"Scores": self.table()} if self.cells["model"] else {}
+        return {"Scores": self.table()}
 
     def table(self) -> Table:
         """A line per probe, with the model's interval and every baseline, then δ."""
@@ -127,13 +158,23 @@ class Evaluation:
             lines.append(
                 [name, ideal, f"{score:.3f} [{low:.2f}, {high:.2f}]", *others(cell.key, ".3f")]
             )
+        own = self.scores["model"]
+        for key in ("group_auc", *(key for key in own if key.startswith("ari_"))):
+            name = (
+                "targets against controls (AUC)"
+                if key == "group_auc"
+                else f"{key[4:]} by clusters (ARI)"
+            )
+            lines.append([name, "1", f"{own[key]:.3f}", *others(key, ".3f")])
         for key, name in (("delta", "δ"), ("delta_background", "δ (background)")):
             if key in self.scores["model"]:
                 lines.append([name, "0", f"{self.scores['model'][key]:.1f}", *others(key, ".1f")])
         caption = (
             "Linear probes among the targets, unless marked: balanced accuracy for categories "
-            f"and R² for numbers, with 95% intervals. {self.method} Contrastive PCA has α = "
-            f"{self.scores['cpca']['alpha']:g}."
+            f"and R² for numbers, with 95% intervals. {self.method} Clusters are by k-means with "
+            f"the true k. cpca is contrastive PCA, with α = {self.scores['cpca']['alpha']:.3g} "
+            "chosen without labels; gcpca is its generalised form; and linear takes the targets' "
+            "components after whitening by the controls."
         )
         return Table(["", "ideal", "model", *rivals], lines, caption)
 

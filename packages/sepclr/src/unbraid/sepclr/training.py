@@ -3,23 +3,34 @@
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
+from unbraid.sepclr._start import start_linear
 from unbraid.sepclr.config import PRESETS, SepCLRConfig
 from unbraid.sepclr.data.batches import group_batches, supervision
-from unbraid.sepclr.data.cohort import Cohort, read_cohort
-from unbraid.sepclr.data.inputs import Inputs, Preprocessing, describe_missing, input_metadata
-from unbraid.sepclr.data.split import fingerprint, row_hashes, save_split, training_rows
-from unbraid.sepclr.evaluation import evaluate_cohort, write_curves
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.inputs import Inputs, Preprocessing, input_metadata
+from unbraid.sepclr.data.reading import read_cohort
+from unbraid.sepclr.data.split import (
+    Rows,
+    fingerprint,
+    fold_of,
+    row_hashes,
+    save_split,
+    training_rows,
+)
+from unbraid.sepclr.data.summary import summarise
+from unbraid.sepclr.evaluation import evaluate_cohort, keep_reference, write_curves, write_folds
+from unbraid.sepclr.evaluation import score as score_split
 from unbraid.sepclr.inference import TrainedSepCLR
-from unbraid.sepclr.model import load_pretrained, new_model
+from unbraid.sepclr.model import ResidualBranch, load_pretrained, new_model
 from unbraid.sepclr.objective import Objective
-from unbraid.shared.data import ImageSet, evenly_spaced
+from unbraid.shared.errors import warn
 from unbraid.shared.processes import together
 from unbraid.shared.progress import log
 from unbraid.shared.training import Plan, Run, fit, mean_losses
@@ -56,71 +67,99 @@ def train(
     module = encoder if isinstance(encoder, nn.Module) else None
     if isinstance(encoder, str):
         settings["encoder"] = encoder
-    if "pretrained" in settings and settings["pretrained"] is not None:
-        settings.setdefault("encoder", "resnet18")
-    if {"backbone", "backbone_size"} & settings.keys():
-        settings.setdefault("encoder", "frozen")
-    plan = Plan("sepclr", PRESETS, out, preset, settings)
-    cohort = read_cohort(
-        data, plan.config, skip_bad=plan.config.skip_bad, limits=plan.config.limits()
-    )
-    config, path = plan.resolve_config(lambda: _suitable_preset(cohort, plan.size)), plan.path
-    if config.view_size and "image_size" in settings and "view_size" not in settings:
-        usual = preset if isinstance(preset, SepCLRConfig) else PRESETS[str(plan.preset)]
-        config = config.replace(view_size=config.view_size * config.image_size // usual.image_size)
-    config.check(cohort.kind)
+    plan, config, cohort = prepare(data, out, preset, settings, own_encoder=module is not None)
     training = training_rows(cohort, config.hold_out, config.split_seed)
+    folds = fold_of(cohort, config.folds, config.split_seed) if config.folds and score else None
     if config.epochs is not None and "steps" not in settings:
         per_step = config.batch_size * config.accumulate
         steps = math.ceil(config.epochs * training.sum() / per_step)
         config = config.replace(steps=steps, epochs=config.epochs)
-    Run.resumable(path, "sepclr", config)
+    Run.resumable(plan.path, "sepclr", config)
 
-    _describe(cohort, training, str(plan))
-    trained = _fit(cohort, training, config, path, plan.device, module, {"preset": plan.preset})
-    fresh = trained.run.needs_report()
+    preprocessing = Preprocessing.fit(cohort, training, config)
+    note_slips(cohort, preprocessing)
+    summary = summarise(cohort, training, preprocessing)
+    log.info("\n".join([*summary[: len(summary) - len(cohort.notes)], f"Training with {plan}."]))
+    metadata = {"preset": plan.preset, "summary": summary}
+
+    def fitted(rows: Rows, prepared: Preprocessing, path: Path) -> TrainedSepCLR:
+        inputs = Inputs(config, prepared, plan.device)
+        return _fit(cohort, rows, config, path, inputs, plan.device, module, metadata)
+
+    trained, scored = fitted(training, preprocessing, plan.path), []
+    fresh = trained.run.needs_report() or folds is not None
+    for fold in range(config.folds) if folds is not None else ():
+        log.info(f"Fold {fold + 1} of {config.folds}.")
+        rows = training_rows(replace(cohort, given_split=folds != fold), 0, 0)
+        path = plan.path / "folds" / f"{fold + 1}-of-{config.folds}"
+        scored.append(
+            score_split(fitted(rows, Preprocessing.fit(cohort, rows, config), path), cohort)
+        )
+    p_value = math.nan
+    if scored:
+        write_folds(plan.path / "folds.csv", scored)
     if score and not training.all():
-        trained.evaluation = evaluate_cohort(trained, cohort, trained.run if fresh else None)
+        result = evaluate_cohort(trained, cohort, trained.run if fresh else None, folds=scored)
+        trained.evaluation, p_value = result, result.finding.p_value
     elif fresh:
         write_curves(trained.run, cohort)
+    keep_reference(trained, cohort, training, p_value)
     return trained
 
 
-def _suitable_preset(cohort: Cohort, size: str) -> str:
-    family: str = cohort.kind
-    if not isinstance(cohort.samples, ImageSet):
-        return "table"
-    if family == "images":
-        some = (cohort.samples[index] for index in evenly_spaced(len(cohort), 9))
-        family = (
-            "medical" if all((image - image[0]).abs().mean() < 0.01 for image in some) else "photos"
+def prepare(
+    data: Any,
+    out: str | os.PathLike[str],
+    preset: str | SepCLRConfig | None,
+    settings: dict[str, Any],
+    *,
+    own_encoder: bool = False,
+) -> tuple[Plan[SepCLRConfig], SepCLRConfig, Cohort]:
+    """Read the data, and settle the settings that suit it."""
+    if settings.get("pretrained") is not None:
+        settings.setdefault("encoder", "resnet18")
+    if {"backbone", "backbone_size"} & settings.keys():
+        settings.setdefault("encoder", "frozen")
+    plan = Plan("sepclr", PRESETS, out, preset, settings)
+    columns = plan.config
+    if (plan.path / "config.json").exists() and (
+        run := Run.open(plan.path, "sepclr")
+    ).first_format < 2:
+        # Today's rules would find other features in some tables.
+        columns = columns.replace(
+            features=columns.features or run.record["preprocessing"]["features"]
         )
-    return f"{family}-{size}"
+    cohort = read_cohort(data, columns, skip_bad=columns.skip_bad, limits=columns.limits())
+    needs_mlp = own_encoder or plan.config.attributes or plan.config.objective != "sepclr"
+    tables = "table" if needs_mlp or settings.get("encoder") == "mlp" else "cohort"
+    family = {"images": "photos" if cohort.schema.colour else "medical", "volumes": "volumes"}
+    config = plan.resolve_config(
+        lambda: tables if cohort.kind == "table" else f"{family[cohort.kind]}-{plan.size}"
+    )
+    if config.view_size and "image_size" in settings and "view_size" not in settings:
+        usual = preset if isinstance(preset, SepCLRConfig) else PRESETS[str(plan.preset)]
+        config = config.replace(view_size=config.view_size * config.image_size // usual.image_size)
+    config.check(cohort.kind)
+    return plan, config, cohort
 
 
-def _describe(cohort: Cohort, training: np.typing.NDArray[np.bool_], setup: str) -> None:
-    what = f"rows of {len(cohort.features)} features" if cohort.features else cohort.kind
-    log.info(f"{len(cohort)} {what} from {cohort.origin}; {setup}.")
-    background = ", ".join(sorted(set(cohort.groups[~cohort.is_target])))
-    log.info(f"Groups: {cohort.census()}. Background: {background}.")
-    held = f"{(~training).sum()} rows"
-    if cohort.has_subjects:
-        held += f" of {len(set(cohort.subjects[~training]))} subjects"
-    log.info(f"Held out: {held}.")
-    if note := describe_missing(cohort):
-        log.info(note)
+def note_slips(cohort: Cohort, preprocessing: Preprocessing) -> None:
+    """Warn of the cells that will count as missing, and keep that for the report."""
+    for slip in preprocessing.scaling.slips(cohort) if preprocessing.scaling else ():
+        cohort.notes.append(slip)
+        warn(f"{cohort.origin}: {slip}")
 
 
 def _fit(
     cohort: Cohort,
-    training: np.typing.NDArray[np.bool_],
+    training: Rows,
     config: SepCLRConfig,
     path: Path,
+    inputs: Inputs,
     device: torch.device,
     encoder: nn.Module | None,
     metadata: Mapping[str, Any],
 ) -> TrainedSepCLR:
-    inputs = Inputs(config, Preprocessing.fit(cohort, training), device)
     model = new_model(config, inputs.shape, encoder)
     if encoder is None:
         load_pretrained(model, config)
@@ -138,19 +177,28 @@ def _fit(
             run.load_model(model)
             return TrainedSepCLR(run, config, model.to(device), inputs, encoder)
         save_split(path / "split.csv", cohort, training)
+        inputs.preprocessing.save(path)
         samples = inputs(cohort)
+
+        def start() -> None:
+            start_linear(model, config, samples, cohort.is_target, training)
 
         def validate() -> dict[str, float]:
             held_out = group_batches(samples, attributes, cohort.is_target, ~training, config)
             return mean_losses(objective, map(held_out, range(_VALIDATION_BATCHES)))
 
-        batches = group_batches(samples, attributes, cohort.is_target, training, config)
+        if config.method != "sepclr":
+            start()
+            run.save_initial(model)
+            run.save_model(model, config.steps)
+            return TrainedSepCLR(run, config, model.to(device), inputs, encoder)
         fit(
             objective,
-            batches,
+            group_batches(samples, attributes, cohort.is_target, training, config),
             config,
             run,
             model=model,
             validate=None if training.all() else validate,
+            initialise=start if isinstance(model.salient, ResidualBranch) else None,
         )
     return TrainedSepCLR(run, config, model, inputs, encoder)

@@ -25,9 +25,10 @@ from unbraid.shared.data.synthetic._discs import Discs
 from unbraid.shared.data.synthetic._grids import FactorGrid
 from unbraid.shared.data.synthetic._motions import Clips, KnownMotions
 from unbraid.shared.data.synthetic._scenes import Scene, Scenes
+from unbraid.shared.data.tables._anndata import read_anndata, write_anndata
 from unbraid.shared.data.tables._columns import TABLE_SUFFIXES, read_table
 from unbraid.shared.data.tables._keypoints import Keypoints, keypoint_files, read_keypoints
-from unbraid.shared.data.tables._marks import is_id_name
+from unbraid.shared.data.tables._marks import is_id_name, is_unknown
 from unbraid.shared.data.video._footage import each_reel, open_footage
 from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, Frame, LazyFrame, read_video
 from unbraid.shared.data.video._recordings import Footage, Recording, Reel, Reels
@@ -80,12 +81,14 @@ __all__ = [
     "existing",
     "footage_part",
     "is_id_name",
+    "is_unknown",
     "keypoint_files",
     "list_files",
     "open_footage",
     "open_images",
     "open_reels",
     "raise_or_skip",
+    "read_anndata",
     "read_cifar10",
     "read_image",
     "read_keypoints",
@@ -95,4 +98,5 @@ __all__ = [
     "read_video",
     "read_volume",
     "with_label_folder",
+    "write_anndata",
 ]

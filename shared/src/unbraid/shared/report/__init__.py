@@ -15,7 +15,7 @@ from unbraid.shared.report._pictures import (
 )
 from unbraid.shared.report._runs import add_run, add_skipped
 from unbraid.shared.report._seeds import mean_scores, score_table, summarise_seeds
-from unbraid.shared.report._tables import check_table_path, write_table
+from unbraid.shared.report._tables import check_table_path, unescaped, write_table
 
 __all__ = [
     "PICTURE_SUFFIXES",
@@ -37,6 +37,7 @@ __all__ = [
     "score_table",
     "summarise_seeds",
     "to_picture",
+    "unescaped",
     "write_animation",
     "write_arrays",
     "write_frames",

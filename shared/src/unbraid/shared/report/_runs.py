@@ -16,7 +16,10 @@ def add_run(report: Report, run: Run, skipped: Sequence[str] = ()) -> None:
             f"Training stopped at step {run.step} of {settings['steps']}. "
             "Run the same command again to go on."
         )
-    report.figure("Training", curves(run.history()))
+    if history := run.history():
+        report.figure("Training", curves(history))
+    if summary := run.record.get("summary"):
+        report.table("What was read for training", Table([], [[line] for line in summary]))
     add_skipped(report, skipped)
     rows = [[flag(name), str(value)] for name, value in settings.items()]
     report.table("Settings", Table(["flag", "value"], rows), folded=True)

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 import zipfile
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
@@ -13,6 +14,8 @@ from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic, check_output_file
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_LAST_ROW, _LAST_COLUMN = 1_048_576, 16_384  # of a sheet in Excel
+_SIGNED_NUMBER = re.compile(r"[+-]([\d.]+([eE][+-]?\d+)?)?")
 
 
 def check_table_path(path: Path, columns: Sequence[str] = ()) -> None:
@@ -20,15 +23,19 @@ def check_table_path(path: Path, columns: Sequence[str] = ()) -> None:
 
     A table that is there is refused too if it lacks any of `columns`: it is the user's own.
     """
-    check_output_file(path, (*_DELIMITERS, ".xlsx"))
+    check_output_file(path, (*_DELIMITERS, ".xlsx", ".parquet"))
     if path.suffix.lower() == ".xlsx":
         require("openpyxl", "tables")
+    if path.suffix.lower() == ".parquet":
+        require("pyarrow", "tables")
     if columns and path.exists() and path.stat().st_size and {*columns} - {*_header(path)}:
         raise InputError(f"--out: {path} exists and holds another kind of table. Choose another.")
 
 
 def _header(path: Path) -> Sequence[Any]:
     with suppress(OSError, KeyError, ValueError, csv.Error, zipfile.BadZipFile):
+        if path.suffix.lower() == ".parquet":
+            return list(require("pyarrow.parquet", "tables").read_schema(path).names)
         if path.suffix.lower() == ".xlsx":
             with closing(require("openpyxl", "tables").load_workbook(path, read_only=True)) as book:
                 return next(book.active.values, ())
@@ -41,28 +48,54 @@ def _header(path: Path) -> Sequence[Any]:
 def write_table(
     path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], *, quote_text: bool = True
 ) -> None:
-    """Write CSV, TSV or xlsx, by the suffix. Text is quoted, or in xlsx stored as text cells."""
+    """Write CSV, TSV, xlsx or Parquet, by the suffix.
+
+    The last two keep text exactly. In the others it is quoted, and gets an apostrophe in front if
+    a spreadsheet would run it as a formula.
+    """
     check_table_path(path)
     with atomic(path) as scratch:
-        if path.suffix.lower() == ".xlsx":
+        if (suffix := path.suffix.lower()) == ".xlsx":
             _write_workbook(scratch, header, rows)
-            return
-        risky = None
-        with scratch.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
-            delimiter = _DELIMITERS[path.suffix.lower()]
-            csv.writer(file, delimiter=delimiter).writerow(header)
-            quoting = csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL
-            writer = csv.writer(file, delimiter=delimiter, quoting=quoting)
-            for row in rows:
-                writer.writerow(row)
-                risky = risky or next((c for c in row if _like_a_formula(c)), None)
-    if risky:
-        message = f"A spreadsheet would take {risky!r} in {path} for a formula. Import it as text."
-        warn(message)
+        elif suffix == ".parquet":
+            frame = require("pandas", "tables").DataFrame(list(rows), columns=list(header))
+            frame.to_parquet(scratch, index=False)
+        elif risky := _write_text(scratch, header, rows, _DELIMITERS[suffix], quote_text):
+            warn(
+                f"A spreadsheet would take {risky!r} in {path.name} for a formula, so such text "
+                "has an apostrophe in front. xlsx and Parquet keep it exactly."
+            )
 
 
-def _like_a_formula(cell: Any) -> bool:
-    return isinstance(cell, str) and cell.startswith(("=", "+", "-", "@"))
+def unescaped(cell: str) -> str:
+    """The text that `write_table` was given, from a cell of its CSV."""
+    return cell[1:] if cell.startswith("'") and _like_a_formula(cell[1:]) else cell
+
+
+def _write_text(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], delimiter: str, quote: bool
+) -> str | None:
+    """Returns the first cell that had to be escaped."""
+    risky = None
+
+    def escaped(cell: str) -> str:
+        nonlocal risky
+        if not _like_a_formula(cell):
+            return cell
+        risky = risky or cell
+        return f"'{cell}"
+
+    with path.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
+        csv.writer(file, delimiter=delimiter).writerow(map(escaped, header))
+        quoting = csv.QUOTE_NONNUMERIC if quote else csv.QUOTE_MINIMAL
+        writer = csv.writer(file, delimiter=delimiter, quoting=quoting)
+        for row in rows:
+            writer.writerow([escaped(cell) if isinstance(cell, str) else cell for cell in row])
+    return risky
+
+
+def _like_a_formula(cell: str) -> bool:
+    return cell.lstrip().startswith(("=", "+", "-", "@")) and not _SIGNED_NUMBER.fullmatch(cell)
 
 
 def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -80,6 +113,12 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[A
         return cell
 
     sheet.append([stored(name) for name in header])
-    for row in rows:
+    for line, row in enumerate(rows, 2):
+        if line > _LAST_ROW or len(row) > _LAST_COLUMN:
+            sheet.close()
+            raise InputError(
+                f"--out: a sheet holds {_LAST_ROW:,} rows of {_LAST_COLUMN:,} columns, and this "
+                "table is larger. Write .parquet or .csv."
+            )
         sheet.append([stored(value) for value in row])
     book.save(path)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from unbraid.sepclr.config import Columns
-from unbraid.sepclr.data.sources import Source
+from unbraid.sepclr.data.sources import Source, as_text
+from unbraid.sepclr.data.suspects import fences
 from unbraid.shared.data import is_id_name
 from unbraid.shared.errors import InputError, warn
-from unbraid.shared.progress import log
 
 _CONTROLS = re.compile(r"controls?|background|healthy|normal|hc|0|false|no[_ -].*", re.IGNORECASE)
+_GROUPS = ("group", "labels")
 _SUBJECTS = ("subject", "subject_id", "patient_id", "participant_id")
 _PEOPLE = re.compile(r"subj|patient|participant|person|donor|mouse|animal|^folder$", re.IGNORECASE)
 _PLACES = re.compile(r"site|centre|center|scanner|batch|plate|hospital", re.IGNORECASE)
@@ -33,6 +34,10 @@ class Attribute(NamedTuple):
     salient: bool
     """Whether it belongs in the salient space, and not in the common one."""
 
+    def subset(self, rows: NDArray[np.intp]) -> "Attribute":
+        """These rows only."""
+        return self._replace(values=self.values[rows], known=self.known[rows])
+
 
 def listed(names: Iterable[str], most: int = 30) -> str:
     """Names with commas, less the middle of a long list."""
@@ -45,26 +50,26 @@ def _plain(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().strip(" .,;").removesuffix("s")
 
 
-def _as_text(column: pd.Series) -> NDArray[np.str_]:
-    """Missing cells become empty, and 1.0 becomes 1."""
-    cells = ("" if pd.isna(cell) else cell for cell in column)
-    return np.array([str(int(c) if isinstance(c, float) and c.is_integer() else c) for c in cells])
-
-
 class CohortTable:
     """A source's table, with the columns that the user named looked up."""
 
     def __init__(self, source: Source, columns: Columns, labelled: bool) -> None:
         self.origin, self.rows, self.columns = source.origin, source.table, columns
+        self.notes: list[str] = []
+        """What was left out or repaired, for the report."""
+        self.optional = False
+        """Whether it may lack controls, or targets, as a table of new patients does."""
+        self._mask_codes()
         self.path = None
-        if source.samples is None and not columns.features:
+        if source.samples is None and source.matrix is None and not columns.features:
             self.path = self.find("--path", columns.path, "path")
         self.id = self.find("--id", columns.id, "id") or self.path
+        self.adjusted = self.all("--adjust", columns.adjust)
         facts = columns if labelled else Columns()
-        self.group = self.find("--group", facts.group, "group", "labels")
+        self.group = self.find("--group", facts.group, *_GROUPS)
         self.subject = self.find("--subject", facts.subject, *_SUBJECTS)
         self.split = self.find("--split-column", facts.split_column)
-        self.covariates = self.all("--covariates", facts.covariates)
+        self.covariates = self.all("--covariates", (*facts.covariates, *facts.adjust))
         self.supervised = self.all("--attributes", facts.attributes)
         self.salient = self.supervised + self.all("--probe", facts.probe)
         self.categorical = self.all("--categorical", facts.categorical)
@@ -72,6 +77,26 @@ class CohortTable:
             raise InputError("--subject-pattern needs --subject, the column that it applies to.")
         if twice := set(self.covariates) & set(self.salient):
             raise InputError(f"{listed(twice)} cannot be in both --covariates and --probe.")
+
+    def find_optional(self) -> None:
+        """Use the run's columns of groups and subjects, as far as this table has them."""
+        wanted = self.columns
+        self.group = self.find("", None, *([wanted.group.lower()] if wanted.group else _GROUPS))
+        self.subject = self.find(
+            "", None, *([wanted.subject.lower()] if wanted.subject else _SUBJECTS)
+        )
+        self.optional = True
+
+    def warn(self, message: str) -> None:
+        """Say it now, and keep it for the report."""
+        self.notes.append(message)
+        warn(f"{self.origin}: {message}")
+
+    def _mask_codes(self) -> None:
+        """Apply `--missing` by value, so that -9999 is also -9999.0."""
+        if codes := list(self.columns.missing):
+            numbers = pd.to_numeric(pd.Series(codes), errors="coerce").dropna().tolist()
+            self.rows = self.rows.mask(self.rows.isin(codes + numbers))
 
     def find(self, flag: str, name: str | None, *defaults: str) -> str | None:
         """The named column, or else one of the usual name, if there is one."""
@@ -89,9 +114,14 @@ class CohortTable:
                 if name not in self.rows and name.casefold() not in folded:
                     raise InputError(
                         f"{flag}: {self.origin} has no column {name}. It has {listed(present)}."
+                        + self._turned(name)
                     )
                 found.append(name if name in self.rows else folded[name.casefold()])
         return list(dict.fromkeys(found))
+
+    def _turned(self, name: str) -> str:
+        among_rows = self.rows.shape[1] and (self.rows.iloc[:, 0].astype(str) == name).any()
+        return " That is a row, so change --transpose." if among_rows else ""
 
     def row_name(self, place: int) -> str:
         """What to call a row in a message."""
@@ -100,7 +130,7 @@ class CohortTable:
 
     def text(self, name: str) -> NDArray[np.str_]:
         """A column as text, in which no cell may be blank."""
-        values = _as_text(self.rows[name])
+        values = as_text(self.rows[name])
         if len(blank := np.flatnonzero(values == "")):
             raise InputError(
                 f"{self.origin}: {self.row_name(blank[0])} has no {name} ({len(blank)} such "
@@ -108,40 +138,13 @@ class CohortTable:
             )
         return values
 
-    def feature_names(self) -> list[str]:
-        """The columns to learn from."""
-        if self.columns.features:
-            names = self.all("--features", self.columns.features)
-            if self.group in names:
-                raise InputError(f"--features cannot hold {self.group}, the column of groups.")
-            for name in set(names) & {*self.covariates, *self.salient}:
-                warn(f"{name} is a feature too, so it proves nothing that it can be read back.")
-            return names
-        taken = {self.id, self.group, self.subject, self.split, *self.covariates, *self.salient}
-        free = [name for name in self.rows.columns if name not in taken]
-        numeric = self.rows[free].select_dtypes("number")
-        counters = (numeric.diff().iloc[1:] == 1).all()
-        if names := [name for name in numeric if not (counters[name] or is_id_name(name))]:
-            log.info(f"Features: {listed(names, 12)}.")
-            if unused := sorted(set(free) - set(names), key=free.index):
-                log.info(f"Left out, as text, ids or row counters: {listed(unused)}.")
-            return names
-        raise InputError(
-            f"{self.origin} has no numeric columns to learn from. Name them with --features, or a "
-            f"column of files with --path. It has {listed(self.rows.columns)}."
-        )
-
-    def numbers(self, names: list[str]) -> NDArray[np.float64]:
-        """Those columns as `(M, F)`, with NaN for what is missing."""
-        for name in self.rows[names].select_dtypes(exclude=["number", "bool"]):
-            stray = pd.to_numeric(self.rows[name], errors="coerce").isna() & self.rows[name].notna()
-            if stray.any():
-                raise InputError(
-                    f"{self.origin}: the feature {name} must hold numbers, but "
-                    f"{self.row_name(stray.argmax())} has {self.rows[name][stray].iloc[0]!r}."
-                )
-        values = np.array(self.rows[names].astype(float), order="C")
-        return np.where(np.isfinite(values), values, np.nan)
+    def roles(self) -> dict[str, str]:
+        """What each named column is used as."""
+        single = {"id": self.id, "path": self.path, "group": self.group, "subject": self.subject}
+        several = {"covariate": self.covariates, "adjusted for": self.adjusted}
+        several |= {"probed": self.salient, "supervises": self.supervised}
+        found = {name: role for role, name in (single | {"split": self.split}).items() if name}
+        return found | {name: role for role, names in several.items() for name in names}
 
     def ids(self) -> NDArray[np.str_]:
         """Each row's id, or its number."""
@@ -181,13 +184,17 @@ class CohortTable:
         return np.array([match[match.lastindex or 0] for match in matches if match])
 
     def groups(self) -> tuple[NDArray[np.str_], NDArray[np.bool_]]:
-        """Each row's group, and whether that is a target."""
+        """Each row's group, and whether that is a target. Rows outside `--target` are dropped."""
         if self.group is None:
             raise InputError(
                 f"{self.origin} has no groups. Name their column with --group, or keep each "
-                f"group's files in a subfolder. Its columns are {listed(self.rows.columns)}."
+                f"group's files in a subfolder. They may be in a table of --phenotypes, and if "
+                f"features are in rows, pass --transpose. Its columns are {listed(self.rows, 12)}."
             )
-        stored = self.text(self.group)
+        lenient = self.columns.target or self.optional
+        stored = as_text(self.rows[self.group]) if lenient else self.text(self.group)
+        if (unknown := np.flatnonzero(stored == "NA")).size and not lenient:
+            self.warn(f"{self.row_name(unknown[0])} is in the group NA, which counts as a group.")
         class_names = self.rows.attrs.get("class_names", {}) if self.group == "labels" else {}
         names = {str(number): name for number, name in class_names.items()}
         groups = np.array([names.get(value, value) for value in stored])
@@ -195,6 +202,16 @@ class CohortTable:
         census = f"Its groups are {listed(f'{name} ({n})' for name, n in sizes.items())}."
 
         wanted = list(self.columns.background)
+        if self.optional:
+            known = {names.get(value, value).casefold() for value in wanted}
+            controls = [
+                g for g in sizes if (g.casefold() in known if known else _CONTROLS.fullmatch(g))
+            ]
+            others = self.columns.target and ~np.isin(groups, [*controls, *self.columns.target, ""])
+            self.rows, groups = (
+                (self.rows[~others], groups[~others]) if np.any(others) else (self.rows, groups)
+            )
+            return groups, ~np.isin(groups, controls)
         if not wanted:
             wanted = [name for name in sizes if _CONTROLS.fullmatch(name)]
             if not wanted and "0" in names:
@@ -204,14 +221,24 @@ class CohortTable:
                 raise InputError(
                     f"--background: say which group of {self.origin} is the controls. {census}"
                 )
-        background = set()
-        for name in (names.get(value, value.strip()) for value in wanted):
-            found = (
-                [name] if name in sizes else [g for g in sizes if g.casefold() == name.casefold()]
+
+        def meant(flag: str, values: Sequence[str]) -> Iterator[str]:
+            for name in (names.get(value, value.strip()) for value in values):
+                alike = [group for group in sizes if group.casefold() == name.casefold()]
+                if not alike:
+                    raise InputError(f"{flag}: {self.origin} has no group {name}. {census}")
+                yield from [name] if name in sizes else alike
+
+        background = set(meant("--background", wanted))
+        if targets := set(meant("--target", self.columns.target)):
+            if targets & background:
+                raise InputError(f"--target: {min(targets & background)} is the background.")
+            used = np.isin(groups, [*background, *targets])
+            self.notes += [f"{(~used).sum()} row(s) of other groups were left out."] * (
+                not used.all()
             )
-            if not found:
-                raise InputError(f"--background: {self.origin} has no group {name}. {census}")
-            background.update(found)
+            self.rows, groups = self.rows[used], groups[used]
+            sizes = Counter(groups.tolist())
         if background == set(sizes):
             raise InputError(f"{self.origin} has no group besides the background. {census}")
         for name in sizes.keys() - background:
@@ -227,17 +254,32 @@ class CohortTable:
         if self.group and len(set(groups[is_target])) > 1:
             found[self.group] = Attribute(groups, np.ones(len(groups), bool), True, True)
         for name in (*self.salient, *self.covariates):
-            column = self.rows[name]
+            found.setdefault(name, self.attribute(name))
+        return found
+
+    def attribute(self, name: str, categorical: bool | None = None) -> Attribute:
+        """One column, as categories or as numbers. A number that cannot be true is unknown."""
+        column = self.rows[name]
+        if categorical is None:
             present = column.dropna()
             coded = present.nunique() <= _MOST_CODES or _PLACES.search(name)
             categorical = (
                 name in self.categorical
                 or column.dtype.kind not in "iuf"
-                or (coded and (present % 1 == 0).all())
+                or bool(coded and (present % 1 == 0).all())
             )
-            values = _as_text(column) if categorical else column.to_numpy(float, na_value=np.nan)
-            known = values != "" if categorical else np.isfinite(values)
-            found.setdefault(
-                name, Attribute(values, known, bool(categorical), name in self.salient)
-            )
-        return found
+        if categorical:
+            text = as_text(column)
+            return Attribute(text, text != "", True, name in self.salient)
+        values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+        low, high = fences(values)
+        if (wild := np.flatnonzero((values < low) | (values > high))).size:
+            self.warn(self.describe_wild(name, wild, values))
+        return Attribute(values, (values >= low) & (values <= high), False, name in self.salient)
+
+    def describe_wild(self, name: str, rows: NDArray[np.intp], values: NDArray[Any]) -> str:
+        """Name the cells that lie far beyond the rest of their column."""
+        return (
+            f"{name} is {values[rows[0]]:g} in {self.row_name(rows[0])}, which looks like a slip "
+            f"or a code for no value. {len(rows)} such cell(s) count as missing."
+        )

@@ -1,19 +1,30 @@
 """From a cohort's samples to what the encoders take."""
 
-from dataclasses import asdict, dataclass
+import itertools
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import sparse
 from torch import Tensor, nn
 
 from unbraid.sepclr.config import SepCLRConfig
-from unbraid.sepclr.data.cohort import Cohort, Kind
+from unbraid.sepclr.data.cohort import Cohort, Kind, Schema
+from unbraid.sepclr.data.features import dense
+from unbraid.sepclr.data.scaling import Scaling
+from unbraid.sepclr.model import Flattened
 from unbraid.shared.data import ImageSet, Resize, ResizeVolume
 from unbraid.shared.encoders import Backbone, FeatureCache, Features
 from unbraid.shared.errors import InputError, warn
+from unbraid.shared.processes import on_main
+from unbraid.shared.training import Run, read_tensors, write_tensors
 
+_FILE = "preprocessing.safetensors"
+_FEWEST_COMPARED = 5
 _FROZEN_GRID = 4
 _MOST_CLIPPED = 0.05
 _CLIP = 10.0  # standard deviations; one mistyped cell must not swamp a batch
@@ -29,20 +40,93 @@ class Preprocessing:
     """Each feature's median, which stands in for a missing value."""
     mean: list[float]
     scale: list[float]
+    schema: Schema = field(default_factory=Schema)
+    scaling: Scaling | None = None
+    """With this, the three lists only serve to notice other units, and may be empty."""
 
     @classmethod
-    def fit(cls, cohort: Cohort, training: NDArray[np.bool_]) -> "Preprocessing":
+    def fit(
+        cls, cohort: Cohort, training: NDArray[np.bool_], config: SepCLRConfig | None = None
+    ) -> "Preprocessing":
         """Look at the training rows alone."""
         if isinstance(cohort.samples, ImageSet):
-            return cls(cohort.kind, [], [], [], [])
-        rows = cohort.samples[training]
+            return cls(cohort.kind, [], [], [], [], cohort.schema)
+        scaling = None
+        if config and (config.transform != "standard" or config.adjust or config.encoder != "mlp"):
+            scaling = Scaling.fit(cohort, training, config.transform)
+            if scaling.library or len(scaling.kept) < len(cohort.features):
+                return cls("table", cohort.features, [], [], [], cohort.schema, scaling)
+        rows = dense(cohort.samples[training])
+        if scaling is not None:
+            rows = np.where((rows < scaling.bounds[0]) | (rows > scaling.bounds[1]), np.nan, rows)
         fill = np.nanmedian(np.where(np.isnan(rows).all(0), 0, rows), 0)
         rows = np.where(np.isnan(rows), fill, rows)
         # A feature that never varied has scale 0, and is passed over whatever it holds later.
         scale = np.where(np.ptp(rows, axis=0) > 0, rows.std(0), 0)
         if not scale.any():
             raise InputError(f"No feature of {cohort.origin} varies among the training rows.")
-        return cls("table", cohort.features, fill.tolist(), rows.mean(0).tolist(), scale.tolist())
+        lists = fill.tolist(), rows.mean(0).tolist(), scale.tolist()
+        return cls("table", cohort.features, *lists, cohort.schema, scaling)
+
+    @classmethod
+    def load(cls, run: Run, config: SepCLRConfig) -> "Preprocessing":
+        """What `record` and `save` wrote."""
+        with run.reading():
+            saved = dict(run.record["preprocessing"])
+            schema = Schema(**saved.pop("schema", {"columns": saved["features"], "id": config.id}))
+            design = saved.pop("design", None)
+            self = cls(**saved, schema=schema)
+        if design is None:
+            return self
+        arrays = {name: t.numpy() for name, t in read_tensors(run.path / _FILE)[0].items()}
+        return replace(self, scaling=Scaling(**arrays, design=design))
+
+    def record(self) -> dict[str, Any]:
+        """Its part of `config.json`."""
+        saved = {name: value for name, value in vars(self).items() if name != "scaling"}
+        design = {} if self.scaling is None else {"design": self.scaling.design}
+        return saved | {"schema": asdict(self.schema)} | design
+
+    @on_main
+    def save(self, folder: Path) -> None:
+        """Write the arrays, which are too large for `config.json`."""
+        if self.scaling is not None:
+            tensors = {k: torch.tensor(v.copy()) for k, v in self.scaling.arrays().items()}
+            write_tensors(folder / _FILE, tensors, {})
+
+    def plain(self, cohort: Cohort) -> NDArray[Any]:
+        """A table's rows as the linear rivals take them, `(M, P)`."""
+        if self.scaling is None:
+            return self.standardise(dense(cohort.samples)).numpy()
+        return self.scaling(cohort)
+
+    def doubts(self, cohort: Cohort) -> Iterator[str]:
+        """How new data differs from the training rows in more than its content."""
+        colours = self.schema.colour, cohort.schema.colour
+        if None not in colours and colours[0] != colours[1]:
+            then, now = ("in colour" if colour else "grey" for colour in colours)
+            yield f"The run was trained on images that are {then}, and these are {now}."
+        if self.scaling is not None:
+            yield from self.scaling.slips(cohort)
+        if not self.scale or sparse.issparse(cohort.samples) or cohort.kind != "table":
+            return
+        odd = (i for i, values in enumerate(cohort.samples.T) if self._in_other_units(i, values))
+        for column in itertools.islice(odd, 5):
+            yield (
+                f"{self.features[column]} is about {np.nanmedian(cohort.samples[:, column]):.3g} "
+                f"here, and was about {self.fill[column]:.3g} in training. Is it in the same units?"
+            )
+
+    def _in_other_units(self, column: int, values: NDArray[Any]) -> bool:
+        """Whether nearly all its values are several times larger or smaller than they were."""
+        known = abs(values[np.isfinite(values) & (values != 0)])
+        usual, spread = abs(self.fill[column]), self.scale[column]
+        if len(known) < _FEWEST_COMPARED or not spread:
+            return False
+        low, middle, high = np.quantile(known, [0.1, 0.5, 0.9])
+        if usual > 3 * spread:  # a quantity that is always far from 0
+            return bool(not 1 / 2 < middle / usual < 2 and abs(middle - usual) > 3 * spread)
+        return bool(low > 4 * (usual + spread) or high < min(usual or spread, spread) / 4)
 
     def standardise(self, values: NDArray[np.float64]) -> Tensor:
         """Impute and scale `(M, F)`."""
@@ -67,8 +151,10 @@ class Inputs:
         self.cache = FeatureCache(None)
         self.view: Resize | ResizeVolume = Resize(size, size)
         self.shape: tuple[int, ...] = (3, size, size)
+        self.whitens = config.encoder == "residual" and config.method == "sepclr"
         if preprocessing.kind == "table":
-            self.shape = (len(preprocessing.features),)
+            scaling = preprocessing.scaling
+            self.shape = (len(preprocessing.features if scaling is None else scaling.origin),)
         elif preprocessing.kind == "volumes":
             self.view, self.shape = ResizeVolume(size), (1, size, size, size)
         elif config.encoder == "frozen":
@@ -88,7 +174,10 @@ class Inputs:
             )
         if isinstance(cohort.samples, ImageSet):
             return self.cache.fill(cohort.samples, [self.view])
-        return _Rows(self.preprocessing.standardise(cohort.samples))
+        rows, scaling = self.preprocessing.plain(cohort), self.preprocessing.scaling
+        if self.whitens and scaling is not None:
+            rows = (rows - scaling.origin) @ scaling.whitener
+        return _Rows(torch.from_numpy(rows).float())
 
 
 class _Rows(Features):
@@ -105,9 +194,18 @@ class _Rows(Features):
         return self.rows[torch.as_tensor(indices)]
 
 
+def flattened(inputs: Features) -> NDArray[np.float32]:
+    """One vector of moderate length per input."""
+    batches = (inputs.batch(rows.tolist()) for rows in torch.arange(len(inputs)).split(32))
+    return torch.cat([Flattened()(batch) for batch in batches]).numpy()
+
+
 def describe_missing(cohort: Cohort) -> str | None:
     """How many cells were imputed, and where."""
-    if isinstance(cohort.samples, ImageSet) or not (missing := np.isnan(cohort.samples)).any():
+    if (
+        not isinstance(cohort.samples, np.ndarray)
+        or not (missing := np.isnan(cohort.samples)).any()
+    ):
         return None
     counts = missing.sum(0)
     worst = [i for i in np.argsort(-counts, kind="stable")[:5] if counts[i]]
@@ -128,7 +226,7 @@ def input_metadata(inputs: Inputs, encoder: nn.Module | None) -> dict[str, Any]:
         backbones["features"] = backbone.metadata()
     own = None if encoder is None else type(encoder).__name__
     return {
-        "preprocessing": asdict(inputs.preprocessing),
+        "preprocessing": inputs.preprocessing.record(),
         "backbones": backbones,
         "own_encoder": own,
     }

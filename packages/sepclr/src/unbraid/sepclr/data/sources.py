@@ -1,13 +1,17 @@
 """Every form of a cohort, brought to one: a table, and the samples if they are not in it."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
 
+from unbraid.sepclr.config import Layout
 from unbraid.shared.data import (
     ARRAY_SUFFIXES,
     IMAGE_SUFFIXES,
@@ -21,14 +25,19 @@ from unbraid.shared.data import (
     VolumeFiles,
     as_array,
     existing,
+    is_unknown,
     list_files,
+    read_anndata,
     read_table,
 )
-from unbraid.shared.errors import InputError, Limits, check_size
+from unbraid.shared.errors import InputError, Limits, check_size, warn
+
+GIVEN_ARRAYS = "the arrays given"
 
 _KNOWN = (
-    "Known layouts: a CSV, TSV or xlsx table of features or of paths; an .npz of images and "
-    "labels; a folder with one subfolder of images or NIfTI volumes per group, or those subfolders."
+    "Known layouts: a CSV, TSV, xlsx or Parquet table of features or of paths; AnnData; an "
+    ".npz of images and labels; "
+    " a folder with one subfolder of images or NIfTI volumes per group, or those subfolders."
 )
 _SAMPLE_KEYS = ("images", "image", "volumes", "features")
 _FILES = IMAGE_SUFFIXES | VOLUME_SUFFIXES
@@ -41,22 +50,34 @@ class Source(NamedTuple):
     table: pd.DataFrame
     samples: ImageSet | None = None
     root: Path = Path()
+    matrix: Any = None
+    """Features that are kept apart from the table: `(M, F)`, dense or CSR."""
+    matrix_names: Sequence[str] = ()
+    facts: frozenset[str] = frozenset()
+    """Columns of the table that are features only if they are named."""
 
 
-def open_source(data: Any, text: Sequence[str], limits: Limits) -> Source:
+def open_source(data: Any, text: Sequence[str], layout: Layout, limits: Limits) -> Source:
     """Open paths, a DataFrame, arrays or a data set. The columns in `text` are never numbers."""
     if isinstance(data, tuple | list) and data and isinstance(data[0], str | os.PathLike):
         if len(data) > 1:
             return _folders([existing(path) for path in data], limits)
         data = data[0]
     if isinstance(data, str | os.PathLike):
-        return _path(existing(data), text, limits)
+        return _path(existing(data), text, layout, limits)
+    if all(hasattr(data, part) for part in ("obs", "var_names", "layers")):
+        if layout.layer not in (None, *data.layers):
+            raise InputError(f"--layer: the AnnData given has no {layout.layer}.")
+        values = data.layers[layout.layer] if layout.layer else data.X
+        obs = data.obs.astype(object).infer_objects()
+        obs = obs.reset_index(drop="id" in obs, names=None if "id" in obs else "id")
+        return _matrix("the AnnData given", values, list(data.var_names), obs)
     if isinstance(data, pd.DataFrame):
         return Source("the table given", data.rename(columns=str).reset_index(drop=True))
     if isinstance(data, Mapping):
-        return _arrays("the arrays given", data)
+        return _arrays(GIVEN_ARRAYS, data)
     if isinstance(data, tuple) and len(data) == 2:
-        return _arrays("the arrays given", {"images": data[0], "labels": data[1]})
+        return _arrays(GIVEN_ARRAYS, {"images": data[0], "labels": data[1]})
     if not (isinstance(data, Sized) and hasattr(data, "__getitem__") and len(data)):
         raise InputError(
             "Give a path, a DataFrame, (samples, labels), or a data set of such pairs."
@@ -64,7 +85,7 @@ def open_source(data: Any, text: Sequence[str], limits: Limits) -> Source:
     if not hasattr(data, "shape") and isinstance(data[0], tuple):
         labels = [as_array(label).item() for label in _Column(data, 1)]
         return _arrays("the data set given", {"images": _Column(data, 0), "labels": labels})
-    return _arrays("the arrays given", {"images": data})
+    return _arrays(GIVEN_ARRAYS, {"images": data})
 
 
 def files_of(root: Path, names: Sequence[str], limits: Limits) -> ImageSet:
@@ -93,7 +114,7 @@ class _Column(Sequence[Any]):
         return self.dataset[index][self.part]
 
 
-def _path(path: Path, text: Sequence[str], limits: Limits) -> Source:
+def _path(path: Path, text: Sequence[str], layout: Layout, limits: Limits) -> Source:
     suffix = path.suffix.lower()
     if path.is_dir() or path.name.lower().endswith(tuple(_FILES)):
         root, names = (
@@ -112,11 +133,69 @@ def _path(path: Path, text: Sequence[str], limits: Limits) -> Source:
         file = ArrayFile(path)
         _check_sizes(file, limits)
         return _arrays(str(path), {name: file.find([name]) for name in file.names})
-    if suffix in TABLE_SUFFIXES:
-        return Source(
-            str(path), read_table(path, text=text, max_cells=limits.max_cells), root=path.parent
-        )
+    if suffix == ".h5ad":
+        return _matrix(str(path), *read_anndata(path, layout.layer, limits))
+    if path.name.lower().endswith(tuple(TABLE_SUFFIXES)):
+        return Source(str(path), _table(path, text, layout, limits), root=path.parent)
     raise InputError(f"{path} is not in a known layout. {_KNOWN}")
+
+
+def _table(path: Path, text: Sequence[str], layout: Layout, limits: Limits) -> pd.DataFrame:
+    options = {name: getattr(layout, name) for name in ("encoding", "missing", "transpose")}
+    return read_table(path, text=text, max_cells=limits.max_cells, **options)
+
+
+def _matrix(origin: str, values: Any, names: Sequence[str], obs: pd.DataFrame) -> Source:
+    if sparse.issparse(values):
+        values = sparse.csr_array(values)
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in names:  # gene symbols often repeat
+        distinct.append(f"{name}-{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return Source(origin, obs, matrix=values, matrix_names=distinct, facts=frozenset(obs))
+
+
+def join_phenotypes(
+    source: Source, key: str | None, text: Sequence[str], layout: Layout, limits: Limits
+) -> tuple[Source, str]:
+    """Add the columns of `layout.phenotypes`, less the rows that it lacks. Also gives the ids'."""
+    path = existing(str(layout.phenotypes))
+    other = _table(path, text, layout.replace(transpose=False), limits)
+
+    def key_of(table: pd.DataFrame) -> str:
+        named = (name for name in table if name.casefold() == (key or "id").casefold())
+        return str(next(named, table.columns[0]))
+
+    own, theirs = key_of(source.table), key_of(other)
+    other.index = pd.Index(as_text(other.pop(theirs)))
+    other = other[other.index != ""]
+    if other.index.has_duplicates:
+        twice = other.index[other.index.duplicated()][0]
+        raise InputError(f"--phenotypes: {path} has several rows whose {theirs} is {twice}.")
+    ids = as_text(source.table[own])
+    if not (found := np.isin(ids, other.index)).any():
+        raise InputError(
+            f"--phenotypes: no {theirs} of {path}, such as {other.index[0]}, is among the {own} of "
+            f"{source.origin}, such as {ids[0]}. Name the column with --id. If features are in "
+            "rows, pass --transpose."
+        )
+    if not found.all():
+        warn(
+            f"{(~found).sum()} row(s) of {source.origin}, such as {ids[~found][0]}, are not in "
+            f"{path}, and are left out."
+        )
+    added = other.drop(columns=other.columns.intersection(source.table.columns)).loc[ids[found]]
+    table = source.table[found]
+    table = pd.concat([table, added.set_axis(table.index)], axis=1)
+    return source._replace(table=table, facts=source.facts | set(added)), own
+
+
+def as_text(column: pd.Series) -> NDArray[np.str_]:
+    """Missing cells become empty, and 1.0 becomes 1."""
+    codes, cells = pd.factorize(column)
+    names = (str(int(c) if isinstance(c, float) and c.is_integer() else c) for c in cells)
+    return np.array([*("" if is_unknown(name) else name for name in names), ""])[codes]
 
 
 def _check_sizes(file: ArrayFile, limits: Limits) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.shared.errors import InputError, warn
-from unbraid.shared.report import write_table
+from unbraid.shared.report import unescaped, write_table
 from unbraid.shared.training import Run
 
 Rows = NDArray[np.bool_]
@@ -52,6 +52,16 @@ def training_rows(cohort: Cohort, hold_out: float, seed: int) -> Rows:
     return training
 
 
+def fold_of(cohort: Cohort, count: int, seed: int) -> NDArray[np.intp]:
+    """Each row's fold. Subjects are dealt in turn, in an order that sorts them by group."""
+    _check_sizes(
+        cohort, np.ones(len(cohort), bool), _FEWEST_HELD_OUT * count, f"for {count} --folds"
+    )
+    names, sides = _in_order(cohort, np.ones(len(cohort), bool), np.random.default_rng(seed))
+    turns = dict(zip(names[np.argsort(sides, kind="stable")], range(len(names)), strict=True))
+    return np.array([turns[subject] % count for subject in cohort.subjects])
+
+
 def fingerprint(cohort: Cohort, training: Rows) -> str:
     """A hash of all that training depends on."""
     supervision = [cohort.attributes[name].values.tolist() for name in cohort.supervised]
@@ -77,7 +87,10 @@ def probe_split(run: Run, cohort: Cohort, seed: int, new_subjects: bool) -> Prob
     path = run.path / "split.csv"
     try:
         with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
-            saved = [(r["part"] == "train", r["hash"], r["subject"]) for r in csv.DictReader(file)]
+            saved = [
+                (r["part"] == "train", r["hash"], unescaped(r["subject"]))
+                for r in csv.DictReader(file)
+            ]
     except (OSError, KeyError) as error:
         raise InputError(
             f"{path} is missing or damaged, so the training rows are unknown."
@@ -115,10 +128,10 @@ def halves(cohort: Cohort, among: Rows, seed: int) -> tuple[Rows, Rows]:
     return among & ~second, second
 
 
-def _draw(cohort: Cohort, among: Rows, share: float, seed: int) -> Rows:
-    """Take `share` of the subjects, evenly along an order that sorts them by group and subtype."""
-    chosen: list[str] = []
-    random = np.random.default_rng(seed)
+def _in_order(
+    cohort: Cohort, among: Rows, random: np.random.Generator
+) -> tuple[NDArray[np.str_], Rows]:
+    """The subjects, by group and subtype and then by lot; and whether each is a target."""
     names, first = np.unique(cohort.subjects[among], return_index=True)
     rows = np.flatnonzero(among)[first]
     strata: Sequence[NDArray[np.str_]] = [
@@ -126,8 +139,16 @@ def _draw(cohort: Cohort, among: Rows, share: float, seed: int) -> Rows:
         cohort.groups,
     ]
     order = np.lexsort([random.random(len(rows)), *(values[rows] for values in strata)])
+    return names[order], cohort.is_target[rows[order]]
+
+
+def _draw(cohort: Cohort, among: Rows, share: float, seed: int) -> Rows:
+    """Take `share` of the subjects, evenly along an order that sorts them by group and subtype."""
+    chosen: list[str] = []
+    random = np.random.default_rng(seed)
+    names, sides = _in_order(cohort, among, random)
     for side in (False, True) if share else ():
-        line = names[order][cohort.is_target[rows[order]] == side]
+        line = names[sides == side]
         count = min(max(round(share * len(line)), _FEWEST_HELD_OUT), len(line))
         places = (np.arange(count) + random.random()) * len(line) / max(count, 1)
         chosen += line[places.astype(int)].tolist()

@@ -1,7 +1,23 @@
 """Scores, findings and the report."""
 
-from unbraid.sepclr.evaluation._evaluate import evaluate, evaluate_cohort, held_out_scores
+from unbraid.sepclr.evaluation._evaluate import (
+    evaluate,
+    evaluate_cohort,
+    held_out_scores,
+    keep_reference,
+)
 from unbraid.sepclr.evaluation._report import write_curves
+from unbraid.sepclr.evaluation._scoring import Scored, score, write_folds
 from unbraid.sepclr.results import Evaluation
 
-__all__ = ["Evaluation", "evaluate", "evaluate_cohort", "held_out_scores", "write_curves"]
+__all__ = [
+    "Evaluation",
+    "Scored",
+    "evaluate",
+    "evaluate_cohort",
+    "held_out_scores",
+    "keep_reference",
+    "score",
+    "write_curves",
+    "write_folds",
+]

@@ -1,7 +1,7 @@
 """Scoring a run: what each space knows, beside baselines, and whether to believe it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,20 @@ from sklearn.metrics import adjusted_rand_score
 
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.inputs import describe_missing
-from unbraid.sepclr.data.split import ProbeSplit, probe_split
-from unbraid.sepclr.evaluation._confounds import confound_warnings, missingness_warnings
-from unbraid.sepclr.evaluation._linear import flattened, linear_rivals
-from unbraid.sepclr.evaluation._probing import cell_scores, finding, probe_all
+from unbraid.sepclr.data.split import ProbeSplit, Rows
+from unbraid.sepclr.evaluation._confounds import (
+    code_warnings,
+    confound_warnings,
+    header_warnings,
+    missingness_warnings,
+)
+from unbraid.sepclr.evaluation._probing import cell_scores, probe_all
 from unbraid.sepclr.evaluation._report import write_report
-from unbraid.sepclr.evaluation._subtypes import find_subtypes
+from unbraid.sepclr.evaluation._scoring import Scored, parts, pooled, score, scored_rows
 from unbraid.sepclr.inference import Embedding, TrainedSepCLR, load
-from unbraid.sepclr.results import Cell, Evaluation, Subtypes
+from unbraid.sepclr.linear import RIVALS
+from unbraid.sepclr.results import Evaluation, Finding, Subtypes, best_evidence
+from unbraid.sepclr.subtyping import Reference
 from unbraid.shared.metrics import dci, mig, one_thread
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
@@ -25,7 +31,7 @@ from unbraid.shared.report import write_json, write_table
 from unbraid.shared.training import Run, output_folder
 
 _LEAST_AUC_GAIN, _LEAST_DELTA_GAIN = 0.01, 1.0
-_MOST_ROWS = 8000  # of each part; more would cost time and memory, and change no conclusion
+_RIVAL_MARGIN, _LEAST_RIVAL_AUC = 0.02, 0.65
 
 
 @together()
@@ -56,7 +62,7 @@ def evaluate(
 @on_main
 def held_out_scores(model: TrainedSepCLR, cohort: Cohort) -> dict[str, float]:
     """The model's probes, δ and, for supervised attributes, MIG and DCI, with no baseline."""
-    cohort, split = _parts(model, cohort)
+    cohort, split = parts(model, cohort)
     codes = model.encode(model.inputs(cohort))
     with one_thread():
         cells = list(probe_all(codes[:2], cohort, split))
@@ -69,35 +75,24 @@ def evaluate_cohort(
     whole: Cohort,
     out: str | os.PathLike[str] | Run | None,
     new_subjects: bool = False,
+    folds: Sequence[Scored] = (),
 ) -> Evaluation:
-    """`evaluate`, for a cohort that has been read."""
-    cohort, split = _parts(model, whole, new_subjects)
-    inputs = model.inputs(cohort)
+    """`evaluate`, for a cohort that has been read. Any `folds` give the scores and the finding."""
     folder = None if out is None else output_folder(out, "eval")
-    codes, start, untrained = (
-        m.encode(inputs) for m in (model, model.initialised(), model.untrained())
-    )
-    dims = (codes.common.shape[1], codes.salient.shape[1])
     log.info("Probing both spaces and the baselines.")
-    rivals, alpha = linear_rivals(flattened(inputs), cohort, split, dims)
-    spaces = {"model": codes[:2], "initialised": start[:2], "untrained": untrained[:2], **rivals}
-    cells: dict[str, list[Cell]] = {}
+    own = score(model, whole, new_subjects)
+    cohort, split, codes = own.cohort, own.split, own.codes
     with one_thread():
-        for row, pair in spaces.items():
-            repeats = row == "untrained" and all(map(np.array_equal, pair, start[:2]))
-            cells[row] = cells["initialised"] if repeats else list(probe_all(pair, cohort, split))
-        warnings = list(confound_warnings(codes.salient, cells["model"], cohort, split))
-    warnings += missingness_warnings(cohort)
-    found = finding(codes.projected, cohort, split)
-    target = cohort.is_target
-    subtypes = None
-    if found.significant:
-        subtypes = find_subtypes(
-            codes.salient[target], cohort.subjects[target], split.test[target], model.config.seed
-        )
+        warnings = list(confound_warnings(codes.salient, own.cells["model"], cohort, split))
+    for check in (code_warnings, header_warnings, missingness_warnings):
+        warnings += check(cohort)
+    scores, cells, found = pooled(folds) if folds else (own.scores, own.cells, own.finding)
 
-    scores = {row: cell_scores(row_cells) for row, row_cells in cells.items()}
-    scores["chance"] = _chance(cells["model"])
+    subtypes, evidence, seed = None, [], model.config.seed
+    if found.significant:
+        reference = Reference.of(codes.salient, cohort, split.test, rigid=model.config.rigid)
+        if best := best_evidence(evidence := reference.evidence(seed)):
+            subtypes = Subtypes(reference.labels(best.k, seed), best.stability, best.p_value)
     scores["model"] |= {
         **{
             f"{c.key}_{end}": getattr(c.probe, end)
@@ -106,36 +101,50 @@ def evaluate_cohort(
         },
         **_disentanglement(codes, cohort, split),
         **_subtype_scores(subtypes, cohort, split),
-        "group_auc": found.auc,
         "group_p_value": found.p_value,
     }
-    scores["cpca"]["alpha"] = alpha
-    scores["initialised"]["group_auc"] = finding(start.projected, cohort, split).auc
-    notes = [describe_missing(whole), _idle_training(scores["model"], scores["initialised"])]
+    notes = [describe_missing(whole), _better_rival(scores, found, model.config.method)]
+    if model.config.method == "sepclr":
+        notes.append(_idle_training(scores["model"], scores["initialised"]))
     if len(cohort) < len(whole):
         notes.append(f"A random {len(cohort)} of the {len(whole)} rows were scored.")
+    method = split.describe(cohort)
+    if folds:
+        method = f"Each is the mean of {len(folds)} folds, in which every subject is scored once."
     result = Evaluation(
-        scores, cells, found, subtypes, warnings, [n for n in notes if n], split.describe(cohort)
+        *(scores, cells, found, subtypes, warnings, [note for note in notes if note]),
+        *(method, evidence, len(folds)),
     )
     for warning in warnings:
         log.warning(warning)
     if folder is not None:
         _write(folder, result, cohort, split)
-        write_report(folder / "report.html", model, result, cohort, split, inputs, codes)
+        write_report(folder / "report.html", model, result, own, whole)
     return result
 
 
-def _parts(
-    model: TrainedSepCLR, cohort: Cohort, new_subjects: bool = False
-) -> tuple[Cohort, ProbeSplit]:
-    """The split for probes, with each part of each side cut down to a manageable size."""
-    split = probe_split(model.run, cohort, model.config.split_seed, new_subjects)
-    random, kept = np.random.default_rng(0), []
-    for part in (split.fit, split.test):
-        for side in (cohort.is_target, ~cohort.is_target):
-            kept += random.permutation(np.flatnonzero(part & side))[: _MOST_ROWS // 2].tolist()
-    rows = np.sort(kept)
-    return cohort.subset(rows), split._replace(fit=split.fit[rows], test=split.test[rows])
+@on_main
+def keep_reference(model: TrainedSepCLR, whole: Cohort, training: Rows, p_value: float) -> None:
+    """Keep in the run what `subtypes` needs to sort new patients as it does those of `whole`."""
+    rows = scored_rows(whole, ProbeSplit(training, ~training, ""))
+    cohort = whole.subset(rows)
+    salient = model.encode(model.inputs(cohort)).salient
+    options: dict[str, Any] = {"rigid": model.config.rigid, "p_value": p_value}
+    Reference.of(salient, cohort, ~training[rows], **options).save(model.run.path, model.run.step)
+
+
+def _better_rival(
+    scores: Mapping[str, Mapping[str, float]], found: Finding, method: str
+) -> str | None:
+    """Says so if a rival tells unseen targets from controls better, which takes no subtypes."""
+    best = max((rival for rival in RIVALS if rival != method), key=lambda r: scores[r]["group_auc"])
+    auc = scores[best]["group_auc"]
+    if auc < max(found.auc + _RIVAL_MARGIN, _LEAST_RIVAL_AUC):
+        return None
+    return (
+        f"A rival, {best}, tells held-out targets from controls better than this model does: AUC "
+        f"{auc:.2f} against {found.auc:.2f}. Try --method {best}."
+    )
 
 
 def _idle_training(model: Mapping[str, float], start: Mapping[str, float]) -> str | None:
@@ -149,11 +158,6 @@ def _idle_training(model: Mapping[str, float], start: Mapping[str, float]) -> st
         f"Training adds nothing here. Before its first gradient step, the model had {delta}AUC "
         f"{start['group_auc']:.2f} (now {model['group_auc']:.2f})."
     )
-
-
-def _chance(cells: list[Cell]) -> dict[str, float]:
-    guesses = [cell._replace(probe=cell.probe._replace(score=cell.probe.chance)) for cell in cells]
-    return cell_scores(guesses) | {"group_auc": 0.5}
 
 
 def _disentanglement(codes: Embedding, cohort: Cohort, split: ProbeSplit) -> dict[str, float]:

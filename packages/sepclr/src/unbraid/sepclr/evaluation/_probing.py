@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import mannwhitneyu
 
+from unbraid.sepclr.clusters import subject_means
 from unbraid.sepclr.data.cohort import Attribute, Cohort
 from unbraid.sepclr.data.split import ProbeSplit, Rows
 from unbraid.sepclr.results import Cell, Finding
@@ -52,14 +53,6 @@ def cell_scores(cells: Sequence[Cell]) -> dict[str, float]:
         if gaps:
             scores[name] = 100 * sum(gaps)
     return scores
-
-
-def subject_means(values: NDArray[Any], subjects: NDArray[Any]) -> NDArray[Any]:
-    """A row per subject, since repeats of one subject are not independent evidence."""
-    _, index = np.unique(subjects, return_inverse=True)
-    sums = np.zeros((index.max() + 1, values.shape[1]))
-    np.add.at(sums, index, values)
-    return np.asarray(sums / np.bincount(index)[:, None])
 
 
 def finding(salient: NDArray[Any], cohort: Cohort, split: ProbeSplit) -> Finding:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from unbraid.sepclr.config import PRESETS, SepCLRConfig
 from unbraid.sepclr.evaluation import held_out_scores
+from unbraid.sepclr.experiments._cohorts import compare_methods
 from unbraid.sepclr.experiments._digits import digits_on_cifar
 from unbraid.sepclr.experiments._sprites import ATTRIBUTES, sprites_on_digits
 from unbraid.sepclr.training import train
@@ -137,7 +138,7 @@ def reproduce(
     """Run one of the paper's experiments. The same call again goes on where it stopped.
 
     Args:
-        name: `digits-on-cifar` or `sprites-on-digits`.
+        name: `digits-on-cifar`, `sprites-on-digits`, or `cohorts`, which is our own.
         out: A folder for the runs, `metrics.json` and `report.html`.
         data: The folder of the data set.
         study: Which rows to train.
@@ -149,6 +150,9 @@ def reproduce(
     Returns:
         The table of scores.
     """
+    if name == "cohorts":
+        check_seeds(PRESETS["cohort"], seeds, settings, [])
+        return compare_methods(output_folder(out, name), Path(data).expanduser(), seeds, settings)
     experiment = choose("NAME", name, _EXPERIMENTS)
     rows = choose("--study", study, experiment.studies)
     preset = preset or _USUAL_PRESET[study]

@@ -41,18 +41,19 @@ class FlowSpeeds(nn.Module):
 
     def forward(self, clips: Tensor) -> Tensor:
         """The speeds."""
-        return (measures(clips) @ self.axes.cpu()).to(clips.device)
+        return (measures(clips, fine=not self.training) @ self.axes.cpu()).to(clips.device)
 
 
-def measures(clips: Tensor) -> Tensor:
-    """For each pair `(B, T, 7)`: the shift, spread, turn and shear of what moves, and its light."""
+def measures(clips: Tensor, fine: bool = False) -> Tensor:
+    """For each pair `(B, T, 7)`: the shift, spread, turn and shear of what moves, and its light.
+
+    The `fine` flow is a little truer, and too slow for every step of training.
+    """
     grey = clips.detach().float().cpu().mean(2)
     grey = functional.interpolate(grey, (_SIDE, _SIDE), mode="bicubic").clamp(0, 1)
-    method, frames = (
-        cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST),
-        (255 * grey).byte().numpy(),
-    )
-    method.setFinestScale(1)
+    preset = cv2.DISOPTICAL_FLOW_PRESET_MEDIUM if fine else cv2.DISOPTICAL_FLOW_PRESET_FAST
+    method, frames = cv2.DISOpticalFlow.create(preset), (255 * grey).byte().numpy()
+    method.setFinestScale(0 if fine else 1)
     none: Any = None
     flows = [[method.calc(a, b, none) for a, b in itertools.pairwise(clip)] for clip in frames]
     flow = torch.from_numpy(np.array(flows)).flatten(2, 3) * 2 / _SIDE

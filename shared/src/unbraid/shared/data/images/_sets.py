@@ -137,6 +137,17 @@ class ImageSet(Dataset[Tensor], ABC):
         pixels = np.ascontiguousarray(self.pixels(index).numpy())
         return hashlib.sha256(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes()).digest()
 
+    def geometry(self, index: int) -> dict[str, Sequence[float]]:
+        """What resizing hides of a sample.
+
+        Args:
+            index: The number of an image.
+
+        Returns:
+            Sizes, by what to call them.
+        """
+        return {"size in pixels": self.pixels(index).shape[:0:-1]}
+
     def subset(self, indices: Sequence[int]) -> "ImageSet":
         """These images only, under their own names.
 
@@ -186,6 +197,9 @@ class _Subset(ImageSet):
 
     def group(self, index: int) -> str:
         return self.whole.group(self.indices[index])
+
+    def geometry(self, index: int) -> dict[str, Sequence[float]]:
+        return self.whole.geometry(self.indices[index])
 
     def digest(self, index: int) -> bytes:
         return self.whole.digest(self.indices[index])

@@ -1,6 +1,7 @@
 """Reading NIfTI volumes."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +49,18 @@ class VolumeFiles(ImageFiles):
 
     def pixels(self, index: int) -> Tensor:
         return read_volume(self.path(index), max_voxels=self.limits.max_voxels)
+
+    def geometry(self, index: int) -> dict[str, Sequence[float]]:
+        nibabel = require("nibabel", "volumes")
+        image = nibabel.load(self.path(index))
+        order = np.argsort(nibabel.io_orientation(image.affine)[:, 0])
+        voxel = np.array(image.header.get_zooms()[:3])[order]
+        return {
+            "voxel size (pixdim, in mm)": voxel.tolist(),
+            "field of view (dim × pixdim, in mm)": (
+                voxel * np.array(image.shape[:3])[order]
+            ).tolist(),
+        }
 
 
 class ArrayVolumes(ImageSet):

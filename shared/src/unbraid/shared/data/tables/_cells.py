@@ -164,7 +164,7 @@ def _lengthened(path: Path, header: list[str], grid: _Grid, body: NDArray[np.int
         return len(set(cells)) == len(cells) and all(c.isdigit() or not is_number(c) for c in cells)
 
     if could_name(first) and (could_name(second) or not is_id_name(header[0])):
-        if all(map(str.isdigit, first)) and min(map(int, first)) > 1:
+        if not is_id_name(header[0]) and all(map(str.isdigit, first)) and first[0] != "1":
             warn(f"{path}: the header is one cell short, so the first column is taken for names.")
         return ["", *header]
     warn(f"{path}: the header is one cell short, so the last column has no name.")

@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from unbraid.shared.data import ImageFiles, decode_mask, existing
 from unbraid.shared.errors import InputError, Limits
+from unbraid.shared.report import unescaped
 
 _TILE, _CAPTION, _PER_ROW = 160, 18, 6
 
@@ -55,7 +56,7 @@ class Collection:
             ) as file:
                 rows = list(csv.DictReader(file))
             self.groups = np.array([int(row["group"]) for row in rows], np.intp)
-            self._crops = [self.folder / row["crop"] for row in rows]
+            self._crops = [self.folder / unescaped(row["crop"]) for row in rows]
             self.info: dict[str, Any] = coco["info"]
             self._images = {image["id"]: image for image in coco["images"]}
             self._objects: list[dict[str, Any]] = coco["annotations"]

@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 from torch.nn import functional
 
 from unbraid.shared.discovery._finder import Finder
-from unbraid.shared.discovery.objects._parse import Parse
-from unbraid.shared.metrics import segmentation_scores
+from unbraid.shared.discovery.objects._parse import Parse, Segments
 from unbraid.shared.report import Report, Table, paint_labels, to_picture
 
 JUDGED = 24
@@ -29,6 +26,8 @@ class Verdict(NamedTuple):
     """Their agreement with those of its mirror image."""
     seed: float
     """Their agreement with those from another seed."""
+    score: float
+    """That of its best object."""
     pictures: list[Image.Image]
     """The photo, its objects, its segments, and those of the two other tries."""
 
@@ -37,38 +36,51 @@ class Verdict(NamedTuple):
         """The mean of both."""
         return (self.flip + self.seed) / 2
 
+    @property
+    def trust(self) -> float:
+        """High where the masks agree, and some object stands out."""
+        return self.agreement * self.score
 
-def overlap(a: Tensor, b: Tensor) -> float:
-    """The mean best overlap of the segments of `a` `(H, W)` with those of `b`, both ways."""
-    pair = torch.stack([a, b]).long()
-    return float(segmentation_scores(pair + 1, pair.flip(0), protocol="standard").mbo.mean())
+
+def overlap(a: Segments, b: Segments) -> float:
+    """The best overlap of each segment with one of the other try's, weighted by its score."""
+    shape = (len(a.scores), len(b.scores))
+    pairs = a.labels.long() * shape[1] + b.labels
+    shared = pairs.flatten().bincount(minlength=shape[0] * shape[1]).view(shape)
+    iou = shared / (shared.sum(1, True) + shared.sum(0) - shared).clamp_min(1)
+    # A speck may not have survived resizing.
+    weights = a.scores * shared.any(1), b.scores * shared.any(0)
+    return sum(float(iou.amax(1 - i) @ w / w.sum()) for i, w in enumerate(weights)) / 2
 
 
 def judge(name: str, parse: Parse, reseeded: Finder) -> Verdict:
     """Segment the photo of `parse` again: mirrored, and with the model of another seed."""
     model, pixels = parse.model, parse.pixels
     mirrored = Parse(model, model.cache.compute(pixels.flip(-1), model.view), pixels.flip(-1))
-    tries = parse.labels, mirrored.labels.flip(-1), parse.again(reseeded).labels
     photo = to_picture(pixels)
     photo.thumbnail((_SIDE, _SIDE))
-    segments, *small = (
-        functional.interpolate(labels[None, None], photo.size[::-1], mode="nearest-exact")[0, 0]
-        for labels in (parse.segments.labels, *tries)
-    )
+
+    def small(segments: Segments) -> Segments:
+        labels = segments.labels[None, None]
+        labels = functional.interpolate(labels, photo.size[::-1], mode="nearest-exact")
+        return segments._replace(labels=labels[0, 0])
+
+    own, flipped, other = (small(one.segments) for one in (parse, mirrored, parse.again(reseeded)))
+    flipped = flipped._replace(labels=flipped.labels.flip(-1))
     over = photo if min(photo.size) > 128 else None
-    objects = paint_labels(segments, over, blank=~parse.segments.objects[segments.long()])
-    pictures = [photo, objects, *(paint_labels(labels, over) for labels in small)]
-    return Verdict(name, overlap(small[0], small[1]), overlap(small[0], small[2]), pictures)
+    objects = paint_labels(own.labels, over, blank=~own.objects[own.labels.long()])
+    pictures = [photo, objects, *(paint_labels(one.labels, over) for one in (own, flipped, other))]
+    return Verdict(name, overlap(own, flipped), overlap(own, other), float(own.scores[0]), pictures)
 
 
 def add_verdicts(report: Report, verdicts: Sequence[Verdict]) -> list[str]:
     """Show a dozen photos, the least trustworthy, and every agreement. Returns what looks wrong."""
 
     def rows(chosen: Sequence[Verdict]) -> list[tuple[str, list[Image.Image]]]:
-        return [(f"{v.name}: agreement {v.agreement:.2f}", v.pictures) for v in chosen]
+        return [(f"{v.name}: trust {v.trust:.2f}", v.pictures) for v in chosen]
 
     header = ["photo", "objects", "all segments", "from its mirror image", "from another seed"]
-    worst = sorted(verdicts, key=lambda verdict: verdict.agreement)
+    worst = sorted(verdicts, key=lambda verdict: verdict.trust)
     shown = np.unique(np.linspace(0, len(verdicts) - 1, _SHOWN).round().astype(int))
     mean = float(np.mean([verdict.agreement for verdict in verdicts]))
     report.summary += (
@@ -78,12 +90,15 @@ def add_verdicts(report: Report, verdicts: Sequence[Verdict]) -> list[str]:
     report.gallery("Objects", header, rows([verdicts[index] for index in shown]), note)
     if len(verdicts) > _WORST:
         report.gallery("The least trustworthy photos", header, rows(worst[:_WORST]))
-    lines = [[v.name, *(f"{x:.2f}" for x in (v.flip, v.seed, v.agreement))] for v in worst]
+    lines = [[v.name, *(f"{x:.2f}" for x in (v.flip, v.seed, v.score, v.trust))] for v in worst]
     caption = (
-        "The mean best overlap between a photo's segments and those of another try. 1 is the same "
-        "masks. Masks that agree can still be wrong, but those that do not are seldom right."
+        "The best overlap of a photo's segments with those of another try, weighted by their "
+        "scores; 1 is the same masks. Trust is the mean of both, times the best object's score. "
+        "It is a rough guide: masks that agree can still be wrong."
     )
-    report.table("Agreement", Table(["photo", "flip", "seed", "mean"], lines, caption))
+    report.table(
+        "Agreement", Table(["photo", "flip", "seed", "best score", "trust"], lines, caption)
+    )
     if mean < _DOUBTFUL:
         return [
             f"The masks change with a flip or a seed (agreement {mean:.2f}). Do not trust them."

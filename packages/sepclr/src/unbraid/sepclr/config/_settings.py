@@ -1,94 +1,43 @@
-"""Settings and presets."""
+"""The settings of a run."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from types import MappingProxyType
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from annotated_types import Ge, Le, Lt, MinLen
-from pydantic import BeforeValidator
 
+from unbraid.sepclr.config._columns import Columns
 from unbraid.shared.config import (
     Count,
     Fraction,
     NonNegative,
     Positive,
     Seed,
-    Settings,
     TrainConfig,
     Whole,
     refuse_broken,
 )
-from unbraid.shared.errors import InputError, Limits
+from unbraid.shared.errors import Limits
 
-__all__ = ["PRESETS", "Columns", "SepCLRConfig"]
-
-
-def _as_names(value: Any) -> tuple[str, ...]:
-    single = isinstance(value, str) or not hasattr(value, "__iter__")
-    return (str(value),) if single else tuple(map(str, value))
-
-
-_Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 _Layers = Annotated[tuple[Count, ...], MinLen(1)]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Columns(Settings):
-    """What the columns of the data mean."""
-
-    group: str | None = None
-    """The column of groups. By default the one called group, or an array file's labels."""
-    background: _Names = ()
-    """The group or groups of controls; all others are target. By default control, or label 0."""
-    id: str | None = None
-    """The column that names each row. By default the one called id, else paths or row numbers."""
-    subject: str | None = None
-    """The column of people or animals, whose rows stay together. By default the one so called."""
-    subject_pattern: str | None = None
-    """A regular expression for the part of that column that names the subject, such as '[^_]+'."""
-    features: _Names = ()
-    """The columns to learn from. By default all the other numeric ones."""
-    path: str | None = None
-    """The column of image or NIfTI paths, relative to the table. By default the one so called."""
-    covariates: _Names = ()
-    """Columns that belong to the common space, such as site or age. They are only probed."""
-    probe: _Names = ()
-    """Columns that belong to the salient space, such as a subtype. They are only probed."""
-    attributes: _Names = ()
-    """Columns that supervise training: each gets one salient coordinate of its own."""
-    categorical: _Names = ()
-    """Which of those three hold categories although they are numbers."""
-    split_column: str | None = None
-    """A column that says train on the rows to train on. By default subjects are drawn by lot."""
-
-    def columns(self) -> "Columns":
-        """These settings alone."""
-        return Columns(**{field.name: getattr(self, field.name) for field in fields(Columns)})
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        try:
-            re.compile(self.subject_pattern or "")
-        except re.error as error:
-            raise InputError(f"--subject-pattern is not a regular expression: {error}.") from None
 
 
 @dataclass(frozen=True, kw_only=True)
 class SepCLRConfig(TrainConfig, Columns):
     """How the two spaces are learned. The defaults are those of the photos-cpu preset."""
 
-    FREE_ON_RESUME: ClassVar[frozenset[str]] = TrainConfig.FREE_ON_RESUME | {"epochs"}
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = TrainConfig.FREE_ON_RESUME | {"epochs", "folds"}
     ESSENTIAL: ClassVar[tuple[str, ...]] = (
         *("group", "background", "subject", "covariates", "probe"),
         *("steps", "seed", "device"),
     )
     SECTIONS: ClassVar[Mapping[str, str]] = {
         **TrainConfig.SECTIONS,
+        "transpose": "data",
         "group": "column",
         "epochs": "optimiser",
         "hold_out": "data",
+        "method": "model",
         "objective": "loss",
         "common_dim": "model",
         "crop_area": "augmentation",
@@ -109,7 +58,14 @@ class SepCLRConfig(TrainConfig, Columns):
 
     split_seed: Seed = 0
     """Sets who is held out. It is apart from --seed, so that seeds can be compared on one split."""
+    folds: Whole = 0
+    """Also cross-validate in this many folds of subjects, so that each is scored once."""
+    transform: Literal["auto", "counts", "log", "none", "standard"] = "standard"
+    """What is done to a table. auto takes logs of counts and of skewed columns; counts, log and
+    none say which. All four scale robustly; standard uses plain means and spreads."""
 
+    method: Literal["sepclr", "pca", "cpca", "gcpca", "linear"] = "sepclr"
+    """Or a rival: PCA, contrastive or generalised contrastive PCA, or residual's linear start."""
     objective: Literal["sepclr", "simclr", "simclr-supcon"] = "sepclr"
     """simclr learns one space from both groups; simclr-supcon learns s from the group label."""
     independence: Literal["kjem", "none", "kmi", "mmd", "tc", "club", "vub", "l1out"] = "kjem"
@@ -141,10 +97,11 @@ class SepCLRConfig(TrainConfig, Columns):
     """Dimensions of the salient code. With --attributes it is their number."""
     projector_width: Whole = 0
     """The hidden width of the projectors, after which the losses apply. 0 leaves them out."""
-    encoder: Literal["conv", "resnet18", "frozen", "mlp"] = "conv"
-    """conv is for images and volumes, mlp for tables; frozen is an MLP on --backbone's features."""
+    encoder: Literal["conv", "resnet18", "frozen", "mlp", "residual"] = "conv"
+    """conv is for images and volumes, and frozen is an MLP on --backbone's features. For tables
+    there are mlp, and residual: a linear map of whitened rows that an MLP corrects."""
     widths: _Layers = (32, 64, 128, 128)
-    """The layers of conv, mlp and frozen."""
+    """The layers of conv, frozen, mlp and residual."""
     strides: _Layers = (2, 2, 1, 2)
     """The strides of conv's layers."""
     grid: Count = 1
@@ -199,6 +156,11 @@ class SepCLRConfig(TrainConfig, Columns):
         """
         return super().replace(**({"epochs": None} if "steps" in changes else {}) | changes)
 
+    @property
+    def rigid(self) -> bool:
+        """Whether the salient code is linear in the input, or nearly so."""
+        return self.method != "sepclr" or self.encoder == "residual"
+
     def memory_advice(self) -> str:
         """Which flags help when memory runs out. Accumulating would not: the terms need pairs."""
         return (
@@ -212,7 +174,11 @@ class SepCLRConfig(TrainConfig, Columns):
         Args:
             kind: `table`, `images` or `volumes`.
         """
-        suited = {"table": ["mlp"], "volumes": ["conv"], "images": ["conv", "resnet18", "frozen"]}
+        suited = {
+            "table": ["residual", "mlp"],
+            "volumes": ["conv"],
+            "images": ["conv", "resnet18", "frozen"],
+        }
         rules = {
             f"--encoder {self.encoder} cannot read {kind} data. Use {' or '.join(suited[kind])}, "
             "or leave --preset out.": self.encoder not in suited[kind],
@@ -228,138 +194,21 @@ class SepCLRConfig(TrainConfig, Columns):
             "--no-scale-attributes needs --anchor-weight 0.": (
                 not self.scale_attributes and self.anchor_weight > 0
             ),
+            "--folds must be 2 or more.": self.folds == 1,
+            "--folds needs a --hold-out above 0, for the report's pictures.": (
+                self.folds > 0 and not (self.hold_out or self.split_column)
+            ),
+            "--adjust and --transform are for tables of features.": (
+                kind != "table" and (bool(self.adjust) or self.transform != "standard")
+            ),
+            f"--method {self.method} has no --attributes or --objective.": (
+                self.method != "sepclr" and (bool(self.attributes) or self.objective != "sepclr")
+            ),
+            "--attributes and --objective need --encoder mlp, as in the preset table.": (
+                self.encoder == "residual" and (bool(self.attributes) or self.objective != "sepclr")
+            ),
             "--attributes needs --objective sepclr.": (
                 bool(self.attributes) and self.objective != "sepclr"
             ),
         }
         refuse_broken(rules)
-
-
-_PHOTOS = SepCLRConfig()
-_MEDICAL = _PHOTOS.replace(
-    image_size=64,
-    widths=(16, 32, 32, 64, 128),
-    strides=(2, 2, 1, 2, 2),
-    grid=4,
-    steps=300,
-    batch_size=64,
-    validate_every=100,
-    infoless_weight=10,
-    borrow=0.3,
-    crop_area=0.8,
-    flip=False,
-    degrees=10,
-    shift=0.05,
-    jitter=0.3,
-    grey=0,
-    noise=0.02,
-)
-_RESNET = {"encoder": "resnet18", "batch_size": 256, "workers": 4}
-_GPU = _RESNET | {"image_size": 160, "view_size": 128, "steps": 10_000, "learning_rate": 1e-3}
-# Every setting of the paper's model is given, so that tuning a default leaves it as it is.
-_PAPER: dict[str, Any] = {
-    "objective": "sepclr",
-    "independence": "kjem",
-    "common_weight": 1,
-    "independence_weight": 10,
-    "attribute_weight": 100,
-    "anchor_weight": 0,
-    "tau": 0.5,
-    "positives": 1,
-    "encoder": "resnet18",
-    "projector_width": 128,
-    "borrow": 0,
-    "accumulate": 1,
-    "learning_rate": 3e-4,
-    "weight_decay": 0,
-    "warmup_steps": 0,
-    "schedule": "constant",
-    "max_grad_norm": None,
-    "workers": 4,
-}
-_PAPER_PHOTOS: dict[str, Any] = _PAPER | {
-    "epochs": 250,
-    "salient_weight": 1000,
-    "infoless_weight": 1000,
-    "pretrained": None,
-    "crop_area": 0.2,
-    "flip": True,
-    "degrees": 0,
-    "shift": 0,
-    "jitter": 0.4,
-    "grey": 0.2,
-    "noise": 0,
-}
-_PAPER_MEDICAL: dict[str, Any] = _PAPER | {
-    "epochs": 200,
-    "batch_size": 256,
-    "salient_weight": 1,
-    "common_dim": 32,
-    "salient_dim": 32,
-    "pretrained": "timm/resnet18.a1_in1k",
-    "small_stem": False,
-    "image_size": 256,
-    "view_size": 224,
-    "crop_area": 0.8,
-    "flip": False,
-    "degrees": 10,
-    "shift": 0,
-    "jitter": 0.3,
-    "grey": 0,
-    "noise": 0,
-}
-
-PRESETS: Mapping[str, SepCLRConfig] = MappingProxyType(
-    {
-        "photos-cpu": _PHOTOS,
-        "photos-gpu": _PHOTOS.replace(**_GPU),
-        "medical-cpu": _MEDICAL,
-        "medical-gpu": _MEDICAL.replace(**_GPU),
-        "volumes-cpu": _MEDICAL.replace(
-            image_size=32,
-            widths=(16, 32, 64, 64),
-            strides=(2, 2, 1, 2),
-            batch_size=32,
-            jitter=0.1,
-            steps=600,
-        ),
-        "volumes-gpu": _MEDICAL.replace(
-            image_size=96, widths=(32, 64, 128, 256, 256), batch_size=32, jitter=0.1, steps=10_000
-        ),
-        "table": _PHOTOS.replace(
-            encoder="mlp",
-            widths=(128,),
-            common_dim=16,
-            salient_dim=8,
-            steps=500,
-            weight_decay=0,
-            independence_weight=10,
-            learning_rate=1e-2,
-            infoless_weight=30,
-            validate_every=100,
-            redraw=0.1,
-            noise=0.5,
-        ),
-        "digits-on-cifar": SepCLRConfig(
-            **_PAPER_PHOTOS,
-            batch_size=512,
-            common_dim=32,
-            salient_dim=32,
-            small_stem=True,
-            image_size=32,
-            view_size=24,
-        ),
-        "celeba": SepCLRConfig(
-            **_PAPER_PHOTOS,
-            batch_size=256,
-            common_dim=16,
-            salient_dim=16,
-            small_stem=False,
-            image_size=160,
-            view_size=128,
-        ),
-        "chexpert": SepCLRConfig(**_PAPER_MEDICAL, infoless_weight=10),
-        "odir": SepCLRConfig(**_PAPER_MEDICAL, infoless_weight=100),
-    }
-)
-"""Named settings. `train` picks among the first seven by the data and the device."""

@@ -1,0 +1,261 @@
+"""From a table's raw values to rows that distances make sense in."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.columns import listed
+from unbraid.sepclr.data.features import dense
+from unbraid.sepclr.data.suspects import fences
+from unbraid.sepclr.linear import whitener
+from unbraid.shared.errors import InputError, warn
+
+Floats = NDArray[np.float64]
+
+_FITTED_ROWS, _BLOCK_CELLS = 10_000, 4_000_000
+_MOST_FEATURES, _MOST_PLAIN, _COMPONENTS = 2000, 128, 64
+_SKEWED, _TAIL, _CLIP = 1.0, 0.01, 10.0
+_FEWEST_COUNTED = 50
+_RIDGE = 0.1
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """What was learned from the training rows, for the K features that are kept.
+
+    Attributes:
+        library: The total that each row of counts is brought to, or 0.
+        kept: The features' places, `(K,)`.
+        bounds: Values outside these count as missing, `(2, K)`.
+        offset: A feature x becomes log(x + offset), unless this is NaN.
+        fill: Stands in for a missing value.
+        centre: Is subtracted.
+        scale: Divides. It is infinite for a feature that never varied.
+        effects: Of the columns of `design`, `(D, K)`.
+        axes: The principal components, `(K, P)`; or empty.
+        origin: The controls' mean, `(P,)`.
+        whitener: By the controls' covariance, `(P, P)`.
+        design: For each column of `--adjust`, its categories, or its mean and spread.
+    """
+
+    library: Floats
+    kept: NDArray[np.intp]
+    bounds: Floats
+    offset: Floats
+    fill: Floats
+    centre: Floats
+    scale: Floats
+    effects: Floats
+    axes: Floats
+    origin: Floats
+    whitener: Floats
+    design: Mapping[str, list[Any]]
+
+    @classmethod
+    def fit(cls, cohort: Cohort, training: NDArray[np.bool_], transform: str) -> "Scaling":
+        """Look at up to 10,000 training rows, half of them from each side."""
+        random, sides = np.random.default_rng(0), (cohort.is_target, ~cohort.is_target)
+        rows = [
+            random.permutation(np.flatnonzero(training & s))[: _FITTED_ROWS // 2] for s in sides
+        ]
+        some = cohort.subset(np.sort(np.concatenate(rows)))
+        samples, controls = some.samples, ~some.is_target
+        counted = transform == "counts" or (transform == "auto" and _are_counts(samples))
+        if counted and np.nanmin(_stored(samples), initial=0) < 0:
+            raise InputError(f"--transform counts: {cohort.origin} has negative values.")
+        library = np.array(np.median(_totals(samples)) if counted else 0.0)
+        kept = _most_variable(samples, float(library))
+        blank = {field.name: np.zeros(0) for field in fields(cls)}
+        self = cls(**blank | {"library": library, "kept": kept, "design": _design(some, controls)})  # type: ignore[arg-type]
+
+        values = self.in_units(samples)
+        wide = np.array([[-np.inf], [np.inf]]).repeat(len(kept), 1)
+        bounds = wide if counted else np.array([fences(column) for column in values.T]).T
+        values = np.where((values < bounds[0]) | (values > bounds[1]), np.nan, values)
+        values[:, np.isnan(values).all(0)] = 0
+        offset = np.array([1 if counted else _offset(column, transform) for column in values.T])
+        values = _logged(values, offset)
+        fill = np.nanmedian(values, 0)
+        scale = np.nanstd(_winsorised(values), 0)
+        scale = np.where(scale > 0, scale, np.nanstd(values, 0))
+        scale[np.nanmin(values, 0) == np.nanmax(values, 0)] = np.inf
+        if np.isinf(scale).all():
+            raise InputError(f"No feature of {cohort.origin} varies among the training rows.")
+        self = replace(self, bounds=bounds, offset=offset, fill=fill, centre=fill, scale=scale)
+
+        scores = self.scores(samples)
+        design = self._regressors(some, quiet=True)
+        effects = _ridge(design[controls], scores[controls])
+        scores -= design @ effects
+        axes = np.zeros(0)
+        if len(kept) > _MOST_PLAIN:
+            count = min(_COMPONENTS, len(scores) - 1)
+            axes = randomized_svd(scores - scores.mean(0), count, random_state=0)[2].T
+            scores = scores @ axes
+        origin = scores[controls].mean(0)
+        return replace(
+            self, effects=effects, axes=axes, origin=origin, whitener=whitener(scores[controls])
+        )
+
+    def in_units(self, samples: Any) -> Floats:
+        """The kept features `(M, K)` in the user's units. Counts are those of an equal library."""
+        values = dense(samples[:, self.kept])
+        return values * (self.library / _totals(samples))[:, None] if self.library else values
+
+    def without_slips(self, samples: Any) -> Floats:
+        """The same, with NaN for what lies out of bounds."""
+        values = self.in_units(samples)
+        return np.where((values < self.bounds[0]) | (values > self.bounds[1]), np.nan, values)
+
+    def __call__(self, cohort: Cohort) -> Floats:
+        """Logged, scaled, adjusted and reduced, but not yet whitened: `(M, P)`."""
+        design, parts = self._regressors(cohort), []
+        for rows in _blocks(len(cohort), len(self.kept)):
+            scores = self.scores(cohort.samples[rows]) - design[rows] @ self.effects
+            parts.append(scores @ self.axes if self.axes.size else scores)
+        return np.concatenate(parts)
+
+    def slips(self, cohort: Cohort) -> Iterator[str]:
+        """Name the cells that count as missing because they lie far beyond the training rows."""
+        if sparse.issparse(cohort.samples) or self.library:
+            return
+        values = cohort.samples[:, self.kept]
+        wild = (values < self.bounds[0]) | (values > self.bounds[1])
+        for column in np.flatnonzero(wild.any(0))[:5]:
+            row = wild[:, column].argmax()
+            yield (
+                f"{cohort.features[self.kept[column]]} is {values[row, column]:g} in "
+                f"{cohort.row_name(row)}, which looks like a slip or a code for no value. "
+                f"{wild[:, column].sum()} such cell(s) count as missing."
+            )
+
+    def describe(self, features: list[str]) -> str:
+        """What is done, in words."""
+        logged = [features[i] for i in self.kept[np.isfinite(self.offset)]]
+        steps = []
+        if self.library:
+            steps.append(f"read as counts, scaled to a total of {self.library:,.0f} and logged")
+        else:
+            steps.append(f"logged where skewed ({listed(logged, 12)})" if logged else "not logged")
+        if len(self.kept) < len(features):
+            steps.append(f"cut to the {len(self.kept)} that vary most")
+        steps.append("scaled by their spread without the extremes")
+        if self.design:
+            steps.append(f"adjusted for {listed(self.design)}")
+        if self.axes.size:
+            steps.append(f"reduced to {self.axes.shape[1]} principal components")
+        return f"The features were {'; '.join(steps)}. --transform sets this."
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """All but `design`."""
+        return {name: value for name, value in vars(self).items() if name != "design"}
+
+    def scores(self, samples: Any) -> Floats:
+        """The kept features `(M, K)`, logged, imputed and scaled."""
+        values = _logged(self.without_slips(samples), self.offset)
+        values = np.where(np.isnan(values), self.fill, values)
+        return np.asarray((values - self.centre) / self.scale).clip(-_CLIP, _CLIP)
+
+    def _regressors(self, cohort: Cohort, quiet: bool = False) -> Floats:
+        """`(M, D)`. An unknown value is 0, and so gets the average effect."""
+        parts = [np.zeros((len(cohort), 0))]
+        for name, known in self.design.items():
+            adjuster = cohort.adjusters[name]
+            if not adjuster.categorical:
+                scores = (adjuster.values - known[0]) / known[1]
+                parts.append(np.where(adjuster.known, scores, 0)[:, None])
+                continue
+            parts.append((adjuster.values[:, None] == np.array(known)).astype(float))
+            if not quiet and (new := set(adjuster.values[adjuster.known]) - set(known)):
+                warn(
+                    f"--adjust: no training control has {name} {listed(sorted(new), 9)}, so its "
+                    "effect is unknown and stays in."
+                )
+        return np.hstack(parts)
+
+
+def _blocks(count: int, width: int) -> Iterator[slice]:
+    step = max(_BLOCK_CELLS // width, 1)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def _stored(samples: Any) -> Floats:
+    return np.asarray(samples.data if sparse.issparse(samples) else samples)
+
+
+def _totals(samples: Any) -> Floats:
+    totals = samples.sum(1, np.float64) if sparse.issparse(samples) else np.nansum(samples, 1)
+    return np.maximum(totals, 1e-9)
+
+
+def _are_counts(samples: Any) -> bool:
+    """Whole numbers from 0 in many columns, and more uneven than the answers to a questionnaire."""
+    stored = _stored(samples)
+    if samples.shape[1] < _FEWEST_COUNTED or not ((stored >= 0) & (stored % 1 == 0)).all():
+        return False
+    means = np.asarray(samples.mean(0))
+    uneven = means.max() > 10 * np.median(means) or (samples != 0).mean() < 0.5
+    return bool(uneven and stored.max(initial=0) > (2 if sparse.issparse(samples) else 10))
+
+
+def _most_variable(samples: Any, library: float) -> NDArray[np.intp]:
+    """Up to 2,000 columns, by their variance after logs, if they are not negative."""
+    count, width = samples.shape
+    if width <= _MOST_FEATURES:
+        return np.arange(width)
+    sums, positive = np.zeros((2, width)), np.nanmin(_stored(samples), initial=0) >= 0
+    for rows in _blocks(count, width):
+        block = np.nan_to_num(dense(samples[rows]))
+        block *= library / _totals(block)[:, None] if library else 1
+        block = np.log1p(block) if positive else block
+        sums += block.sum(0), np.square(block).sum(0)
+    return np.sort(np.argsort(sums[0] ** 2 / count - sums[1], kind="stable")[:_MOST_FEATURES])
+
+
+def _winsorised(values: Floats) -> Floats:
+    quantile = np.nanquantile if np.isnan(values).any() else np.quantile
+    return np.asarray(values.clip(*quantile(values, [_TAIL, 1 - _TAIL], 0)))
+
+
+def _offset(column: Floats, transform: str) -> float:
+    """What is added before the log; NaN for a column that is left as it is."""
+    known = column[np.isfinite(column)]
+    if transform not in ("auto", "log") or known.min() < 0 or len(np.unique(known)) < 3:
+        return np.nan
+    if transform == "auto":
+        centred = known - known.mean()
+        if (centred**3).mean() <= _SKEWED * (centred**2).mean() ** 1.5:
+            return np.nan
+    return float(np.quantile(known[known > 0], 0.05))
+
+
+def _logged(values: Floats, offset: Floats) -> Floats:
+    logged = np.isfinite(offset)
+    values[:, logged] = np.log(values[:, logged].clip(0) + offset[logged])
+    return values
+
+
+def _design(cohort: Cohort, controls: NDArray[np.bool_]) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for name, adjuster in cohort.adjusters.items():
+        known = adjuster.values[adjuster.known & controls]
+        if len(np.unique(known)) < 2:
+            raise InputError(f"--adjust: {name} does not vary among the training controls.")
+        found[name] = (
+            np.unique(known).tolist()
+            if adjuster.categorical
+            else [float(known.mean()), float(known.std())]
+        )
+    return found
+
+
+def _ridge(design: Floats, scores: Floats) -> Floats:
+    centred = design - design.mean(0)
+    gram = centred.T @ centred + _RIDGE * np.eye(design.shape[1])
+    return np.asarray(np.linalg.solve(gram, centred.T @ scores))

@@ -1,0 +1,86 @@
+"""Columns and cells that would give a false finding, known by what they hold."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+_FAR, _FEWEST_VALUES = 30, 10
+_CODES = (-9999, -999, -99, -9, 999, 9999, 99999)
+_MOST_CODES = 30
+_FEWEST_SUBJECTS, _ALIKE = 6, 0.7
+
+
+def fences(values: NDArray[Any]) -> tuple[float, float]:
+    """The bounds beyond which a number `(M,)` is a slip, or a code for no value.
+
+    They are set by the distinct values, so a code is found however often it occurs.
+    """
+    distinct = np.unique(values[np.isfinite(values)])
+    if len(distinct) < _FEWEST_VALUES:
+        return -np.inf, np.inf
+    skip = max(len(distinct) // 20, 2)
+    low, middle, high = distinct[[skip, len(distinct) // 2, -skip - 1]]
+    reach = _FAR * max(high - middle, middle - low)
+    # A column that spans orders of magnitude may well span a few more.
+    bounds = [middle - reach, max(middle + reach, high * high / low if low > 0 else -np.inf)]
+    least, next_least, next_most, most = distinct[[0, 1, -2, -1]]
+    if least in _CODES[:4] and (next_least >= 0 or next_least - least > next_most - next_least):
+        bounds[0] = max(bounds[0], (least + next_least) / 2)
+    if most in _CODES[4:] and most - next_most > 2 * (next_most - next_least):
+        bounds[1] = min(bounds[1], (most + next_most) / 2)
+    return float(bounds[0]), float(bounds[1])
+
+
+def is_date(values: NDArray[Any]) -> bool:
+    """Whether numbers `(M,)` are days written like 20200108."""
+    known = values[np.isfinite(values)]
+    if not len(known) or known.min() < 19000101 or known.max() > 21001231:
+        return False
+    return bool(pd.to_datetime(known, format="%Y%m%d", errors="coerce").notna().all())
+
+
+def leak(values: NDArray[Any], is_target: NDArray[np.bool_], telling: float = 0.95) -> str | None:
+    """Why numbers `(M,)` are bookkeeping that gives the group away, if they are.
+
+    A code counts if it tells the group with a balanced accuracy of `telling`.
+    """
+    known = np.isfinite(values)
+    values, is_target = values[known], is_target[known]
+    if min(is_target.sum(), (~is_target).sum()) < 2 * _FEWEST_SUBJECTS:
+        return None
+    distinct, place = np.unique(values, return_inverse=True)
+    shares = [np.bincount(place[s], None, len(distinct)) / s.sum() for s in (is_target, ~is_target)]
+    if len(distinct) <= min(_MOST_CODES, len(values) // 8):
+        told = np.maximum(*shares).sum() / 2 >= telling
+        return "is a code that follows the group" if told else None
+    # Measured whole numbers that lie so close together would have ties.
+    counts = np.bincount(place)
+    even = counts.min() == counts.max() and np.median(np.diff(distinct)) <= 2
+    ordered = abs(np.cumsum(shares[0] - shares[1])).max() >= 0.5
+    if even and ordered and (distinct % 1 == 0).all():
+        return "is a running number that follows the group"
+    return None
+
+
+def names_subjects(column: pd.Series, features: NDArray[Any], is_target: NDArray[np.bool_]) -> bool:
+    """Whether rows with one value are in one group, and more alike than the others of it.
+
+    Args:
+        column: Text or whole numbers, `(M,)`.
+        features: `(M, F)`, standardised within each group, with 0 for what is missing.
+        is_target: `(M,)`.
+    """
+    place, names = pd.factorize(column)
+    if (place < 0).any() or not 2 * _FEWEST_SUBJECTS <= len(names) <= 0.9 * len(place):
+        return False
+    counts = np.bincount(place)
+    share = np.bincount(place, is_target) / counts
+    if min((share == 0).sum(), (share == 1).sum()) < _FEWEST_SUBJECTS:
+        return False
+    if (share[counts > 1] % 1 > 0).mean() > 0.1:
+        return False
+    means = pd.DataFrame(features).groupby(place).transform("mean").to_numpy()
+    within = np.square(features - means).sum() / (len(place) - len(names))
+    return bool(within < _ALIKE * np.square(features).sum() / len(place))

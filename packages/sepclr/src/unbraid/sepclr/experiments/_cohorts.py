@@ -1,0 +1,140 @@
+"""Real cohorts whose subtypes are known: does each method find them?"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unbraid.sepclr.linear import RIVALS
+from unbraid.sepclr.training import train
+from unbraid.shared.data import list_files, read_table
+from unbraid.shared.errors import InputError, InputWarning, warn
+from unbraid.shared.report import Report, Table, write_json
+
+ROWS = ("model", "initialised", "untrained", *RIVALS, "chance")
+
+
+class Study(NamedTuple):
+    """A cohort's file, the column of its true subtypes, and the flags that it is read with."""
+
+    file: str
+    truth: str
+    flags: Mapping[str, Any]
+
+
+_BLOOD, _HORMONES = "0=Blood Donor", ("TSH", "T3", "TT4", "T4U", "FTI", "TBG")
+_LIVER = ("1=Hepatitis", "2=Fibrosis", "3=Cirrhosis")
+STUDIES = {
+    "hcv": Study(
+        "hcvdat0.csv",
+        "Category",
+        {"group": "Category", "background": _BLOOD, "target": _LIVER, "covariates": ("Age", "Sex")},
+    ),
+    "ctg": Study("CTG.csv", "CLASS", {"group": "NSP", "background": 1, "probe": "CLASS"}),
+    "thyroid": Study(
+        "thyroid.csv",
+        "diagnosis",
+        {"group": "diagnosis", "features": _HORMONES, "covariates": ("age", "sex", "referral")},
+    ),
+    "bearing": Study("bearing.csv", "fault", {"group": "fault", "background": "Normal_1"}),
+    "mice": Study(
+        "Data_Cortex_Nuclear.csv",
+        "class",
+        {
+            "group": "class",
+            "background": "c-CS-s",
+            "subject": "MouseID",
+            "subject_pattern": "[^_]+",
+        },
+    ),
+    "lung": Study("lung.csv", "histology", {"group": "histology", "background": "NL"}),
+    "kang": Study(
+        "kang.h5ad",
+        "condition",
+        {
+            "group": "pool",
+            "background": "reference",
+            "probe": "condition",
+            "covariates": "cell_type",
+        },
+    ),
+}
+
+
+def find_cohorts(folder: Path) -> dict[str, Any]:
+    """The data of each study whose file lies somewhere in `folder`."""
+    files = {Path(name).name: folder / name for name in list_files(folder, [".csv", ".h5ad"])}
+    found: dict[str, Any] = {n: files[s.file] for n, s in STUDIES.items() if s.file in files}
+    if not found:
+        names = ", ".join(study.file for study in STUDIES.values())
+        raise InputError(f"--data: {folder} holds none of {names}.")
+    if absent := [study.file for name, study in STUDIES.items() if name not in found]:
+        warn(f"{folder} has no {', '.join(absent)}, so the means are over the other cohorts.")
+    if "ctg" in found:  # some patterns are too rare among the suspect traces, and some rows repeat
+        table = read_table(found["ctg"]).drop_duplicates()
+        found["ctg"] = table[(table["NSP"] == 1) | table["CLASS"].isin([5, 7, 8, 9, 10])]
+    return found
+
+
+def compare_methods(
+    folder: Path, data: Path, seeds: Sequence[int], settings: Mapping[str, Any]
+) -> Table:
+    """Cross-validate on each cohort, and write `metrics.json` and `report.html` in `folder`."""
+    results: dict[str, dict[str, dict[str, float]]] = {}
+    for name, cohort in find_cohorts(data).items():
+        study, runs = STUDIES[name], []
+        for seed in seeds:
+            options = {"folds": 3, **study.flags, **settings, "seed": seed, "split_seed": seed}
+            with warnings.catch_warnings(action="ignore", category=InputWarning):
+                evaluation = train(cohort, folder / f"{name}-{seed}", **options).evaluation
+            assert evaluation is not None
+            runs.append(evaluation.scores)
+        keys = {
+            "ari": f"ari_{study.truth}",
+            "auc": "group_auc",
+            "probe": f"{study.truth}_from_salient",
+        }
+        results[name] = {
+            row: {key: float(np.mean([run[row][of] for run in runs])) for key, of in keys.items()}
+            for row in ROWS
+        }
+        results[name]["model"]["accepted"] = float(
+            np.mean([r["model"]["subtypes"] > 0 for r in runs])
+        )
+    table = _table(results, len(seeds))
+    write_json(folder / "metrics.json", results)
+    report = Report("Real cohorts", "The runs are in the folders beside this page.")
+    report.table("Scores", table)
+    report.save(folder / "report.html")
+    return table
+
+
+def _table(results: Mapping[str, Mapping[str, Mapping[str, float]]], seeds: int) -> Table:
+    def across(row: str, key: str) -> list[float]:
+        return [scores[row][key] for scores in results.values()]
+
+    def line(title: str, values: Sequence[float], *more: float) -> list[str]:
+        cells = [f"{value:.2f}" for value in values] + [
+            f"{v:.3f}" for v in (np.mean(values), *more)
+        ]
+        return [title, *cells, *[""] * (2 - len(more))]
+
+    lines = [
+        line(
+            row, across(row, "ari"), *(float(np.mean(across(row, key))) for key in ("auc", "probe"))
+        )
+        for row in ROWS
+    ]
+    choices = np.array([across(row, "ari") for row in ("model", *RIVALS)])
+    picks = (choices.sum(1, keepdims=True) - choices).argmax(0)
+    lines.append(line("best on the others", choices[picks, np.arange(len(picks))].tolist()))
+    lines.append(line("accepted without k", across("model", "accepted")))
+    caption = (
+        "The adjusted Rand index of k-means with the true k among held-out targets, over three "
+        f"folds and {seeds} seed(s); then the mean AUC of targets against controls, and of a "
+        "linear probe's balanced accuracy. Best on the others takes, for each cohort, the method "
+        "with the best mean without it. The last row is the share of runs that report subtypes."
+    )
+    return Table(["", *results, "mean ARI", "AUC", "probe"], lines, caption)

@@ -1,0 +1,77 @@
+"""The features in which a subtype differs from the other targets, and from the controls."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.features import dense
+from unbraid.sepclr.data.inputs import Preprocessing
+
+COLUMNS = (
+    *("subtype", "against", "feature", "direction", "effect_size", "p_value", "corrected_p"),
+    *("median", "median_against", "mean", "mean_against"),
+)
+_MOST_ROWS = 1500  # of each subtype
+
+
+def find_markers(
+    cohort: Cohort, labels: NDArray[Any], preprocessing: Preprocessing
+) -> pd.DataFrame:
+    """Compare each subtype with the other targets and with any controls, feature by feature.
+
+    Args:
+        cohort: A table.
+        labels: The subtype of each row, `(M,)`, and -1 for a control.
+        preprocessing: The run's.
+
+    Returns:
+        A row per subtype, comparison and feature, with the strongest first. `effect_size` is
+        Cliff's δ between subjects, `p_value` is Mann and Whitney's, and `corrected_p` is
+        Benjamini and Hochberg's over the whole table. Medians and means are in the user's units.
+    """
+    random, scaling, found = np.random.default_rng(0), preprocessing.scaling, []
+    names = np.array(cohort.features)[slice(None) if scaling is None else scaling.kept]
+
+    def subjects(members: NDArray[np.bool_]) -> pd.DataFrame:
+        rows = np.sort(random.permutation(np.flatnonzero(members))[:_MOST_ROWS])
+        samples = cohort.samples[rows]
+        values = dense(samples) if scaling is None else scaling.without_slips(samples)
+        return pd.DataFrame(values).groupby(cohort.subjects[rows]).mean()
+
+    controls = subjects(labels < 0)
+    for label in np.unique(labels[labels >= 0]).tolist():
+        own, others = subjects(labels == label), subjects((labels >= 0) & (labels != label))
+        for against, rest in (("other targets", others), ("controls", controls)):
+            if len(rest):
+                part = _compare(own, rest).assign(subtype=label, against=against, feature=names)
+                part = part.dropna(subset="effect_size")
+                found.append(part.sort_values("effect_size", key=lambda e: -e.abs(), kind="stable"))
+    if not found:
+        return pd.DataFrame(columns=list(COLUMNS))
+    table = pd.concat(found, ignore_index=True)
+    table["corrected_p"] = stats.false_discovery_control(table["p_value"])
+    signs = np.sign(table["effect_size"])
+    table["direction"] = signs.map({1: "higher", -1: "lower", 0: "same"})
+    return table[list(COLUMNS)]
+
+
+def _compare(own: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
+    """Mann and Whitney's test for all columns at once, each on the subjects that it is known of."""
+    ranks, first, second = pd.concat([own, rest]).rank(), own.count(), rest.count()
+    excess = ranks.iloc[: len(own)].sum() - first * (first + second + 1) / 2
+    spread = np.sqrt(first * second / (first + second) * ranks.var())
+    scores = ((excess.abs() - 0.5).clip(0) / spread).fillna(0)
+    return pd.DataFrame(
+        {
+            "effect_size": 2 * excess / (first * second),
+            "p_value": 2 * stats.norm.sf(scores),
+            "median": own.median(),
+            "median_against": rest.median(),
+            "mean": own.mean(),
+            "mean_against": rest.mean(),
+        }
+    )

@@ -1,0 +1,101 @@
+"""The patients by whom a run's subtypes are defined."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from unbraid.sepclr.clusters import Compass, Partition, subject_means, weigh
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.results import Evidence
+from unbraid.shared.errors import InputError
+from unbraid.shared.training import read_tensors, write_tensors
+
+_FILE = "subtypes.safetensors"
+_ENOUGH_UNSEEN = 200  # subjects
+
+
+class Reference(NamedTuple):
+    """The salient codes of a cohort's targets, and where its controls lie.
+
+    Attributes:
+        codes: A row per target, `(N, D)`.
+        subjects: The number of each one's subject, `(N,)`.
+        judges: The rows that may vouch for subtypes, `(N,)`.
+        compass: Of the controls.
+        p_value: Of the finding, or NaN if nobody was held out.
+    """
+
+    codes: NDArray[Any]
+    subjects: NDArray[np.intp]
+    judges: NDArray[np.bool_]
+    compass: Compass
+    p_value: float
+
+    @classmethod
+    def of(
+        cls,
+        salient: NDArray[Any],
+        cohort: Cohort,
+        unseen: NDArray[np.bool_],
+        *,
+        rigid: bool,
+        p_value: float = np.nan,
+    ) -> "Reference":
+        """Gather it from the codes of a whole cohort.
+
+        Args:
+            salient: `(M, D)`.
+            cohort: With both groups.
+            unseen: The rows that were not trained on, `(M,)`.
+            rigid: The model is linear or nearly so. Any other can clump the rows that it was
+                trained on, and so those have no say.
+            p_value: Of the finding.
+
+        Returns:
+            The reference.
+        """
+        target = cohort.is_target
+        subjects, judges = (
+            np.unique(cohort.subjects[target], return_inverse=True)[1],
+            unseen[target],
+        )
+        if not judges.any() or (rigid and len(set(subjects[judges])) < _ENOUGH_UNSEEN):
+            judges = np.ones(len(subjects), bool)
+        return cls(salient[target], subjects, judges, Compass.of(salient[~target]), p_value)
+
+    def evidence(self, seed: int) -> list[Evidence]:
+        """What speaks for each number of subtypes. Too few subjects give an empty list."""
+        means = subject_means(self.codes[self.judges], self.subjects[self.judges])
+        return weigh(means, self.compass, seed)
+
+    def partition(self, count: int, seed: int) -> Partition:
+        """That many subtypes."""
+        if not 2 <= count <= len(np.unique(self.codes, axis=0)):
+            raise InputError(f"--k must be from 2 to the number of targets, {len(self.codes)}.")
+        return Partition.fit(self.compass.directions(self.codes), count, seed)
+
+    def labels(self, count: int, seed: int) -> NDArray[np.int64]:
+        """Each row's subtype, of that many."""
+        points = self.compass.directions(self.codes)
+        return np.asarray(self.partition(count, seed).probabilities(points).argmax(1))
+
+    def save(self, folder: Path, step: int) -> None:
+        """Keep it in a run, for the model of that `step`."""
+        arrays = self._asdict() | self.compass._asdict()
+        del arrays["compass"]
+        tensors = {name: torch.tensor(np.asarray(value)) for name, value in arrays.items()}
+        write_tensors(folder / _FILE, tensors, {"step": step})
+
+    @classmethod
+    def load(cls, folder: Path, step: int) -> "Reference | None":
+        """That of a run's model of that `step`, if it has one."""
+        if not (folder / _FILE).exists():
+            return None
+        tensors, facts = read_tensors(folder / _FILE)
+        saved = {name: tensor.numpy() for name, tensor in tensors.items()}
+        compass = Compass(saved.pop("origin"), float(saved.pop("unit")))
+        p_value = float(saved.pop("p_value"))
+        return cls(**saved, compass=compass, p_value=p_value) if facts["step"] == step else None
