@@ -113,7 +113,7 @@ def test_repeats_never_straddle_a_split_unannounced(cohort_table):
         len(set(read_cohort(table.rename(columns={"subject": "patient_id"}), Columns()).subjects))
         == 40
     )
-    with pytest.warns(InputWarning, match="pass --subject animal"):
+    with pytest.warns(InputWarning, match="Rows with one animal"):
         read_cohort(table.rename(columns={"subject": "animal"}), Columns())
     copies = cohort_table(40).drop(columns=["id", "subject"]).iloc[np.arange(80) // 2]
     with pytest.warns(InputWarning, match="40 subject.*repeat another's data"):
@@ -182,7 +182,7 @@ def test_every_batch_holds_both_groups_however_unequal(cohort_table):
     table = cohort_table(1000)
     table["group"] = table["f0"] = (table.index >= 5).astype(int)
     cohort, config, rows = (
-        read_cohort(table, Columns()),
+        read_cohort(table, Columns(features="f0")),
         sepclr.PRESETS["table"],
         np.ones(1000, bool),
     )

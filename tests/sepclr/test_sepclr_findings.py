@@ -6,16 +6,18 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from unbraid import sepclr
-from unbraid.sepclr.evaluation._linear import contrastive_axes
-from unbraid.sepclr.evaluation._subtypes import find_subtypes
+from unbraid.sepclr.clusters import Compass, weigh
 from unbraid.sepclr.experiments import _demo, demo
+from unbraid.sepclr.linear import contrastive_axes
 
-QUICK = {"steps": 400, "precision": "fp32"}
+QUICK = {"steps": 60, "precision": "fp32"}
 
 
 def test_a_planted_subtype_is_recovered(cohort_table, tmp_path):
     table = cohort_table(subtype=5)
-    model = sepclr.train(table, tmp_path, probe="kind", covariates="site", **QUICK)
+    model = sepclr.train(
+        table, tmp_path, probe="kind", covariates="site", preset="table", **QUICK | {"steps": 400}
+    )
     result = model.evaluation
     assert result.scores["model"]["kind_from_salient"] > 0.95
     assert result.scores["model"]["kind_from_common"] < 0.55
@@ -59,7 +61,7 @@ def test_supervised_attributes_each_get_their_coordinate(cohort_table, tmp_path)
     table[["f20", "f21", "f22"]] += (table["dose"] * (table["group"] == "patient")).to_numpy()[
         :, None
     ]
-    model = sepclr.train(table, tmp_path, attributes=("kind", "dose"), **QUICK)
+    model = sepclr.train(table, tmp_path, attributes=("kind", "dose"), **QUICK | {"steps": 400})
     assert model.evaluation.scores["model"]["mig"] > 0.5
     patients = table[table["group"] == "patient"]
     assert abs(np.corrcoef(model.embed(patients)["salient_1"], patients["dose"])[0, 1]) > 0.9
@@ -105,7 +107,8 @@ def test_missing_values_that_follow_the_group_are_pointed_out(cohort_table, tmp_
 def test_a_continuum_is_no_subtype(shape):
     random = np.random.default_rng(0)
     codes = np.c_[10 * getattr(random, shape)(size=400), 0.3 * random.normal(size=(400, 2))]
-    assert not find_subtypes(codes, np.arange(400), np.arange(400) % 2 == 0, 0).believable
+    compass = Compass.of(0.3 * random.normal(size=(400, 3)))
+    assert not any(evidence.believable for evidence in weigh(codes, compass, 0))
 
 
 def test_contrastive_pca_finds_the_direction_that_only_targets_vary_along():

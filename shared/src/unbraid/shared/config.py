@@ -231,6 +231,8 @@ class TrainConfig(Settings):
 class DiscoveryConfig(TrainConfig):
     """How a model that finds objects takes its training images."""
 
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = TrainConfig.FREE_ON_RESUME | {"cache"}
+
     flip: bool = False
     """Also train on mirror images."""
     max_images: Count | None = None
@@ -239,7 +241,14 @@ class DiscoveryConfig(TrainConfig):
     """The share of the training images, up to 256 of them, kept for the validation curve."""
     split: str | None = None
     """The part of the data to train on, by name. By default, its training part."""
+    cache: bool = True
+    """Keep features on the disk. With --no-cache they are computed in every step."""
     background_labels: Whole = 1
     """How many of the first labels of array masks are background. Only eval reads them."""
     max_annotation_mb: Count = Limits.max_annotation_mb
     """Refuse a file of annotations that is larger than this many megabytes."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.cache:  # a loader's worker cannot run the backbone
+            object.__setattr__(self, "workers", 0)

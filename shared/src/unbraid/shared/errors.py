@@ -3,7 +3,8 @@
 import importlib
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ __all__ = [
     "Limits",
     "TrainingError",
     "check_size",
+    "heard",
     "is_out_of_memory",
     "require",
     "warn",
@@ -56,6 +58,8 @@ class Limits:
 
 USUAL_LIMITS = Limits()
 
+_listeners: list[list[str]] = []
+
 
 def check_size(
     what: object, shape: Sequence[int], unit: Literal["pixels", "voxels", "cells"], limits: Limits
@@ -76,7 +80,19 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def warn(message: str) -> None:
     """Tell the caller's caller of something in the input that was passed over or repaired."""
+    for notes in _listeners:
+        notes += [message] * (message not in notes)
     warnings.warn(message, InputWarning, stacklevel=3)
+
+
+@contextmanager
+def heard() -> Iterator[list[str]]:
+    """Yield a list that gathers what `warn` says during the block, in any thread."""
+    _listeners.append(notes := [])
+    try:
+        yield notes
+    finally:
+        _listeners[:] = [other for other in _listeners if other is not notes]
 
 
 def require(module: str, extra: str) -> Any:

@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and where caches go."""
+"""Writing files whole or not at all."""
 
 import os
 import uuid
@@ -6,19 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import platformdirs
-
-from unbraid.shared.errors import CacheError, InputError
+from unbraid.shared.errors import InputError
 
 __all__ = [
     "atomic",
-    "building",
-    "cache_folder",
     "check_not_source",
     "check_output_file",
     "file_stamp",
     "make_folder",
-    "writing_cache",
 ]
 
 
@@ -46,37 +41,6 @@ def check_not_source(path: Path, *sources: object) -> None:
     files = [Path(s).expanduser() for s in sources if isinstance(s, str | os.PathLike)]
     if path.exists() and any(file.exists() and path.samefile(file) for file in files):
         raise InputError(f"--out: {path} is the input itself. Choose another name.")
-
-
-def cache_folder(*parts: str) -> Path:
-    """A folder under `UNBRAID_CACHE`, or else under the user's cache folder."""
-    root = os.environ.get("UNBRAID_CACHE") or platformdirs.user_cache_dir("unbraid")
-    folder = Path(root).expanduser().joinpath(*parts)
-    try:
-        return make_folder(folder, "Point UNBRAID_CACHE elsewhere.")
-    except InputError as error:
-        raise CacheError(str(error)) from error
-
-
-@contextmanager
-def writing_cache(folder: Path) -> Iterator[None]:
-    """Within the block, a failing disk is reported as that of the cache in `folder`."""
-    try:
-        yield
-    except OSError as error:
-        raise CacheError(
-            f"Cannot write to the cache in {folder}: {error}. "
-            "Free some space, or point UNBRAID_CACHE elsewhere."
-        ) from error
-
-
-@contextmanager
-def building(entry: Path) -> Iterator[None]:
-    """Keep other processes from a cache's `entry` during the block, so that it is built once."""
-    from filelock import FileLock  # it imports asyncio, which `--help` should not wait for
-
-    with writing_cache(entry.parent), FileLock(entry.with_suffix(".lock")):
-        yield
 
 
 def file_stamp(path: Path) -> str:

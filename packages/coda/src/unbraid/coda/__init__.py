@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from unbraid.coda.inference import Segmentation, TrainedCODA, load
     from unbraid.coda.model import SlotDiffusion, SlotEncoder, build_model
     from unbraid.coda.objective import Objective
-    from unbraid.coda.training import train
+    from unbraid.coda.training import check, train
 
 __all__ = [
     "PRESETS",
@@ -23,6 +23,7 @@ __all__ = [
     "SlotEncoder",
     "TrainedCODA",
     "build_model",
+    "check",
     "evaluate",
     "experiments",
     "load",
@@ -42,6 +43,7 @@ __getattr__ = lazy_attributes(
         "evaluate": "evaluation",
         "experiments": "experiments",
         "load": "inference",
+        "check": "training",
         "train": "training",
     },
 )

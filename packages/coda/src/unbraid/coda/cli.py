@@ -21,6 +21,7 @@ from unbraid.shared.cli import (
     eval_folder,
     given_flags,
     grouped_flags,
+    print_checked,
     print_next,
     print_results,
     print_segmented,
@@ -102,6 +103,23 @@ def _train(
     coda.train(data, out, preset=preset, **given_flags(config))
     print_results([], out)
     print_next("coda", "segment", out, data, "--out", "objects")
+
+
+def _check(
+    data: DataPath,
+    out: Path = Path("runs", "coda-check"),
+    preset: str | None = None,
+    *,
+    config: _Config,
+) -> None:
+    """Read data as train would, say what was found and left out, and show it. Trains nothing.
+
+    Args:
+        data: As for train, whose flags this takes too.
+        out: A folder for the page. A run may be trained into it afterwards.
+        preset: As for train.
+    """
+    print_checked(coda.check(data, out, preset=preset, **given_flags(config)))
 
 
 def _eval(
@@ -200,6 +218,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "Find and edit the objects in photos, with slots that condition a diffusion model.",
         {
             "demo": _demo,
+            "check": _check,
             "train": _train,
             "eval": _eval,
             "segment": _segment,

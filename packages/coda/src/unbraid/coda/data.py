@@ -27,7 +27,9 @@ class CachedPairs:
             for side in (config.image_size, decoder.size)
         )
         self._inputs = cache.fill(images, seen)
-        self._moments = LatentCache(decoder.autoencoder).fill(images, drawn)
+        latents = LatentCache(decoder.autoencoder)
+        latents.on_disk = cache.on_disk
+        self._moments = latents.fill(images, drawn)
 
     def __len__(self) -> int:
         return len(self._inputs)

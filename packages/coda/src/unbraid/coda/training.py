@@ -29,9 +29,10 @@ from unbraid.shared import discovery
 from unbraid.shared.config import flag
 from unbraid.shared.data import ImageSet, Resize, check_images
 from unbraid.shared.encoders import FeatureCache, fingerprint
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, heard
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
+from unbraid.shared.report import Checked, Summary
 from unbraid.shared.training import (
     Epochs,
     Plan,
@@ -42,7 +43,7 @@ from unbraid.shared.training import (
     mean_losses,
 )
 
-__all__ = ["train"]
+__all__ = ["check", "train"]
 
 _FIXED_BY_INIT = (
     *("encoder_width", "slot_width", "slot_hidden"),
@@ -75,26 +76,24 @@ def train(
         The trained model.
     """
     plan = Plan("coda", PRESETS, out, preset, settings)
-    images = discovery.open_for_training(data, plan.config)
-    config, path, device = (
-        plan.resolve_config(lambda: _suitable_preset(images, plan)),
-        plan.path,
-        plan.device,
-    )
-    # Of a whole config, what differs from the defaults was chosen, as a flag is.
-    usual = asdict(CODAConfig())
-    chosen = {k for k, v in asdict(config).items() if plan.preset is None and v != usual[k]}
-    config, start = _with_init(config, chosen | plan.settings.keys(), path)
-    config.check()
-    Run.resumable(path, "coda", config)
+    path, device = plan.path, plan.device
+    with heard() as notes:
+        images = discovery.open_for_training(data, plan)
+        config = plan.resolve_config(lambda: _suitable_preset(images, plan))
+        # Of a whole config, what differs from the defaults was chosen, as a flag is.
+        usual = asdict(CODAConfig())
+        chosen = {k for k, v in asdict(config).items() if plan.preset is None and v != usual[k]}
+        config, start = _with_init(config, chosen | plan.settings.keys(), path)
+        config.check()
+        Run.resumable(path, "coda", config)
+        checked = check_images(images, skip_bad=config.skip_bad)
+    summary = Summary(discovery.summarise(checked, config), notes)
+    summary.announce(f"pipeline {config.pipeline}, {plan}")
     if config.contrastive_weight and config.steps <= config.contrastive_warmup:
         log.warning("The run ends before --contrastive-warmup, so it has no contrastive term.")
 
-    checked = check_images(images, skip_bad=config.skip_bad)
-    log.info(
-        f"{len(checked.images)} images from {images.origin}; pipeline {config.pipeline}, {plan}."
-    )
     cache, pipeline = FeatureCache.of(config.backbone, device), _pipeline(config, path, start)
+    cache.on_disk = config.cache
     model = new_model(config, cache, _first_registers(config, pipeline, path, start))
     decoder = Decoder.of(pipeline, config)
     view = Resize(config.image_size, config.image_size, config.crop)
@@ -111,7 +110,7 @@ def train(
             cache.backbone.expect(start.backbone_fingerprint)
         start.fill_encoder(model)
         start.fill_denoiser(decoder.denoiser)
-    metadata["registers"] = list(model.registers.shape)
+    metadata |= {"registers": list(model.registers.shape), "summary": summary.lines}
     model.denoiser = decoder.denoiser
     decoder.autoencoder.to(device)
 
@@ -134,6 +133,35 @@ def train(
         if run.needs_report():
             write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
     return trained
+
+
+def check(
+    data: Any,
+    out: str | os.PathLike[str],
+    *,
+    preset: str | CODAConfig | None = None,
+    **settings: Any,
+) -> Checked:
+    """Read `data` as `train` would, and show what the model would see. Nothing is trained.
+
+    Args:
+        data: As for `train`.
+        out: A folder for `report.html`. A run may be trained into it afterwards.
+        preset: As for `train`.
+        **settings: As for `train`.
+
+    Returns:
+        The summary, and the page's path.
+    """
+    plan = Plan("coda", PRESETS, out, preset, settings)
+    with heard() as notes:
+        images = discovery.open_for_training(data, plan)
+        config = plan.resolve_config(lambda: _suitable_preset(images, plan))
+        config.check()
+        checked = check_images(images, skip_bad=config.skip_bad)
+    summary = Summary(discovery.summarise(checked, config), notes).planned(plan)
+    view = Resize(config.image_size, config.image_size, config.crop)
+    return discovery.write_check(out, checked.images, view, summary)
 
 
 def _suitable_preset(images: ImageSet, plan: Plan[CODAConfig]) -> str:

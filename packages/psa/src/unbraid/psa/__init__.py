@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from unbraid.psa.model import SlotAutoencoder, build_model
     from unbraid.psa.objective import Objective
     from unbraid.psa.slots import aggregate_posterior
-    from unbraid.psa.training import train, train_seeds
+    from unbraid.psa.training import check, train, train_seeds
 
 __all__ = [
     "PRESETS",
@@ -34,6 +34,7 @@ __all__ = [
     "TrainedPSA",
     "aggregate_posterior",
     "build_model",
+    "check",
     "compare",
     "evaluate",
     "experiments",
@@ -67,6 +68,7 @@ __getattr__ = lazy_attributes(
         "find": "finding",
         "load": "inference",
         "similar": "finding",
+        "check": "training",
         "train": "training",
         "train_seeds": "training",
     },

@@ -67,7 +67,7 @@ def find(
     finder = ObjectFinder(config, cache, checked.images)
     if out is None:
         return finder.segment(checked.images)
-    return finder.write(checked, out, polygons, judge)
+    return finder.write(checked, out, polygons, judge, skip_bad)
 
 
 def similar(

@@ -13,10 +13,12 @@ from unbraid.psa.inference import family_of
 from unbraid.psa.slots import TrainedPSA
 from unbraid.shared import discovery
 from unbraid.shared.config import flag
-from unbraid.shared.data import ImageSet, Resize, check_images
+from unbraid.shared.data import CheckedImages, ImageSet, Resize, check_images
 from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.errors import heard
 from unbraid.shared.processes import together
 from unbraid.shared.progress import log
+from unbraid.shared.report import Checked, Summary
 from unbraid.shared.training import (
     Plan,
     Run,
@@ -25,7 +27,7 @@ from unbraid.shared.training import (
     run_seeds,
 )
 
-__all__ = ["train", "train_seeds"]
+__all__ = ["check", "train", "train_seeds"]
 
 
 @together()
@@ -48,27 +50,17 @@ def train(
         The trained model.
     """
     plan = Plan("psa", PRESETS, out, preset, settings)
-    images = discovery.open_for_training(data, plan.config)
-    config, path, device = (
-        plan.resolve_config(lambda: _suitable_preset(images, plan)),
-        plan.path,
-        plan.device,
-    )
-    config = _with_scaled_warmup(config, plan)
-    config.check()
-    Run.resumable(path, "psa", config)
-    family = family_of(config)
-    if ignored := [flag(name) for name in plan.settings if name in family.ignores]:
-        log.warning(f"This model has {family.name}, so it ignores {', '.join(ignored)}.")
-
-    checked = check_images(selected(images, config), skip_bad=config.skip_bad)
+    config, checked, summary = _read(data, plan, resuming=True)
+    path, device, family = plan.path, plan.device, family_of(config)
     images, inputs = checked.images, checked.by_name()
     corrected = {} if config.labelled is None else _digests(open_labelled(config))
-    log.info(f"{len(images)} images from {images.origin}; {plan}.")
+    summary.announce(plan)
     cache = FeatureCache.of(config.backbone, device, config.feature_kinds)
+    cache.on_disk = config.cache
     model = family.trained.new_model(config, cache)
     view = Resize(config.image_size, config.image_size)
     metadata = {"preset": plan.preset, **discovery.input_metadata(checked, view, cache.backbone)}
+    metadata["summary"] = summary.lines
     if corrected:
         both = checked.fingerprint + "".join(corrected.values())
         metadata["data"] |= {"fingerprint": hashlib.sha256(both.encode()).hexdigest()}
@@ -84,6 +76,47 @@ def train(
         if run.needs_report():
             write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
     return trained
+
+
+def check(
+    data: Any,
+    out: str | os.PathLike[str],
+    *,
+    preset: str | PSAConfig | None = None,
+    **settings: Any,
+) -> Checked:
+    """Read `data` as `train` would, and show what the model would see. Nothing is trained.
+
+    Args:
+        data: As for `train`.
+        out: A folder for `report.html`. A run may be trained into it afterwards.
+        preset: As for `train`.
+        **settings: As for `train`.
+
+    Returns:
+        The summary, and the page's path.
+    """
+    config, checked, summary = _read(data, plan := Plan("psa", PRESETS, out, preset, settings))
+    view = Resize(config.image_size, config.image_size)
+    return discovery.write_check(out, checked.images, view, summary.planned(plan))
+
+
+def _read(
+    data: Any, plan: Plan[PSAConfig], resuming: bool = False
+) -> tuple[PSAConfig, CheckedImages, Summary]:
+    with heard() as notes:
+        images = discovery.open_for_training(data, plan)
+        config = _with_scaled_warmup(
+            plan.resolve_config(lambda: _suitable_preset(images, plan)), plan
+        )
+        config.check()
+        if resuming:
+            Run.resumable(plan.path, "psa", config)
+        family = family_of(config)
+        if ignored := [flag(name) for name in plan.settings if name in family.ignores]:
+            log.warning(f"This model has {family.name}, so it ignores {', '.join(ignored)}.")
+        checked = check_images(selected(images, config), skip_bad=config.skip_bad)
+    return config, checked, Summary(discovery.summarise(checked, config), notes)
 
 
 @together()

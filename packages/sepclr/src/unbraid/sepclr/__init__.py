@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from unbraid.sepclr.model import TwoSpaces, build_model
     from unbraid.sepclr.objective import Criterion, Objective
     from unbraid.sepclr.subtyping import Subtyping, subtypes
-    from unbraid.sepclr.training import train
+    from unbraid.sepclr.training import check, train
 
 __all__ = [
     "PRESETS",
@@ -27,6 +27,7 @@ __all__ = [
     "TrainedSepCLR",
     "TwoSpaces",
     "build_model",
+    "check",
     "evaluate",
     "experiments",
     "load",
@@ -50,6 +51,7 @@ __getattr__ = lazy_attributes(
         "load": "inference",
         "subtypes": "subtyping",
         "Subtyping": "subtyping",
+        "check": "training",
         "train": "training",
     },
 )

@@ -16,6 +16,7 @@ from unbraid.shared.cli import (
     eval_folder,
     given_flags,
     grouped_flags,
+    print_checked,
     print_next,
     print_results,
     print_table,
@@ -85,6 +86,23 @@ def _train(
     if model.evaluation and model.evaluation.scores["model"]["subtypes"]:
         print_next("sepclr", "subtypes", out, *data, "--out", "subtypes.csv")
     print_next("sepclr", "embed", out, *data, "--out", "codes.csv")
+
+
+def _check(
+    data: _Data,
+    out: Path = Path("runs", "sepclr-check"),
+    preset: str | None = None,
+    *,
+    config: _Config,
+) -> None:
+    """Read data as train would, say what was found and left out, and show it. Trains nothing.
+
+    Args:
+        data: As for train, whose flags this takes too.
+        out: A folder for the page. A run may be trained into it afterwards.
+        preset: As for train.
+    """
+    print_checked(sepclr.check(data, out, preset=preset, **given_flags(config)))
 
 
 def _eval(
@@ -216,6 +234,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "Separate what is specific to patients from what they share with controls.",
         {
             "demo": _demo,
+            "check": _check,
             "train": _train,
             "eval": _eval,
             "embed": _embed,

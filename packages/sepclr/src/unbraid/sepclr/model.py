@@ -44,11 +44,16 @@ class Branch(nn.Module):
 class ResidualBranch(Branch):
     """u = x A + MLP(x), whose projector is s = u / √(‖u‖² + 1): severity saturates there.
 
+    Training moves A. Afterwards, `mixing` may bring the code that it started from back in.
+
     Args:
         features: The width of x.
         widths: Of the MLP's layers.
         dim: The width of u.
     """
+
+    start: Tensor
+    mixing: Tensor
 
     def __init__(self, features: int, widths: tuple[int, ...], dim: int) -> None:
         layers = nn.Sequential()
@@ -57,13 +62,19 @@ class ResidualBranch(Branch):
         super().__init__(layers, widths[-1], dim, 0)
         self.skip = nn.Linear(features, dim, bias=False)
         self.projector.append(_Saturate())
+        self.register_buffer("start", torch.zeros(features, dim))
+        self.register_buffer("mixing", torch.eye(2 * dim + 1, dim))
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """From `(B, F)` to u, `(B, D)`."""
-        code: Tensor = self.skip(inputs) + super().forward(inputs)
-        return code
+        return self.parts(inputs) @ self.mixing
+
+    def parts(self, inputs: Tensor) -> Tensor:
+        """What `mixing` weighs, `(B, 2 D + 1)`: the trained code, the first one, and 1."""
+        trained = self.skip(inputs) + super().forward(inputs)
+        return torch.cat([trained, inputs @ self.start, torch.ones_like(trained[:, :1])], 1)
 
 
 class _Saturate(nn.Module):

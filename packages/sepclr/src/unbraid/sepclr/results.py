@@ -134,7 +134,7 @@ class Evaluation:
         if subtypes is None:
             return f"{text} There are too few targets to look for subtypes."
         figures = (
-            f"stability {subtypes.stability:.2f}; gaps between them, {_p(subtypes.gap_p_value)}"
+            f"stability {subtypes.stability:.2f}; against one cloud, {_p(subtypes.gap_p_value)}"
         )
         if subtypes.believable:
             return f"{text} The targets fall into {subtypes.labels.max() + 1} subtypes ({figures})."

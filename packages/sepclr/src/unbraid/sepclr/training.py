@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from unbraid.sepclr._start import start_linear
+from unbraid.sepclr._start import mix_with_start, start_linear
 from unbraid.sepclr.config import PRESETS, SepCLRConfig
 from unbraid.sepclr.data.batches import group_batches, supervision
 from unbraid.sepclr.data.cohort import Cohort
@@ -24,18 +24,21 @@ from unbraid.sepclr.data.split import (
     save_split,
     training_rows,
 )
-from unbraid.sepclr.data.summary import summarise
+from unbraid.sepclr.data.summary import add_samples, summarise
 from unbraid.sepclr.evaluation import evaluate_cohort, keep_reference, write_curves, write_folds
 from unbraid.sepclr.evaluation import score as score_split
 from unbraid.sepclr.inference import TrainedSepCLR
-from unbraid.sepclr.model import ResidualBranch, load_pretrained, new_model
+from unbraid.sepclr.model import ResidualBranch, TwoSpaces, load_pretrained, new_model
 from unbraid.sepclr.objective import Objective
-from unbraid.shared.errors import warn
-from unbraid.shared.processes import together
+from unbraid.shared.data import kept_brightness
+from unbraid.shared.encoders import Features
+from unbraid.shared.errors import heard, warn
+from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
+from unbraid.shared.report import Checked, Summary, check_page
 from unbraid.shared.training import Plan, Run, fit, mean_losses
 
-__all__ = ["train"]
+__all__ = ["check", "train"]
 
 _VALIDATION_BATCHES = 4
 
@@ -67,8 +70,8 @@ def train(
     module = encoder if isinstance(encoder, nn.Module) else None
     if isinstance(encoder, str):
         settings["encoder"] = encoder
-    plan, config, cohort = prepare(data, out, preset, settings, own_encoder=module is not None)
-    training = training_rows(cohort, config.hold_out, config.split_seed)
+    plan = _plan(out, preset, settings)
+    config, cohort, training, preprocessing, summary = _read(data, plan, preset, module is not None)
     folds = fold_of(cohort, config.folds, config.split_seed) if config.folds and score else None
     if config.epochs is not None and "steps" not in settings:
         per_step = config.batch_size * config.accumulate
@@ -76,11 +79,8 @@ def train(
         config = config.replace(steps=steps, epochs=config.epochs)
     Run.resumable(plan.path, "sepclr", config)
 
-    preprocessing = Preprocessing.fit(cohort, training, config)
-    note_slips(cohort, preprocessing)
-    summary = summarise(cohort, training, preprocessing)
-    log.info("\n".join([*summary[: len(summary) - len(cohort.notes)], f"Training with {plan}."]))
-    metadata = {"preset": plan.preset, "summary": summary}
+    summary.announce(plan)
+    metadata = {"preset": plan.preset, "summary": summary.lines}
 
     def fitted(rows: Rows, prepared: Preprocessing, path: Path) -> TrainedSepCLR:
         inputs = Inputs(config, prepared, plan.device)
@@ -107,29 +107,72 @@ def train(
     return trained
 
 
-def prepare(
+def check(
     data: Any,
     out: str | os.PathLike[str],
-    preset: str | SepCLRConfig | None,
-    settings: dict[str, Any],
     *,
-    own_encoder: bool = False,
-) -> tuple[Plan[SepCLRConfig], SepCLRConfig, Cohort]:
-    """Read the data, and settle the settings that suit it."""
+    preset: str | SepCLRConfig | None = None,
+    **settings: Any,
+) -> Checked:
+    """Read `data` as `train` would, and show what the model would see. Nothing is trained.
+
+    Args:
+        data: As for `train`.
+        out: A folder for `report.html`. A run may be trained into it afterwards.
+        preset: As for `train`.
+        **settings: As for `train`.
+
+    Returns:
+        The summary, and the page's path.
+    """
+    plan = _plan(out, preset, settings)
+    config, cohort, _, preprocessing, summary = _read(data, plan, preset, own_encoder=False)
+    return check_page(
+        out, summary.planned(plan), lambda page: add_samples(page, cohort, preprocessing, config)
+    )
+
+
+def _plan(
+    out: str | os.PathLike[str], preset: str | SepCLRConfig | None, settings: dict[str, Any]
+) -> Plan[SepCLRConfig]:
     if settings.get("pretrained") is not None:
         settings.setdefault("encoder", "resnet18")
     if {"backbone", "backbone_size"} & settings.keys():
         settings.setdefault("encoder", "frozen")
-    plan = Plan("sepclr", PRESETS, out, preset, settings)
-    columns = plan.config
-    if (plan.path / "config.json").exists() and (
-        run := Run.open(plan.path, "sepclr")
-    ).first_format < 2:
+    return Plan("sepclr", PRESETS, out, preset, settings)
+
+
+def _read(
+    data: Any, plan: Plan[SepCLRConfig], preset: str | SepCLRConfig | None, own_encoder: bool
+) -> tuple[SepCLRConfig, Cohort, Rows, Preprocessing, Summary]:
+    """The settings that suit the data; the data; its training rows; and what those teach."""
+    columns, begun = plan.config, plan.begun
+    if begun and begun.first_format == 1 and not columns.features:
         # Today's rules would find other features in some tables.
-        columns = columns.replace(
-            features=columns.features or run.record["preprocessing"]["features"]
+        columns = columns.replace(features=begun.record["preprocessing"]["features"])
+    with heard() as notes:
+        cohort = read_cohort(
+            data,
+            columns,
+            brightness=kept_brightness(begun.record) if begun else None,
+            skip_bad=columns.skip_bad,
+            limits=columns.limits(),
         )
-    cohort = read_cohort(data, columns, skip_bad=columns.skip_bad, limits=columns.limits())
+        config = _settle(cohort, plan, preset, own_encoder)
+        training = training_rows(cohort, config.hold_out, config.split_seed)
+        preprocessing = Preprocessing.fit(cohort, training, config)
+        for slip in preprocessing.scaling.slips(cohort) if preprocessing.scaling else ():
+            cohort.notes.append(slip)
+            warn(f"{cohort.origin}: {slip}")
+    facts = summarise(cohort, training, preprocessing)
+    facts += [note for note in cohort.notes if not any(note in said for said in notes)]
+    return config, cohort, training, preprocessing, Summary(facts, notes)
+
+
+def _settle(
+    cohort: Cohort, plan: Plan[SepCLRConfig], preset: str | SepCLRConfig | None, own_encoder: bool
+) -> SepCLRConfig:
+    settings = plan.settings
     needs_mlp = own_encoder or plan.config.attributes or plan.config.objective != "sepclr"
     tables = "table" if needs_mlp or settings.get("encoder") == "mlp" else "cohort"
     family = {"images": "photos" if cohort.schema.colour else "medical", "volumes": "volumes"}
@@ -140,14 +183,7 @@ def prepare(
         usual = preset if isinstance(preset, SepCLRConfig) else PRESETS[str(plan.preset)]
         config = config.replace(view_size=config.view_size * config.image_size // usual.image_size)
     config.check(cohort.kind)
-    return plan, config, cohort
-
-
-def note_slips(cohort: Cohort, preprocessing: Preprocessing) -> None:
-    """Warn of the cells that will count as missing, and keep that for the report."""
-    for slip in preprocessing.scaling.slips(cohort) if preprocessing.scaling else ():
-        cohort.notes.append(slip)
-        warn(f"{cohort.origin}: {slip}")
+    return config
 
 
 def _fit(
@@ -175,6 +211,7 @@ def _fit(
     with Run.start(path, "sepclr", config, inputs=row_hashes(cohort), metadata=metadata) as run:
         if run.finished(config):
             run.load_model(model)
+            _mix(model, run, config, lambda: inputs(cohort), cohort.is_target, training)
             return TrainedSepCLR(run, config, model.to(device), inputs, encoder)
         save_split(path / "split.csv", cohort, training)
         inputs.preprocessing.save(path)
@@ -201,4 +238,20 @@ def _fit(
             validate=None if training.all() else validate,
             initialise=start if isinstance(model.salient, ResidualBranch) else None,
         )
+        _mix(model, run, config, lambda: samples, cohort.is_target, training)
     return TrainedSepCLR(run, config, model, inputs, encoder)
+
+
+def _mix(
+    model: TwoSpaces,
+    run: Run,
+    config: SepCLRConfig,
+    samples: Callable[[], Features],
+    is_target: Rows,
+    training: Rows,
+) -> None:
+    """The last step of a residual encoder, unless the saved model has had it."""
+    branch = model.salient
+    if isinstance(branch, ResidualBranch) and not branch.mixing[config.salient_dim :].any():
+        mix_with_start(branch, config.trained_share, samples(), is_target, training)
+        on_main(lambda: run.save_model(model, run.step))()

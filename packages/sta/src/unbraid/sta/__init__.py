@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from unbraid.sta.inference import Annotation, Bout, TrainedSTA, load
     from unbraid.sta.model import HelmholtzFields, SequenceVAE, build_model
     from unbraid.sta.objective import Objective
+    from unbraid.sta.preparation import check
     from unbraid.sta.training import train
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "TrainedBehaviour",
     "TrainedSTA",
     "build_model",
+    "check",
     "compare",
     "evaluate",
     "experiments",
@@ -58,6 +60,7 @@ __getattr__ = lazy_attributes(
         "experiments": "experiments",
         "load": "inference",
         "overlay": "drawing",
+        "check": "preparation",
         "train": "training",
     },
 )

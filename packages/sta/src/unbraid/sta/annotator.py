@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unbraid.shared.data import Decoding
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.training import Run
 from unbraid.sta.annotations import Annotation, check_tables, write_tables
@@ -69,6 +70,17 @@ class Annotator(ABC):
         check_tables(path := Path(out).expanduser())
         read = self.read(videos, **reading)
         return write_tables(path, self.annotations(read), followed=self.follows, origin=read.origin)
+
+    def decoding(self, frame_rate: float | None = None) -> Decoding:
+        """How new footage is read.
+
+        Args:
+            frame_rate: Any that was given for it.
+
+        Returns:
+            The run's brightness, and whether a rate overrides the files' own.
+        """
+        return Decoding.of(self.run.record, frame_rate is not None)
 
     def _check_timing(self, read: Any) -> None:
         if self._timed and not read.timed:

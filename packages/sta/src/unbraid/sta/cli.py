@@ -17,6 +17,7 @@ from unbraid.shared.cli import (
     eval_folder,
     given_flags,
     grouped_flags,
+    print_checked,
     print_next,
     print_results,
     run_command,
@@ -38,7 +39,7 @@ class _Reading(Reading):
     """How the data is read."""
 
     frame_rate: Positive | None = None
-    """The rate at which folders of frames, and arrays, were taken. By default as in training."""
+    """The rate at which the frames were taken, whatever a header says. By default as trained."""
     animals: Count | None = None
     """How many subjects each video has, for a run that follows. By default as in training."""
 
@@ -77,6 +78,23 @@ def _train(
     print_results([trained.evaluation.table()] if trained.evaluation else [], out)
     if "videos" in trained.run.record["data"]:
         print_next("sta", "annotate", out, data, "--out", "motions.csv")
+
+
+def _check(
+    data: DataPath,
+    out: Path = Path("runs", "sta-check"),
+    preset: str | None = None,
+    *,
+    config: _Config,
+) -> None:
+    """Read data as train would, say what was found and left out, and show it. Trains nothing.
+
+    Args:
+        data: As for train, whose flags this takes too.
+        out: A folder for the page. A run may be trained into it afterwards.
+        preset: As for train.
+    """
+    print_checked(sta.check(data, out, preset=preset, **given_flags(config)))
 
 
 def _eval(
@@ -243,6 +261,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "Split the motion in video into a few independent transformations.",
         {
             "demo": _demo,
+            "check": _check,
             "train": _train,
             "eval": _eval,
             "annotate": _annotate,

@@ -41,7 +41,7 @@ class STAConfig(TrainConfig):
     fps: Positive | None = None
     """Frames taken per second. By default about 10, or every frame of short footage."""
     frame_rate: Positive | None = None
-    """The rate at which folders of frames, and arrays, were taken. By default --fps, or 10."""
+    """The rate at which the frames were taken. By default a video's own; else --fps, or 10."""
     image_size: Annotated[int, Ge(4)] = 40
     """The side of the square that whole frames are resized to."""
     clip_steps: Count = 6

@@ -47,7 +47,13 @@ def overlay(
     check_output_file(path := Path(out).expanduser(), (".mp4",))
     check_not_source(path, video)
     config = trained.config.override(**{k: reading.get(k) for k in ("frame_rate", "max_pixels")})
-    reels = open_reels(video, fps=trained.fps, frame_rate=config.frame_rate, limits=config.limits())
+    reels = open_reels(
+        video,
+        fps=trained.fps,
+        frame_rate=config.frame_rate,
+        limits=config.limits(),
+        decoding=trained.decoding(reading.get("frame_rate")),
+    )
     if len(reels.reels) > 1:
         raise InputError(f"{reels.origin} holds {len(reels.reels)} videos. Give one.")
     annotations = trained.annotate(video if keypoints is None else keypoints, **reading)

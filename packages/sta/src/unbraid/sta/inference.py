@@ -57,7 +57,7 @@ class TrainedSTA(Annotator):
         skip_bad: bool = False,
         max_pixels: int = Limits.max_pixels,
     ) -> Footage:
-        """`videos` at the rate and size of training. `frame_rate` is that of folders and arrays."""
+        """`videos` at the rate and size of training. `frame_rate` overrides their own."""
         if isinstance(videos, Footage):
             return videos
         if animals not in {None, 1}:
@@ -70,6 +70,7 @@ class TrainedSTA(Annotator):
             or self.config.frame_rate,
             skip_bad=skip_bad,
             limits=Limits(max_pixels=max_pixels),
+            decoding=self.decoding(frame_rate),
         )
         self._check_timing(footage)
         for recording in footage.recordings:

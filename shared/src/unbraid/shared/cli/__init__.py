@@ -14,7 +14,7 @@ from unbraid.shared.cli._flags import (
     print_next,
 )
 from unbraid.shared.cli._groups import grouped_flags
-from unbraid.shared.cli._terminal import print_results, print_segmented, print_table
+from unbraid.shared.cli._terminal import print_checked, print_results, print_segmented, print_table
 
 __all__ = [
     "Changes",
@@ -29,6 +29,7 @@ __all__ = [
     "eval_folder",
     "given_flags",
     "grouped_flags",
+    "print_checked",
     "print_next",
     "print_results",
     "print_segmented",

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 import tyro
 
+from unbraid.shared.cli._cache import cache_verb
 from unbraid.shared.cli._terminal import print_error, terminal
 from unbraid.shared.config import flag
 from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory
@@ -61,7 +62,10 @@ def run_command(
     try:
         with terminal():
             tyro.extras.subcommand_cli_from_dict(
-                dict(verbs), prog=program, description=description, args=words or ["--help"]
+                {**verbs, "cache": cache_verb},
+                prog=program,
+                description=description,
+                args=words or ["--help"],
             )
     except SystemExit as request:
         return int(request.code or 0)

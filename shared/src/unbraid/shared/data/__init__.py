@@ -4,11 +4,19 @@ from unbraid.shared.data._archives import ARRAY_SUFFIXES, ArrayFile
 from unbraid.shared.data._augment import FeatureAugment, ImageAugment, TableAugment, VolumeAugment
 from unbraid.shared.data._bad_files import describe_error, raise_or_skip
 from unbraid.shared.data._classic import Labelled, Parts, read_cifar10, read_mnist
-from unbraid.shared.data._files import OUTPUT_MARKER, existing, list_files
+from unbraid.shared.data._files import (
+    OUTPUT_MARKER,
+    announce_unread,
+    existing,
+    list_files,
+    without_labels,
+)
 from unbraid.shared.data.images._arrays import ArrayImages, as_array
+from unbraid.shared.data.images._brightness import Brightness, kept_brightness
 from unbraid.shared.data.images._checks import CheckedImages, check_images
 from unbraid.shared.data.images._reading import IMAGE_SUFFIXES, read_image, read_labels
 from unbraid.shared.data.images._resize import Resize, centre_square
+from unbraid.shared.data.images._series import series_folders
 from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet, evenly_spaced
 from unbraid.shared.data.images._volumes import (
     VOLUME_SUFFIXES,
@@ -30,9 +38,10 @@ from unbraid.shared.data.tables._columns import TABLE_SUFFIXES, read_table
 from unbraid.shared.data.tables._keypoints import Keypoints, keypoint_files, read_keypoints
 from unbraid.shared.data.tables._marks import is_id_name, is_unknown
 from unbraid.shared.data.video._footage import each_reel, open_footage
-from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, Frame, LazyFrame, read_video
-from unbraid.shared.data.video._recordings import Footage, Recording, Reel, Reels
+from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, Frame, read_video
+from unbraid.shared.data.video._recordings import Decoding, Footage, Recording, Reel, Reels
 from unbraid.shared.data.video._reels import footage_part, open_reels
+from unbraid.shared.data.video._stills import LazyFrame
 
 __all__ = [
     "ARRAY_SUFFIXES",
@@ -44,8 +53,10 @@ __all__ = [
     "ArrayFile",
     "ArrayImages",
     "ArrayVolumes",
+    "Brightness",
     "CheckedImages",
     "Clips",
+    "Decoding",
     "Discs",
     "FactorGrid",
     "FeatureAugment",
@@ -71,6 +82,7 @@ __all__ = [
     "TableAugment",
     "VolumeAugment",
     "VolumeFiles",
+    "announce_unread",
     "as_array",
     "centre_square",
     "check_images",
@@ -82,6 +94,7 @@ __all__ = [
     "footage_part",
     "is_id_name",
     "is_unknown",
+    "kept_brightness",
     "keypoint_files",
     "list_files",
     "open_footage",
@@ -97,6 +110,8 @@ __all__ = [
     "read_table",
     "read_video",
     "read_volume",
+    "series_folders",
     "with_label_folder",
+    "without_labels",
     "write_anndata",
 ]

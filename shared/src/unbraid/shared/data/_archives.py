@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from unbraid.shared.cache import building, cache_folder, make_room, touch
 from unbraid.shared.errors import InputError, Limits, check_size, require
-from unbraid.shared.storage import atomic, building, cache_folder, file_stamp
+from unbraid.shared.storage import atomic, file_stamp
 
 ARRAY_SUFFIXES = frozenset({".npz", ".npy", ".h5", ".hdf5"})
 
@@ -80,7 +81,9 @@ class ArrayFile:
             key = hashlib.sha256(f"{file_stamp(self.path)}:{name}".encode()).hexdigest()
             unpacked = cache_folder("arrays") / f"{key}.npy"
             with building(unpacked):
+                touch(unpacked)
                 if not unpacked.exists() or unpacked.stat().st_size != size:
+                    make_room(size, size, "Save the arrays as HDF5, which is read in place")
                     with atomic(unpacked) as scratch, scratch.open("wb") as copy:
                         shutil.copyfileobj(member, copy)
         return np.load(unpacked, mmap_mode="r")

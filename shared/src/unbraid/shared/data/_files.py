@@ -2,15 +2,25 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from unbraid.shared.errors import InputError, Limits
+from unbraid.shared.errors import InputError, Limits, warn
 
 OUTPUT_MARKER = ".unbraid-output"
 """Marks a folder that a command wrote, so that its pictures are never taken for data."""
 
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
+_SYSTEM_FILES = frozenset({"thumbs.db", "desktop.ini", "dicomdir"})
+_NOTES = re.compile(r"readme|licen[cs]e", re.I)
+_KINDS_SHOWN = 8
+
+LABEL_WORDS = (
+    r"masks?|labels?|annotations?|d?seg(?:mentations?|s)?|instances?|gt|(?:ground[ _-]?)?truth"
+)
+LABEL_ENDING = re.compile(rf"(?:_cp)?[ _.-](?:{LABEL_WORDS})(?:_?\d+)?$", re.I)
 
 
 def existing(path: str | os.PathLike[str]) -> Path:
@@ -38,13 +48,64 @@ def natural_key(name: str | Path) -> list[tuple[str, int]]:
 def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
     """Relative paths of the files with these suffixes in any case, at any depth, in natural order.
 
-    Hidden and system files are passed over. Links are followed, each folder once.
+    Hidden and system files are passed over. Links are followed, each folder once. With `.dcm` come
+    the DICOM files that have no suffix.
     """
+    names = (name for name in _walk(folder) if _matches(folder, name, suffixes))
+    return sorted(names, key=lambda name: (natural_key(name), name))
 
+
+def announce_unread(folder: Path, suffixes: Collection[str]) -> None:
+    """Warn of the files that `list_files` passes over, counted by their suffix."""
+    others = (Path(name) for name in _walk(folder) if not _matches(folder, name, suffixes))
+    counts = Counter(
+        name.suffix.lower() or "with no suffix" for name in others if not _NOTES.match(name.name)
+    )
+    if counts:
+        kinds = ", ".join(f"{count} {suffix}" for suffix, count in counts.most_common(_KINDS_SHOWN))
+        more = ", ..." * (len(counts) > _KINDS_SHOWN)
+        warn(f"{folder}: {counts.total()} file(s) of other kinds are not read: {kinds}{more}.")
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether a file starts as DICOM does."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+    return False
+
+
+def without_labels(root: Path, names: Sequence[str]) -> list[str]:
+    """Leave out files such as `a_mask.png` beside `a.png`, and masks in a folder beside images."""
+    stems = {name: re.sub(r"(\.nii)?\.[^./]*$", "", name) for name in names}
+    plain = {stem for stem in stems.values() if not LABEL_ENDING.search(stem)}
+    plain |= {re.sub(r"[_.-][^_./-]*$", "", stem) for stem in plain}  # a_seg goes with a_t1 too
+    kept, folders, files = [], set(), []
+    for name, stem in stems.items():
+        inside = re.match(rf"(.*/)?({LABEL_WORDS})(Tr|Ts)?/", name)
+        if inside and (root / (inside[1] or "") / f"images{inside.groups()[-1] or ''}").is_dir():
+            folders.add(inside[0])
+        elif "CLEVR_mask_" in name or (stem not in plain and LABEL_ENDING.sub("", stem) in plain):
+            files.append(name)
+        else:
+            kept.append(name)
+    if folders:
+        warn(f"{root}: {', '.join(sorted(folders)[:3])} is taken for masks, and is not read.")
+    if files:
+        warn(f"{root}: {len(files)} file(s) such as {files[0]} look like labels, and are not read.")
+    return kept
+
+
+def _matches(folder: Path, name: str, suffixes: Collection[str]) -> bool:
+    if name.lower().endswith(tuple(suffixes)):
+        return True
+    bare = ".dcm" in suffixes and not Path(name).suffix[1:2].isalpha()
+    return bare and is_dicom(folder / name)
+
+
+def _walk(folder: Path) -> Iterator[str]:
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list {error.filename}: {error.strerror}.") from error
 
-    names: list[str] = []
     visited: set[str] = set()
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         real = os.path.realpath(parent)
@@ -53,10 +114,6 @@ def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
             continue
         visited.add(real)
         folders[:] = sorted(f for f in folders if f[0] != "." and f not in _SYSTEM_FOLDERS)
-        prefix = Path(parent).relative_to(folder)
-        names += [
-            (prefix / file).as_posix()
-            for file in files
-            if file[0] != "." and file.lower().endswith(tuple(suffixes))
-        ]
-    return sorted(names, key=lambda name: (natural_key(name), name))
+        prefix = Path(parent).relative_to(folder).as_posix()
+        prefix = "" if prefix == "." else f"{prefix}/"
+        yield from (prefix + f for f in files if f[0] != "." and f.lower() not in _SYSTEM_FILES)

@@ -7,7 +7,9 @@ from unbraid.shared.discovery._photos import (
     input_metadata,
     open_for_scoring,
     open_for_training,
+    summarise,
     wants_backbone,
+    write_check,
 )
 from unbraid.shared.discovery._segmenter import Segmentation, Segmenter, TrainedSegmenter
 from unbraid.shared.discovery.exports._collection import Match
@@ -44,7 +46,9 @@ __all__ = [
     "preview",
     "search",
     "segment_to_folder",
+    "summarise",
     "to_labels",
     "visible_slots",
     "wants_backbone",
+    "write_check",
 ]

@@ -62,7 +62,9 @@ def visible_slots(labels: Tensor, count: int) -> Tensor:
 class _Photo:
     def __init__(self, model: "Editor", source: Any, limits: Limits) -> None:
         from_file = isinstance(source, str | os.PathLike)
-        images = open_images(source if from_file else [source], limits=limits)
+        images = open_images(
+            source if from_file else [source], limits=limits, brightness=model.brightness
+        )
         if len(images) > 1:
             raise InputError(f"{source} holds {len(images)} images. Give one photo.")
         self.name, self.pixels = str(source) if from_file else "the photo", images.pixels(0)

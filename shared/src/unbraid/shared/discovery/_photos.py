@@ -14,13 +14,14 @@ from unbraid.shared.data import (
     check_images,
     evenly_spaced,
     existing,
+    kept_brightness,
     open_images,
     with_label_folder,
 )
 from unbraid.shared.encoders import IMAGENET_MEAN, IMAGENET_STD, Backbone
 from unbraid.shared.errors import InputError, Limits, warn
-from unbraid.shared.progress import log
-from unbraid.shared.training import Run
+from unbraid.shared.report import SAMPLES_SHOWN, Checked, check_page, to_picture
+from unbraid.shared.training import Plan, Run
 
 _SMALL_IMAGE = 128  # pixels a side; up to here a pretrained backbone has too little to look at
 _MOST_HELD_OUT = 256
@@ -40,16 +41,47 @@ def wants_backbone(images: ImageSet, settings: Mapping[str, Any]) -> bool:
     return bool(sides) and float(np.median(sides)) > _SMALL_IMAGE
 
 
-def open_for_training(data: Any, config: DiscoveryConfig) -> ImageSet:
-    """The training part of `data`. Nothing is decoded yet."""
-    return open_images(data, "train", split=config.split, limits=config.limits())
+def open_for_training(data: Any, plan: Plan[Any]) -> ImageSet:
+    """The training part of `data`. Nothing is decoded yet. A resumed run keeps its brightness."""
+    config, kept = plan.config, plan.begun and kept_brightness(plan.begun.record)
+    options: dict[str, Any] = {"split": config.split, "brightness": kept or "fit"}
+    return open_images(data, "train", limits=config.limits(), **options)
+
+
+def summarise(checked: CheckedImages, config: DiscoveryConfig) -> list[str]:
+    """What was read for training, a line each."""
+    images, brightness = checked.images, checked.images.brightness()
+    sides = np.array([images.pixels(i).shape[:0:-1] for i in evenly_spaced(len(images), 20)])
+    least, most = ("x".join(map(str, ends)) for ends in (sides.min(0), sides.max(0)))
+    used = min(len(images), config.max_images or len(images))
+    held = min(int(config.hold_out * used), _MOST_HELD_OUT)
+    rest = "; --max-images leaves the rest out" * (used < len(images))
+    lines = [
+        f"{len(images)} images from {images.origin}.",
+        f"Sizes, of some: {least if least == most else f'from {least} to {most}'} pixels.",
+        f"{used - held} are trained on, and {held} held out{rest}.",
+    ]
+    if isinstance(brightness, tuple):
+        lines.append(f"Brightness: {brightness[0]:g} is black and {brightness[1]:g} white in all.")
+    return lines
+
+
+def write_check(
+    out: str | os.PathLike[str], images: ImageSet, view: Resize, summary: list[str]
+) -> Checked:
+    """The page of `check`: some images beside what the model will see of them."""
+    rows = []
+    for index in evenly_spaced(len(images), SAMPLES_SHOWN):
+        pixels = images.pixels(index)
+        rows.append((images.name(index), [to_picture(pixels), to_picture(view(pixels))]))
+    return check_page(
+        out, summary, lambda page: page.gallery("Samples", ["file", "model's view"], rows)
+    )
 
 
 def hold_out(images: ImageSet, config: DiscoveryConfig) -> tuple[ImageSet, ImageSet]:
     """The images to train on, and those to validate on: the same ones for every seed."""
     order = np.random.default_rng(0).permutation(len(images))[: config.max_images].tolist()
-    if len(order) < len(images):
-        log.info(f"Using a random {len(order)} of them; --max-images changes that.")
     count = min(int(config.hold_out * len(order)), _MOST_HELD_OUT)
     return images.subset(sorted(order[count:])), images.subset(sorted(order[:count]))
 
@@ -62,6 +94,7 @@ def input_metadata(
         "frame": "centre" if view.crop else "whole",
         "resize": "bicubic",
         "size": [view.height, view.width],
+        "brightness": checked.images.brightness(),
     }
     backbones = {}
     if backbone is not None:
@@ -90,9 +123,12 @@ def open_for_scoring(
 ) -> tuple[CheckedImages, list[str]]:
     """The validation part of `data`, checked, with what a reader of its scores should know."""
     labels = config.background_labels if background_labels is None else background_labels
-    images = open_images(data, "eval", split=split, background_labels=labels, limits=limits)
+    options: dict[str, Any] = {"split": split, "background_labels": labels, "limits": limits}
+    images = open_images(data, "eval", **options)
     if label_folder is not None:
         images = with_label_folder(images, existing(label_folder), limits)
+    if run is not None and (kept := kept_brightness(run.record)) != "fit":
+        images.set_brightness(kept)
     images, notes = select(images), []
     checked = check_images(images, skip_bad=skip_bad, masks=images.has_truth)
     if not images.has_truth:

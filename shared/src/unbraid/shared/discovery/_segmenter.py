@@ -8,7 +8,15 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from unbraid.shared.data import CheckedImages, ImageSet, Resize, check_images, open_images
+from unbraid.shared.data import (
+    Brightness,
+    CheckedImages,
+    ImageSet,
+    Resize,
+    check_images,
+    kept_brightness,
+    open_images,
+)
 from unbraid.shared.discovery._finder import Objects
 from unbraid.shared.discovery.exports._segment import segment_to_folder
 from unbraid.shared.discovery.objects._parse import Parse
@@ -42,6 +50,12 @@ class Segmenter(ABC):
     keeps_features = True
     """Whether an export leaves its images' features in the cache."""
 
+    @property
+    def brightness(self) -> Brightness:
+        """How images that are deeper than 8 bits are scaled: as in training, if it had any."""
+        run = getattr(self, "run", None)
+        return "fit" if run is None else kept_brightness(run.record)
+
     @abstractmethod
     def find(self, inputs: Tensor) -> Objects:
         """The soft masks and slots of one input `(C, h, w)` from `cache`."""
@@ -68,7 +82,7 @@ class Segmenter(ABC):
         Returns:
             The labels `(H, W)` and slots `(K, D)` of each image.
         """
-        images, results = open_images(data, split=split, fps=fps, limits=Limits(**limits)), []
+        images, results = self._open(data, split, fps, Limits(**limits)), []
         for index in range(len(images)):
             parse = Parse(self, self.cache.get(images, index, self.view), images.pixels(index))
             results.append(Segmentation(images.name(index), parse.labels.long(), parse.found.slots))
@@ -104,11 +118,19 @@ class Segmenter(ABC):
             That folder.
         """
         limits = Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb)
-        images = open_images(data, split=split, fps=fps, limits=limits)
-        return self.write(check_images(images, skip_bad=skip_bad), out, polygons, judge)
+        checked = check_images(self._open(data, split, fps, limits), skip_bad=skip_bad)
+        return self.write(checked, out, polygons, judge, skip_bad)
+
+    def _open(self, data: Any, split: str | None, fps: float | None, limits: Limits) -> ImageSet:
+        return open_images(data, split=split, fps=fps, limits=limits, brightness=self.brightness)
 
     def write(
-        self, checked: CheckedImages, out: str | os.PathLike[str], polygons: bool, judge: int
+        self,
+        checked: CheckedImages,
+        out: str | os.PathLike[str],
+        polygons: bool,
+        judge: int,
+        skip_bad: bool = False,
     ) -> Path:
         """`export`, of images that have been checked."""
         if judge < 0:
@@ -119,6 +141,7 @@ class Segmenter(ABC):
             checked.images,
             folder,
             skipped=checked.skipped,
+            skip_bad=skip_bad,
             polygons=polygons,
             reseeded=self.reseeded(),
             judged=judge,

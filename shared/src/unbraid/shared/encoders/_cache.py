@@ -2,9 +2,7 @@
 
 import functools
 import hashlib
-import logging
 import os
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,16 +13,18 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import Dataset
 
-from unbraid.shared.data import ArrayImages, ImageSet, Resize, ResizeVolume
+from unbraid.shared.cache import cache_folder, make_room, touch, writing_cache
+from unbraid.shared.data import ArrayImages, ImageSet, Resize, ResizeVolume, evenly_spaced
 from unbraid.shared.encoders._backbone import Backbone, FeatureKind
 from unbraid.shared.processes import distributed_map
 from unbraid.shared.progress import log, track
-from unbraid.shared.storage import atomic, cache_folder, writing_cache
+from unbraid.shared.storage import atomic
 
 _View = Resize | ResizeVolume
 _NOTABLE_BYTES = 10**9
 _HELD_ELEMENTS = 1 << 26
-_RECIPE = 1  # raise this when decoding or resizing changes its results
+_SAMPLED = 40
+_RECIPE = 2  # raise this when decoding or resizing changes its results
 
 
 class FeatureCache:
@@ -35,6 +35,9 @@ class FeatureCache:
     moved one keeps its old. The backbone sees one image at a time, in float32, so a result never
     depends on the other images. With `grid`, its features are averaged onto that many cells a side.
     """
+
+    on_disk = True
+    """Without it, whatever is asked for is computed there and then."""
 
     def __init__(self, backbone: Backbone | None, grid: int | None = None) -> None:
         self.backbone, self.grid = backbone, grid
@@ -61,12 +64,14 @@ class FeatureCache:
 
     def get(self, images: ImageSet, index: int, view: _View) -> Tensor:
         """`(C, h, w)` for one image. Only images that come from files are kept."""
-        if not images.encoded:
+        if not (images.encoded and self.on_disk):
             return self.compute(images.pixels(index), view)
         return _read(self._entry(images, index, view))
 
     def fill(self, images: ImageSet, views: Sequence[_View]) -> "Features":
         """Compute whatever is missing. Item `i * len(views) + v` is view v of image i."""
+        if not self.on_disk:
+            return _Computed(self, images, views)
         if self.maker is None and not images.encoded:
             computed = _Computed(self, images, views)
             return _held_if_small(computed) if images.repeatable else computed
@@ -78,21 +83,37 @@ class FeatureCache:
             for row, index in zip(keys, track(indices, title, len(indices)), strict=True):
                 row[:] = [self._entry(images, index, view).stem for view in views]
                 if index == 0:
-                    _announce(_path(folder, row[0].decode()), len(images) * len(views))
+                    self._reserve(images, views, _path(folder, row[0].decode()).stat().st_size)
             return [keys.ravel()]
 
         return _held_if_small(
             _Stored(folder, np.concatenate(distributed_map(compute, range(len(images)))))
         )
 
-    def _entry(self, images: ImageSet, index: int, view: _View) -> Path:
-        recipe = f"{_RECIPE}{self.maker or 'pixels'}{self.grid or ''}{view}".encode()
+    def _reserve(self, images: ImageSet, views: Sequence[_View], size: int) -> None:
+        """Make room for all, at `size` bytes each. Some of them show how many are there already."""
+        whole = size * len(images) * len(views)
+        some = evenly_spaced(len(images), _SAMPLED)[1:] if whole > _NOTABLE_BYTES else []
+        present = [self._place(images, index, views[0])[0].exists() for index in some]
+        touch()
+        make_room(whole, whole * (1 - np.mean(present or [0])), "Pass --no-cache, or fewer images")
+        if some:
+            log.info(f"This data's cache takes {whole / 1e9:.1f} GB in {cache_folder()}.")
+
+    def _place(self, images: ImageSet, index: int, view: _View) -> tuple[Path, Tensor | None]:
+        """Where an entry belongs, and its pixels if they had to be read for that."""
+        recipe = f"{_RECIPE}{self.maker or 'pixels'}{self.grid or ''}{view}"
         # A data set may give other pixels each time, so what is hashed must be what is encoded.
         pixels = None if images.encoded else images.pixels(index)
         digest = images.digest(index) if pixels is None else ArrayImages([pixels]).digest(0)
-        key = hashlib.sha256(recipe + digest).hexdigest()
-        path = _path(cache_folder("features"), key)
+        recipe += str(images.brightness() or "") if pixels is None else ""
+        key = hashlib.sha256(recipe.encode() + digest).hexdigest()
+        return _path(cache_folder("features"), key), pixels
+
+    def _entry(self, images: ImageSet, index: int, view: _View) -> Path:
+        path, pixels = self._place(images, index, view)
         try:
+            touch(path)
             np.load(path, mmap_mode="r")
         except (OSError, ValueError, EOFError):  # absent, or cut short
             pixels = images.pixels(index) if pixels is None else pixels
@@ -173,14 +194,6 @@ def _held_if_small(features: Features) -> Features:
     """In memory, if that takes at most 128 MB: a small model steps faster than files open."""
     small = len(features) > 0 and len(features) * features[0].numel() <= _HELD_ELEMENTS
     return _Held(features) if small else features
-
-
-def _announce(entry: Path, count: int) -> None:
-    size, free = entry.stat().st_size * count, shutil.disk_usage(entry).free
-    if size > min(_NOTABLE_BYTES, free):
-        level = logging.WARNING if size > free else logging.INFO
-        where = f"in {entry.parent.parent}, where {free / 1e9:.1f} GB are free"
-        log.log(level, f"This data's cache takes {size / 1e9:.1f} GB {where}.")
 
 
 def _path(folder: Path, key: str) -> Path:

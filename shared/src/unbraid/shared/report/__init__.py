@@ -1,6 +1,7 @@
 """Figures, the HTML report, and exports."""
 
 from unbraid.shared.report._animations import check_animation_path, write_animation, write_frames
+from unbraid.shared.report._check import SAMPLES_SHOWN, Checked, Summary, check_page
 from unbraid.shared.report._coco import CocoWriter, encode_mask, outlines
 from unbraid.shared.report._exports import write_arrays, write_json, write_mask
 from unbraid.shared.report._figures import curves, new_figure
@@ -19,12 +20,16 @@ from unbraid.shared.report._tables import check_table_path, unescaped, write_tab
 
 __all__ = [
     "PICTURE_SUFFIXES",
+    "SAMPLES_SHOWN",
+    "Checked",
     "CocoWriter",
     "Report",
+    "Summary",
     "Table",
     "add_run",
     "add_skipped",
     "check_animation_path",
+    "check_page",
     "check_table_path",
     "curves",
     "encode_mask",

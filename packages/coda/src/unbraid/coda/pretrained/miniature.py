@@ -19,12 +19,12 @@ from torch.nn import functional
 
 from unbraid.coda.config import MINIATURE
 from unbraid.coda.model import Condition, Denoiser
+from unbraid.shared.cache import cache_folder, writing_cache
 from unbraid.shared.config import TrainConfig
 from unbraid.shared.data import Scene, Scenes
 from unbraid.shared.hub import quiet_logging
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
-from unbraid.shared.storage import cache_folder, writing_cache
 from unbraid.shared.training import Epochs, Losses, Run, fit, seeded
 
 _COLOURS = ("red", "green", "blue", "yellow", "magenta", "cyan")

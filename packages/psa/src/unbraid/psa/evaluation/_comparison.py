@@ -100,6 +100,7 @@ def compare(
         split=split,
         background_labels=config.background_labels,
         limits=Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb),
+        brightness=next(iter(models.values())).brightness,
     )
     images = selected(images, config)
     chosen = evenly_spaced(len(images), max_images)

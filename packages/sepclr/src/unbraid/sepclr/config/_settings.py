@@ -26,7 +26,11 @@ _Layers = Annotated[tuple[Count, ...], MinLen(1)]
 class SepCLRConfig(TrainConfig, Columns):
     """How the two spaces are learned. The defaults are those of the photos-cpu preset."""
 
-    FREE_ON_RESUME: ClassVar[frozenset[str]] = TrainConfig.FREE_ON_RESUME | {"epochs", "folds"}
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = TrainConfig.FREE_ON_RESUME | {
+        "epochs",
+        "folds",
+        "cache",
+    }
     ESSENTIAL: ClassVar[tuple[str, ...]] = (
         *("group", "background", "subject", "covariates", "probe"),
         *("steps", "seed", "device"),
@@ -41,7 +45,7 @@ class SepCLRConfig(TrainConfig, Columns):
         "objective": "loss",
         "common_dim": "model",
         "crop_area": "augmentation",
-        "max_voxels": "data",
+        "cache": "data",
     }
 
     steps: Count = 2000
@@ -100,6 +104,8 @@ class SepCLRConfig(TrainConfig, Columns):
     encoder: Literal["conv", "resnet18", "frozen", "mlp", "residual"] = "conv"
     """conv is for images and volumes, and frozen is an MLP on --backbone's features. For tables
     there are mlp, and residual: a linear map of whitened rows that an MLP corrects."""
+    trained_share: Fraction = 0.25
+    """residual's share of the trained code in the salient one. The rest is its linear start."""
     widths: _Layers = (32, 64, 128, 128)
     """The layers of conv, frozen, mlp and residual."""
     strides: _Layers = (2, 2, 1, 2)
@@ -140,10 +146,17 @@ class SepCLRConfig(TrainConfig, Columns):
     borrow: NonNegative = 0.7
     """The salient encoder's views get this much of the difference between two controls."""
 
+    cache: bool = True
+    """Keep resized images and features on the disk. With --no-cache each step computes them."""
     max_voxels: Count = Limits.max_voxels
     """Refuse a volume with more voxels than this."""
     max_cells: Count = Limits.max_cells
     """Refuse a table with more cells than this."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.cache and self.encoder == "frozen":  # a loader's worker cannot run the backbone
+            object.__setattr__(self, "workers", 0)
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed. New `steps` take the place of any `epochs`.

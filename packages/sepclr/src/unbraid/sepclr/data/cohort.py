@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from unbraid.sepclr.data.columns import Attribute, listed
 from unbraid.sepclr.data.features import Levels
-from unbraid.shared.data import ImageSet
+from unbraid.shared.data import Brightness, ImageSet
 
 __all__ = ["Attribute", "Cohort", "Schema"]
 
@@ -28,6 +28,7 @@ class Schema:
     id: str | None = None
     colour: bool | None = None
     """Whether its images were in colour."""
+    brightness: Brightness | None = None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from unbraid.sepclr.data.cohort import Cohort, Kind, Schema
 from unbraid.sepclr.data.features import dense
 from unbraid.sepclr.data.scaling import Scaling
 from unbraid.sepclr.model import Flattened
-from unbraid.shared.data import ImageSet, Resize, ResizeVolume
+from unbraid.shared.data import ImageSet, Resize, ResizeVolume, kept_brightness
 from unbraid.shared.encoders import Backbone, FeatureCache, Features
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.processes import on_main
@@ -73,7 +73,9 @@ class Preprocessing:
         """What `record` and `save` wrote."""
         with run.reading():
             saved = dict(run.record["preprocessing"])
-            schema = Schema(**saved.pop("schema", {"columns": saved["features"], "id": config.id}))
+            known = saved.pop("schema", {"columns": saved["features"], "id": config.id})
+            schema = Schema(**known, brightness=kept_brightness(run.record))
+            saved.pop("brightness", None)
             design = saved.pop("design", None)
             self = cls(**saved, schema=schema)
         if design is None:
@@ -85,7 +87,8 @@ class Preprocessing:
         """Its part of `config.json`."""
         saved = {name: value for name, value in vars(self).items() if name != "scaling"}
         design = {} if self.scaling is None else {"design": self.scaling.design}
-        return saved | {"schema": asdict(self.schema)} | design
+        schema = asdict(self.schema)
+        return saved | {"brightness": schema.pop("brightness"), "schema": schema} | design
 
     @on_main
     def save(self, folder: Path) -> None:
@@ -164,6 +167,7 @@ class Inputs:
             self.cache = FeatureCache(backbone, _FROZEN_GRID)
             self.view = Resize(config.backbone_size, config.backbone_size)
             self.shape = (backbone.width, _FROZEN_GRID, _FROZEN_GRID)
+        self.cache.on_disk = config.cache
 
     def __call__(self, cohort: Cohort) -> Features:
         """One input per row of `cohort`."""

@@ -17,7 +17,14 @@ from unbraid.sepclr.data.columns import CohortTable, listed
 from unbraid.sepclr.data.features import FeatureTable, read_features
 from unbraid.sepclr.data.sources import GIVEN_ARRAYS, Source, files_of, join_phenotypes, open_source
 from unbraid.sepclr.data.suspects import names_subjects
-from unbraid.shared.data import ArrayVolumes, ImageSet, VolumeFiles, check_images, evenly_spaced
+from unbraid.shared.data import (
+    ArrayVolumes,
+    Brightness,
+    ImageSet,
+    VolumeFiles,
+    check_images,
+    evenly_spaced,
+)
 from unbraid.shared.errors import Limits, warn
 
 _MOST_INSPECTED = 300  # columns
@@ -30,13 +37,14 @@ def read_cohort(
     *,
     labelled: bool | None = True,
     schema: Schema | None = None,
+    brightness: Brightness | None = None,
     skip_bad: bool = False,
     limits: Limits | None = None,
 ) -> Cohort:
     """Read and check a cohort.
 
     Unless it is `labelled`, only its samples and ids are looked at. None reads its groups and
-    subjects if it has them. A run passes its `schema`.
+    subjects if it has them. A run passes its `schema`, or on resuming its `brightness`.
     """
     limits = limits or Limits()
     source, columns = _open(data, columns, labelled, schema, limits)
@@ -50,6 +58,8 @@ def read_cohort(
     features, skipped, colour = FeatureTable(None, [], [], {}), [], None
     if (samples := _files(table, source, limits)) is not None:
         kind = "volumes" if isinstance(samples, VolumeFiles | ArrayVolumes) else "images"
+        samples.set_brightness(brightness or (schema and schema.brightness) or "fit")
+        brightness = samples.brightness()
         checked = check_images(_rows_of(samples, table, source), skip_bad=skip_bad)
         samples, skipped, kept = checked.images, checked.skipped, list(checked.digests)
         table.rows, groups, is_target = table.rows.iloc[kept], groups[kept], is_target[kept]
@@ -83,7 +93,7 @@ def read_cohort(
         np.char.lower(table.text(table.split)) == "train" if table.split else None,
         table.rows.index.to_numpy(),
         adjusters,
-        Schema(features.columns, features.levels, adjusted, table.id, colour),
+        Schema(features.columns, features.levels, adjusted, table.id, colour, brightness),
         table.roles(),
         list(dict.fromkeys(table.notes)),
     )
@@ -122,9 +132,11 @@ def _open(
 def _files(table: CohortTable, source: Source, limits: Limits) -> ImageSet | None:
     if source.samples is not None or table.path is None:
         return source.samples
-    return files_of(
-        source.root, [name.replace("\\", "/") for name in table.text(table.path)], limits
-    )
+    names = [name.replace("\\", "/") for name in table.text(table.path)]
+    # CheXpert's paths begin with the name of the table's own folder.
+    places = (source.root, source.root.resolve().parent)
+    found = (place for place in places if any((place / name).exists() for name in names[:20]))
+    return files_of(next(found, source.root), names, limits)
 
 
 def _rows_of(samples: ImageSet, table: CohortTable, source: Source) -> ImageSet:

@@ -23,12 +23,15 @@ from unbraid.shared.data import (
     ImageFiles,
     ImageSet,
     VolumeFiles,
+    announce_unread,
     as_array,
     existing,
     is_unknown,
     list_files,
     read_anndata,
     read_table,
+    series_folders,
+    without_labels,
 )
 from unbraid.shared.errors import InputError, Limits, check_size, warn
 
@@ -37,7 +40,7 @@ GIVEN_ARRAYS = "the arrays given"
 _KNOWN = (
     "Known layouts: a CSV, TSV, xlsx or Parquet table of features or of paths; AnnData; an "
     ".npz of images and labels; "
-    " a folder with one subfolder of images or NIfTI volumes per group, or those subfolders."
+    " a folder with one subfolder of images or volumes per group, or those subfolders."
 )
 _SAMPLE_KEYS = ("images", "image", "volumes", "features")
 _FILES = IMAGE_SUFFIXES | VOLUME_SUFFIXES
@@ -90,7 +93,11 @@ def open_source(data: Any, text: Sequence[str], layout: Layout, limits: Limits) 
 
 def files_of(root: Path, names: Sequence[str], limits: Limits) -> ImageSet:
     """Images or volumes, whichever the names are."""
-    volumes = [name.lower().endswith(tuple(VOLUME_SUFFIXES)) for name in names]
+    volumes = [
+        name.lower().endswith(tuple(VOLUME_SUFFIXES))
+        or (not name.lower().endswith(tuple(IMAGE_SUFFIXES)) and (root / name).is_dir())
+        for name in names
+    ]
     if any(volumes) and not all(volumes):
         both = f"{names[volumes.index(True)]} and {names[volumes.index(False)]}"
         raise InputError(f"{root} mixes volumes and images, such as {both}. Give one kind.")
@@ -117,9 +124,7 @@ class _Column(Sequence[Any]):
 def _path(path: Path, text: Sequence[str], layout: Layout, limits: Limits) -> Source:
     suffix = path.suffix.lower()
     if path.is_dir() or path.name.lower().endswith(tuple(_FILES)):
-        root, names = (
-            (path, list_files(path, _FILES)) if path.is_dir() else (path.parent, [path.name])
-        )
+        root, names = (path, _samples_in(path)) if path.is_dir() else (path.parent, [path.name])
         if not names:
             inside = list_files(path, TABLE_SUFFIXES | ARRAY_SUFFIXES)
             hint = f"Did you mean {path / inside[0]}?" if inside else _KNOWN
@@ -138,6 +143,13 @@ def _path(path: Path, text: Sequence[str], layout: Layout, limits: Limits) -> So
     if path.name.lower().endswith(tuple(TABLE_SUFFIXES)):
         return Source(str(path), _table(path, text, layout, limits), root=path.parent)
     raise InputError(f"{path} is not in a known layout. {_KNOWN}")
+
+
+def _samples_in(folder: Path) -> list[str]:
+    """Its images and volumes, less their labels. A folder of DICOM slices is one volume."""
+    if names := without_labels(folder, list_files(folder, _FILES)):
+        announce_unread(folder, _FILES)
+    return series_folders(folder, names)
 
 
 def _table(path: Path, text: Sequence[str], layout: Layout, limits: Limits) -> pd.DataFrame:
@@ -216,7 +228,7 @@ def _folders(folders: Sequence[Path], limits: Limits) -> Source:
             "Groups are named after their folders, so give folders of different names."
         )
     for folder in folders:
-        names = list_files(folder, _FILES) if folder.is_dir() else []
+        names = _samples_in(folder) if folder.is_dir() else []
         if not names:
             raise InputError(f"{folder} is not a folder of images or volumes. {_KNOWN}")
         group = folder.resolve().name

@@ -83,12 +83,11 @@ def _scatter(
 
 
 def heat_map(markers: pd.DataFrame) -> Figure:
-    """Each subtype's strongest markers, by their effect size against the controls."""
+    """Each subtype's strongest markers, by their effect size against the other targets."""
     own = markers[markers["against"] == "other targets"]
     each = max(_MOST_MARKERS // own["subtype"].nunique(), 2)
     names = own.groupby("subtype").head(each)["feature"].unique()
-    shown = markers[markers["against"] == "controls"]
-    effects = shown.pivot(index="subtype", columns="feature", values="effect_size").reindex(
+    effects = own.pivot(index="subtype", columns="feature", values="effect_size").reindex(
         columns=names
     )
     figure = Figure(

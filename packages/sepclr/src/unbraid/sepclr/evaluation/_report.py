@@ -11,12 +11,13 @@ from sklearn.preprocessing import normalize
 
 from unbraid.sepclr.data.cohort import Attribute, Cohort
 from unbraid.sepclr.data.split import ProbeSplit
+from unbraid.sepclr.data.summary import sections
 from unbraid.sepclr.evaluation._plots import heat_map, spaces
 from unbraid.sepclr.evaluation._scoring import Scored
 from unbraid.sepclr.inference import Embedding, TrainedSepCLR
 from unbraid.sepclr.results import Evaluation
 from unbraid.sepclr.subtyping import evidence_table, find_markers
-from unbraid.shared.data import ImageSet, ResizeVolume
+from unbraid.shared.data import ImageSet
 from unbraid.shared.encoders import Features
 from unbraid.shared.processes import on_main
 from unbraid.shared.report import Report, Table, add_run, to_picture
@@ -77,7 +78,7 @@ def _add_subtypes(report: Report, model: TrainedSepCLR, result: Evaluation, coho
             "Markers",
             heat_map(find_markers(cohort, labels, model.inputs.preprocessing)),
             "The features that best tell each subtype from the other targets. Red is higher than "
-            "in the controls, and blue lower. `sepclr subtypes` writes them all, in your units.",
+            "in those, and blue lower. `sepclr subtypes` writes them all, in your units.",
         )
     report.table("How many subtypes", evidence_table(result.evidence))
 
@@ -95,9 +96,7 @@ def _add_neighbours(
 ) -> None:
     def picture(row: int) -> Image.Image:
         pixels = samples.pixels(row)
-        if cohort.kind == "volumes":  # the middle axial slice, with the front at the top
-            pixels = ResizeVolume(64)(pixels)[..., 32].rot90(1, (1, 2)).expand(3, -1, -1)
-        return to_picture(pixels)
+        return sections(pixels, 64)[2] if cohort.kind == "volumes" else to_picture(pixels)
 
     targets, unseen = (
         np.flatnonzero(cohort.is_target),

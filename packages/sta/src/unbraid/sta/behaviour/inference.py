@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from unbraid.shared.config import choose
-from unbraid.shared.data import IMAGE_SUFFIXES, VIDEO_SUFFIXES, open_reels
+from unbraid.shared.data import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Decoding, open_reels
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.report import check_animation_path, write_animation
 from unbraid.shared.storage import check_not_source
@@ -64,7 +64,12 @@ def read_track(model: SwitchingFields, track: Track) -> Reading:
 
 
 def follow(
-    data: Any, config: STAConfig, view: str, fps: float | None, points: Sequence[str] = ()
+    data: Any,
+    config: STAConfig,
+    view: str,
+    fps: float | None,
+    points: Sequence[str] = (),
+    decoding: Decoding | None = None,
 ) -> Followed:
     """The tracks of videos, or with the `view` keypoints, of those."""
     if view == "keypoints":
@@ -79,7 +84,9 @@ def follow(
         )
     if holds_keypoints(data):
         raise InputError(f"{data} holds keypoints, and this run was trained on videos.")
-    reels = open_reels(data, fps=fps, frame_rate=config.frame_rate, limits=config.limits())
+    reels = open_reels(
+        data, fps=fps, frame_rate=config.frame_rate, limits=config.limits(), decoding=decoding
+    )
     return follow_reels(reels, view, config.animals, config.skip_bad)
 
 
@@ -117,7 +124,9 @@ class TrainedBehaviour(Annotator):
         config = self.config.override(
             frame_rate=frame_rate, animals=animals, skip_bad=skip_bad, max_pixels=max_pixels
         )
-        followed = follow(videos, config, self.view, self.fps, self._points)
+        followed = follow(
+            videos, config, self.view, self.fps, self._points, self.decoding(frame_rate)
+        )
         self._check_timing(followed)
         return followed
 

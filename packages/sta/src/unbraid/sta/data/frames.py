@@ -43,9 +43,7 @@ def one_frame(source: Any, seconds: float, config: STAConfig, fps: float) -> tup
             if seconds * fps >= first.length - 0.5:
                 raise late
             return first.read(round(seconds * fps), 1)[0], first.cached.aspect
-        frames = read_video(
-            path, fps=fps, frame_rate=config.frame_rate, max_pixels=config.max_pixels
-        )
+        frames = read_video(path, fps=fps, max_pixels=config.max_pixels)
         found = next((frame for time, frame in frames if time >= seconds - 0.5 / fps), None)
         if found is None:
             raise late

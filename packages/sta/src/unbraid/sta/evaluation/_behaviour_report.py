@@ -55,6 +55,15 @@ def write_report(
     report.gallery("Each behaviour", [""] * _EXAMPLES, rows, note)
     report.table("Usage", Table(["", "share of the time", "bouts", "median seconds"], lines))
     report.figure("Timeline", _timeline(tracks, annotations, count), "White is rest.")
+    add_following(report, followed)
+    report.table("Scores", result.table())
+    add_run(report, run, followed.skipped)
+    report.save(folder / "report.html")
+
+
+def add_following(report: Report, followed: Followed) -> None:
+    """Show some of the crops, and the tracks."""
+    tracks = followed.tracks
     shown = [tracks[index] for index in evenly_spaced(len(tracks), _TRACKS)]
     crops = [
         (_name(t), [_large(t.picture(n)) for n in evenly_spaced(len(t), _MOMENTS)]) for t in shown
@@ -66,9 +75,6 @@ def write_report(
             "Each animal's path, over the ground as it was estimated. No animal should be in that."
         )
         report.figure("Tracks", _paths(followed), note)
-    report.table("Scores", result.table())
-    add_run(report, run, followed.skipped)
-    report.save(folder / "report.html")
 
 
 def _name(track: Track) -> str:

@@ -162,8 +162,9 @@ def evaluate_clips(
     *,
     unseen: bool,
     more: tuple[Scores, str] | None = None,
+    taught: ClipSource | None = None,
 ) -> Evaluation:
-    """Score on all of `source`, and write the report."""
+    """Score on all of `source`, and write the report. A linear start is refitted to `taught`."""
     folder = None if out is None else output_folder(out, "eval")
     log.info("Scoring the model and the baselines.")
     model, (clips, places) = trained.model, source.survey(_CLIPS)
@@ -182,8 +183,8 @@ def evaluate_clips(
     if "spike_accuracy" in measured.scores:
         scores["chance"] = {name: 0.5 for name in measured.scores if "spike_accuracy" in name}
 
-    if trained.config.linear_start and trained.config.coefficients == "sparse":
-        scores["model"] |= restart_agreement(model, clips.frames, measured.motion)
+    if taught and trained.config.linear_start and trained.config.coefficients == "sparse":
+        scores["model"] |= restart_agreement(model, clips.frames, measured.motion, taught)
     for row, found in more[0].items() if more else ():
         scores[row] = found | scores.get(row, {})
 

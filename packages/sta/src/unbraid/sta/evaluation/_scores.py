@@ -13,14 +13,14 @@ from unbraid.shared.data import Clips
 from unbraid.shared.metrics import match_spikes, speed_correlation
 from unbraid.shared.training import seeded
 from unbraid.sta.data.clips import ClipSource, Generated
-from unbraid.sta.model import Motion, SequenceVAE, refitted_spikes
+from unbraid.sta.model import Motion, SequenceVAE, affine_fields, linear_clips, spikes_under
 from unbraid.sta.objective import log_likelihood
 
 Scores = dict[str, float]
 
 _AT_ONCE, _SHUFFLES, _STEADY_CLIPS, _LIKELIHOOD_CLIPS = 32, 3, 256, 64
 _REFIT_PAIRS = 100
-_REFITS, _AGREED = 4, 0.8
+_REFITS, _AGREED = 2, 0.7
 
 
 class Measured(NamedTuple):
@@ -114,8 +114,10 @@ def baselines(model: SequenceVAE, frames: Tensor, moves: Tensor) -> dict[str, Sc
 
 
 @torch.no_grad()
-def restart_agreement(model: SequenceVAE, frames: Tensor, motion: Motion) -> Scores:
-    """Fit linear fields to these clips alone, and see whether they switch as the model's do.
+def restart_agreement(
+    model: SequenceVAE, frames: Tensor, motion: Motion, taught: ClipSource
+) -> Scores:
+    """Fit linear fields again from another seed, and see whether they switch as the model's do.
 
     A low prediction error is easy to reach with fields that mix the true motions. Such a mixture
     is one of many, so another fit does not find it again.
@@ -124,6 +126,7 @@ def restart_agreement(model: SequenceVAE, frames: Tensor, motion: Motion) -> Sco
         model: With a linear start.
         frames: `(B, T + 1, 3, size, size)`.
         motion: What the model infers of them.
+        taught: What it was trained on.
 
     Returns:
         The correlation of the least stable field's spikes, if there is enough to fit.
@@ -132,14 +135,18 @@ def restart_agreement(model: SequenceVAE, frames: Tensor, motion: Motion) -> Sco
     used = (on.mean(0) > 0.01) & (on.mean(0) < 0.99)
     if len(on) < _REFIT_PAIRS or not used.any() or model.flow is not None:
         return {}
-    paths = torch.cat(
-        [model.encode(f.to(model.mean.device)).mean.cpu() for f in frames.split(_AT_ONCE)]
-    )
-    best = -1.0
-    for seed in range(1, _REFITS + 1):  # a refit to a few clips can fail where the model is right
+
+    def encoded(clips: Tensor) -> Tensor:
+        parts = (model.encode(part.to(model.mean.device)) for part in clips.split(_AT_ONCE))
+        return torch.cat([part.mean.cpu() for part in parts])
+
+    best, paths, config = -1.0, encoded(frames), model.config
+    for seed in range(config.seed + 1, config.seed + 1 + _REFITS):  # a refit can fail too
         with seeded(seed), np.errstate(invalid="ignore", divide="ignore"):
-            again = refitted_spikes(paths, on.shape[1], model.config.signed, model.config.centre)
-            both = np.corrcoef(on[:, used].T, again.flatten(0, 1).numpy().T)
+            others = encoded(linear_clips(model, taught, seed)[0])
+            fields = affine_fields(others, on.shape[1], None, config.signed, config.centre)
+            again = spikes_under(fields, paths, config.signed).flatten(0, 1).numpy()
+            both = np.corrcoef(on[:, used].T, again.T)
         alike = np.nan_to_num(both[: used.sum(), used.sum() :])
         if (best := max(best, float(alike[linear_sum_assignment(alike, True)].min()))) > _AGREED:
             break

@@ -14,10 +14,11 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from unbraid.shared.cache import cache_folder, touch, writing_cache
 from unbraid.shared.data import LazyFrame, Reel, Reels, each_reel, open_images
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.progress import track
-from unbraid.shared.storage import atomic, cache_folder, writing_cache
+from unbraid.shared.storage import atomic
 from unbraid.sta.following._bodies import Body, Tracker
 from unbraid.sta.following._ground import Ground, Picture, find_ground, measured, working_size
 from unbraid.sta.following._tracks import (
@@ -29,7 +30,7 @@ from unbraid.sta.following._tracks import (
     stored_picture,
 )
 
-_RECIPE = 1  # raise this when following changes its results
+_RECIPE = 2  # raise this when following changes its results
 _SPANS = {"above": 2.2, "side": 1.25}  # of the crop, in body lengths
 _PICTURE, _GROUNDS = 96, 4
 _LEAST_SEEN, _MOST_EXTRA, _MOST_JUMPS = 0.9, 0.3, 0.01
@@ -44,6 +45,7 @@ def follow_reels(source: Reels, view: str, animals: int, skip_bad: bool = False)
         index = (
             folder / f"{hashlib.sha256(recipe.encode(errors='backslashreplace')).hexdigest()}.npz"
         )
+        touch(*(index.with_suffix(suffix) for suffix in (".npz", ".crops", ".jpegs")))
         if not _is_whole(index):
             with writing_cache(folder):
                 _follow(reel, index, view, animals, title)
@@ -51,6 +53,7 @@ def follow_reels(source: Reels, view: str, animals: int, skip_bad: bool = False)
 
     done, bad = each_reel(source, work, "Following" if view != "none" else "Decoding", skip_bad)
     result = Followed([], source.fps, source.origin, source.timed, view, bad, [*source.notes])
+    result.decoded = source.decoded
     for name, index in done:
         with np.load(index) as file:
             stored = dict(file)

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -86,6 +86,7 @@ class Followed:
         view: `above`, `side`, `none` or `keypoints`.
         grounds: For a few recordings by name, a picture of the ground and the scale it is at.
         points: The names of the keypoints, if that is what the poses are.
+        decoded: As in `Reels`.
     """
 
     tracks: list[Track]
@@ -97,6 +98,7 @@ class Followed:
     notes: list[str] = field(default_factory=list)
     grounds: dict[str, tuple[Image.Image, float]] = field(default_factory=dict)
     points: tuple[str, ...] = ()
+    decoded: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def digests(self) -> dict[str, str]:

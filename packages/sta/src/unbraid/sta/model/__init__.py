@@ -1,8 +1,8 @@
 """The sequence VAE, its vector fields and its networks."""
 
 from unbraid.sta.model._fields import FieldValues, HelmholtzFields
-from unbraid.sta.model._linear import MOST_SPEED, refitted_spikes
-from unbraid.sta.model._start import start_from_data
+from unbraid.sta.model._linear import MOST_SPEED, affine_fields, spikes_under
+from unbraid.sta.model._start import linear_clips, start_from_data
 from unbraid.sta.model._vae import Motion, Posterior, SequenceVAE, build_model, new_model
 
 __all__ = [
@@ -12,8 +12,10 @@ __all__ = [
     "Motion",
     "Posterior",
     "SequenceVAE",
+    "affine_fields",
     "build_model",
+    "linear_clips",
     "new_model",
-    "refitted_spikes",
+    "spikes_under",
     "start_from_data",
 ]

@@ -143,7 +143,7 @@ def _fit_alone(data: _Paths, count: int, signed: bool) -> tuple[float, Tensor]:
     return float(data.error(moves, velocities) + _USE_COST * use), fields
 
 
-def refitted_spikes(paths: Tensor, count: int, signed: bool, pure: bool) -> Tensor:
-    """When new affine fields are on in `paths` `(B, T + 1, d)`: boolean `(B, T, K)`."""
-    velocities = _Paths(paths, 0).velocities(affine_fields(paths, count, None, signed, pure))
+def spikes_under(fields: Tensor, paths: Tensor, signed: bool) -> Tensor:
+    """When affine `fields` are on in `paths` `(B, T + 1, d)`: boolean `(B, T, K)`."""
+    velocities = _Paths(paths, 0).velocities(fields)
     return project(paths.diff(dim=1), velocities, signed).abs() > LEAST_SPEED

@@ -1,6 +1,6 @@
 """Images held as arrays, in a file, in memory or in a torch data set."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from unbraid.shared.data._archives import ArrayFile
-from unbraid.shared.data.images._reading import unit_range
+from unbraid.shared.data.images._brightness import Brightness, to_unit, unit_range
 from unbraid.shared.data.images._sets import GroundTruthMasks, ImageSet
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits
 
@@ -68,7 +68,13 @@ class ArrayImages(ImageSet):
         return count_of(self.images)
 
     def pixels(self, index: int) -> Tensor:
-        return as_pixels(self.images[index], f"Image {index} of {self.origin}")
+        return as_pixels(self.images[index], f"Image {index} of {self.origin}", self.brightness)
+
+    def _deep(self, index: int) -> NDArray[Any] | None:
+        array = as_array(self.images[index])
+        if array.dtype.kind not in "iu" or array.dtype == np.uint8 or array.ndim not in (2, 3):
+            return None
+        return np.moveaxis(_channels_first(array), 0, -1)
 
     def truth(self, index: int) -> GroundTruthMasks:
         if self.masks is None:
@@ -138,15 +144,19 @@ def as_array(item: Any) -> NDArray[Any]:
     return np.array(item)
 
 
-def as_pixels(item: Any, what: str) -> Tensor:
+def _channels_first(array: NDArray[Any]) -> NDArray[Any]:
+    if array.ndim == 3 and array.shape[-1] in {1, 3, 4} and array.shape[0] not in {1, 3}:
+        return array.transpose(2, 0, 1)
+    return array[None] if array.ndim == 2 else array
+
+
+def as_pixels(
+    item: Any, what: str, brightness: Callable[[], Brightness | None] = lambda: "each"
+) -> Tensor:
     """uint8 or float `(3, H, W)`, from an image in any usual form. `what` names it in errors."""
     if isinstance(item, Image.Image) and item.mode in {"P", "CMYK", "LA"}:
         item = item.convert("RGBA")
-    array = as_array(item)
-    if array.ndim == 2:
-        array = array[None]
-    elif array.ndim == 3 and array.shape[-1] in {1, 3, 4} and array.shape[0] not in {1, 3}:
-        array = array.transpose(2, 0, 1)
+    array = _channels_first(as_array(item))
     if array.ndim != 3 or len(array) not in {1, 3, 4} or array.dtype.kind not in "buif":
         raise InputError(
             f"{what} is {array.dtype} of shape {array.shape}, not a grey or RGB image."
@@ -159,7 +169,8 @@ def as_pixels(item: Any, what: str) -> Tensor:
             )
         array = array.astype(np.float32).clip(0, 1)
     elif array.dtype != np.uint8:
-        array = unit_range(array)
+        bounds = brightness()
+        array = to_unit(array, bounds) if isinstance(bounds, tuple) else unit_range(array)
     if len(array) == 4:
         array = unit_range(array)
         array = array[:3] * array[3] + (1 - array[3])

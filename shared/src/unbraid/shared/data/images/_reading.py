@@ -3,23 +3,28 @@
 import functools
 import os
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
+from unbraid.shared.data._files import is_dicom
+from unbraid.shared.data.images._brightness import Brightness, to_unit, unit_range
+from unbraid.shared.data.images._scientific import dicom_values, is_tiff, open_dicom, open_tiff
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, check_size, warn
 
-_HEIC = frozenset({".heic", ".heif"})
+_HEIC = frozenset({".heic", ".heif", ".hif"})
 IMAGE_SUFFIXES = _HEIC | {
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
     *(".webp", ".avif", ".jp2", ".ppm", ".pgm"),
+    *(".jpe", ".mpo", ".j2k", ".pbm", ".pnm", ".tga", ".btf", ".dcm", ".dicom", ".ima"),
 }
 
 _pillow_limit = threading.RLock()
@@ -28,9 +33,9 @@ _pillow_limit = threading.RLock()
 def read_image(path: str | os.PathLike[str], *, max_pixels: int = Limits.max_pixels) -> Tensor:
     """Read an image upright.
 
-    Transparent pixels are laid over white. Grey data deeper than 8 bits is divided by the
-    smallest of 8, 10, 12, 14 and 16 bits that holds it. Any other data outside 0..1 is stretched
-    from its least to its greatest value.
+    Transparent pixels are laid over white. Data deeper than 8 bits is divided by the smallest of
+    8, 10, 12, 14 and 16 bits that holds it. Any other data outside 0..1 is stretched. Hot pixels,
+    NaN and marks of no data have no say in that.
 
     Args:
         path: The file.
@@ -74,47 +79,57 @@ def as_float(pixels: Tensor) -> Tensor:
     return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
 
 
+def stored_values(path: Path, limits: Limits, *, quiet: bool = False) -> NDArray[Any] | None:
+    """The values `(H, W, 1 or 3)` of a file that is more than an 8-bit picture; else None."""
+    if is_dicom(path):
+        with open_dicom(path) as file:
+            check_size(path, (file.Columns, file.Rows), "pixels", limits)
+            if int(file.get("NumberOfFrames") or 1) > 1 and not quiet:
+                warn(f"{path} holds several frames; only the first is read.")
+            return dicom_values(file)
+    if is_tiff(path):
+        with open_tiff(path, limits) as tiff:
+            if tiff.scientific and tiff.frames > 1 and not quiet:
+                warn(f"{path} holds several frames; only the first is read.")
+            return tiff.picture() if tiff.scientific else None
+    with _opened(path, limits) as image:
+        grey = image.mode in {"I", "F"} or image.mode.startswith("I;16")
+        colour = image.mode == "RGB" and ";16" in str(image.tile[:1])
+    if colour:  # Pillow would keep only the top 8 bits
+        values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+        return None if values is None else values[..., ::-1]
+    return np.asarray(_decode(path, limits))[..., None] if grey else None
+
+
 def deep_values(path: Path, limits: Limits) -> NDArray[Any] | None:
-    """The stored values of a grey image that is deeper than 8 bits; None for any other."""
+    """The same, only of a readable file that is deeper than 8 bits."""
+    with suppress(InputError):  # reading it says so
+        values = stored_values(path, limits, quiet=True)
+        return None if values is None or values.dtype == np.uint8 else values
+    return None
+
+
+def scaled(values: NDArray[Any], brightness: Brightness | None) -> Tensor:
+    """uint8 or float `(3, H, W)` from `(H, W, 1 or 3)`. With None, the values set their scale."""
+    if values.dtype == np.uint16 and values.shape[-1] == 3 and brightness == "each":
+        values = (values >> 8).astype(np.uint8)
+    elif values.dtype != np.uint8:
+        bounds = brightness if isinstance(brightness, tuple) else None
+        values = unit_range(values) if brightness == "each" else to_unit(values, bounds)
+    return torch.from_numpy(values.copy()).permute(2, 0, 1).expand(3, -1, -1)
+
+
+def read_pixels(
+    path: Path, limits: Limits, brightness: Callable[[], Brightness | None] = lambda: None
+) -> Tensor:
+    """As `read_image`, but 8-bit files stay uint8. Only for others is `brightness` asked."""
+    if (values := stored_values(path, limits)) is not None:
+        return scaled(values, None if values.dtype == np.uint8 else brightness())
     image = _decode(path, limits)
-    return np.asarray(image) if _is_deep(image) else None
-
-
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode in {"I", "F"} or image.mode.startswith("I;16")
-
-
-def value_bounds(arrays: Iterable[NDArray[Any]]) -> tuple[float, float]:
-    """The least and greatest of all, so that `unit_range` scales the frames of a video alike."""
-    ends = [(float(a.min()), float(a.max())) for a in map(_finite, arrays)]
-    return min(low for low, _ in ends), max(high for _, high in ends)
-
-
-def _finite(values: NDArray[Any]) -> NDArray[np.float32]:
-    return np.nan_to_num(values.astype(np.float32), nan=0, posinf=0, neginf=0)
-
-
-def read_pixels(path: Path, limits: Limits, bounds: tuple[float, float] | None = None) -> Tensor:
-    """As `read_image`, but 8-bit files stay uint8, a quarter of the memory."""
-    image = _decode(path, limits)
-    if _is_deep(image):
-        return torch.from_numpy(unit_range(np.asarray(image), bounds)).expand(3, -1, -1)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
-
-
-def unit_range(
-    values: NDArray[Any], bounds: tuple[float, float] | None = None
-) -> NDArray[np.float32]:
-    """Bring data that is not 8-bit into 0..1, by the rule of `read_image`."""
-    data = _finite(values)
-    low, high = bounds or (float(data.min()), float(data.max()))
-    if low >= 0 and values.dtype.kind in "iu" and high < 2**16:
-        low, high = 0, next(2**bits - 1 for bits in range(8, 17, 2) if high < 2**bits)
-    elif low >= 0 and high <= 1:
-        return data
-    return ((data - low) / (high - low or 1)).astype(np.float32)
+    pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    return torch.from_numpy(pixels).permute(2, 0, 1)
 
 
 @functools.cache
@@ -139,6 +154,17 @@ def _own_limit() -> Iterator[None]:
 
 
 def _decode(path: Path, limits: Limits) -> Image.Image:
+    with _opened(path, limits) as image:
+        if image.format in {"TIFF", "GIF"} and getattr(image, "is_animated", False):
+            warn(f"{path} holds several frames; only the first is read.")
+        large = image.width * image.height > (Image.MAX_IMAGE_PIXELS or 0)
+        with _own_limit() if large else nullcontext():
+            return ImageOps.exif_transpose(image)
+
+
+@contextmanager
+def _opened(path: Path, limits: Limits) -> Iterator[Image.Image]:
+    """Read the header. Within the block, whatever is wrong with the file is an `InputError`."""
     has_heic = _enable_heic()
     try:
         if path.stat().st_size == 0:
@@ -146,20 +172,8 @@ def _decode(path: Path, limits: Limits) -> Image.Image:
         with _own_limit():
             image = Image.open(path)
         with image:
-            pixels = image.width * image.height
             check_size(path, image.size, "pixels", limits)
-            if image.format in {"TIFF", "GIF"} and getattr(image, "is_animated", False):
-                message = f"{path} holds several frames; only the first is read."
-                warn(message)
-            with _own_limit() if pixels > (Image.MAX_IMAGE_PIXELS or 0) else nullcontext():
-                deep = image.mode in {"RGB", "RGBA"} and ";16" in str(image.tile[:1])
-                upright = ImageOps.exif_transpose(image)
-            if deep and np.asarray(upright)[..., :3].max() < 64:
-                message = (
-                    f"{path} is read nearly black: only its top 8 of 16 bits count. Rescale it."
-                )
-                warn(message)
-            return upright
+            yield image
     except InputError:
         raise
     except FileNotFoundError as error:

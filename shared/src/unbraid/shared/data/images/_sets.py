@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from unbraid.shared.data.images._reading import as_float, read_pixels
+from unbraid.shared.data.images._brightness import Brightness, fit_bounds
+from unbraid.shared.data.images._reading import as_float, deep_values, read_pixels
 from unbraid.shared.data.images._resize import centre_square
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits
+
+_MOST_FITTED = 64
 
 
 def evenly_spaced(count: int, most: int) -> list[int]:
@@ -49,6 +52,7 @@ class ImageSet(Dataset[Tensor], ABC):
     """Whether reading an image means decoding a file, so that a resized copy is worth keeping."""
     repeatable: bool = True
     """Whether an index gives the same pixels every time."""
+    _brightness: Brightness | None = "fit"
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -137,6 +141,25 @@ class ImageSet(Dataset[Tensor], ABC):
         pixels = np.ascontiguousarray(self.pixels(index).numpy())
         return hashlib.sha256(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes()).digest()
 
+    def set_brightness(self, brightness: Brightness) -> None:
+        """Say how samples that are deeper than 8 bits are scaled.
+
+        Args:
+            brightness: The values that become black and white, `fit` or `each`.
+        """
+        self._brightness = brightness
+
+    def brightness(self) -> Brightness | None:
+        """How they are scaled. `fit` looks at up to 64 of them, and gives None if none is deep."""
+        if self._brightness == "fit":
+            stored = map(self._deep, evenly_spaced(len(self), _MOST_FITTED))
+            self._brightness = fit_bounds(values for values in stored if values is not None)
+        return self._brightness
+
+    def _deep(self, index: int) -> NDArray[Any] | None:
+        """The stored values of a sample that has to be scaled."""
+        return None
+
     def geometry(self, index: int) -> dict[str, Sequence[float]]:
         """What resizing hides of a sample.
 
@@ -201,6 +224,12 @@ class _Subset(ImageSet):
     def geometry(self, index: int) -> dict[str, Sequence[float]]:
         return self.whole.geometry(self.indices[index])
 
+    def set_brightness(self, brightness: Brightness) -> None:
+        self.whole.set_brightness(brightness)
+
+    def brightness(self) -> Brightness | None:
+        return self.whole.brightness()
+
     def digest(self, index: int) -> bytes:
         return self.whole.digest(self.indices[index])
 
@@ -243,11 +272,17 @@ class ImageFiles(ImageSet):
         return self.root / self.names[index]
 
     def pixels(self, index: int) -> Tensor:
-        return read_pixels(self.path(index), self.limits)
+        return read_pixels(self.path(index), self.limits, self.brightness)
+
+    def _deep(self, index: int) -> NDArray[Any] | None:
+        return deep_values(self.path(index), self.limits)
 
     def name(self, index: int) -> str:
         return self.names[index]
 
     def digest(self, index: int) -> bytes:
-        with self.path(index).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+        try:
+            with self.path(index).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        except OSError as error:
+            raise InputError(f"{self.path(index)} cannot be read: {error.strerror}.") from error

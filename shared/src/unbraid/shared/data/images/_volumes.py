@@ -1,66 +1,126 @@
-"""Reading NIfTI volumes."""
+"""Reading volumes."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.shared.data._files import existing
+from unbraid.shared.data._files import existing, list_files
 from unbraid.shared.data.images._arrays import as_array
+from unbraid.shared.data.images._brightness import padding_value, without_padding
+from unbraid.shared.data.images._series import DICOM_SUFFIXES, read_series
 from unbraid.shared.data.images._sets import ImageFiles, ImageSet
-from unbraid.shared.errors import InputError, Limits, check_size, require
+from unbraid.shared.errors import InputError, Limits, check_size, require, warn
 
-VOLUME_SUFFIXES = frozenset({".nii", ".nii.gz"})
+VOLUME_SUFFIXES = frozenset({".nii", ".nii.gz", ".mgz", ".mgh"})
 
 
 def read_volume(path: str | os.PathLike[str], *, max_voxels: int = Limits.max_voxels) -> Tensor:
-    """Read a NIfTI file.
+    """Read a NIfTI or MGZ file, or a folder of DICOM slices.
 
     Args:
-        path: The file.
+        path: The file or folder.
         max_voxels: Refuse a volume with more voxels than this.
 
     Returns:
         Float `(1, X, Y, Z)`, with axes towards right, anterior and superior.
     """
-    nibabel, file = require("nibabel", "volumes"), existing(path)
+    return torch.from_numpy(_read(existing(path), Limits(max_voxels=max_voxels))[0])[None]
+
+
+def _read(path: Path, limits: Limits) -> tuple[NDArray[np.float32], NDArray[Any]]:
+    """The voxels `(X, Y, Z)`, and their sides in millimetres."""
+    nibabel = require("nibabel", "volumes")
     try:
-        image = nibabel.load(file)
+        image = _load(path, limits)
         if len(image.shape) < 3 or np.prod(image.shape[3:]) > 1:
             shape = "x".join(map(str, image.shape))
-            raise InputError(f"{file} is {shape}, not one 3D volume. Save a single time point.")
-        check_size(file, image.shape[:3], "voxels", Limits(max_voxels=max_voxels))
-        voxels = nibabel.as_closest_canonical(image).get_fdata(dtype=np.float32)
+            raise InputError(f"{path} is {shape}, not one 3D volume. Save a single time point.")
+        check_size(path, [int(side) for side in image.shape[:3]], "voxels", limits)
+        upright = nibabel.as_closest_canonical(image)
+        voxels = upright.get_fdata(dtype=np.float32)
     except InputError:
         raise
     except Exception as error:  # nibabel's own errors have no common base
         cause = str(error).strip().splitlines()[0].rstrip(".")
-        raise InputError(f"{file} cannot be read as NIfTI: {cause}. Copy it again.") from error
-    return torch.from_numpy(np.array(voxels.reshape(1, *voxels.shape[:3]), order="C"))
+        raise InputError(
+            f"{path} cannot be read as NIfTI or MGZ: {cause}. Copy it again."
+        ) from error
+    if doubt := _left_and_right(image.header):
+        warn(f"{path}: left and right may be swapped, because {doubt}.")
+    if count := np.count_nonzero(~np.isfinite(voxels)):
+        warn(f"{path} has {count} NaN or infinite voxel(s), which count as 0.")
+    if (padding := padding_value(voxels)) is not None:
+        warn(f"{path}: {padding:g} is taken for padding, and counts as the least other value.")
+    sides = nibabel.affines.voxel_sizes(upright.affine)
+    return np.array(voxels.reshape(voxels.shape[:3]), order="C"), sides
+
+
+def _load(path: Path, limits: Limits) -> Any:
+    nibabel = require("nibabel", "volumes")
+    return nibabel.Nifti1Image(*read_series(path, limits)) if path.is_dir() else nibabel.load(path)
+
+
+def _left_and_right(header: Any) -> str | None:
+    """Why a NIfTI header leaves them in doubt."""
+    if not hasattr(header, "get_qform"):
+        return None
+    forms = [f for f, _ in (header.get_qform(True), header.get_sform(True)) if f is not None]
+    if not forms:
+        return "it has neither a qform nor an sform"
+    signs = {np.sign(np.linalg.det(form)) for form in forms}
+    return "its qform and sform disagree; the sform is used" if len(signs) > 1 else None
 
 
 class VolumeFiles(ImageFiles):
-    """NIfTI files, behind the interface of images: `pixels` gives `(1, X, Y, Z)`."""
+    """Volumes in files, behind the interface of images: `pixels` gives `(1, X, Y, Z)`.
+
+    Each is padded until its sides are equally long in millimetres, so that resizing it to a cube
+    keeps its proportions. Under the brightness `each`, it is not.
+    """
 
     def pixels(self, index: int) -> Tensor:
-        return read_volume(self.path(index), max_voxels=self.limits.max_voxels)
+        voxels, sides = _read(existing(self.path(index)), self.limits)
+        if self.brightness() != "each":
+            voxels = np.nan_to_num(voxels, nan=0, posinf=0, neginf=0)
+            least = np.nanmin(known := without_padding(voxels))
+            lengths = sides * voxels.shape
+            extra = np.round((lengths.max() - lengths) / sides).astype(int)
+            check_size(
+                f"{self.path(index)}, as a cube,",
+                (extra + voxels.shape).tolist(),
+                "voxels",
+                self.limits,
+            )
+            margins = np.stack([extra // 2, extra - extra // 2], 1)
+            voxels = np.pad(np.nan_to_num(known, nan=least), margins, constant_values=least)
+        return torch.from_numpy(voxels)[None]
+
+    def _deep(self, index: int) -> None:
+        return None  # scanners have no common unit
 
     def geometry(self, index: int) -> dict[str, Sequence[float]]:
-        nibabel = require("nibabel", "volumes")
-        image = nibabel.load(self.path(index))
+        nibabel, image = require("nibabel", "volumes"), _load(self.path(index), self.limits)
         order = np.argsort(nibabel.io_orientation(image.affine)[:, 0])
-        voxel = np.array(image.header.get_zooms()[:3])[order]
+        sides, counts = nibabel.affines.voxel_sizes(image.affine), np.array(image.shape[:3])
         return {
-            "voxel size (pixdim, in mm)": voxel.tolist(),
-            "field of view (dim × pixdim, in mm)": (
-                voxel * np.array(image.shape[:3])[order]
-            ).tolist(),
+            "voxel size (pixdim, in mm)": sides[order].tolist(),
+            "field of view (dim × pixdim, in mm)": (sides * counts)[order].tolist(),
         }
+
+    def digest(self, index: int) -> bytes:
+        if not (folder := self.path(index)).is_dir():
+            return super().digest(index)
+        slices = ImageFiles(folder, list_files(folder, DICOM_SUFFIXES))
+        return hashlib.sha256(b"".join(map(slices.digest, range(len(slices))))).digest()
 
 
 class ArrayVolumes(ImageSet):

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from unbraid.shared.cache import make_room
 from unbraid.shared.data._bad_files import describe_error, raise_or_skip
 from unbraid.shared.data.video._frame_cache import TimedFrames, cache_frames
-from unbraid.shared.data.video._recordings import Footage, Recording, Reel, Reels
+from unbraid.shared.data.video._reading import JUMP
+from unbraid.shared.data.video._recordings import Decoding, Footage, Recording, Reel, Reels
 from unbraid.shared.data.video._reels import open_reels
 from unbraid.shared.data.video._sequences import from_arrays
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, warn
@@ -13,6 +15,8 @@ from unbraid.shared.processes import distributed_map
 from unbraid.shared.progress import track
 
 T = TypeVar("T")
+
+_NOTABLE_BYTES = 10**9
 
 
 def open_footage(
@@ -23,6 +27,7 @@ def open_footage(
     frame_rate: float | None = None,
     skip_bad: bool = False,
     limits: Limits = USUAL_LIMITS,
+    decoding: Decoding | None = None,
 ) -> Footage:
     """Decode `data` into the cache, unless it is there already.
 
@@ -31,14 +36,15 @@ def open_footage(
         size: The side of the square that whole frames are resized to.
         fps: By default the videos' own rate, divided by the whole number that brings it nearest 10
             and leaves at least 500 frames.
-        frame_rate: The rate of folders of frames and of arrays. By default `fps`.
+        frame_rate: The rate at which the frames were taken. By default a file's own, or `fps`.
         skip_bad: Go on without videos that cannot be read.
         limits: The largest frames that are read.
+        decoding: A run's.
 
     Returns:
         The recordings.
     """
-    source = open_reels(data, fps=fps, frame_rate=frame_rate, limits=limits)
+    source = open_reels(data, fps=fps, frame_rate=frame_rate, limits=limits, decoding=decoding)
     if source.arrays is not None:
         return _told(from_arrays(source, size))
 
@@ -47,6 +53,8 @@ def open_footage(
             frames = track(reel.frames(note), title, reel.length())
             return [((frame.seconds, frame.pixels()) for frame in frames)]
 
+        if (needed := reel.length() * 3 * size**2) > _NOTABLE_BYTES:
+            make_room(needed, needed, "Lower --fps or --image-size")
         cached = cache_frames(reel.key(), size, read)
         if len(cached.times) < 2:
             raise InputError(
@@ -56,7 +64,8 @@ def open_footage(
 
     recordings, bad = each_reel(source, decode, "Decoding", skip_bad)
     notes = [note for recording in recordings for note in recording.cached.notes] + source.notes
-    return _told(Footage(recordings, source.fps, source.origin, source.timed, (), bad, notes))
+    facts = (source.fps, source.origin, source.timed, (), bad, notes, source.decoded)
+    return _told(Footage(recordings, *facts))
 
 
 def each_reel(
@@ -78,7 +87,8 @@ def each_reel(
 
 
 def _told(footage: Footage) -> Footage:
-    if held := [r for r in footage.recordings if (r.gaps == 0).mean() > 0.02]:
+    steady = (r for r in footage.recordings if not any(JUMP in note for note in r.cached.notes))
+    if held := [r for r in steady if (r.gaps == 0).mean() > 0.02]:
         others = f" and {len(held) - 1} more have" if held[1:] else " has"
         footage.notes.append(
             f"{held[0].name}{others} fewer than {footage.fps:g} frames a second, at least in "

@@ -14,12 +14,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unbraid.shared.cache import cache_folder, touch, writing_cache
 from unbraid.shared.data.images._resize import Resize
 from unbraid.shared.errors import InputError
 from unbraid.shared.processes import on_main
-from unbraid.shared.storage import atomic, cache_folder, writing_cache
+from unbraid.shared.storage import atomic
 
-_RECIPE = 2  # raise this when decoding or resizing changes its results
+_RECIPE = 3  # raise this when decoding or resizing changes its results
 
 TimedFrames = Iterable[tuple[float, Tensor]]
 """One recording: each frame's own time, and its pixels."""
@@ -95,6 +96,7 @@ def _kept(index: Path, size: int) -> CachedFrames | None:
         aspect, notes = float(f["aspect"]), tuple(f["notes"].tolist())
         kept = CachedFrames(path, size, lengths, digests, f["times"], aspect, notes)
         if path.stat().st_size == len(kept.times) * 3 * size**2:
+            touch(index, path)
             return kept
     return None
 

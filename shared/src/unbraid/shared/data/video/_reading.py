@@ -4,32 +4,50 @@ import functools
 import itertools
 import math
 import os
+import re
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.shared.data._files import existing, list_files
-from unbraid.shared.data.images._reading import (
-    IMAGE_SUFFIXES,
-    as_float,
-    deep_values,
-    read_pixels,
-    value_bounds,
-)
+from unbraid.shared.data.images._brightness import Bounds, Brightness, fit_bounds, to_unit
+from unbraid.shared.data.images._reading import IMAGE_SUFFIXES, as_float
+from unbraid.shared.data.images._scientific import is_tiff
+from unbraid.shared.data.video._stills import LazyFrame, in_order, stack_rate, still_frames
 from unbraid.shared.errors import InputError, Limits, check_size, require, warn
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".gif", ".mpg", ".mpeg", ".mts", ".m2ts"}
-    | {".wmv", ".flv", ".ogv", ".3gp"}
+    | {
+        ".wmv",
+        ".flv",
+        ".ogv",
+        ".3gp",
+        ".3g2",
+        ".asf",
+        ".ts",
+        ".m2t",
+        ".m2v",
+        ".m1v",
+        ".vob",
+        ".mxf",
+    }
+    | {".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".dv", ".y4m", ".ivf", ".nut"}
+    | {".qt", ".divx", ".f4v", ".mod", ".tod", ".rm", ".rmvb", ".cine", ".ser", ".dav", ".mj2"}
 )
 
 _FRAMES_FOR_RATE = 60
+_JUMP_SECONDS, _JUMP_FRAMES = 2.0, 30
+_DEEP_GREY = re.compile(r"gray1[0246][lb]e")
+JUMP = "the clock jumps"
 _SLACK = 1e-6  # seconds; a sample midway between two frames takes the earlier one
 
 
@@ -38,13 +56,6 @@ class Frame(NamedTuple):
 
     seconds: float
     frame: Tensor
-
-
-class LazyFrame(NamedTuple):
-    """A frame as the file has it. Its pixels are only converted if they are wanted."""
-
-    seconds: float
-    pixels: Callable[[], Tensor]
 
 
 def read_video(
@@ -58,9 +69,10 @@ def read_video(
 
     Args:
         path: The file or folder.
-        fps: Gives the frame nearest to each multiple of 1 / fps, so frames are dropped or repeated.
-            None gives every stored frame, at its own time.
-        frame_rate: The rate at which a folder's frames were taken. By default `fps`, or else 1.
+        fps: Gives the frame at each multiple of 1 / fps, so frames are dropped or repeated. None
+            gives every stored frame, at its own time.
+        frame_rate: The rate at which the frames were taken, whatever a file's header says. For a
+            folder or a TIFF stack it is by default `fps`, or else 1.
         max_pixels: Refuse larger frames.
 
     Returns:
@@ -71,10 +83,12 @@ def read_video(
             raise InputError(f"{name} cannot be {rate}: it should be greater than 0.")
     source, limits = existing(path), Limits(max_pixels=max_pixels)
     if source.is_dir():
-        files = [source / name for name in list_files(source, IMAGE_SUFFIXES)]
-        stored = folder_frames(files, frame_rate or fps or 1, limits)
+        files = in_order([source / name for name in list_files(source, IMAGE_SUFFIXES)])
+        stored = still_frames(files, frame_rate or fps or 1, limits, "fit")
+    elif is_tiff(source):
+        stored = still_frames(source, frame_rate or stack_rate(source) or fps or 1, limits, "fit")
     else:
-        stored = file_frames(source, limits, warn)
+        stored = file_frames(source, limits, warn, frame_rate)
     samples = sample(stored, fps, str(source))
     return (Frame(seconds, as_float(frame.pixels()).contiguous()) for seconds, frame in samples)
 
@@ -82,12 +96,15 @@ def read_video(
 def sample(
     stored: Iterable[LazyFrame], fps: float | None, what: str
 ) -> Iterator[tuple[float, LazyFrame]]:
-    """The nearest frame to each multiple of 1 / fps, and that multiple."""
-    done, last = 0, None
+    """The frame on screen at each multiple of 1 / fps, to within half a frame; and that time."""
+    done, last, gaps = 0, None, deque[float](maxlen=15)
     for before, last in itertools.pairwise(stored):
         if fps is None:
             yield before.seconds, before
-        while fps is not None and done / fps <= (before.seconds + last.seconds) / 2 + _SLACK:
+            continue
+        gaps.append(last.seconds - before.seconds)
+        early = min(gaps[-1], 1.5 * statistics.median_low(gaps), 1 / fps) / 2
+        while done / fps <= last.seconds - early + _SLACK:
             yield done / fps, before
             done += 1
     if last is None:
@@ -100,50 +117,60 @@ def sample(
         done += 1
 
 
-def folder_frames(files: Sequence[Path], rate: float, limits: Limits) -> Iterator[LazyFrame]:
-    """Image files of one size, as frames taken `rate` times a second. Deep ones share a scale."""
-    bounds, shapes = None, set()
-    if files and deep_values(files[0], limits) is not None:
-        stored = (deep_values(file, limits) for file in files)
-        bounds = value_bounds(values for values in stored if values is not None)
+def file_frames(
+    path: Path,
+    limits: Limits,
+    note: Callable[[str], None],
+    rate: float | None = None,
+    brightness: Brightness | None = "fit",
+) -> Iterator[LazyFrame]:
+    """Every frame of a file, timed from the first: by its clock, or else at `rate`.
 
-    def pixels(file: Path) -> Tensor:
-        read = read_pixels(file, limits, bounds)
-        shapes.add(read.shape)
-        if len(shapes) > 1:
-            raise InputError(
-                f"{file} is not the size of the images before it, so its folder is no video. "
-                "Move what is not a frame elsewhere."
-            )
-        return read
-
-    for index, file in enumerate(files):
-        yield LazyFrame(index / rate, functools.partial(pixels, file))
-
-
-def file_frames(path: Path, limits: Limits, note: Callable[[str], None]) -> Iterator[LazyFrame]:
-    """Every frame of a file, with time counted from the first. `note` hears if it was cut off."""
+    `note` hears if it was cut off, or if its clock jumps.
+    """
+    if brightness == "fit":
+        brightness = fit_bounds(deep_frames(path, limits))
+    bounds = brightness if isinstance(brightness, tuple) else None
     with _opened(path, limits) as stream:
         interval = 1 / float(stream.guessed_rate or stream.average_rate or 25)
         first, seconds, length = None, -interval, interval
         stretch = float(stream.sample_aspect_ratio or 1)
-        for frame in stream.container.decode(stream):
+        jumps, late = [], 0.0
+        for count, frame in enumerate(stream.container.decode(stream)):
             # AVI stores no presentation times, and FFmpeg's guesses at them are out of order.
             ticks = frame.dts if stream.container.format.name == "avi" else frame.pts
             guess = seconds + length + (first or 0)
             stamp = guess if ticks is None else float(ticks * stream.time_base)
-            first = stamp if first is None else first
+            if first is None:  # frames before the first keyframe cannot be decoded
+                first, late = stamp, stamp - float((stream.start_time or 0) * stream.time_base)
             if stamp - first <= seconds:  # joined recordings start their clocks again
                 first = stamp - seconds - length
+            if stamp - first - seconds > max(_JUMP_SECONDS, _JUMP_FRAMES * interval):
+                jumps.append((stamp - first - seconds, seconds))
             seconds = stamp - first
             length = float(frame.duration * stream.time_base) if frame.duration else interval
-            yield LazyFrame(seconds, functools.partial(_upright, frame, stretch))
-        promised = _promised_seconds(stream)
+            pixels = functools.partial(_upright, frame, stretch, bounds)
+            yield LazyFrame(count / rate if rate else seconds, pixels)
+        if jumps and not rate:
+            note(
+                f"{path}: {JUMP} {len(jumps)} time(s), such as by {max(jumps)[0]:.1f} s at "
+                f"{max(jumps)[1]:.1f} s. The last frame is held through the gap. If no time passed "
+                "there, give the true --frame-rate."
+            )
+        promised = _promised_seconds(stream) - late
         if seconds > 0 and promised > seconds + length + 3.5 * interval:
             note(
                 f"{path} is truncated: it has fewer frames than its header says, and ends after "
                 f"{seconds + length:.1f} of {promised:.1f} s. Only those are read."
             )
+
+
+def deep_frames(path: Path, limits: Limits) -> Iterator[NDArray[Any]]:
+    """The counts in some of the first frames, if a video is grey and deeper than 8 bits."""
+    with _opened(path, limits) as stream:
+        if _DEEP_GREY.fullmatch(stream.codec_context.pix_fmt or ""):
+            for frame in itertools.islice(stream.container.decode(stream), 0, 300, 5):
+                yield frame.to_ndarray()
 
 
 class FrameRate(NamedTuple):
@@ -197,9 +224,14 @@ def _promised_seconds(stream: Any) -> float:
     )
 
 
-def _upright(frame: Any, stretch: float) -> Tensor:
+def _upright(frame: Any, stretch: float, bounds: Bounds | None) -> Tensor:
     """uint8 `(3, H, W)` with square pixels, turned and mirrored as the display matrix says."""
-    pixels = frame.to_ndarray(format="rgb24", width=max(round(frame.width * stretch), 1))
+    width = max(round(frame.width * stretch), 1)
+    if bounds and _DEEP_GREY.fullmatch(frame.format.name):
+        grey = (255 * to_unit(frame.to_ndarray(width=width), bounds)).round().astype(np.uint8)
+        pixels = grey[..., None].repeat(3, -1)
+    else:
+        pixels = frame.to_ndarray(format="rgb24", width=width)
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
         if abs(b) > abs(a):

@@ -3,21 +3,37 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unbraid.shared.data.images._brightness import Brightness, kept_brightness
 from unbraid.shared.data.video._frame_cache import CachedFrames
-from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, LazyFrame
+from unbraid.shared.data.video._stills import LazyFrame
 
 SEQUENCE_KEYS = ("sequences", "videos", "frames")
 
 LAYOUTS = (
-    f"Give video files ({', '.join(sorted(VIDEO_SUFFIXES))}), folders of frames, or an .npz, .npy "
+    "Give video files, folders of frames, TIFF stacks, or an .npz, .npy "
     f"or HDF5 file with an array called {' or '.join(SEQUENCE_KEYS)}."
 )
+
+
+class Decoding(NamedTuple):
+    """What a run fixes of how footage is read, besides its rate and size."""
+
+    brightness: Brightness = "fit"
+    retime: bool = True
+    """Whether a given frame rate overrides the clocks of video files."""
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any], rate_given: bool = False) -> "Decoding":
+        """That of a run. Its own frame rate applies to files only if it did so in training."""
+        return cls(
+            kept_brightness(record), rate_given or record["preprocessing"].get("retime", False)
+        )
 
 
 @dataclass(frozen=True)
@@ -46,6 +62,8 @@ class Reels:
     notes: list[str] = field(default_factory=list)
     arrays: Mapping[str, Any] | None = None
     """If they come from arrays: those, with any true spikes."""
+    decoded: Mapping[str, Any] = field(default_factory=lambda: {"brightness": None})
+    """What `Decoding.of` reads in a run's preprocessing."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +102,7 @@ class Footage:
     """The names of the true motions, where the data has them."""
     skipped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    decoded: Mapping[str, Any] = field(default_factory=lambda: {"brightness": None})
 
     @property
     def fingerprint(self) -> str:

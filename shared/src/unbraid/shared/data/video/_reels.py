@@ -7,17 +7,20 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from unbraid.shared.data._archives import ARRAY_SUFFIXES, ArrayFile
-from unbraid.shared.data._files import existing, list_files
+from unbraid.shared.data._files import announce_unread, existing, list_files, without_labels
+from unbraid.shared.data.images._brightness import Brightness, fit_bounds
 from unbraid.shared.data.images._reading import IMAGE_SUFFIXES
+from unbraid.shared.data.images._scientific import is_tiff
 from unbraid.shared.data.images.layouts._layout import EVAL_PARTS, TRAIN_PARTS, Purpose, first_part
-from unbraid.shared.data.video import _reading
-from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, LazyFrame
-from unbraid.shared.data.video._recordings import LAYOUTS, SEQUENCE_KEYS, Reel, Reels
+from unbraid.shared.data.video import _reading, _stills
+from unbraid.shared.data.video._reading import VIDEO_SUFFIXES
+from unbraid.shared.data.video._recordings import LAYOUTS, SEQUENCE_KEYS, Decoding, Reel, Reels
 from unbraid.shared.data.video._sequences import array_reels
-from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits
+from unbraid.shared.data.video._stills import LazyFrame, Stills
+from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, warn
 from unbraid.shared.progress import log
 from unbraid.shared.storage import file_stamp
 
@@ -50,6 +53,7 @@ def open_reels(
     frame_rate: float | None = None,
     usual_fps: float = _USUAL_FPS,
     limits: Limits = USUAL_LIMITS,
+    decoding: Decoding | None = None,
 ) -> Reels:
     """List the recordings of `data`. Nothing is decoded yet.
 
@@ -57,9 +61,10 @@ def open_reels(
         data: A path; an array, list or data set of sequences; or a mapping like an .npz file's.
         fps: By default the videos' own rate, divided by the whole number that brings it nearest
             `usual_fps` and leaves at least 500 frames.
-        frame_rate: The rate of folders of frames and of arrays. By default `fps`.
+        frame_rate: The rate at which the frames were taken. By default a file's own, or `fps`.
         usual_fps: See `fps`.
         limits: The largest frames that are read.
+        decoding: A run's.
 
     Returns:
         The recordings.
@@ -71,60 +76,120 @@ def open_reels(
         return array_reels(
             data if path is None else path, fps or frame_rate or _USUAL_FPS, frame_rate
         )
-    sources = _find(path)
-    fps = fps or _suitable_fps(list(sources.values()), frame_rate, usual_fps, limits)
-    reels = [_reel(name, source, fps, frame_rate, limits) for name, source in sources.items()]
-    folders, notes = [name for name, source in sources.items() if not isinstance(source, Path)], []
-    if 0 < len(folders) < len(sources):
+    brightness, retime = decoding or Decoding()
+    sources = {name: _timed(source, frame_rate, retime) for name, source in _find(path).items()}
+    some = list(sources.values())[:: -(-len(sources) // 15)]
+    fps = fps or _suitable_fps(some, len(sources), usual_fps, limits)
+    levels = _brightness(some, limits) if brightness == "fit" else brightness
+    reels = [_reel(name, source, fps, limits, levels) for name, source in sources.items()]
+    stills, notes = [name for name, source in sources.items() if not source.is_video], []
+    if 0 < len(stills) < len(sources):
         notes.append(
-            f"{len(folders)} folder(s) of images, such as {folders[0]}, are read as videos beside "
+            f"{len(stills)} folder(s) of images, such as {stills[0]}, are read as videos beside "
             "the video files. Move them elsewhere if they are not footage."
         )
-    return Reels(reels, fps, str(path), bool(frame_rate) or not folders, notes)
+    retimed = any(source.is_video and source.rate for source in sources.values())
+    timed = all(source.is_video or source.rate for source in sources.values())
+    return Reels(
+        reels, fps, str(path), timed, notes, None, {"brightness": levels, "retime": retimed}
+    )
+
+
+class _Source(NamedTuple):
+    files: Stills
+    is_video: bool
+    rate: float | None
+    """In place of a video's own clock."""
+
+
+def _timed(files: Stills, frame_rate: float | None, retime: bool) -> _Source:
+    if not isinstance(files, Path):
+        return _Source(files, False, frame_rate)
+    if is_tiff(files):
+        return _Source(files, False, frame_rate or _stills.stack_rate(files))
+    return _Source(files, True, frame_rate if retime else None)
+
+
+def _brightness(sources: Sequence[_Source], limits: Limits) -> Brightness | None:
+    def deep(source: _Source) -> Iterator[Any]:
+        with suppress(InputError):  # decoding reports it
+            if isinstance(source.files, Path) and source.is_video:
+                yield from _reading.deep_frames(source.files, limits)
+            else:
+                yield from _stills.deep_stills(source.files, limits)
+
+    return fit_bounds(values for source in sources for values in deep(source))
+
+
+def _pace(source: _Source, usual_rate: float, limits: Limits) -> _reading.FrameRate:
+    files, rate = source.files, source.rate or usual_rate
+    if not isinstance(files, Path):
+        return _reading.FrameRate(rate, len(files) / rate)
+    if not source.is_video:
+        return _reading.FrameRate(rate, _stills.stack_length(files) / rate)
+    own = _reading.measure_rate(files, limits)
+    return _reading.FrameRate(rate, own.seconds * own.rate / rate) if source.rate else own
 
 
 def _reel(
-    name: str, source: Path | list[Path], fps: float, frame_rate: float | None, limits: Limits
+    name: str, source: _Source, fps: float, limits: Limits, brightness: Brightness | None
 ) -> Reel:
-    rate, files = frame_rate or fps, [source] if isinstance(source, Path) else source
-    what = str(source if isinstance(source, Path) else source[0].parent)
+    stored, rate = source.files, source.rate
+    files = [stored] if isinstance(stored, Path) else stored
+    what = str(stored if isinstance(stored, Path) else stored[0].parent)
 
     def frames(note: Callable[[str], None]) -> Iterator[LazyFrame]:
-        if isinstance(source, Path):
-            stored = _reading.file_frames(source, limits, note)
+        if source.is_video:
+            every = _reading.file_frames(files[0], limits, note, rate, brightness or "fit")
         else:
-            stored = _reading.folder_frames(source, rate, limits)
-        return (frame for _, frame in _reading.sample(stored, fps, what))
+            every = _stills.still_frames(stored, rate or fps, limits, brightness or "fit")
+        return (frame for _, frame in _reading.sample(every, fps, what))
 
     def key() -> str:
         try:
-            return f"{fps}:{rate}:{[file_stamp(file) for file in files]}"
+            return f"{fps}:{rate}:{brightness}:{[file_stamp(file) for file in files]}"
         except OSError as error:
             raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
 
     @functools.cache
     def length() -> int:
-        timed = isinstance(source, Path)
-        seconds = _reading.measure_rate(files[0], limits).seconds if timed else len(files) / rate
-        return max(round(seconds * fps), 1)
+        return max(round(_pace(source, fps, limits).seconds * fps), 1)
 
     return Reel(name, what, frames, key, length)
 
 
-def _find(path: Path) -> dict[str, Path | list[Path]]:
-    """Each video file, or else the frames of each folder, by relative path."""
+def _find(path: Path) -> dict[str, Stills]:
+    """Each video file and stack, or else the frames of each folder, by relative path."""
     if path.is_file():
-        if path.suffix.lower() not in VIDEO_SUFFIXES:
+        if path.suffix.lower() in {".csv", ".txt", ".json", ".xlsx"}:
             raise InputError(f"{path} is in no known layout. {LAYOUTS}")
         return {path.name: path}
-    found: dict[str, Path | list[Path]] = {n: path / n for n in list_files(path, VIDEO_SUFFIXES)}
-    with_videos = {Path(name).parent for name in found}
+    found: dict[str, Stills] = {name: path / name for name in list_files(path, VIDEO_SUFFIXES)}
+    with_videos, stray = {Path(name).parent for name in found}, []
     folders: dict[Path, list[Path]] = {}
-    for name in map(Path, list_files(path, IMAGE_SUFFIXES - VIDEO_SUFFIXES)):
+    for name in map(Path, without_labels(path, list_files(path, IMAGE_SUFFIXES - VIDEO_SUFFIXES))):
         folders.setdefault(name.parent, []).append(path / name)
     for folder, files in folders.items():
-        if folder not in with_videos and (len(files) > 1 or not found):  # else they are thumbnails
-            found[folder.as_posix() if folder.parts else path.resolve().name] = files
+        if any(_stills.stack_length(file) > 1 for file in (files[0], files[-1])):
+            found |= {
+                f.relative_to(path).as_posix(): f for f in files if _stills.stack_length(f) > 1
+            }
+            stray += [file for file in files if file not in found.values()]
+        elif folder in with_videos or (len(files) == 1 and found):  # thumbnails
+            stray += files
+        else:
+            title, series = (
+                folder.as_posix() if folder.parts else path.resolve().name,
+                _stills.channels(files),
+            )
+            found |= {f"{title}/{tag}".rstrip("/"): frames for tag, frames in series.items()}
+            if len(series) > 1:
+                warn(
+                    f"{path / folder} is read as {len(series)} videos: {', '.join([*series][:6])}."
+                )
+    announce_unread(path, VIDEO_SUFFIXES | IMAGE_SUFFIXES)
+    if stray:
+        warn(f"{path}: {len(stray)} image(s), such as {stray[0].name}, are no frames of a video.")
     if not found:
         raise InputError(f"{path} holds no videos or frames. {LAYOUTS}")
     return found
@@ -135,21 +200,16 @@ def _thinned(rate: float, seconds: float, usual: float) -> float:
     return round(rate / max(int(stride), 1), 6)
 
 
-def _suitable_fps(
-    sources: Sequence[Path | list[Path]], frame_rate: float | None, usual: float, limits: Limits
-) -> float:
-    paces, own = [], frame_rate or _USUAL_FPS
-    for source in sources[:: -(-len(sources) // 15)]:
+def _suitable_fps(some: Sequence[_Source], count: int, usual: float, limits: Limits) -> float:
+    """From some of `count` sources."""
+    paces = []
+    for source in some:
         with suppress(InputError):  # decoding reports it
-            paces.append(
-                _reading.measure_rate(source, limits)
-                if isinstance(source, Path)
-                else _reading.FrameRate(own, len(source) / own)
-            )
+            paces.append(_pace(source, _USUAL_FPS, limits))
     if not paces:
         return _USUAL_FPS
     rate = statistics.median_low(pace.rate for pace in paces)
-    seconds = len(sources) * statistics.mean(pace.seconds or math.inf for pace in paces)
+    seconds = count * statistics.mean(pace.seconds or math.inf for pace in paces)
     # Timestamps in whole milliseconds blur a rate, and one slightly too high repeats frames.
     exact = min(round(rate), round(rate * 1.001) / 1.001, key=lambda near: abs(near - rate))
     return _thinned(exact if abs(exact - rate) < 0.002 * rate else rate, seconds, usual)

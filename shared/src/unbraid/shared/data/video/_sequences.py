@@ -12,10 +12,9 @@ from torch import Tensor
 
 from unbraid.shared.data._archives import ArrayFile
 from unbraid.shared.data.images._arrays import as_array, as_pixels, count_of
-from unbraid.shared.data.images._reading import unit_range, value_bounds
+from unbraid.shared.data.images._brightness import unit_range, value_bounds
 from unbraid.shared.data.video import _reading
 from unbraid.shared.data.video._frame_cache import TimedFrames, cache_frames
-from unbraid.shared.data.video._reading import LazyFrame
 from unbraid.shared.data.video._recordings import (
     LAYOUTS,
     SEQUENCE_KEYS,
@@ -24,6 +23,7 @@ from unbraid.shared.data.video._recordings import (
     Reel,
     Reels,
 )
+from unbraid.shared.data.video._stills import LazyFrame
 from unbraid.shared.errors import InputError
 from unbraid.shared.progress import track
 from unbraid.shared.storage import file_stamp

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.shared.data import ImageSet, evenly_spaced
+from unbraid.shared.data import ImageSet, describe_error, evenly_spaced, raise_or_skip
 from unbraid.shared.discovery._finder import Finder
 from unbraid.shared.discovery.exports._objects import ObjectWriter, inside_path
 from unbraid.shared.discovery.exports._report import write_report
@@ -42,6 +42,7 @@ def segment_to_folder(
     out: Path,
     *,
     skipped: Sequence[str] = (),
+    skip_bad: bool = False,
     polygons: bool = False,
     reseeded: Finder | None = None,
     judged: int = JUDGED,
@@ -55,40 +56,45 @@ def segment_to_folder(
         images: They have been checked.
         out: A folder that exists.
         skipped: Why each file that is not among them was left out.
+        skip_bad: Also go on without a file that cannot be read when its turn comes.
         polygons: Give the objects in `objects/coco.json` polygons, and not run lengths.
         reseeded: The model under another seed, to judge its masks by.
         judged: How many photos to judge.
         record: What `objects/coco.json` says of the model.
         keep_features: Leave the model's inputs in the cache.
     """
-    if Path(images.origin).resolve().is_relative_to(out.resolve()) and Path(images.origin).exists():
+    source, skipped = images.folder or Path(images.origin), list(skipped)
+    if source.resolve().is_relative_to(out.resolve()) and source.exists():
         raise InputError(f"--out: {out} holds the images themselves. Choose another folder.")
     count, verdicts, chosen = len(images), [], set(evenly_spaced(len(images), judged))
     photos = images.folder or out / "images"
     names = [images.name(i) if images.folder else _copy_name(images.name(i)) for i in range(count)]
     info = {"image_roots": _roots(photos, out / "objects"), "model": dict(record or {})}
     with replacing(out, lambda: _unlisted_results(out)) as stage:
-        if skipped:
-            (stage / "skipped.txt").write_text(
-                "\n".join([*skipped, ""]), "utf-8", "surrogateescape"
-            )
         rows: list[list[Any]] = []
+        done = 0
         with (
             CocoWriter(stage / "instances.json", {"image_roots": _roots(photos, out)}) as coco,
             ObjectWriter(stage / "objects", names, info, polygons) as objects,
         ):
             for index in track(range(count), "Segmenting", count):
-                name, pixels = images.name(index), images.pixels(index)
-                if keep_features:
-                    inputs = model.cache.get(images, index, model.view)
-                else:
-                    inputs = model.cache.compute(pixels, model.view)
+                try:
+                    name, pixels = images.name(index), images.pixels(index)
+                    if keep_features:
+                        inputs = model.cache.get(images, index, model.view)
+                    else:
+                        inputs = model.cache.compute(pixels, model.view)
+                except InputError as error:
+                    skipped.append(describe_error(error, skip_bad=skip_bad))
+                    left = count if done else count - index
+                    raise_or_skip(skipped[-1:], left, images.origin, skip_bad=skip_bad)
+                    continue
                 parse, photo = Parse(model, inputs, pixels), to_picture(pixels)
                 masks, vectors = parse.found
-                if index == 0:
+                if not done:
                     shape = (count, *vectors.shape)
                     slots = np.lib.format.open_memmap(stage / "slots.npy", "w+", np.float32, shape)
-                slots[index] = vectors.numpy()
+                slots[done], done = vectors.numpy(), done + 1
                 write_mask(stage / "masks" / f"{inside_path(name)}.png", parse.labels)
                 _save(
                     stage / "overlays" / f"{inside_path(name)}.jpg",
@@ -103,9 +109,15 @@ def segment_to_folder(
                     verdicts.append(judge(name, parse, reseeded or model))
             objects.finish(seed=0)
         slots.flush()
+        if done < count:
+            slots = np.array(slots[:done])  # type: ignore[assignment]
+            np.save(stage / "slots.npy", slots)
         del slots
+        if skipped:
+            text = "\n".join([*skipped, ""])
+            (stage / "skipped.txt").write_text(text, "utf-8", "surrogateescape")
         write_table(stage / "objects.csv", _COLUMNS, rows, quote_text=False)
-        write_report(stage, images.origin, count, verdicts, skipped)
+        write_report(stage, images.origin, done, verdicts, skipped)
 
 
 def _roots(photos: Path, beside: Path) -> list[str]:

@@ -23,6 +23,7 @@ from unbraid.shared.discovery.scoring._detection import (
 )
 from unbraid.shared.discovery.scoring._results import CODA_SIDE, Evaluation, Example
 from unbraid.shared.discovery.scoring._stability import JUDGED, Verdict, judge
+from unbraid.shared.errors import InputError
 from unbraid.shared.metrics import SegmentationProtocol, segmentation_scores
 from unbraid.shared.processes import distributed_map
 from unbraid.shared.progress import track
@@ -93,6 +94,11 @@ def evaluate(
 
     indices = range(len(images)) if images.has_truth else sorted({*shown, *judged})
     parts = distributed_map(score, indices)
+    if sum(part.without_objects for part in parts) == len(images):
+        raise InputError(
+            f"No image of {images.origin} has a true object, so there is nothing to score. Are its "
+            "annotations only boxes, or for other images?"
+        )
     scores, truth = _means(parts), [entries for part in parts for entries in part.truth]
     for row in scores if truth else ():
         scores[row] |= detection_scores(truth, [e for part in parts for e in part.found[row]])
@@ -107,6 +113,7 @@ def evaluate(
         sum(part.agreement for part in parts) / len(indices),
         sum(part.crowded for part in parts),
         [verdict for part in parts for verdict in part.verdicts],
+        images.origin,
     )
 
 

@@ -56,6 +56,8 @@ class Evaluation:
     """Images with more true objects than there are slots."""
     verdicts: list[Verdict] = dataclasses.field(default_factory=list)
     """Without true masks: how far those of some images can be trusted."""
+    origin: str = "the data"
+    """The file, folder or part that was scored."""
     _others: dict[str, Table] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def add(
@@ -80,7 +82,8 @@ class Evaluation:
         """The scores of the masks, and how they were taken."""
         frame = "whole frame" if self.protocol == "standard" else f"{CODA_SIDE} px centre crop"
         caption = (
-            f"{self.images} images, {self.num_slots} slots, {self.protocol} protocol, {frame}."
+            f"{self.images} images, {self.num_slots} slots, {self.protocol} protocol, {frame}. "
+            f"Scored: {self.origin}."
         )
         if self.without_objects:
             caption += f" Images with no object: {self.without_objects}"

@@ -5,10 +5,10 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from unbraid.shared.cache import cache_folder
 from unbraid.shared.config import TrainConfig
 from unbraid.shared.errors import InputError
 from unbraid.shared.processes import distributed_map, on_main
-from unbraid.shared.storage import cache_folder
 from unbraid.shared.training._devices import pick_device, pick_precision
 
 _NFS_SECONDS = 65

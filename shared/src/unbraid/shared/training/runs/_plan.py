@@ -26,6 +26,7 @@ class Plan(Generic[C]):
 
     Attributes:
         preset: Its name, or None for a whole config.
+        begun: The run that is in the folder already.
     """
 
     def __init__(
@@ -40,8 +41,9 @@ class Plan(Generic[C]):
         given = current_names(settings, next(iter(presets.values())).ALIASES)
         self.settings = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in given.items()}
         self.preset: str | None = None
+        before = Run.open(self.path, method) if (self.path / "config.json").exists() else None
+        self.begun = before
         if preset is None or isinstance(preset, str):
-            before = Run.open(self.path, method) if (self.path / "config.json").exists() else None
             begun = None if before is None else before.record.get("preset")
             self.preset = preset or begun
             base = choose("--preset", self.preset or next(iter(presets)), presets)

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from unbraid.shared import processes
 from unbraid.shared.config import TrainConfig
+from unbraid.shared.data import OUTPUT_MARKER
 from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
@@ -101,7 +102,7 @@ class Run:
     def resumable(cls, path: Path, method: str, config: TrainConfig) -> "Run | None":
         """The run at `path` that `config` continues, or None if the place is free."""
         if not (path / "config.json").exists():
-            if occupied(path):
+            if occupied(path) and not _only_checked(path):
                 raise InputError(f"--out: {path} holds other files. Choose a new or empty folder.")
             return None
         run = cls.open(path, method)
@@ -307,6 +308,13 @@ def occupied(path: Path) -> bool:
     if path.exists() and not path.is_dir():
         raise InputError(f"--out: {path} is a file. Give a folder.")
     return path.exists() and any(not child.name.startswith(".") for child in path.iterdir())
+
+
+def _only_checked(path: Path) -> bool:
+    """Whether all that a folder holds is the page of `check`."""
+    marker = path / OUTPUT_MARKER
+    names = [child.name for child in path.glob("[!.]*")]
+    return names == ["report.html"] and marker.is_file() and marker.read_text() == "check"
 
 
 @contextmanager

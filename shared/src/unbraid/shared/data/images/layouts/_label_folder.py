@@ -4,15 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from unbraid.shared.data._files import list_files
+from unbraid.shared.data._files import LABEL_ENDING, LABEL_WORDS, announce_unread, list_files
 from unbraid.shared.data.images._reading import IMAGE_SUFFIXES, read_instances
 from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet
 from unbraid.shared.data.images.layouts._layout import Layout, Request
 from unbraid.shared.errors import InputError, Limits, warn
 
-_WORDS = r"masks?|labels?|annotations?|seg(mentations?|s)?|instances?|gt|(ground[ _-]?)?truth"
-_LABEL_FOLDER = re.compile(rf"(.*[^a-z]|.*(?-i:[a-z](?=[A-Z])))?({_WORDS})([^a-z].*)?", re.I)
-_LABEL_ENDING = re.compile(rf"[ _.-]({_WORDS})$", re.I)
+_LABEL_FOLDER = re.compile(rf"(.*[^a-z]|.*(?-i:[a-z](?=[A-Z])))?({LABEL_WORDS})([^a-z].*)?", re.I)
 
 
 class LabelledImages(ImageFiles):
@@ -43,6 +41,7 @@ class LabelFolder(Layout):
                         return with_label_folder(found, labels, request.limits)
                     others = [f for f in list_files(path, IMAGE_SUFFIXES) if not _under(f, labels)]
                     warn(f"{path}: {labels.name}/ is taken for masks, and is not read.")
+                    announce_unread(path, IMAGE_SUFFIXES)
                     return ImageFiles(path, others, request.limits)
         return None
 
@@ -67,6 +66,6 @@ def _under(name: str, folder: Path) -> bool:
 def _pairs(names: Sequence[str], labels: Path) -> dict[str, Path]:
     """`a.jpg` goes with `a.jpg.png`, `a.png`, or one such as `a_mask.png`."""
     files = {name[: -len(".png")]: labels / name for name in list_files(labels, [".png"])}
-    files = {_LABEL_ENDING.sub("", stem): file for stem, file in files.items()} | files
+    files = {LABEL_ENDING.sub("", stem): file for stem, file in files.items()} | files
     found = {name: files.get(name) or files.get(name.rpartition(".")[0]) for name in names}
     return {name: file for name, file in found.items() if file is not None}

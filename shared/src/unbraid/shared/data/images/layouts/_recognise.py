@@ -9,6 +9,7 @@ from typing import Any
 from unbraid.shared.data._archives import ARRAY_SUFFIXES
 from unbraid.shared.data._files import existing
 from unbraid.shared.data.images._arrays import ArrayImages, DatasetImages, check_stack
+from unbraid.shared.data.images._brightness import Brightness
 from unbraid.shared.data.images._sets import ImageSet
 from unbraid.shared.data.images.layouts import (
     _array_file,
@@ -56,6 +57,7 @@ def open_images(
     background_labels: int = 1,
     fps: float | None = None,
     limits: Limits = USUAL_LIMITS,
+    brightness: Brightness = "fit",
 ) -> ImageSet:
     """Open a path in any known layout, a tensor, an array or a torch data set.
 
@@ -67,6 +69,7 @@ def open_images(
         background_labels: How many of the first labels of array masks are background.
         fps: Of a video file, take this many frames a second. By default 1.
         limits: The largest files that are read.
+        brightness: How data deeper than 8 bits is scaled. By default once, for all of it.
 
     Returns:
         The images, of which none has been decoded yet.
@@ -93,6 +96,8 @@ def open_images(
         warn(f"{images.origin} is not a video file, so --fps is ignored.")
     if len(images) == 0:
         raise InputError(f"{images.origin} holds no images.")
+    if brightness != "fit":
+        images.set_brightness(brightness)
     return images
 
 
@@ -128,7 +133,8 @@ def _parts(path: Path, request: Request) -> dict[str, Opener]:
     }
     # A lone folder called train may well hold photos of trains.
     if not (first_part(TRAIN_PARTS, children) and first_part(EVAL_PARTS, children)):
-        return {}
+        inner = path / "images"  # as in CLEVR_v1.0, and in YOLO's layout
+        return _parts(inner, request) if inner.is_dir() else {}
     return {name: partial(_open_whole, child, request) for name, child in children.items()}
 
 

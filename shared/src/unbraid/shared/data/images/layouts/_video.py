@@ -6,12 +6,12 @@ from pathlib import Path
 
 from PIL import Image
 
+from unbraid.shared.cache import cache_folder, touch, writing_cache
 from unbraid.shared.data.images._reading import IMAGE_SUFFIXES
 from unbraid.shared.data.images._sets import ImageFiles, ImageSet
 from unbraid.shared.data.images.layouts._layout import Layout, Request
 from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, file_frames, sample
 from unbraid.shared.errors import InputError, warn
-from unbraid.shared.storage import cache_folder, writing_cache
 
 _USUAL_FPS = 1.0
 
@@ -23,6 +23,7 @@ class VideoStills(ImageFiles):
         fps = _USUAL_FPS if request.fps is None else request.fps
         if not 0 < fps < math.inf:
             raise InputError(f"--fps cannot be {fps}: it should be greater than 0.")
+        touch()
         self._scratch = tempfile.TemporaryDirectory(dir=cache_folder("stills"))
         root, names, last = Path(self._scratch.name), [], None
         for _, frame in sample(file_frames(video, request.limits, warn), fps, str(video)):

@@ -1,4 +1,4 @@
-"""PASCAL VOC."""
+"""PASCAL VOC, as it is distributed and as CODA's authors keep it."""
 
 from functools import partial
 from pathlib import Path
@@ -7,47 +7,69 @@ from unbraid.shared.data.images._reading import read_labels
 from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet
 from unbraid.shared.data.images.layouts._folder import open_folder
 from unbraid.shared.data.images.layouts._layout import Layout, Opener, Request
-from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits
+from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, warn
 
 _VOC_OUTLINE = 255
+_PLAIN_TRAIN = 1464
+_LISTS = ("ImageSets/Segmentation", "ImageSets/SegmentationAug", "sets")
+_MASKS = (("SegmentationObject",), ("SegmentationClass", "SegmentationClassAug"))
 
 
 class VocImages(ImageFiles):
-    """The ids in one of `ImageSets/Segmentation`'s lists. Some have class masks only."""
+    """The ids in one list. Some have class masks only."""
 
     has_truth = True
 
     def __init__(self, root: Path, listing: Path, limits: Limits = USUAL_LIMITS) -> None:
         lines = (line.split() for line in listing.read_text("utf-8-sig").splitlines())
         names = [f"{Path(words[0]).name.removesuffix('.jpg')}.jpg" for words in lines if words]
-        super().__init__(root / "JPEGImages", names, limits)
+        super().__init__(_photos(root), names, limits)
         self.origin = str(listing)
 
     def truth(self, index: int) -> GroundTruthMasks:
         name = Path(self.names[index]).with_suffix(".png")
-        paths = [self.root.parent / f"Segmentation{kind}" / name for kind in ("Object", "Class")]
-        masks = [read_labels(p, limits=self.limits) if p.exists() else None for p in paths]
+        paths = [[self.root.parent / folder / name for folder in kind] for kind in _MASKS]
+        found = (next(filter(Path.exists, kind), None) for kind in paths)
+        masks = [None if path is None else read_labels(path, limits=self.limits) for path in found]
         outlines = [mask == _VOC_OUTLINE for mask in masks if mask is not None]
         if not outlines:
-            raise InputError(f"{paths[0]} does not exist, and {self.origin} lists it.")
+            raise InputError(f"{paths[0][0]} does not exist, and {self.origin} lists it.")
         instances, classes = (m if m is None else m.where(m != _VOC_OUTLINE, 0) for m in masks)
         return GroundTruthMasks(instances, classes, outlines[0])
 
 
 class Voc(Layout):
-    description = "VOC (JPEGImages and ImageSets)"
+    description = "VOC (JPEGImages and ImageSets, or images and sets)"
 
     def parts(self, path: Path, request: Request) -> dict[str, Opener]:
-        root = _root(path)
-        lists = sorted(root.glob("ImageSets/Segmentation/[!.]*.txt")) if root else []
-        return {f.stem: partial(VocImages, f.parents[2], f, request.limits) for f in lists}
+        if (root := _root(path)) is None:
+            return {}
+        lists = (file for place in _LISTS for file in sorted(root.glob(f"{place}/[!.]*.txt")))
+        named = {file.stem.replace("train_aug", "trainaug"): file for file in lists}
+        return {name: partial(_open, root, file, request) for name, file in named.items()}
 
     def open(self, path: Path, request: Request) -> ImageSet | None:
         root = _root(path) if request.purpose == "all" else None
-        return None if root is None else open_folder(root / "JPEGImages", request)
+        return None if root is None else open_folder(_photos(root), request)
+
+
+def _open(root: Path, listing: Path, request: Request) -> VocImages:
+    images = VocImages(root, listing, request.limits)
+    if request.purpose == "train" and (listing.stem, len(images)) == ("train", _PLAIN_TRAIN):
+        warn(
+            f"{listing} lists only {_PLAIN_TRAIN:,} photos. The papers train on the 10,582 of "
+            "trainaug: put trainaug.txt beside it."
+        )
+    return images
+
+
+def _photos(root: Path) -> Path:
+    return root / ("JPEGImages" if (root / "JPEGImages").is_dir() else "images")
 
 
 def _root(path: Path) -> Path | None:
+    if (path / "sets").is_dir() and any(path.glob("Segmentation*/")):
+        return path
     places = (path, path / "VOC2012", path / "VOCdevkit/VOC2012", *path.glob("VOC20??"))
     places += tuple(path.glob("VOCdevkit/VOC20??"))
     return next((p for p in places if (p / "ImageSets/Segmentation").is_dir()), None)

@@ -1,0 +1,204 @@
+"""Where the cache is, and keeping it within its limit."""
+
+import atexit
+import functools
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import platformdirs
+
+from unbraid.shared.errors import CacheError, InputError
+from unbraid.shared.storage import make_folder
+
+__all__ = [
+    "KINDS",
+    "Entry",
+    "building",
+    "cache_folder",
+    "clear",
+    "entries",
+    "limit",
+    "make_room",
+    "set_limit",
+    "touch",
+    "trim",
+    "writing_cache",
+]
+
+KINDS = {
+    "features": "features, latents and resized images",
+    "frames": "decoded video",
+    "tracks": "followed subjects",
+    "coco": "indexes of COCO files",
+    "arrays": "unpacked .npz arrays",
+    "stills": "frames taken as photos",
+    "coda": "the miniature pipeline",
+}
+"""The cache's folders. Nothing else in it is ever deleted."""
+
+_USUAL_GB = 100.0
+_KEPT = "coda"  # it is small, and takes minutes to make again
+
+
+class Entry(NamedTuple):
+    """One file, with the time at which it was last used."""
+
+    used: float
+    size: int
+    path: Path
+
+
+def cache_folder(*parts: str) -> Path:
+    """A folder under `UNBRAID_CACHE`, or else under the user's cache folder."""
+    root = os.environ.get("UNBRAID_CACHE") or platformdirs.user_cache_dir("unbraid")
+    folder = Path(root).expanduser().joinpath(*parts)
+    try:
+        return make_folder(folder, "Point UNBRAID_CACHE elsewhere.")
+    except InputError as error:
+        raise CacheError(str(error)) from error
+
+
+@contextmanager
+def writing_cache(folder: Path) -> Iterator[None]:
+    """Within the block, a failing disk is reported as that of the cache in `folder`."""
+    try:
+        lease(root := cache_folder())
+        if not (root / ".grown").exists():  # so that it is trimmed when the command ends
+            (root / ".grown").touch()
+        yield
+    except OSError as error:
+        raise CacheError(
+            f"Cannot write to the cache in {folder}: {error}. "
+            "Free some space, or point UNBRAID_CACHE elsewhere."
+        ) from error
+
+
+@contextmanager
+def building(entry: Path) -> Iterator[None]:
+    """Keep other processes from a cache's `entry` during the block, so that it is built once."""
+    from filelock import FileLock  # it imports asyncio, which `--help` should not wait for
+
+    with writing_cache(entry.parent), FileLock(entry.with_suffix(".lock")):
+        yield
+
+
+def limit() -> float:
+    """In bytes: `UNBRAID_CACHE_GB`, or else what `set_limit` kept, or else 100 GB."""
+    kept = cache_folder() / ".limit"
+    text = os.environ.get("UNBRAID_CACHE_GB") or (kept.exists() and kept.read_text()) or _USUAL_GB
+    try:
+        return float(text) * 1e9
+    except ValueError:
+        raise CacheError(f"UNBRAID_CACHE_GB, or {kept}, should be a number, not {text}.") from None
+
+
+def set_limit(gigabytes: float) -> None:
+    """Keep a limit for this cache, and apply it."""
+    if not gigabytes > 0:
+        raise InputError(f"--limit cannot be {gigabytes}: it should be greater than 0.")
+    (cache_folder() / ".limit").write_text(str(gigabytes))
+    trim(limit())
+
+
+def entries(kind: str) -> Iterator[Entry]:
+    """The files of one of `KINDS`."""
+    for parent, _, names in os.walk(cache_folder() / kind):
+        for name in names:
+            with suppress(OSError):  # another command has dropped it
+                status = (path := Path(parent, name)).stat()
+                yield Entry(status.st_mtime, status.st_size, path)
+
+
+def touch(*paths: Path) -> None:
+    """Mark entries as used just now. Nothing that a running command has used is dropped."""
+    lease(cache_folder())
+    for path in paths:
+        with suppress(OSError):  # the cache may be someone else's
+            os.utime(path)
+
+
+@functools.cache
+def lease(root: Path) -> Any:
+    """Say, for as long as this process lives, since when it has been using the cache."""
+    from filelock import FileLock
+
+    with suppress(OSError):
+        (root / ".users").mkdir(exist_ok=True)
+        # The file system's clock is coarser than this one.
+        name = f"{int(time.time()) - 1}-{uuid.uuid4().hex}.lock"
+        (lock := FileLock(root / ".users" / name, thread_local=False)).acquire()
+        atexit.register(_leave, lock, root, os.getpid())
+        return lock
+    return None
+
+
+def _leave(lock: Any, root: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        with suppress(OSError, InputError):
+            lock.release()
+            Path(lock.lock_file).unlink(missing_ok=True)
+            if (root / ".grown").exists() and root == cache_folder():
+                trim(limit())
+
+
+def _in_use_since() -> float:
+    """When the oldest running command began to use the cache."""
+    from filelock import FileLock, Timeout
+
+    starts = [time.time()]
+    for file in cache_folder().glob(".users/*.lock"):
+        try:
+            with FileLock(file, timeout=0):
+                file.unlink(missing_ok=True)
+        except Timeout:
+            starts.append(float(file.name.partition("-")[0]))
+        except OSError:
+            continue
+    return min(starts)
+
+
+def trim(most: float) -> int:
+    """Drop the least recently used entries until `most` bytes are left. Returns how many are."""
+    (cache_folder() / ".grown").unlink(missing_ok=True)
+    found = sorted(entry for kind in KINDS if kind != _KEPT for entry in entries(kind))
+    total, since = sum(entry.size for entry in found), _in_use_since()
+    for entry in found:
+        if total <= most or entry.used >= since:
+            break
+        with suppress(OSError):
+            entry.path.unlink()
+            total -= entry.size
+    return total
+
+
+def clear() -> int:
+    """Drop all that no running command is using. Returns the bytes that are left."""
+    if not (left := trim(0)) and not any(cache_folder().glob(".users/*.lock")):
+        for kind in KINDS:
+            shutil.rmtree(cache_folder() / kind, ignore_errors=True)
+    return left
+
+
+def make_room(whole: float, missing: float, cure: str) -> None:
+    """Drop old entries for the `missing` bytes of a `whole`, or refuse what cannot fit."""
+    root, most = cache_folder(), limit()
+    if whole > most:
+        raise CacheError(
+            f"This data's cache would take {whole / 1e9:.3g} GB, and the limit is "
+            f"{most / 1e9:g} GB. {cure}, or raise the limit with `cache --limit GB`."
+        )
+    if missing > 0.01 * min(most, free := shutil.disk_usage(root).free):
+        held = sum(entry.size for kind in KINDS for entry in entries(kind))
+        if missing < free + held:
+            trim(min(most, free + held) - missing)
+        if missing > (free := shutil.disk_usage(root).free):
+            raise CacheError(
+                f"This data's cache needs {missing / 1e9:.3g} GB in {root}, where {free / 1e9:.3g} "
+                f"GB are free. {cure}, or point UNBRAID_CACHE elsewhere."
+            )
