@@ -19,6 +19,7 @@ from unbraid import sepclr
 from unbraid.sepclr.cli import main
 from unbraid.sepclr.experiments import _digits, _sprites
 from unbraid.sepclr.experiments._demo import planted_cohort
+from unbraid.sepclr.linear import RIVALS
 from unbraid.sepclr.objective import Batch, Objective
 from unbraid.shared import InputError, InputWarning
 from unbraid.shared.data import read_table
@@ -45,7 +46,7 @@ def test_eval_repeats_the_scores_of_training_beside_the_baselines(trained, tmp_p
     assert run("eval", trained, trained.parent / "t.csv", "--out", tmp_path) == 0
     scores = json.loads((tmp_path / "metrics.json").read_text())
     assert scores == json.loads((trained / "metrics.json").read_text())
-    assert list(scores) == ["model", "initialised", "untrained", "pca", "cpca", "chance"]
+    assert list(scores) == ["model", "initialised", "untrained", *RIVALS, "chance"]
     model = scores["model"]
     gaps = [1 - model["kind_from_salient"], abs(model["kind_from_common"] - 1 / 3)]
     gaps += [1 - model["site_from_common"], abs(model["site_from_salient"] - 1 / 2)]
@@ -77,7 +78,7 @@ def test_embed_keeps_ids_and_depends_on_the_row_alone(trained, tmp_path, suffix)
     for _ in range(2):
         assert run("embed", trained, tmp_path / "few.csv", "--out", out) == 0
     written, whole = read_table(out), sepclr.load(trained).embed(table)
-    assert written["id"].tolist() == ["00100", "=1+1", "00003"]
+    assert written["id"].tolist() == ["00100", "=1+1" if suffix == "xlsx" else "'=1+1", "00003"]
     assert list(written)[1::16] == ["common_0", "salient_0"]
     assert np.array_equal(written.iloc[:, 1:].astype("float32"), whole.iloc[[100, 0, 3], 1:])
     assert run("embed", trained, tmp_path / "few.csv", "--out", tmp_path / "few.csv") == 2
@@ -163,7 +164,9 @@ def test_each_encoder_trains_and_comes_back_from_its_folder(tmp_path, tiny_dinov
     ids=lambda changes: str(*changes.values()),
 )
 def test_each_variant_lowers_its_loss(cohort_table, tmp_path, changes):
-    model = sepclr.train(cohort_table(subtype=5), tmp_path, steps=100, score=False, **changes)
+    model = sepclr.train(
+        cohort_table(subtype=5), tmp_path, preset="table", steps=60, score=False, **changes
+    )
     losses = [row["val_loss"] for row in model.run.history() if "val_loss" in row]
     assert losses[-1] < losses[0] - 0.5
 
@@ -171,7 +174,7 @@ def test_each_variant_lowers_its_loss(cohort_table, tmp_path, changes):
 @pytest.mark.parametrize("name", sepclr.PRESETS)
 def test_presets_suit_their_kind_of_data(name):
     config = sepclr.PRESETS[name]
-    kind = "table" if name == "table" else "volumes" if "volumes" in name else "images"
+    kind = "table" if name in ("table", "cohort") else "volumes" if "volumes" in name else "images"
     config.check(kind)
     shape = {"table": (9,), "volumes": (1, 32, 32, 32), "images": (3, 32, 32)}[kind]
     objective = Objective(sepclr.build_model(config.replace(view_size=None), shape), config, kind)
@@ -189,7 +192,7 @@ def test_the_estimator_works_in_a_pipeline(cohort_table):
         table["kind"].where(table["group"] == "patient", "none"),
     )
     X.iloc[0, 0] = np.nan
-    estimator = sepclr.SepCLR(background="none", steps=200, salient_dim=3)
+    estimator = sepclr.SepCLR(background="none", steps=50, salient_dim=3)
     assert cross_val_score(make_pipeline(estimator, LogisticRegression()), X, y, cv=2).mean() > 0.85
     fitted = (
         clone(estimator).set_params(space="both", steps=3).set_output(transform="pandas").fit(X, y)

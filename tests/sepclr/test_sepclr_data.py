@@ -91,7 +91,7 @@ def test_a_skipped_file_takes_its_row_with_it(tmp_path):
         ({"background": "well"}, r"no group well. Its groups are control \(20\), patient \(20\)"),
         ({"group": "kind"}, "--background: say which"),
         ({"background": ("control", "patient")}, "no group besides"),
-        ({"features": ("f1", "site")}, "site must hold numbers, but row 1"),
+        ({"features": ("f1", "z*")}, "--features.*no column z"),
         ({"subject_pattern": "mouse"}, "matches nothing in S0-0"),
     ],
 )

@@ -178,7 +178,7 @@ def test_anndata_stays_sparse_and_gets_its_results_back(material, tmp_path, monk
     cohort = read_cohort(tmp_path / "all.h5ad", Columns(**flags, probe=("subtype", "condition")))
     found, true = (cohort.attributes[n].values[cohort.is_target] for n in ("subtype", "condition"))
     assert adjusted_rand_score(found, true) > 0.8
-    with pytest.raises(InputError, match="has no spliced. It has X"):
+    with pytest.raises(InputError, match=r"has no spliced\. It has X"):
         model.embed(folder / "kang.h5ad", layer="spliced")
 
 

@@ -143,11 +143,15 @@ def test_brightness_is_one_scale_for_a_data_set(more, tmp_path):
 
 
 @pytest.mark.parametrize("turn", range(1, 9))
-def test_a_deep_tiff_is_turned_as_pillow_turns_a_plain_one(tmp_path, turn):
+def test_a_tiff_is_turned_as_a_png_is(tmp_path, turn):
     grey = np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8)
     for name, values in (("a", grey), ("b", grey / np.float32(255))):
         tifffile.imwrite(tmp_path / f"{name}.tif", values, extratags=[(274, "H", 1, turn)])
-    assert close(read_image(tmp_path / "b.tif"), read_image(tmp_path / "a.tif"))
+    (exif := Image.Exif())[274] = turn
+    Image.fromarray(grey).save(tmp_path / "c.png", exif=exif)
+    assert all(
+        close(read_image(tmp_path / f"{n}.tif"), read_image(tmp_path / "c.png")) for n in "ab"
+    )
 
 
 def test_parts_inside_a_folder_of_images(more, tmp_path):

@@ -88,7 +88,8 @@ def warn(message: str) -> None:
 @contextmanager
 def heard() -> Iterator[list[str]]:
     """Yield a list that gathers what `warn` says during the block, in any thread."""
-    _listeners.append(notes := [])
+    notes: list[str] = []
+    _listeners.append(notes)
     try:
         yield notes
     finally:

@@ -173,7 +173,7 @@ def _digests(labelled: ImageSet) -> dict[str, str]:
     digests = {}
     for index in range(len(labelled)):
         content = hashlib.sha256(labelled.digest(index))
-        for mask in labelled.objects(index):
+        for mask in labelled.object_masks(index):
             content.update(mask.numpy().tobytes())
         digests[f"--labelled {labelled.name(index)}"] = content.hexdigest()[:16]
     return digests

@@ -51,9 +51,8 @@ def mix_with_start(
     origin, dim = controls.mean(0), controls.shape[1] // 2
     units = [Compass.of(part).unit for part in np.split(controls, 2, 1)]
     weights = np.repeat(np.sqrt([share, 1 - share]) / units, dim)
-    axes = weights[:, None] * starting_axes(
-        *((s - origin) * weights for s in (controls, targets)), dim
-    )
+    controls, targets = ((side - origin) * weights for side in (controls, targets))
+    axes = weights[:, None] * starting_axes(controls, targets, dim)
     branch.mixing.copy_(torch.from_numpy(np.vstack([axes, -origin @ axes])))
 
 

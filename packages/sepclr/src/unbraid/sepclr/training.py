@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -90,7 +91,7 @@ def train(
     fresh = trained.run.needs_report() or folds is not None
     for fold in range(config.folds) if folds is not None else ():
         log.info(f"Fold {fold + 1} of {config.folds}.")
-        rows = training_rows(replace(cohort, given_split=folds != fold), 0, 0)
+        rows = training_rows(replace(cohort, given_split=np.asarray(folds) != fold), 0, 0)
         path = plan.path / "folds" / f"{fold + 1}-of-{config.folds}"
         scored.append(
             score_split(fitted(rows, Preprocessing.fit(cohort, rows, config), path), cohort)
@@ -103,7 +104,7 @@ def train(
         trained.evaluation, p_value = result, result.finding.p_value
     elif fresh:
         write_curves(trained.run, cohort)
-    keep_reference(trained, cohort, training, p_value)
+    keep_reference(trained, cohort, training, p_value, anew=fresh)
     return trained
 
 

@@ -116,7 +116,7 @@ def prepare(data: Any, plan: Plan[STAConfig], *, resuming: bool = True) -> Prepa
         else:
             prepared = _generated(generator, config)
     summary = Summary(prepared.summary.facts, notes)
-    metadata = prepared.metadata | {
+    metadata: dict[str, Any] = prepared.metadata | {
         "preset": plan.preset,
         "backbones": {},
         "summary": summary.lines,
@@ -249,7 +249,7 @@ def _tracks(
     facts = {"origin": followed.origin, "videos": len(recordings), "frames": frames}
     steps = {"fps": followed.fps, "timed": followed.timed, "view": view, "points": followed.points}
     steps |= {"aspect": 1.0, "clip_steps": max(round(followed.fps), 2), **followed.decoded}
-    metadata = {
+    metadata: dict[str, Any] = {
         "data": facts | {"fingerprint": followed.fingerprint, "skipped": followed.skipped},
         "preprocessing": steps,
     }

@@ -102,7 +102,9 @@ class Backbone(nn.Module):
         heads = (self.vit.config.num_attention_heads, -1)
         query, keys = queries[:, :1].unflatten(2, heads), keys.unflatten(2, heads)
         logits = (query * keys).sum(-1) / keys.shape[-1] ** 0.5
-        return logits.float().softmax(1).mean(-1, keepdim=True).clamp_min(1e-12).log()
+        return torch.as_tensor(
+            logits.float().softmax(1).mean(-1, keepdim=True).clamp_min(1e-12).log()
+        )
 
     def metadata(self) -> dict[str, str]:
         """What a run's `config.json` says of it."""

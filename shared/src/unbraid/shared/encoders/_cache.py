@@ -96,7 +96,9 @@ class FeatureCache:
         some = evenly_spaced(len(images), _SAMPLED)[1:] if whole > _NOTABLE_BYTES else []
         present = [self._place(images, index, views[0])[0].exists() for index in some]
         touch()
-        make_room(whole, whole * (1 - np.mean(present or [0])), "Pass --no-cache, or fewer images")
+        make_room(
+            whole, whole * (1 - np.mean(present or [False])), "Pass --no-cache, or fewer images"
+        )
         if some:
             log.info(f"This data's cache takes {whole / 1e9:.1f} GB in {cache_folder()}.")
 

@@ -87,8 +87,9 @@ def _write_text(
 
     with path.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
         csv.writer(file, delimiter=delimiter).writerow(map(escaped, header))
-        quoting = csv.QUOTE_NONNUMERIC if quote else csv.QUOTE_MINIMAL
-        writer = csv.writer(file, delimiter=delimiter, quoting=quoting)
+        writer = csv.writer(
+            file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC if quote else csv.QUOTE_MINIMAL
+        )
         for row in rows:
             writer.writerow([escaped(cell) if isinstance(cell, str) else cell for cell in row])
     return risky

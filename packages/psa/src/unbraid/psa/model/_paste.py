@@ -109,7 +109,7 @@ class Components(nn.Module):
         first, second = (cells[..., :-1] - self.own_mean).chunk(2, -1)
         own = first @ self.own[0], second @ self.own[1, :, : _OWN - self.own.shape[-1]]
         joined = torch.cat([general, *(part.float() for part in own), saliency[..., None]], -1)
-        return joined.mT.unflatten(2, features.shape[2:])
+        return torch.as_tensor(joined.mT.unflatten(2, features.shape[2:]))
 
 
 class PasteTokens(nn.Module):

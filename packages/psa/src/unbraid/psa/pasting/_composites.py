@@ -69,7 +69,7 @@ def known(images: ImageSet, side: int) -> list[Lesson]:
         truth, pixels = images.truth(index), _bounded(images.pixels(index), side)
         photo = np.ascontiguousarray(pixels.permute(1, 2, 0).numpy())
         labels = np.zeros(photo.shape[:2], np.int64)
-        masks = [_nearest(mask.numpy(), labels.shape) > 0 for mask in images.objects(index)]
+        masks = [_nearest(mask.numpy(), labels.shape) > 0 for mask in images.object_masks(index)]
         for number, mask in enumerate(sorted(masks, key=np.count_nonzero, reverse=True), 1):
             labels[mask] = min(number, MOST_LABELS)
         if truth.crowd is not None:
@@ -101,7 +101,7 @@ class Composites(ImageSet):
         count = random.integers(*_PASTED, endpoint=True) if self._cutouts else 0
         for label in range(MOST_LABELS - count, MOST_LABELS):
             if label == MOST_LABELS - count or random.random() > _BESIDE:
-                cutout = self._cutouts[random.integers(len(self._cutouts))]
+                cutout = self._cutouts[int(random.integers(len(self._cutouts)))]
                 scale = side * np.exp(random.uniform(*np.log(_SIZES))) / max(cutout.shape[:2])
                 centre = side * random.uniform(0.06, 0.94, 2)
             else:  # a look-alike beside the last, which is what frozen features cannot tell apart

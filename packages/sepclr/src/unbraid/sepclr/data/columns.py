@@ -207,10 +207,9 @@ class CohortTable:
             controls = [
                 g for g in sizes if (g.casefold() in known if known else _CONTROLS.fullmatch(g))
             ]
-            others = self.columns.target and ~np.isin(groups, [*controls, *self.columns.target, ""])
-            self.rows, groups = (
-                (self.rows[~others], groups[~others]) if np.any(others) else (self.rows, groups)
-            )
+            if self.columns.target:
+                used = np.isin(groups, [*controls, *self.columns.target, ""])
+                self.rows, groups = self.rows[used], groups[used]
             return groups, ~np.isin(groups, controls)
         if not wanted:
             wanted = [name for name in sizes if _CONTROLS.fullmatch(name)]

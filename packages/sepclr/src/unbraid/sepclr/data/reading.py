@@ -51,8 +51,9 @@ def read_cohort(
     table = CohortTable(source, columns, bool(labelled))
     if labelled is None:
         table.find_optional()
-    groups = np.full(len(table.rows), "")
-    groups, is_target = table.groups() if labelled or table.group else (groups, groups != "")
+    groups, is_target = np.full(len(table.rows), ""), np.full(len(table.rows), labelled is None)
+    if labelled or (labelled is None and table.group):
+        groups, is_target = table.groups()
 
     kind: Kind = "table"
     features, skipped, colour = FeatureTable(None, [], [], {}), [], None
@@ -71,7 +72,7 @@ def read_cohort(
             features = _find_subjects(table, features, is_target, keep=schema is not None)
 
     ids, values = table.ids(), features.values if samples is None else samples
-    subjects = table.subjects() if table.subject else ids
+    subjects = table.subjects() if labelled is not False and table.subject else ids
     if labelled:
         if not table.subject:
             table.warn_of_repeats()
@@ -213,7 +214,7 @@ def _join_copies(
     _, first, index = np.unique(family, return_index=True, return_inverse=True)
     joined: NDArray[np.str_] = names[first][index][subject]
     if len(copies := np.flatnonzero(joined != subjects)):
-        rows = copies[0], np.argmax(subjects == joined[copies[0]])
+        rows = int(copies[0]), int(np.argmax(subjects == joined[copies[0]]))
         table.warn(
             f"{len(names) - len(first)} subject(s) repeat another's data, such as "
             f"{' and '.join(map(table.row_name, sorted(rows)))}. Each such pair counts as one."

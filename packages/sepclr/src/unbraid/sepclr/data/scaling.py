@@ -133,6 +133,8 @@ class Scaling:
                 f"{cohort.features[self.kept[column]]} is {values[row, column]:g} in "
                 f"{cohort.row_name(row)}, which looks like a slip or a code for no value. "
                 f"{wild[:, column].sum()} such cell(s) count as missing."
+                + " Are they in the same units?"
+                * int(wild[:, column].mean() > 0.05)
             )
 
     def describe(self, features: list[str]) -> str:
@@ -191,7 +193,7 @@ def _stored(samples: Any) -> Floats:
 
 def _totals(samples: Any) -> Floats:
     totals = samples.sum(1, np.float64) if sparse.issparse(samples) else np.nansum(samples, 1)
-    return np.maximum(totals, 1e-9)
+    return np.asarray(totals).clip(1e-9)
 
 
 def _are_counts(samples: Any) -> bool:

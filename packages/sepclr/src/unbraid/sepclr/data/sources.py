@@ -207,7 +207,7 @@ def as_text(column: pd.Series) -> NDArray[np.str_]:
     """Missing cells become empty, and 1.0 becomes 1."""
     codes, cells = pd.factorize(column)
     names = (str(int(c) if isinstance(c, float) and c.is_integer() else c) for c in cells)
-    return np.array([*("" if is_unknown(name) else name for name in names), ""])[codes]
+    return np.take([*("" if is_unknown(name) else name for name in names), ""], np.asarray(codes))
 
 
 def _check_sizes(file: ArrayFile, limits: Limits) -> None:

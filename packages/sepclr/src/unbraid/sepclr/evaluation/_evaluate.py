@@ -124,8 +124,12 @@ def evaluate_cohort(
 
 
 @on_main
-def keep_reference(model: TrainedSepCLR, whole: Cohort, training: Rows, p_value: float) -> None:
+def keep_reference(
+    model: TrainedSepCLR, whole: Cohort, training: Rows, p_value: float, *, anew: bool
+) -> None:
     """Keep in the run what `subtypes` needs to sort new patients as it does those of `whole`."""
+    if not anew and Reference.load(model.run.path, model.run.step):
+        return
     rows = scored_rows(whole, ProbeSplit(training, ~training, ""))
     cohort = whole.subset(rows)
     salient = model.encode(model.inputs(cohort)).salient

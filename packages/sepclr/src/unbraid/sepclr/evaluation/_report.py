@@ -131,12 +131,12 @@ def _drivers(model: TrainedSepCLR, cohort: Cohort, split: ProbeSplit, inputs: Fe
         values = inputs.batch(list(range(len(cohort))))
     else:  # back through the whitening and the components, to the features themselves
         back = scaling.whitener if model.inputs.whitens else np.eye(len(scaling.origin))
-        back = torch.from_numpy(back @ scaling.axes.T if scaling.axes.size else back).float()
-        slopes, names = [slope @ back for slope in slopes], names[scaling.kept]
+        whole = torch.from_numpy(back @ scaling.axes.T if scaling.axes.size else back).float()
+        slopes, names = [slope @ whole for slope in slopes], names[scaling.kept]
         values = torch.from_numpy(scaling.scores(cohort.samples)).float()
     effect = torch.stack([slope.square().mean(0) for slope in slopes]).sum(0) * values[rows].var(0)
     shares = effect / effect.sum().clamp_min(1e-30)
-    controls, targets = values[~cohort.is_target], values[cohort.is_target]
+    controls, targets = (values[torch.from_numpy(s)] for s in (~cohort.is_target, cohort.is_target))
     spread = controls.std(0)
     shift, ratio = (targets.mean(0) - controls.mean(0)) / spread, targets.std(0) / spread
     return Table(

@@ -78,7 +78,7 @@ class SwitchingFields:
 
     def targets(self, steps: Steps) -> Floats:
         """What the fields predict, `(n, L + 3)`."""
-        return steps.change * np.concatenate([np.ones(self.axes.shape[1]), self.gains])
+        return np.asarray(steps.change * np.concatenate([np.ones(self.axes.shape[1]), self.gains]))
 
     def parts(self, steps: Steps) -> tuple[Floats, Floats, Floats]:
         """The descriptor's energy, travel and posture, before they are weighted."""
@@ -110,7 +110,7 @@ class SwitchingFields:
 
     def trust(self, misfit: Floats) -> Floats:
         """The weight that Student's noise gives to a pair with this misfit."""
-        return (_TAILS + self.fields.shape[-1]) / (_TAILS + misfit)
+        return np.asarray((_TAILS + self.fields.shape[-1]) / (_TAILS + misfit))
 
     def scores(self, steps: Steps) -> tuple[Floats, Floats]:
         """The evidence for each field in each pair, and its speed: both `(n, K)`."""

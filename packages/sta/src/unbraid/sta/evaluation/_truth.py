@@ -69,7 +69,7 @@ def label_scores(series: Sequence[Series], path: Table) -> tuple[Scores, str]:
         return float(normalized_mutual_info_score(true, one.states["model"]))
 
     pairs = [(codes(rows, one), one) for rows, one in _paired(table, series, fit)]
-    truth = np.concatenate([true for true, _ in pairs] or [[]])
+    truth = np.concatenate([true for true, _ in pairs] or [np.zeros(0, np.intp)])
     if len(np.unique(truth[truth >= 0])) < 2:
         raise InputError(
             f"--labels: {path} gives fewer than two labels to the frames that are scored."

@@ -72,7 +72,7 @@ def blobs(ground: Ground, contrast: Picture, most: int, whole: bool) -> list[Blo
     mask = (image > level).view(np.uint8)
     if whole:  # clothes of the ground's own colour cut a figure in two
         side = max(round(ground.width / 2), 1)
-        mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
+        mask = np.asarray(cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8)))
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask)
     found = []
     for label in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[: most + 2]:

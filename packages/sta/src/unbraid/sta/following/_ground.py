@@ -131,7 +131,7 @@ def _without_ghosts(samples: list[Picture]) -> Picture:
         count, labels = cv2.connectedComponents(patches)
         gain = np.bincount(labels.ravel(), (_edges(ground) - _edges(other)).ravel(), count)
         strong = np.bincount(labels[apart > 2 * level], minlength=count) > 0  # and no shadow
-        swap = (strong & (gain > 0))[labels] & (labels > 0)
+        swap = (strong & (gain > 0))[labels.astype(np.intp)] & (labels > 0)
         ground[swap] = other[swap]
     return np.asarray(ground)
 

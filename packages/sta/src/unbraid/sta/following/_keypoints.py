@@ -135,7 +135,7 @@ def _aligned(places: Complex, names: tuple[str, ...]) -> tuple[Complex, Floats, 
         centre = middle - turn * (weights @ usual)
         poses = (places - centre[:, None]) / turn[:, None]
         gaps = np.ma.masked_array(poses, ~known)
-        usual = (np.ma.median(gaps.real, 0) + 1j * np.ma.median(gaps.imag, 0)).filled(0)
+        usual = (np.ma.median(gaps.real, 0) + 1j * np.ma.median(gaps.imag, 0)).filled(0)  # type: ignore[no-untyped-call]
         size, strays = np.abs(usual - usual.mean()).max() + 1e-9, np.abs(gaps - usual)
         trust = 1 / (np.square(strays).mean(0).filled(np.inf) + (0.05 * size) ** 2)
         known &= strays.filled(0) < _FAR * size

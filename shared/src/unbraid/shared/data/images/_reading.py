@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from unbraid.shared.data._files import is_dicom
@@ -163,7 +163,7 @@ def _decode(path: Path, limits: Limits) -> Image.Image:
 
 
 @contextmanager
-def _opened(path: Path, limits: Limits) -> Iterator[Image.Image]:
+def _opened(path: Path, limits: Limits) -> Iterator[ImageFile.ImageFile]:
     """Read the header. Within the block, whatever is wrong with the file is an `InputError`."""
     has_heic = _enable_heic()
     try:

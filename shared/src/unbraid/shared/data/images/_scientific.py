@@ -52,7 +52,9 @@ class Tiff:
         """Whether it is anything but an 8-bit picture, or one whose colours are coded."""
         deep = self.series.dtype not in (np.uint8, np.bool_)
         banded = self.bands not in (1, 3) or "C" in self.series.axes
-        return self.page.photometric in _PLAIN and (deep or banded)
+        # Pillow scrambles a grey picture that is stored sideways.
+        sideways = self.page.tags.valueof(_ORIENTATION, 1) > 4 and self.series.dtype == np.uint8
+        return self.page.photometric in _PLAIN and (deep or banded or sideways)
 
     def frame(self, index: int) -> NDArray[Any]:
         """Upright `(H, W, C)`, where more is brighter and NaN is no data."""

@@ -95,7 +95,7 @@ class ImageSet(Dataset[Tensor], ABC):
         """
         raise InputError(f"{self.origin} has no masks.")
 
-    def objects(self, index: int) -> list[Tensor]:
+    def object_masks(self, index: int) -> list[Tensor]:
         """Each true object whole, even where another lies over it.
 
         Args:
@@ -212,8 +212,8 @@ class _Subset(ImageSet):
     def truth(self, index: int) -> GroundTruthMasks:
         return self.whole.truth(self.indices[index])
 
-    def objects(self, index: int) -> list[Tensor]:
-        return self.whole.objects(self.indices[index])
+    def object_masks(self, index: int) -> list[Tensor]:
+        return self.whole.object_masks(self.indices[index])
 
     def properties(self, index: int) -> dict[str, NDArray[Any]]:
         return self.whole.properties(self.indices[index])
@@ -248,8 +248,8 @@ class _Cropped(_Subset):
     def truth(self, index: int) -> GroundTruthMasks:
         return GroundTruthMasks(*(m if m is None else self._cut(m) for m in super().truth(index)))
 
-    def objects(self, index: int) -> list[Tensor]:
-        return [cut for mask in super().objects(index) if (cut := self._cut(mask)).any()]
+    def object_masks(self, index: int) -> list[Tensor]:
+        return [cut for mask in super().object_masks(index) if (cut := self._cut(mask)).any()]
 
     def digest(self, index: int) -> bytes:
         return hashlib.sha256(super().digest(index) + str(self.share).encode()).digest()

@@ -91,7 +91,7 @@ class VolumeFiles(ImageFiles):
         voxels, sides = _read(existing(self.path(index)), self.limits)
         if self.brightness() != "each":
             voxels = np.nan_to_num(voxels, nan=0, posinf=0, neginf=0)
-            least = np.nanmin(known := without_padding(voxels))
+            least = float(np.nanmin(known := without_padding(voxels)))
             lengths = sides * voxels.shape
             extra = np.round((lengths.max() - lengths) / sides).astype(int)
             check_size(

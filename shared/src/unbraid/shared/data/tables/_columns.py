@@ -227,9 +227,8 @@ class _ColumnReader:
             )
         mark = marks[0] if len(marks) == 1 else self._likelier(name, list(written.values()))
         self.evident |= set(marks) if len(marks) == 1 else set()
-        return np.array([_number(written[c], mark) if c in written else math.nan for c in cells])[
-            places
-        ]
+        values = [_number(written[cell], mark) if cell in written else math.nan for cell in cells]
+        return np.asarray(np.take(values, places))
 
     def _likelier(self, name: str, cells: Sequence[str]) -> str:
         """The decimal mark of a column in which `1,234` or `1.234` could be read both ways."""

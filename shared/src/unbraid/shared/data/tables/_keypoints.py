@@ -31,7 +31,8 @@ class Keypoints(NamedTuple):
 def keypoint_files(path: Path) -> dict[str, Path]:
     """The files of keypoints that `path` is or holds. Of one saved twice, the first is taken."""
     names = [path.name] if path.is_file() else list_files(path, _SUFFIXES)
-    folder, found = path.parent if path.is_file() else path, {}
+    folder = path.parent if path.is_file() else path
+    found: dict[str, Path] = {}
     for name in names:
         if name.lower().endswith(_SUFFIXES) and _holds_keypoints(folder / name):
             found.setdefault(name.rpartition(".")[0], name)
@@ -61,7 +62,7 @@ def read_keypoints(path: Path, limits: Limits) -> Keypoints:
         raise InputError(
             f"{path} cannot be read as keypoints: {error}. Export it again."
         ) from error
-    present = np.isfinite(found.points).all(-1).any((1, 2))
+    present = np.any(np.isfinite(found.points).all(-1), (1, 2))
     if not present.any() or found.points.shape[1] < 2 or len(found.names) < 2:
         raise InputError(f"{path} needs two or more points in two or more frames.")
     likelihood = None if found.likelihood is None else found.likelihood[present]

@@ -166,10 +166,10 @@ def file_frames(
 
 
 def deep_frames(path: Path, limits: Limits) -> Iterator[NDArray[Any]]:
-    """The counts in some of the first frames, if a video is grey and deeper than 8 bits."""
+    """The counts in the first frames, if a video is grey and deeper than 8 bits."""
     with _opened(path, limits) as stream:
         if _DEEP_GREY.fullmatch(stream.codec_context.pix_fmt or ""):
-            for frame in itertools.islice(stream.container.decode(stream), 0, 300, 5):
+            for frame in itertools.islice(stream.container.decode(stream), _FRAMES_FOR_RATE):
                 yield frame.to_ndarray()
 
 

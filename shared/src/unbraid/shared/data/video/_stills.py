@@ -36,7 +36,7 @@ def stack_length(path: Path) -> int:
     with suppress(InputError):
         if is_tiff(path):
             with open_tiff(path, USUAL_LIMITS) as tiff:
-                return tiff.frames
+                return int(tiff.frames)
     return 1
 
 

@@ -51,7 +51,8 @@ class ObjectWriter(ExitStack):
 
     def add(self, name: str, photo: Image.Image, segments: Segments) -> None:
         """Write one photo's objects."""
-        image, lines, kept = self._coco.add_image(name, photo.height, photo.width), [], []
+        image, lines = self._coco.add_image(name, photo.height, photo.width), []
+        kept: list[int] = []
         for segment in segments.objects.nonzero()[:, 0].tolist():
             mask = segments.labels == segment
             if not (shapes := outlines(mask.numpy()) if mask.any() else []):

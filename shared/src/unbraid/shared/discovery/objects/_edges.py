@@ -68,7 +68,7 @@ class Edges:
         )
         # The watershed gives up its outermost pixels, and marks the lines between basins with -1.
         padded = [
-            cv2.copyMakeBorder(a, *[1] * 4, cv2.BORDER_REPLICATE) for a in (self.photo, seeds)
+            cv2.copyMakeBorder(a, 1, 1, 1, 1, cv2.BORDER_REPLICATE) for a in (self.photo, seeds)
         ]
         basins = cv2.watershed(padded[0], padded[1].astype(np.int32))[1:-1, 1:-1]
         found = basins.clip(0).astype(np.uint8)

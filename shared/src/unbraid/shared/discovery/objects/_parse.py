@@ -133,7 +133,9 @@ class Parse:
 
 
 def _rank(regions: Regions) -> np.typing.NDArray[np.float64]:
-    return regions.saliency - _FRAME_WEIGHT * regions.on_frame + _AREA_WEIGHT * np.log(regions.area)
+    return np.asarray(
+        regions.saliency - _FRAME_WEIGHT * regions.on_frame + _AREA_WEIGHT * np.log(regions.area)
+    )
 
 
 def _unlike_the_frame(features: Tensor) -> Tensor:

@@ -84,7 +84,7 @@ class Regions:
     @property
     def objectness(self) -> Values:
         """Above 0 for most objects, and below it for most of the background."""
-        return self.saliency - _FRAME_PENALTY * self.on_frame
+        return np.asarray(self.saliency - _FRAME_PENALTY * self.on_frame)
 
     def merge(self, tokens: Tensor, limit: float, most: int) -> Labels:
         """Join the cheapest pair while it costs less than `limit`, or more than `most` are left.

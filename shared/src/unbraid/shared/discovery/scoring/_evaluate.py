@@ -81,7 +81,7 @@ def evaluate(
                 totals.crowded += int((reference.unique() > 0).sum()) > model.num_slots
                 totals.add(truth, labels, protocol)
                 if protocol == "standard" and truth.instances is not None:
-                    totals.truth.append(true_entries(images.objects(index), truth.crowd))
+                    totals.truth.append(true_entries(images.object_masks(index), truth.crowd))
                     for row, parse in parses.items():
                         totals.found[row].append(found_entries(parse.segments))
             if index in judged and reseeded is not None:

@@ -84,7 +84,7 @@ class CocoImages(ImageFiles):
                     f"{self.annotations} has a broken mask for {name}: {error}. Export it again."
                 ) from error
 
-    def objects(self, index: int) -> list[Tensor]:
+    def object_masks(self, index: int) -> list[Tensor]:
         return [torch.from_numpy(mask) for mask, _, is_crowd in self._masks(index) if not is_crowd]
 
     def truth(self, index: int) -> GroundTruthMasks:
