@@ -123,7 +123,15 @@ def test_eval_names_its_distances_by_their_features(
     scores = json.loads((tmp_path / "e/metrics.json").read_text())
     names = ("fid", "kid") if fetched else ("fd_dinov2", "kd_dinov2")
     expected = {f"{name}_{task}" for name in names for task in ("reconstruction", "composition")}
-    assert set(scores["model"]) == expected | {"fg_ari", "mbo", "miou"}
+    assert set(scores["model"]) == expected | {
+        "fg_ari",
+        "mbo",
+        "miou",
+        "segments",
+        "ap50",
+        "ar",
+        "corloc",
+    }
     page = (tmp_path / "e/report.html").read_text()
     assert all(title in page for title in ("Masks", "generated alone", "registers absorb"))
 

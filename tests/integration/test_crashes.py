@@ -36,7 +36,7 @@ def test_twenty_kills_lose_nothing(photo_folder, tmp_path, monkeypatch):
     def start(run, steps):
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
         words = ["train", str(photo_folder), "--out", str(run), f"--steps={steps}", *flags]
-        process = context.Process(target=main, args=(words,))
+        process = context.Process(target=main, args=([*words, "--warmup-steps=5"],))
         process.start()
         return process
 

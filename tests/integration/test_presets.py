@@ -9,6 +9,7 @@ from unbraid import coda, psa, sepclr, sta
 from unbraid.coda.losses import Batch as CodaBatch
 from unbraid.coda.pretrained.pipeline import Pipeline
 from unbraid.psa.inference import family_of
+from unbraid.psa.pasting._objective import PasteObjective
 from unbraid.sepclr.objective import Batch
 from unbraid.shared.data import Clips
 from unbraid.shared.encoders import FeatureCache
@@ -85,11 +86,17 @@ def test_steps_take_the_place_of_epochs(scenarios, tmp_path):
 def objective_and_batch(method, config, pipeline):
     """The preset's own networks, on inputs that are small where their size is free."""
     if method is psa:
-        shape = (48, 4, 4) if config.backbone else (3, config.image_size, config.image_size)
+        shape = (
+            (48 + config.pastes, 4, 4)
+            if config.backbone
+            else (3, config.image_size, config.image_size)
+        )
         if config.has_blocks:
             model = psa.TrainedBlocks.new_model(config, FeatureCache(None))
         else:
             model = psa.build_model(config, shape)
+        if config.pastes:
+            return PasteObjective(model, config), (torch.rand(2, *shape), torch.rand(2, 16, 3))
         return family_of(config).objective(model, config), torch.rand(2, *shape)
     if method is coda:
         parts, frozen = Pipeline(pipeline), config.backbone is not None
@@ -99,7 +106,7 @@ def objective_and_batch(method, config, pipeline):
         inputs = torch.rand(2, 8 if frozen else 3, 4, 4)
         return coda.Objective(model, config), CodaBatch(inputs, torch.rand(2, 8, 4, 4))
     if method is sepclr:
-        kind = "table" if config.encoder == "mlp" else "images"
+        kind = "table" if config.encoder in ("mlp", "residual") else "images"
         shape = (9,) if kind == "table" else (3, 16, 16)
         model = sepclr.build_model(dataclasses.replace(config, view_size=None), shape)
         return sepclr.Objective(model, config, kind), Batch(

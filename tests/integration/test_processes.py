@@ -107,7 +107,7 @@ def test_evaluation_counts_each_of_fifteen_images_once(two, facts, folder):
 
 
 def test_the_cache_is_built_once_and_by_both(facts):
-    assert facts[0]["computed"] + facts[1]["computed"] == 2 * 8 + 7  # 8 mirrored, and 7 held out
+    assert facts[0]["computed"] + facts[1]["computed"] == 2 * (8 + 7)  # each, and its mirror image
     assert facts[1]["computed"] > 0
 
 

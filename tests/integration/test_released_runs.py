@@ -36,6 +36,7 @@ def old(request, tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*unlike the training footage")  # they had but a few steps
 @pytest.mark.parametrize("device", DEVICES)
 def test_it_gives_the_same_outputs_and_unpickles_nothing(old, device, monkeypatch):
     for loader in ("pickle.load", "torch.load"):

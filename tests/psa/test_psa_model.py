@@ -145,9 +145,13 @@ def test_the_transformer_never_sees_the_patch_it_predicts():
 @pytest.mark.parametrize("name", [name for name in PRESETS if not PRESETS[name].has_blocks])
 def test_presets_run(name):
     config = PRESETS[name]
-    shape = (3, config.image_size, config.image_size) if config.backbone is None else (48, 4, 4)
+    shape = (
+        (3, config.image_size, config.image_size)
+        if config.backbone is None
+        else (48 + config.pastes, 4, 4)
+    )
     output = build_model(config, shape)(torch.rand(1, *shape))
-    assert output.decoded.reconstruction.shape == (1, *shape)
+    assert output.decoded.reconstruction.shape == output.target.shape
     assert_close(output.decoded.masks.sum(1).mean(), torch.tensor(1.0))
 
 

@@ -28,6 +28,7 @@ def open_coco(path):
     return images, " ".join(str(warning.message) for warning in caught)
 
 
+@pytest.mark.filterwarnings("ignore:.*1 file.s. of other kinds are not read. 1 .txt")
 @pytest.mark.cases("image")
 def test_image(inputs, name, case):
     folder, _, inside = name.partition("/")

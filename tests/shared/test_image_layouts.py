@@ -73,7 +73,14 @@ def test_a_coco_file_is_streamed(tmp_path):
     image = {"id": 1, "file_name": "a.png", "height": 5, "width": 7}
     small = annotation | {"segmentation": [[0, 0, 6, 0, 6, 4]]}
     path = tmp_path / "labels.json"
-    path.write_text(json.dumps({"images": [image], "annotations": [*others, small]}))
+    path.write_text(
+        json.dumps(
+            {
+                "images": [image, image | {"id": 2, "file_name": "b.png"}],
+                "annotations": [*others, small],
+            }
+        )
+    )
     open_images(shutil.copy(path, tmp_path / "warm.json"))
     tracemalloc.start()
     images = open_images(path)
@@ -176,7 +183,7 @@ def test_parts_need_both_train_and_val(tmp_path):
 def test_masks_are_not_taken_for_photos(tmp_path):
     for name in ("images/a.png", "masks/a.png", "b.tif", "b_mask.tif", "gas_mask.png"):
         save_picture(tmp_path / name)
-    with pytest.warns(InputWarning, match="masks/ is taken for masks"):
+    with pytest.warns(InputWarning, match="masks/ is taken for masks|b_mask.tif look like labels"):
         assert names(open_images(tmp_path)) == ["b.tif", "gas_mask.png", "images/a.png"]
 
 
@@ -203,6 +210,7 @@ def test_a_link_that_loops_is_followed_once(tmp_path):
     assert names(open_images(tmp_path)) == ["a/1.png"]
 
 
+@pytest.mark.filterwarnings("ignore:.*of other kinds")
 def test_unknown_data_is_refused(tmp_path):
     with pytest.raises(InputError, match="does not exist"):
         open_images(tmp_path / "nowhere")

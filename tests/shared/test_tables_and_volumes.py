@@ -113,12 +113,6 @@ def test_broken_tables(tmp_path, text, cause):
         from_text(tmp_path, text)
 
 
-def test_csv_keeps_text_as_it_is_and_warns_of_formulas(tmp_path):
-    with pytest.warns(InputWarning, match="formula"):
-        write_table(tmp_path / "a.csv", ["id", "x"], [["007", 1.5], ["=A1", -2.0]])
-    assert (tmp_path / "a.csv").read_text().split() == ["id,x", '"007",1.5', '"=A1",-2.0']
-
-
 @pytest.mark.cases("volume")
 def test_volume(inputs, name, case):
     clean = nibabel.load(inputs / case.get("same_as", name)).get_fdata()

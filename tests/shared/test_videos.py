@@ -61,7 +61,7 @@ def test_each_awkward_video(inputs, name, case):
     assert len(sampled) == round(times[-1] * 10) + 1
     for index, (seconds, frame) in enumerate(sampled):
         assert seconds == pytest.approx(index / 10)
-        assert torch.equal(frame, min(stored, key=lambda s: abs(s.seconds - seconds)).frame)
+        assert torch.equal(frame, [s for s in stored if s.seconds < seconds + 0.05][-1].frame)
 
 
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
@@ -110,7 +110,7 @@ def test_reordered_frames_in_avi_keep_their_times(tmp_path):
 
 def test_deep_frames_share_one_scale(tmp_path):
     stack = np.full((5, 8, 8), 800, np.uint16)
-    stack[2, 0, 0] = 1100
+    stack[2, :2, :2] = 1100
     for i, frame in enumerate(stack):
         Image.fromarray(frame).save(tmp_path / f"{i}.png")
     for data in (tmp_path, stack):
@@ -143,7 +143,7 @@ def test_frames_are_decoded_once_and_again_after_a_change(tmp_path, monkeypatch)
     path = counter(tmp_path / "a.mp4", 20, 10)
     first = open_footage(path, size=8, fps=10)
     with monkeypatch.context() as patch:
-        patch.delattr(av, "open")
+        patch.delattr("unbraid.shared.data.video._reading.file_frames")
         assert open_footage(path, size=8, fps=10).fingerprint == first.fingerprint
     first.recordings[0].cached.path.write_bytes(b"cut")
     assert numbers(open_footage(path, size=8, fps=10).recordings[0].read(19, 1)) == [19]
@@ -161,6 +161,7 @@ def test_frames_stay_on_the_disk(tmp_path):
     assert peak < recording.cached.path.stat().st_size / 10
 
 
+@pytest.mark.filterwarnings("ignore:.*3 image.s., such as a.jpg, are no frames")
 def test_a_tree_of_videos_and_folders_of_frames(tmp_path):
     (tmp_path / "day1/take").mkdir(parents=True)
     counter(tmp_path / "day1/a.mp4", 12, 10)

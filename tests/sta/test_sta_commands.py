@@ -15,7 +15,7 @@ from unbraid.shared.data import MovingDigits, open_footage, read_video
 from unbraid.shared.report import to_picture, write_animation, write_table
 from unbraid.sta.cli import main
 from unbraid.sta.data.clips import Windows
-from unbraid.sta.data.splits import split_footage
+from unbraid.sta.data.splits import split_recordings
 
 SMALL = {"image_size": 12, "latent": 8, "width": 16, "motion_width": 16, "field_width": 8}
 SMALL |= {"batch_size": 4, "clip_steps": 3, "device": "cpu"}
@@ -114,7 +114,7 @@ def test_held_out_clips_share_no_frame_with_training_clips(lengths):
         list(frames[..., None, None].expand(-1, -1, 4, 4).split(lengths)), size=4
     )
     seen = {}
-    for part, spans in split_footage(footage, 0.2).items():
+    for part, spans in split_recordings(footage.recordings, 0.2).items():
         pixels = (Windows(footage, spans, 4).survey(1000)[0].frames[..., 0, 0] * 255).round()
         shown = pixels[..., 0] * 256 + pixels[..., 1]
         assert (shown.diff(dim=1) == 1).all()

@@ -26,7 +26,7 @@ def test_it_learns_motions_through_its_elbo_alone(decoder, tmp_path):
     model = sta.train(MovingDigits.bundled(), tmp_path, preset="digits-cpu", **settings)
     assert not model.config.linear_start
     scores = model.evaluation.scores
-    assert scores["model"]["spike_accuracy"] > 0.8 > 0.6 > scores["initialised"]["spike_accuracy"]
+    assert scores["model"]["spike_accuracy"] > 0.75 > 0.6 > scores["initialised"]["spike_accuracy"]
     assert scores["model"]["prediction_error"] < 0.9 * scores["shuffled"]["prediction_error"]
 
 

@@ -17,6 +17,7 @@ __all__ = [
     "check_size",
     "heard",
     "is_out_of_memory",
+    "note",
     "require",
     "warn",
 ]
@@ -80,9 +81,14 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def warn(message: str) -> None:
     """Tell the caller's caller of something in the input that was passed over or repaired."""
+    note(message)
+    warnings.warn(message, InputWarning, stacklevel=3)
+
+
+def note(message: str) -> None:
+    """Keep something that is no cause for a warning, for the summary of what was read."""
     for notes in _listeners:
         notes += [message] * (message not in notes)
-    warnings.warn(message, InputWarning, stacklevel=3)
 
 
 @contextmanager

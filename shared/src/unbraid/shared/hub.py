@@ -2,19 +2,35 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from unbraid.shared.errors import InputError
 
-__all__ = ["Pretrained", "is_hub_id", "quiet_logging"]
+__all__ = ["Pretrained", "is_hub_id", "pinned", "quiet_logging"]
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?")
 
 
+_OFFLINE = (
+    "the hub cannot be reached, and this machine has no copy. Connect it, unset HF_HUB_OFFLINE, or "
+    "give a folder that was downloaded elsewhere"
+)
+_CAUSES = {
+    "GatedRepoError": "it is gated. Accept its terms on its page, then run `hf auth login`",
+    "RevisionNotFoundError": "it has no such revision. Check --revision",
+    "RepositoryNotFoundError": (
+        "the hub has no such model. Check the name, or if it is private, run `hf auth login`"
+    ),
+    "LocalEntryNotFoundError": _OFFLINE,
+    "OfflineModeIsEnabled": _OFFLINE,
+}
+
+
 def is_hub_id(name: str) -> bool:
-    """Whether `name` reads as `owner/model[/folder]`, and not as a path from here."""
+    """Whether `name` reads as `owner/model[/folder][@revision]`, and not as a path from here."""
+    name = name if Path(name).exists() else name.partition("@")[0]
     first, *rest = name.split("/")
     # A clone of `owner/model` is called `model`, and Stable Diffusion's owner has that name too.
     near = Path(name).exists() or (Path(first).exists() and rest != [first])
@@ -25,7 +41,7 @@ class Pretrained:
     """Where a model's files are. What is on this machine is used without asking the hub.
 
     Args:
-        name: A folder, or `owner/model[/folder]`.
+        name: A folder, or `owner/model[/folder][@revision]`.
         flag: The flag that named it, for messages.
         cure: What to tell the user when it cannot be had.
 
@@ -36,6 +52,8 @@ class Pretrained:
     def __init__(self, name: str, flag: str = "", cure: str = "") -> None:
         folder = Path(name).expanduser()
         self.name = str(folder.resolve()) if folder.is_dir() else name
+        has_revision = "@" in name and not folder.exists() and is_hub_id(name)
+        self._id, _, self._revision = name.partition("@") if has_revision else (self.name, "", "")
         self._prefix, self._cure = f"{flag}: " if flag else "", cure
 
     def file(self, file: str, cure: str | None = None) -> Path:
@@ -49,7 +67,7 @@ class Pretrained:
             return folder / file
         import huggingface_hub
 
-        owner, model, *inside = self.name.strip("/").split("/")
+        owner, model, *inside = self._id.strip("/").split("/")
         place = f"{owner}/{model}", "/".join([*inside, file])
         return Path(
             self._fetch(
@@ -59,11 +77,16 @@ class Pretrained:
             )
         )
 
+    def commit(self, file: str) -> str | None:
+        """The hub's commit that one of its files comes from. A folder has none."""
+        parts = self.file(file).parts if is_hub_id(self.name) else ()
+        return parts[parts.index("snapshots") + 1] if "snapshots" in parts else None
+
     def load(self, from_pretrained: Callable[..., Any], **options: Any) -> Any:
         """Call a `from_pretrained` of transformers or diffusers on it."""
         part = f"the {options['subfolder']} of " if "subfolder" in options else ""
         return self._fetch(
-            lambda **more: from_pretrained(self.name, **options, **more),
+            lambda **more: from_pretrained(self._id, **options, **more),
             f"cannot load {part}{self.name}",
             self._cure,
         )
@@ -80,14 +103,35 @@ class Pretrained:
         return network.eval()
 
     def _fetch(self, load: Callable[..., Any], what: str, cure: str) -> Any:
+        pin = {"revision": self._revision} if self._revision else {}
+        with suppress(Exception):  # not on this machine yet; the hub's clients raise many types
+            return load(local_files_only=True, **pin)
         try:
-            return load(local_files_only=True)
-        except Exception:  # not on this machine yet; the hub's clients raise many types
-            try:
-                return load(local_files_only=False)
-            except Exception as error:
-                cause = re.split(r"\.?\n|\. ", str(error).strip())[0][:200].rstrip(".")
-                raise InputError(f"{self._prefix}{what}: {cause}. {cure}") from error
+            return load(local_files_only=False, **pin)
+        except Exception as error:
+            if known := _diagnosis(error):
+                raise InputError(
+                    f"{self._prefix}{self.name} cannot be fetched: {known}."
+                ) from error
+            cause = re.split(r"\.?\n|\. ", str(error).strip())[0][:200].rstrip(".")
+            raise InputError(f"{self._prefix}{what}: {cause}. {cure}") from error
+
+
+def pinned(name: str, revision: str | None) -> str:
+    """A hub id at the branch, tag or commit of `--revision`."""
+    if revision is not None and not is_hub_id(name):
+        raise InputError(f"--revision is for a model on the hub, and {name} is none.")
+    return name if revision is None else f"{name.partition('@')[0]}@{revision}"
+
+
+def _diagnosis(error: BaseException | None) -> str | None:
+    """What the hub's client has met. Other libraries wrap its errors in theirs."""
+    while error is not None:
+        kinds = {kind.__name__ for kind in type(error).__mro__}
+        if found := next((text for kind, text in _CAUSES.items() if kind in kinds), None):
+            return found
+        error = error.__cause__ or error.__context__
+    return None
 
 
 @contextmanager

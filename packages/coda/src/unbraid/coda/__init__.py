@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from unbraid.coda.inference import Segmentation, TrainedCODA, load
     from unbraid.coda.model import SlotDiffusion, SlotEncoder, build_model
     from unbraid.coda.objective import Objective
+    from unbraid.coda.retouching import Retouched
     from unbraid.coda.training import check, train
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "CODAConfig",
     "Evaluation",
     "Objective",
+    "Retouched",
     "Segmentation",
     "SlotDiffusion",
     "SlotEncoder",
@@ -35,6 +37,7 @@ __getattr__ = lazy_attributes(
     {
         "Evaluation": "evaluation",
         "Objective": "objective",
+        "Retouched": "retouching",
         "Segmentation": "inference",
         "SlotDiffusion": "model",
         "SlotEncoder": "model",

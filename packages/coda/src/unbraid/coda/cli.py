@@ -54,6 +54,8 @@ class _Encoder:
     """Slots whose attention has a cosine above this are one object."""
     backbone: str | None = None
     """Another place that holds the run's backbone."""
+    revision: str | None = None
+    """The branch, tag or commit of RUN, if that is on the hub."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
 
@@ -77,11 +79,11 @@ def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -
         out: The run folder. By default runs/coda-demo-SEED.
         preset: By default scenes-cpu. Its settings replace those shown here.
     """
-    from unbraid.coda.experiments import demo
+    from unbraid.coda.experiments._demo import demo, first_object
 
     out = out or Path("runs", f"coda-demo-{config.seed}")
     print_results(demo(out, preset=preset, **given_flags(config)).tables().values(), out)
-    words = ["coda", "edit", str(out), str(out / "scene-0.png"), "--remove", "0"]
+    words = ["coda", "retouch", str(out), str(out / "scene-0.png"), "--remove", first_object()]
     print(f"Next: {shlex.join(words)} --out edited.png")
 
 
@@ -191,6 +193,37 @@ def _edit(
     print(changes.done(out))
 
 
+def _retouch(
+    run: _Source,
+    image: ImagePath,
+    out: Path,
+    changes: Flags[Changes],
+    model: Flags[_Model],
+    edits: Path | None = None,
+    strength: float = 0.5,
+) -> None:
+    """Remove objects or bring some in, and leave every other pixel of the photo as it is.
+
+    Args:
+        run: A run, or a checkpoint in the authors' layout: a folder, or OWNER/MODEL/FOLDER.
+        image: The photo; or with --edits, a folder of them.
+        out: The photo at its own size, best as .png; or with --edits, a folder.
+        edits: A table with a row for each edit: image, and remove, keep, other or bring.
+        strength: How much of the region is drawn anew, up to 1.
+    """
+    trained, chosen = coda.load(run, **asdict(model)), asdict(changes)
+    del chosen["alone"]  # it always is
+    if edits is None and image.is_dir():
+        raise InputError(f"{image} is a folder, so give a table of --edits.")
+    if edits is None:
+        trained.retouch(image, out, strength=strength, **chosen)
+    elif changes.remove or changes.keep or changes.bring or changes.other:
+        raise InputError("With --edits, the table chooses the objects. Leave the other flags out.")
+    else:
+        trained.retouch_folder(image, edits, out, strength=strength, max_pixels=changes.max_pixels)
+    print(f"Wrote {out}")
+
+
 def _reproduce(
     name: ExperimentName,
     out: Path,
@@ -222,6 +255,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "train": _train,
             "eval": _eval,
             "segment": _segment,
+            "retouch": _retouch,
             "edit": _edit,
             "reproduce": _reproduce,
         },

@@ -18,7 +18,7 @@ from unbraid.shared.config import (
     refuse_broken,
 )
 
-__all__ = ["MINIATURE", "PRESETS", "CODAConfig"]
+__all__ = ["MINIATURE", "PAPER_PRESETS", "PRESETS", "CODAConfig"]
 
 MINIATURE = "miniature"
 """The name of the small pipeline that is pretrained on this machine, on generated scenes."""
@@ -26,7 +26,7 @@ MINIATURE = "miniature"
 
 @dataclass(frozen=True, kw_only=True)
 class CODAConfig(DiscoveryConfig):
-    """The model and its training. The defaults are those of the scenes-cpu preset."""
+    """The model and its training. The defaults are scenes-cpu's, but for its outline."""
 
     FREE_ON_RESUME: ClassVar[frozenset[str]] = DiscoveryConfig.FREE_ON_RESUME | {
         "gradient_checkpointing",
@@ -55,6 +55,8 @@ class CODAConfig(DiscoveryConfig):
     """Stable Diffusion 1.x or 2.x, as a hub id or a diffusers folder; or `miniature`."""
     init: str | None = None
     """Start from this run, or checkpoint in the authors' layout. It sets the model's sizes."""
+    revision: str | None = None
+    """A branch, tag or commit of --init if there is one, or else of --pipeline. Or write ID@REV."""
     output_size: Annotated[int, Ge(8)] | None = None
     """The side of the pictures that the pipeline draws. By default, its own."""
 
@@ -62,6 +64,12 @@ class CODAConfig(DiscoveryConfig):
     """A DINO or DINOv2 hub id or folder, which stays frozen. None trains a conv encoder."""
     image_size: Annotated[int, Ge(8)] = 32
     """The side of the picture that the slot encoder sees."""
+    authors_features: bool = False
+    """Resize pictures and position embeddings as the authors' code does. Their weights need it."""
+    grouping: Literal["learned", "fixed"] = "learned"
+    """learned is slot attention. fixed clusters psa's tokens, and learns only what slots hold."""
+    outline: bool = False
+    """Make the masks connected objects that follow the photo's edges."""
     crop: bool = False
     """Train on each image's centre square, and not on its whole frame."""
     encoder_width: Annotated[int, Ge(16)] = 32
@@ -81,6 +89,8 @@ class CODAConfig(DiscoveryConfig):
 
     registers: Literal["frozen", "learned", "none"] = "frozen"
     """The text encoder's output for the empty prompt, kept as it is or trained; or none."""
+    blank_tokens: Whole = 0
+    """Without registers, how many learned tokens stand in for no slot. 0 gives a zero token."""
     tune_attention: bool = True
     """Train the key, value and output projections of the U-Net's cross-attention."""
     contrastive_weight: Annotated[float, Ge(0), Le(1)] = 0.05
@@ -119,6 +129,12 @@ class CODAConfig(DiscoveryConfig):
         """An alias of `timestep_power`."""
         return self.timestep_power
 
+    @property
+    def feature_kinds(self) -> tuple[Any, ...]:
+        """What is taken from the backbone."""
+        fixed = self.grouping == "fixed"
+        return ("queries", "keys", "tokens", "attention") if fixed else ("tokens",)
+
     def memory_advice(self) -> str:
         """Which flags help when memory runs out."""
         return f"{super().memory_advice()} --gradient-checkpointing and --output-size help too."
@@ -130,12 +146,15 @@ class CODAConfig(DiscoveryConfig):
                 "--contrastive-weight must be below 1, or the loss has no floor.": (
                     self.contrastive_weight == 1
                 ),
+                "--grouping fixed and --authors-features need a --backbone.": (
+                    self.backbone is None and (self.grouping == "fixed" or self.authors_features)
+                ),
                 "--drop-rate 1 hides every slot, so nothing would be learned.": self.drop_rate == 1,
             }
         )
 
 
-_SCENES = CODAConfig()
+_SCENES = CODAConfig(outline=True)
 # Every setting of the paper's model is given, so that tuning a default leaves it as it is.
 _PAPER: dict[str, Any] = {
     "pipeline": "stable-diffusion-v1-5/stable-diffusion-v1-5",
@@ -146,7 +165,10 @@ _PAPER: dict[str, Any] = {
     "crop": True,
     "max_images": None,
     "slot_width": 768,
-    "slot_hidden": 3072,
+    "slot_hidden": 768,
+    "authors_features": True,
+    "grouping": "learned",
+    "outline": False,
     "iterations": 3,
     "slot_eps": 1e-6,
     "clustering_start": False,
@@ -171,16 +193,20 @@ _PAPER: dict[str, Any] = {
 }
 _COCO = CODAConfig(**_PAPER, num_slots=7, steps=500_000, contrastive_weight=0.03, flip=True)
 
+PAPER_PRESETS = ("voc", "coco", "movi-c", "movi-e")
+"""Those whose batch is for each process."""
+
 PRESETS: Mapping[str, CODAConfig] = MappingProxyType(
     {
         "scenes-cpu": _SCENES,
         "photos-cpu": _SCENES.replace(
-            backbone="facebook/dinov2-small",
-            image_size=224,
-            num_slots=7,
+            backbone="facebook/dinov2-with-registers-small",
+            image_size=336,
+            grouping="fixed",
+            num_slots=12,
+            restarts=1,
             merge_cosine=None,
-            flip=True,
-            max_images=1000,
+            max_images=200,
             steps=600,
             batch_size=16,
             learning_rate=5e-4,
@@ -205,10 +231,10 @@ PRESETS: Mapping[str, CODAConfig] = MappingProxyType(
         "voc": CODAConfig(**_PAPER, num_slots=6, steps=250_000, contrastive_weight=0.05, flip=True),
         "coco": _COCO,
         "movi-c": CODAConfig(
-            **_PAPER, num_slots=11, steps=250_000, contrastive_weight=0.05, flip=False
+            **_PAPER, num_slots=11, steps=250_000, contrastive_weight=0.05, flip=True
         ),
         "movi-e": CODAConfig(
-            **_PAPER, num_slots=24, steps=250_000, contrastive_weight=0.05, flip=False
+            **_PAPER, num_slots=24, steps=250_000, contrastive_weight=0.05, flip=True
         ),
     }
 )

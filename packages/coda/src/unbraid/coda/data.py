@@ -1,14 +1,34 @@
 """From images to batches: what the encoder sees of each, and its latent."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
 
 from unbraid.coda.config import CODAConfig
 from unbraid.coda.losses import Batch
 from unbraid.coda.pretrained.pipeline import Decoder, LatentCache
-from unbraid.shared.data import ImageSet, Resize
+from unbraid.shared.data import BilinearResize, ImageSet, Resize
 from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.training import Run
 
-__all__ = ["CachedPairs"]
+__all__ = ["CachedPairs", "encoder_view", "feature_cache"]
+
+
+def encoder_view(config: CODAConfig) -> Resize:
+    """How a whole photo is resized for the slot encoder."""
+    return (BilinearResize if config.authors_features else Resize)(
+        config.image_size, config.image_size
+    )
+
+
+def feature_cache(config: CODAConfig, device: torch.device, run: Run | None) -> FeatureCache:
+    """What gives the encoder its inputs, as it did in any `run`."""
+    cache = FeatureCache.of(config.backbone, device, config.feature_kinds)
+    cache.as_in(run and run.record)
+    if cache.backbone is not None and config.authors_features:
+        cache.backbone.resize_positions_as_dinov2()
+    return cache
 
 
 class CachedPairs:
@@ -22,10 +42,8 @@ class CachedPairs:
         cache: FeatureCache,
         decoder: Decoder,
     ) -> None:
-        seen, drawn = (
-            [Resize(side, side, config.crop, flip) for flip in flips]
-            for side in (config.image_size, decoder.size)
-        )
+        seen = [replace(encoder_view(config), crop=config.crop, flip=flip) for flip in flips]
+        drawn = [Resize(decoder.size, decoder.size, config.crop, flip) for flip in flips]
         self._inputs = cache.fill(images, seen)
         latents = LatentCache(decoder.autoencoder)
         latents.on_disk = cache.on_disk

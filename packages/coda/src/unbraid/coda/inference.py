@@ -2,14 +2,17 @@
 
 import functools
 import os
-from typing import Self
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from unbraid.coda.config import CODAConfig
-from unbraid.coda.model import SlotDiffusion, new_model
+from unbraid.coda.data import encoder_view, feature_cache
+from unbraid.coda.model import Known, SlotDiffusion, new_model
 from unbraid.coda.pretrained.pipeline import Decoder, Pipeline
 from unbraid.coda.pretrained.weights import (
     Weights,
@@ -18,10 +21,27 @@ from unbraid.coda.pretrained.weights import (
     open_weights,
     weights_of,
 )
-from unbraid.shared.data import ImageSet, Resize
-from unbraid.shared.discovery import Editor, Objects, Segmentation, merge_targets
+from unbraid.coda.retouching import (
+    STRENGTH,
+    Retouched,
+    carry_out,
+    cues,
+    plan_retouch,
+    retouch_folder,
+)
+from unbraid.shared.data import ImageSet
+from unbraid.shared.discovery import (
+    Choice,
+    Cues,
+    Editor,
+    Objects,
+    Segmentation,
+    check_changes,
+    merge_targets,
+)
 from unbraid.shared.encoders import FeatureCache
-from unbraid.shared.errors import InputError, warn
+from unbraid.shared.errors import InputError, Limits, warn
+from unbraid.shared.hub import pinned
 from unbraid.shared.training import load_weights, pick_device, pick_precision, seeded
 
 __all__ = ["Segmentation", "TrainedCODA", "load"]
@@ -48,7 +68,7 @@ class TrainedCODA(Editor):
     ) -> None:
         self.weights, self.run, self.name = weights, weights.run, weights.name
         self.config, self.model, self.cache = config, model.eval(), cache
-        self.num_slots, self.view = config.num_slots, Resize(config.image_size, config.image_size)
+        self.num_slots, self.view = config.num_slots, encoder_view(config)
         self.device = model.registers.device
         with seeded(config.seed):
             self._noise = torch.randn(config.restarts, config.num_slots, config.slot_width).to(
@@ -64,6 +84,12 @@ class TrainedCODA(Editor):
         best = masks.square().sum((1, 2, 3)).argmax()
         return Objects(_merged(masks[best], self.config.merge_cosine), slots[best])
 
+    def survey(self, inputs: Tensor) -> tuple[Objects, Cues | None]:
+        """The slots of one input `(C, h, w)`; and for a run that outlines, what that needs."""
+        return self.find(inputs), cues(
+            self.model, inputs.to(self.device)
+        ) if self.config.outline else None
+
     def reseeded(self) -> Self:
         """The same weights with the next seed."""
         config = self.config.replace(seed=(self.config.seed + 1) % 2**32)
@@ -78,13 +104,13 @@ class TrainedCODA(Editor):
     def initialised(self, images: ImageSet) -> Self:
         """The encoder before its first gradient step: a random one, or that of `--init`."""
         start = self.untrained()
-        if self.run is None or self.config.init is None:
+        if self.run is None or (self.config.init is None and self.config.grouping == "learned"):
             return start
         if (kept := self.run.initial_weights()) is not None:
             load_weights(start.model, weights_of(kept, denoiser=False), self.run.path)
         else:
             try:
-                open_weights(self.config.init).fill_encoder(start.model)
+                open_weights(str(self.config.init)).fill_encoder(start.model)
             except InputError as error:
                 warn(f"The row `initialised` is a random encoder, since --init is gone: {error}")
                 return start
@@ -115,7 +141,12 @@ class TrainedCODA(Editor):
 
     @torch.no_grad()
     def generate(
-        self, slots: Tensor, keep: Tensor | None = None, *, draw: int | Tensor = 0
+        self,
+        slots: Tensor,
+        keep: Tensor | None = None,
+        *,
+        draw: int | Tensor = 0,
+        known: Known | None = None,
     ) -> Tensor:
         """Draw pictures from slots.
 
@@ -124,6 +155,7 @@ class TrainedCODA(Editor):
             keep: `(B, K)`: the slots to use. By default all.
             draw: Numbers the starting noise, for all pictures or `(B,)` for each. With the seed it
                 fixes the picture, so that two edits differ by their slots alone.
+            known: Latents of B pictures, to draw only a region of each.
 
         Returns:
             `(B, 3, H, W)` in 0..1, on the CPU.
@@ -147,9 +179,68 @@ class TrainedCODA(Editor):
                     self.model.condition(slots[part], torch.zeros_like(attention_mask)),
                     steps=config.sampling_steps,
                     guidance=config.guidance,
+                    known=known and Known(known.latents[part], known.free[part], known.strength),
                 )
             pictures.append(autoencoder.decode(latents).cpu())
         return torch.cat(pictures)
+
+    def retouch(
+        self,
+        image: Any,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        remove: Sequence[Choice] = (),
+        keep: Sequence[Choice] = (),
+        other: Any = None,
+        bring: Sequence[Choice] = (),
+        strength: float = STRENGTH,
+        max_pixels: int = Limits.max_pixels,
+    ) -> Retouched:
+        """Remove objects or bring some in, and leave every other pixel as it is.
+
+        Args:
+            image: A file, or one image as an array, a tensor or a PIL picture.
+            out: Where to write the photo. Only a lossless format keeps the other pixels exact.
+            remove: A list of objects to take out: each a pixel `(x, y)` of it, or a slot.
+            keep: A list of the only objects to leave in.
+            other: Another photo.
+            bring: A list of its objects to add, each where it lies in its own photo.
+            strength: How much of the region is drawn anew, from above 0 to 1.
+            max_pixels: Larger image files are refused.
+
+        Returns:
+            The `picture` at the photo's own size, and the `region` `(H, W)` that may have changed.
+        """
+        path = check_changes(image, out, remove, keep, other, bring)
+        limits = Limits(max_pixels=max_pixels)
+        plan = plan_retouch(self, image, remove, keep, other, bring, limits)
+        (result,) = carry_out(self, [plan], strength)
+        if path is not None:
+            result.save(path)
+        return result
+
+    def retouch_folder(
+        self,
+        folder: str | os.PathLike[str],
+        edits: str | os.PathLike[str],
+        out: str | os.PathLike[str],
+        *,
+        strength: float = STRENGTH,
+        max_pixels: int = Limits.max_pixels,
+    ) -> Path:
+        """Make one retouched photo for each row of a table.
+
+        Args:
+            folder: The photos.
+            edits: A table with `image`, and any of the columns `remove`, `keep`, `other`, `bring`.
+            out: A new or empty folder, or one that this wrote before.
+            strength: As for `retouch`.
+            max_pixels: Larger image files are refused.
+
+        Returns:
+            That folder, which holds `images/`, `regions/` and `edits.csv`.
+        """
+        return retouch_folder(self, folder, edits, out, strength, Limits(max_pixels=max_pixels))
 
 
 def _merged(masks: Tensor, cosine: float | None) -> Tensor:
@@ -173,6 +264,7 @@ def load(
     sampling_steps: int | None = None,
     restarts: int | None = None,
     merge_cosine: float | None = None,
+    revision: str | None = None,
 ) -> TrainedCODA:
     """Open trained weights. An argument that is given replaces their own setting.
 
@@ -188,11 +280,12 @@ def load(
         sampling_steps: DDIM steps.
         restarts: Run slot attention from this many noises, and take the most decided.
         merge_cosine: Slots whose attention has a cosine above this are one object.
+        revision: The branch, tag or commit of a checkpoint on the hub.
 
     Returns:
         The model. Its pipeline is loaded when it first draws.
     """
-    place, weights = pick_device(device), open_weights(run)
+    place, weights = pick_device(device), open_weights(pinned(os.fspath(run), revision))
     config = weights.config.override(
         num_slots=num_slots,
         seed=seed,
@@ -205,7 +298,7 @@ def load(
     )
     if backbone is not None and weights.config.backbone is None:
         raise InputError(f"--backbone: {weights.name} was trained on pixels, and has no backbone.")
-    cache = FeatureCache.of(config.backbone, place)
+    cache = feature_cache(config, place, weights.run)
     if cache.backbone is not None and weights.backbone_fingerprint is not None:
         cache.backbone.expect(weights.backbone_fingerprint)
     model = new_model(config, cache, torch.zeros(weights.register_count, weights.width))

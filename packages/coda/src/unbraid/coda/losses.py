@@ -11,6 +11,8 @@ from unbraid.shared.processes import local_shard, rows_of
 
 __all__ = ["Batch", "Draws", "draw", "partners", "through_input_only"]
 
+_HALF_SCALE = 1024.0
+
 
 class Batch(NamedTuple):
     """Cached inputs: the encoder's `(B, C, h, w)`, and the VAE's moments `(B, 2c, h, w)`."""
@@ -69,19 +71,23 @@ class _InputOnly(torch.autograd.Function):
         with torch.enable_grad():
             leaf = x.detach().requires_grad_()
             result = function(leaf)
-        ctx.graph = result, leaf
+        # The loss scaler has no say yet, so float16 needs a scale of its own.
+        half = torch.get_autocast_dtype(x.device.type) == torch.float16
+        scale = _HALF_SCALE if half and torch.is_autocast_enabled(x.device.type) else 1
+        with torch.autocast(x.device.type, enabled=False):
+            (slope,) = torch.autograd.grad(result, leaf, torch.full_like(result, scale))
+        ctx.save_for_backward(slope.float() / scale if scale > 1 else slope)
         return result.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        result, leaf = ctx.graph
-        return torch.autograd.grad(result, leaf, gradient)[0], None
+        return gradient * ctx.saved_tensors[0], None
 
 
 def through_input_only(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """`function(x)`, whose gradient reaches `x` and none of the weights that `function` uses.
+    """The scalar `function(x)`, whose gradient reaches `x` and none of the weights that it uses.
 
-    Freezing those for the call would not do: gradient checkpointing calls it again, later.
+    That gradient is taken at once, so its activations are gone before the next graph is built.
     """
     if not (torch.is_grad_enabled() and x.requires_grad):
         return function(x)

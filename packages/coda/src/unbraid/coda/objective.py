@@ -54,13 +54,16 @@ class Objective(nn.Module):
             return functional.mse_loss(predicted, noised.target)
 
         count = rows_of(slots).total
-        positive = error(model.condition(slots, keep))
         if not config.contrastive_weight or step < config.contrastive_warmup or count < 2:
+            positive = error(model.condition(slots, keep))
             return Losses(positive, {"denoising": positive, "contrast": 0 * positive})
         theirs = all_gather(slots)[local_shard(partners(count, slots.device)[0])]
         negative = through_input_only(
             lambda mixed: error(model.condition(mixed, keep)),
             torch.where(draws.swapped[..., None], theirs, slots),
         )
+        positive = error(
+            model.condition(slots, keep)
+        )  # second, so that one graph is held at a time
         terms = {"denoising": positive, "contrast": negative - positive}
         return Losses(positive - config.contrastive_weight * negative, terms)

@@ -3,19 +3,19 @@
 import os
 import shutil
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from unbraid.coda.config import MINIATURE, PRESETS, CODAConfig
-from unbraid.coda.data import CachedPairs
+from unbraid.coda.config import MINIATURE, PAPER_PRESETS, PRESETS, CODAConfig
+from unbraid.coda.data import CachedPairs, encoder_view, feature_cache
 from unbraid.coda.evaluation import write_training_report
 from unbraid.coda.inference import TrainedCODA
-from unbraid.coda.model import new_model
+from unbraid.coda.model import GroupedEncoder, new_model
 from unbraid.coda.objective import Objective
-from unbraid.coda.pretrained.miniature import is_miniature, miniature
+from unbraid.coda.pretrained.miniature import CANNOT_DRAW_PHOTOS, is_miniature, miniature
 from unbraid.coda.pretrained.pipeline import Decoder, Pipeline
 from unbraid.coda.pretrained.weights import (
     KEPT_PIPELINE,
@@ -25,11 +25,12 @@ from unbraid.coda.pretrained.weights import (
     check_width,
     open_weights,
 )
-from unbraid.shared import discovery
+from unbraid.shared import discovery, processes
 from unbraid.shared.config import flag
-from unbraid.shared.data import ImageSet, Resize, check_images
-from unbraid.shared.encoders import FeatureCache, fingerprint
+from unbraid.shared.data import ImageSet, check_images, evenly_spaced
+from unbraid.shared.encoders import FeatureCache, Prior, fingerprint
 from unbraid.shared.errors import InputError, heard
+from unbraid.shared.hub import pinned
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
 from unbraid.shared.report import Checked, Summary
@@ -45,14 +46,15 @@ from unbraid.shared.training import (
 
 __all__ = ["check", "train"]
 
+_PHOTOS_FOR_PRIOR = 32
 _FIXED_BY_INIT = (
     *("encoder_width", "slot_width", "slot_hidden"),
-    *("registers", "tune_attention"),
+    *("registers", "blank_tokens", "tune_attention", "grouping", "authors_features"),
 )
 _TAKEN_FROM_INIT = (
     *_FIXED_BY_INIT,
     *("pipeline", "output_size", "backbone", "image_size", "num_slots", "iterations", "slot_eps"),
-    *("restarts", "merge_cosine", "timestep_power"),
+    *("restarts", "merge_cosine", "timestep_power", "outline"),
 )
 
 
@@ -83,7 +85,9 @@ def train(
         # Of a whole config, what differs from the defaults was chosen, as a flag is.
         usual = asdict(CODAConfig())
         chosen = {k for k, v in asdict(config).items() if plan.preset is None and v != usual[k]}
-        config, start = _with_init(config, chosen | plan.settings.keys(), path)
+        config, start = _with_init(
+            _for_processes(config, plan), chosen | plan.settings.keys(), path
+        )
         config.check()
         Run.resumable(path, "coda", config)
         checked = check_images(images, skip_bad=config.skip_bad)
@@ -92,18 +96,26 @@ def train(
     if config.contrastive_weight and config.steps <= config.contrastive_warmup:
         log.warning("The run ends before --contrastive-warmup, so it has no contrastive term.")
 
-    cache, pipeline = FeatureCache.of(config.backbone, device), _pipeline(config, path, start)
+    if config.pipeline == MINIATURE and config.backbone is not None:
+        log.warning(CANNOT_DRAW_PHOTOS)
+    cache = feature_cache(config, device, plan.begun or (start and start.run))
+    pipeline = _pipeline(config, path, start)
     cache.on_disk = config.cache
     model = new_model(config, cache, _first_registers(config, pipeline, path, start))
     decoder = Decoder.of(pipeline, config)
-    view = Resize(config.image_size, config.image_size, config.crop)
+    view = replace(encoder_view(config), crop=config.crop)
     metadata = {"preset": plan.preset, **discovery.input_metadata(checked, view, cache.backbone)}
     origin = MINIATURE if config.pipeline == MINIATURE else pipeline.name
     metadata["backbones"] |= {
-        "unet": {"id": origin, "fingerprint": fingerprint(decoder.denoiser.unet)},
+        "unet": {
+            "id": origin,
+            "commit": pipeline.commit,
+            "fingerprint": fingerprint(decoder.denoiser.unet),
+        },
         "vae": {"id": origin, "fingerprint": decoder.autoencoder.fingerprint},
     }
     if start is not None:
+        metadata["init_commit"] = start.commit
         check_width(pipeline, start)
         check_unet(decoder.denoiser, pipeline, start)
         if cache.backbone is not None and start.backbone_fingerprint is not None:
@@ -160,7 +172,7 @@ def check(
         config.check()
         checked = check_images(images, skip_bad=config.skip_bad)
     summary = Summary(discovery.summarise(checked, config), notes).planned(plan)
-    view = Resize(config.image_size, config.image_size, config.crop)
+    view = replace(encoder_view(config), crop=config.crop)
     return discovery.write_check(out, checked.images, view, summary)
 
 
@@ -168,7 +180,7 @@ def _suitable_preset(images: ImageSet, plan: Plan[CODAConfig]) -> str:
     settings = plan.settings
     on_gpu, pipeline = plan.device.type == "cuda", settings.get("pipeline")
     if settings.get("init") is not None:
-        source = open_weights(settings["init"]).config
+        source = open_weights(pinned(settings["init"], settings.get("revision"))).config
         if not is_miniature(source.pipeline):
             return "finetune"
         return "scenes-cpu" if source.backbone is None else "photos-cpu"
@@ -177,6 +189,14 @@ def _suitable_preset(images: ImageSet, plan: Plan[CODAConfig]) -> str:
     if not discovery.wants_backbone(images, settings):
         return "scenes-cpu"
     return "finetune" if on_gpu and pipeline is None else "photos-cpu"
+
+
+def _for_processes(config: CODAConfig, plan: Plan[CODAConfig]) -> CODAConfig:
+    """The paper's batch is for each GPU. A resumed run keeps its own."""
+    if plan.preset not in PAPER_PRESETS or "batch_size" in plan.settings:
+        return config
+    kept = plan.begun and plan.begun.settings(CODAConfig).batch_size
+    return config.replace(batch_size=kept or config.batch_size * processes.count())
 
 
 def _with_init(
@@ -189,7 +209,7 @@ def _with_init(
     if (path / "config.json").exists() and any(path.glob("checkpoints/step-*.safetensors")):
         source = Run.open(path, "coda").settings(CODAConfig)
     else:
-        start = open_weights(config.init)
+        start = open_weights(pinned(config.init, config.revision))
         source = start.config
         if is_miniature(source.pipeline):
             source = source.replace(pipeline=MINIATURE)
@@ -225,7 +245,9 @@ def _keep_miniature(pipeline: Pipeline, path: Path) -> None:
 
 def _pipeline(config: CODAConfig, path: Path, start: Weights | None) -> Pipeline:
     if config.pipeline != MINIATURE:
-        return Pipeline(config.pipeline)
+        return Pipeline(pinned(config.pipeline, None if config.init else config.revision))
+    if config.revision and not config.init:
+        raise InputError("--revision is for a model on the hub, and the miniature is none.")
     if (path / KEPT_PIPELINE).exists():
         return Pipeline(str(path / KEPT_PIPELINE))
     if start is not None and is_miniature(start.config.pipeline):
@@ -249,6 +271,12 @@ def _fit(
         losses = mean_losses(objective, eval_batches(held.batch, len(held_out), config.batch_size))
         return {"denoising": losses["denoising"]}
 
+    def initialise() -> None:
+        encoder = objective.model.encoder
+        if isinstance(encoder, GroupedEncoder) and cache.backbone and config.init is None:
+            sample = pairs.batch(evenly_spaced(len(pairs), _PHOTOS_FOR_PRIOR)).inputs
+            encoder.use(Prior.shipped(cache.backbone) or Prior.fit(sample, sample.shape[1] - 1))
+
     if config.gradient_checkpointing:
         decoder.denoiser.unet.enable_gradient_checkpointing()
     fit(
@@ -258,4 +286,6 @@ def _fit(
         run,
         model=objective.model,
         validate=validate if len(held_out) else None,
+        initialise=initialise,
+        rehearse=config.contrastive_warmup if config.contrastive_weight else None,
     )

@@ -62,6 +62,7 @@ def load(
     with folder.reading():
         frozen = folder.record["backbones"]["features"] if trained.backbone else {}
     cache = FeatureCache.of(backbone or frozen.get("id"), place, config.feature_kinds)
+    cache.as_in(folder.record)
     if cache.backbone is not None:
         cache.backbone.expect(frozen["fingerprint"])
     model = family.trained.new_model(config, cache)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unbraid.shared.encoders import ConvEncoder, grid_positions
+from unbraid.shared.encoders import ConvEncoder, bunch, grid_positions
 
-__all__ = ["AffinityTokens", "ConvTokens", "MlpTokens", "Standardise", "bunch"]
+__all__ = ["AffinityTokens", "ConvTokens", "MlpTokens", "Standardise"]
 
 _THRESHOLDS = (0.35, 0.43, 0.51)  # rising, since each round makes all neighbours more alike
 
@@ -109,17 +109,3 @@ class AffinityTokens(nn.Module):
         """
         tokens = bunch(features.flatten(2).mT @ self.project, features.shape[2:], _THRESHOLDS)
         return tokens * math.sqrt(tokens.shape[-1])
-
-
-def bunch(cells: Tensor, grid: Sequence[int], thresholds: Sequence[float]) -> Tensor:
-    """The rounds of `AffinityTokens`, from `(B, h w, D - 2)` to `(B, h, w, D)`."""
-    u = functional.normalize(cells, dim=-1)
-    positions = grid_positions(grid, device=cells.device)
-    distances = (positions[:, None] - positions).square().sum(-1)
-    nearness = 0.1 + (-2 * distances).exp()
-    for threshold in thresholds:
-        similarity = u @ u.mT
-        affinity = (similarity - threshold).relu().square() * nearness.to(similarity.dtype)
-        u = functional.normalize(affinity @ u, dim=-1)
-    tokens = torch.cat([u.float(), (0.2 * positions).expand(len(u), -1, -1)], -1)
-    return tokens.reshape(len(u), *grid, -1)

@@ -57,6 +57,7 @@ def train(
     summary.announce(plan)
     cache = FeatureCache.of(config.backbone, device, config.feature_kinds)
     cache.on_disk = config.cache
+    cache.as_in(plan.begun and plan.begun.record)
     model = family.trained.new_model(config, cache)
     view = Resize(config.image_size, config.image_size)
     metadata = {"preset": plan.preset, **discovery.input_metadata(checked, view, cache.backbone)}

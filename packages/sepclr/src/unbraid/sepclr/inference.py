@@ -201,6 +201,7 @@ def load(
         preprocessing,
         place,
     )
+    inputs.cache.as_in(folder.record)
     if inputs.cache.backbone is not None:
         inputs.cache.backbone.expect(frozen["fingerprint"])
     model = new_model(config, inputs.shape, encoder)

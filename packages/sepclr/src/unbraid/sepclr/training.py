@@ -85,6 +85,7 @@ def train(
 
     def fitted(rows: Rows, prepared: Preprocessing, path: Path) -> TrainedSepCLR:
         inputs = Inputs(config, prepared, plan.device)
+        inputs.cache.as_in(plan.begun and plan.begun.record)
         return _fit(cohort, rows, config, path, inputs, plan.device, module, metadata)
 
     trained, scored = fitted(training, preprocessing, plan.path), []

@@ -15,7 +15,7 @@ from unbraid.shared.data.images._arrays import ArrayImages, as_array
 from unbraid.shared.data.images._brightness import Brightness, kept_brightness
 from unbraid.shared.data.images._checks import CheckedImages, check_images
 from unbraid.shared.data.images._reading import IMAGE_SUFFIXES, read_image, read_labels
-from unbraid.shared.data.images._resize import Resize, centre_square
+from unbraid.shared.data.images._resize import BilinearResize, Resize, centre_square
 from unbraid.shared.data.images._series import series_folders
 from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet, evenly_spaced
 from unbraid.shared.data.images._volumes import (
@@ -53,6 +53,7 @@ __all__ = [
     "ArrayFile",
     "ArrayImages",
     "ArrayVolumes",
+    "BilinearResize",
     "Brightness",
     "CheckedImages",
     "Clips",

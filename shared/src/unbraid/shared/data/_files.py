@@ -7,14 +7,15 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from unbraid.shared.errors import InputError, Limits, warn
+from unbraid.shared.errors import InputError, Limits, note, warn
 
 OUTPUT_MARKER = ".unbraid-output"
 """Marks a folder that a command wrote, so that its pictures are never taken for data."""
 
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 _SYSTEM_FILES = frozenset({"thumbs.db", "desktop.ini", "dicomdir"})
-_NOTES = re.compile(r"readme|licen[cs]e", re.I)
+# These describe the data, or are the annotations of a known layout.
+_NOTES = re.compile(r"readme|licen[cs]e|(.*_)?instances(_.*)?\.json$", re.I)
 _KINDS_SHOWN = 8
 
 LABEL_WORDS = (
@@ -91,7 +92,9 @@ def without_labels(root: Path, names: Sequence[str]) -> list[str]:
     if folders:
         warn(f"{root}: {', '.join(sorted(folders)[:3])} is taken for masks, and is not read.")
     if files:
-        warn(f"{root}: {len(files)} file(s) such as {files[0]} look like labels, and are not read.")
+        known = all("CLEVR_mask_" in name or name.endswith("_mask.png") for name in files)  # MOVi's
+        say = note if known else warn
+        say(f"{root}: {len(files)} file(s) such as {files[0]} look like labels, and are not read.")
     return kept
 
 

@@ -1,6 +1,14 @@
 """Scoring a model that finds objects, and segmenting a folder with it."""
 
-from unbraid.shared.discovery._editor import Edit, Editor, visible_slots
+from unbraid.shared.discovery._editor import (
+    Choice,
+    Edit,
+    Editor,
+    SlottedPhoto,
+    check_changes,
+    choice_numbers,
+    visible_slots,
+)
 from unbraid.shared.discovery._finder import Cues, Finder, Objects, merge_targets, to_labels
 from unbraid.shared.discovery._photos import (
     hold_out,
@@ -23,6 +31,7 @@ from unbraid.shared.discovery.scoring._stability import JUDGED
 
 __all__ = [
     "JUDGED",
+    "Choice",
     "Cues",
     "Edit",
     "Editor",
@@ -34,7 +43,10 @@ __all__ = [
     "Parse",
     "Segmentation",
     "Segmenter",
+    "SlottedPhoto",
     "TrainedSegmenter",
+    "check_changes",
+    "choice_numbers",
     "evaluate",
     "grid_masks",
     "hold_out",

@@ -59,7 +59,9 @@ def visible_slots(labels: Tensor, count: int) -> Tensor:
     return labels.flatten().bincount(minlength=count) > 0
 
 
-class _Photo:
+class SlottedPhoto:
+    """One photo with its slots, and the slot of each pixel."""
+
     def __init__(self, model: "Editor", source: Any, limits: Limits) -> None:
         from_file = isinstance(source, str | os.PathLike)
         images = open_images(
@@ -68,7 +70,8 @@ class _Photo:
         if len(images) > 1:
             raise InputError(f"{source} holds {len(images)} images. Give one photo.")
         self.name, self.pixels = str(source) if from_file else "the photo", images.pixels(0)
-        masks, self.slots = model.find(model.cache.get(images, 0, model.view))
+        self.inputs = model.cache.get(images, 0, model.view)
+        masks, self.slots = self.found = model.find(self.inputs)
         self.labels = to_labels(masks, self.pixels.shape[1:]).cpu()
         self.visible = visible_slots(self.labels, len(self.slots)) | model.needs_every_slot
 
@@ -78,7 +81,7 @@ class _Photo:
         picked = torch.zeros(len(self.slots), dtype=torch.bool)
         shown = self.visible.nonzero()[:, 0].tolist()
         for choice in choices:
-            match _numbers(flag, choice):
+            match choice_numbers(flag, choice):
                 case [slot] if slot in shown:
                     picked[slot] = True
                 case [slot]:
@@ -96,7 +99,8 @@ class _Photo:
         return picked
 
 
-def _numbers(flag: str, choice: Choice) -> list[int]:
+def choice_numbers(flag: str, choice: Choice) -> list[int]:
+    """A slot alone, or x and y."""
     parts = choice.split(",") if isinstance(choice, str) else choice
     try:
         numbers = [int(part) for part in (parts if isinstance(parts, Sequence) else [parts])]
@@ -105,6 +109,28 @@ def _numbers(flag: str, choice: Choice) -> list[int]:
     if len(numbers) not in {1, 2}:
         raise InputError(f"{flag}: {choice!r} is neither a slot, as 3, nor a pixel, as 320,240.")
     return numbers
+
+
+def check_changes(
+    image: Any,
+    out: str | os.PathLike[str] | None,
+    remove: Sequence[Choice],
+    keep: Sequence[Choice],
+    other: Any,
+    bring: Sequence[Choice],
+) -> Path | None:
+    """Refuse arguments of an edit that cannot go together. Returns where to write it."""
+    if any(isinstance(given, str | int) for given in (remove, keep, bring)):
+        raise InputError("Give objects as a list, such as [3] or [(320, 240)].")
+    if remove and keep:
+        raise InputError("--remove and --keep say the same in two ways. Give one of them.")
+    if bool(bring) != (other is not None):
+        raise InputError("--bring and --other go together: the objects, and the photo they are in.")
+    path = None if out is None else Path(out).expanduser()
+    if path is not None:
+        check_output_file(path, PICTURE_SUFFIXES)
+        check_not_source(path, image, other)
+    return path
 
 
 class Editor(TrainedSegmenter):
@@ -144,26 +170,15 @@ class Editor(TrainedSegmenter):
         Returns:
             The photo, its numbered slots, its plain reconstruction and the edit.
         """
-        if any(isinstance(given, str | int) for given in (remove, keep, bring)):
-            raise InputError("Give objects as a list, such as [3] or [(320, 240)].")
-        if remove and keep:
-            raise InputError("--remove and --keep say the same in two ways. Give one of them.")
-        if bool(bring) != (other is not None):
-            raise InputError(
-                "--bring and --other go together: the objects, and the photo they are in."
-            )
-        path = None if out is None else Path(out).expanduser()
-        if path is not None:
-            check_output_file(path, PICTURE_SUFFIXES)
-            check_not_source(path, image, other)
+        path = check_changes(image, out, remove, keep, other, bring)
         limits = Limits(max_pixels=max_pixels)
-        photo = _Photo(self, image, limits)
+        photo = SlottedPhoto(self, image, limits)
         slots, plain = photo.slots, photo.visible
         changed = (
             photo.chosen("--keep", keep) if keep else plain & ~photo.chosen("--remove", remove)
         )
         if other is not None:
-            donor = _Photo(self, other, limits)
+            donor = SlottedPhoto(self, other, limits)
             slots, changed = (
                 torch.cat([slots, donor.slots]),
                 torch.cat([changed, donor.chosen("--bring", bring)]),
@@ -178,7 +193,7 @@ class Editor(TrainedSegmenter):
         return result
 
 
-def _pictures(photo: _Photo, drawn: Tensor) -> Edit:
+def _pictures(photo: SlottedPhoto, drawn: Tensor) -> Edit:
     """Everything at the photo's proportions, and about as large as what was drawn."""
     height, width = photo.labels.shape
     scale = min(max(drawn.shape[-1], _PANEL[0]), _PANEL[1]) / max(height, width)

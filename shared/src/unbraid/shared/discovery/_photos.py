@@ -18,7 +18,7 @@ from unbraid.shared.data import (
     open_images,
     with_label_folder,
 )
-from unbraid.shared.encoders import IMAGENET_MEAN, IMAGENET_STD, Backbone
+from unbraid.shared.encoders import Backbone
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.report import SAMPLES_SHOWN, Checked, check_page, to_picture
 from unbraid.shared.training import Plan, Run
@@ -98,7 +98,7 @@ def input_metadata(
     }
     backbones = {}
     if backbone is not None:
-        steps |= {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
+        steps |= dict(zip(("mean", "std"), backbone.statistics, strict=True))
         backbones["features"] = backbone.metadata()
     data = {
         "origin": checked.images.origin,

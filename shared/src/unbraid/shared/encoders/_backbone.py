@@ -1,8 +1,10 @@
 """Frozen vision transformers, through `transformers`."""
 
+import json
+import math
 import re
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any, Literal, Self
 
 import torch
@@ -54,8 +56,43 @@ class Backbone(nn.Module):
         self.width: int = sum(1 if k == "attention" else self.vit.config.hidden_size for k in kinds)
         self.fingerprint = fingerprint(self.vit)
         """A hash of the weights."""
-        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN)[:, None, None], persistent=False)
-        self.register_buffer("std", torch.tensor(IMAGENET_STD)[:, None, None], persistent=False)
+        self.commit = source.commit("config.json")
+        self.offset = 0.0
+        plain = self.vit.config.model_type == "vit"
+        self._normalise(*(_own_statistics(source) if plain else (IMAGENET_MEAN, IMAGENET_STD)))
+
+    def _normalise(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        self.statistics, device = (tuple(mean), tuple(std)), self.vit.device
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, torch.tensor(values, device=device)[:, None, None], False)
+
+    def normalise_as(self, record: Mapping[str, Any]) -> None:
+        """Take the statistics that a run was trained with, from its `config.json`."""
+        kept = record["backbones"].get("features", {})
+        self._normalise(kept.get("mean", IMAGENET_MEAN), kept.get("std", IMAGENET_STD))
+
+    def resize_positions_as_dinov2(self) -> None:
+        """Resize the position embeddings as DINOv2's makers do: by the factor (n + 0.1) / 37."""
+        if self.vit.config.model_type != "dinov2":
+            return  # the others are resized as their makers do already
+        self.offset, embeddings = 0.1, self.vit.embeddings
+
+        def resized(_: Tensor, height: int, width: int) -> Tensor:
+            stored, grid = embeddings.position_embeddings, self.grid(height, width)
+            side = math.isqrt(stored.shape[1] - 1)
+            if grid == (side, side):
+                return torch.as_tensor(stored)
+            patches = stored[:, 1:].mT.unflatten(2, (side, side))
+            factors = tuple((count + self.offset) / side for count in grid)
+            patches = functional.interpolate(patches, scale_factor=factors, mode="bicubic")
+            return torch.cat([stored[:, :1], patches.flatten(2).mT], 1)
+
+        embeddings.interpolate_pos_encoding = resized
+
+    @property
+    def recipe(self) -> str:
+        """Text that changes with its features."""
+        return f"{self.fingerprint}{self.kinds}{self.statistics}{self.offset}"
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode."""
@@ -106,15 +143,24 @@ class Backbone(nn.Module):
             logits.float().softmax(1).mean(-1, keepdim=True).clamp_min(1e-12).log()
         )
 
-    def metadata(self) -> dict[str, str]:
+    def metadata(self) -> dict[str, Any]:
         """What a run's `config.json` says of it."""
-        return {"id": self.name, "fingerprint": self.fingerprint}
+        facts = {"id": self.name, "commit": self.commit, "fingerprint": self.fingerprint}
+        return facts | dict(zip(("mean", "std"), self.statistics, strict=True))
 
     def expect(self, fingerprint: str) -> None:
         """Warn unless these are the weights that a run was trained on."""
         if fingerprint != self.fingerprint:
             message = f"{self.name} has other weights than the backbone this run was trained on."
             warn(message)
+
+
+def _own_statistics(source: Pretrained) -> tuple[Sequence[float], Sequence[float]]:
+    """Those that a ViT was saved with. DINO's are ImageNet's, which also stand in for none."""
+    with suppress(InputError, KeyError):
+        saved = json.loads(source.file("preprocessor_config.json").read_bytes())
+        return saved["image_mean"], saved["image_std"]
+    return IMAGENET_MEAN, IMAGENET_STD
 
 
 def _load(source: Pretrained) -> Any:

@@ -4,8 +4,9 @@ import functools
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,8 +42,16 @@ class FeatureCache:
 
     def __init__(self, backbone: Backbone | None, grid: int | None = None) -> None:
         self.backbone, self.grid = backbone, grid
-        self.maker = None if backbone is None else f"{backbone.fingerprint}{backbone.kinds}"
-        """Names the network in `compute`. A subclass that runs another one sets it."""
+
+    @property
+    def maker(self) -> str | None:
+        """Names the network in `compute`."""
+        return None if self.backbone is None else self.backbone.recipe
+
+    def as_in(self, record: Mapping[str, Any] | None) -> None:
+        """Give the features that a run was trained on, if there is its `config.json`."""
+        if self.backbone is not None and record is not None:
+            self.backbone.normalise_as(record)
 
     @classmethod
     def of(

@@ -40,6 +40,7 @@ def fit(
     validate: _Validate | None = None,
     initialise: Callable[[], None] | None = None,
     parameter_groups: Sequence[ParameterGroup] = (),
+    rehearse: int | None = None,
 ) -> int:
     """Train from the run's newest checkpoint, or from the start.
 
@@ -54,6 +55,7 @@ def fit(
         validate: Scores held-out data. It runs in evaluation mode, always with the same noise.
         initialise: Sets the first weights from the data. It is not called on resuming.
         parameter_groups: Parameters with a learning rate or a weight decay of their own.
+        rehearse: A later step that needs more memory. It is tried after the first, to no effect.
 
     Returns:
         The step that was reached.
@@ -67,7 +69,7 @@ def fit(
             _compiled(trainer.model) if config.compile else nullcontext(),
             seeded(config.seed, device=trainer.device),
         ):
-            trainer.train(batches, validate)
+            trainer.train(batches, validate, rehearse)
     finally:
         for tracker in trainer.accelerator.trackers:  # `end_training` would disband the processes
             tracker.finish()
@@ -125,7 +127,7 @@ class _Trainer:
             self.objective.load_state_dict(state)
         self.run.save_initial(self.model)
 
-    def train(self, batches: Batches, validate: _Validate | None) -> None:
+    def train(self, batches: Batches, validate: _Validate | None, rehearse: int | None) -> None:
         config = self.config
         numbers = range(self.step * config.accumulate, config.steps * config.accumulate)
         if self.step == 0 and validate is not None:
@@ -143,6 +145,9 @@ class _Trainer:
                 self.save()
             while not last:
                 self.advance(stream)
+                if rehearse is not None and self.step <= rehearse < config.steps:
+                    self.rehearse(batches(0), rehearse)
+                rehearse = None
                 signalled, late = vote(time.monotonic() > deadline)
                 last = self.step == config.steps or signalled or late
                 saving = last or self.step % config.checkpoint_every == 0
@@ -179,6 +184,16 @@ class _Trainer:
         for parameter in self.parameters:  # `zero_grad` takes a fiftieth of a small model's step
             parameter.grad = None
         self.step += 1
+
+    def rehearse(self, item: Any, step: int) -> None:
+        """Take both passes of `step`, now that the optimiser has its state too, and forget them."""
+        alone = self.parallel is self.objective
+        with nullcontext() if alone else self.accelerator.no_sync(self.parallel):
+            with self.accelerator.autocast():
+                losses, _ = apply(self.parallel, item, step, self.device)
+            losses.total.backward()
+        for parameter in self.parameters:
+            parameter.grad = None
 
     def means(self) -> dict[str, float]:
         """The terms since the last call. Only here does the host wait for the device."""

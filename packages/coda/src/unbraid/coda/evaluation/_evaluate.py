@@ -1,6 +1,8 @@
 """Scoring a model beside its baselines."""
 
+import hashlib
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +12,18 @@ from unbraid.coda.evaluation._report import write_report
 from unbraid.coda.inference import TrainedCODA, load
 from unbraid.shared import discovery
 from unbraid.shared.discovery import Evaluation
+from unbraid.shared.encoders import fingerprint
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.metrics import SegmentationProtocol
-from unbraid.shared.processes import together
+from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
 from unbraid.shared.report import write_json
+from unbraid.shared.storage import make_folder
 from unbraid.shared.training import Run, output_folder
 
 _CUDA_SAMPLES, _OTHER_SAMPLES = 5000, 100
 _TRUSTED_SAMPLES = 2048
+_DRAWN = ".drawn"
 
 
 @together()
@@ -88,7 +93,12 @@ def evaluate(
     if images.has_truth:
         add_properties(result, {"model": model, **earlier}, images)
     if features and (count := min(samples, len(images))) > 1:
-        add_quality(result, model, images, count, features)
+        work = None
+        if folder is not None:  # drawing may take hours
+            write_json(folder / "metrics.json", result.scores)
+            log.info(f"The scores of the masks are in {folder / 'metrics.json'}.")
+            work = _work_folder(folder, model, (checked.fingerprint, count, protocol, features[0]))
+        add_quality(result, model, images, count, features, work)
         if count < _TRUSTED_SAMPLES:
             notes.append(
                 f"The Fréchet distance of {count} pictures is far too high to set beside "
@@ -99,7 +109,14 @@ def evaluate(
         summary = f"Evaluated on {images.origin}."
         path = folder / "report.html"
         write_report(model, result, path, summary, notes, checked.skipped, draw=samples > 0)
+        on_main(shutil.rmtree)(folder / _DRAWN, ignore_errors=True)
     return result
+
+
+def _work_folder(folder: Path, model: TrainedCODA, facts: object) -> Path:
+    """Where the features of drawn pictures wait, so that the same command can go on from them."""
+    key = repr((facts, model.config, fingerprint(model.model.encoder), model.batch_size))
+    return make_folder(folder / _DRAWN / hashlib.sha256(key.encode()).hexdigest()[:16])
 
 
 def _samples(model: TrainedCODA, asked: int | None) -> int:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from unbraid.shared.errors import InputError
 from unbraid.shared.metrics import feature_distances, inception
 from unbraid.shared.processes import distributed_map
 from unbraid.shared.progress import log, track
+from unbraid.shared.storage import atomic
 from unbraid.shared.training import seeded
 
 Embedder = tuple[tuple[str, str], Callable[[Tensor], Tensor]]
@@ -41,11 +43,17 @@ def composed(slots: Tensor) -> Tensor:
 
 
 def add_quality(
-    result: Evaluation, model: TrainedCODA, images: ImageSet, count: int, features: Embedder
+    result: Evaluation,
+    model: TrainedCODA,
+    images: ImageSet,
+    count: int,
+    features: Embedder,
+    work: Path | None = None,
 ) -> None:
     """Add the distances from real images of reconstructions, compositions and the VAE alone.
 
-    The VAE's row is about as low as the model's could go.
+    The VAE's row is about as low as the model's could go. Each batch's features are kept in any
+    folder `work`, and taken from there if they are in it.
     """
     (frechet, kernel), embed = features
     crop = result.protocol == "coda"
@@ -55,12 +63,23 @@ def add_quality(
     slots = torch.stack([model.find(model.cache.get(images, i, view)).slots for i in indices])
     mixed, parts = composed(slots), torch.arange(len(slots)).split(model.batch_size)
 
+    passes = 2 * count * model.config.sampling_steps * (1 if model.config.guidance == 1 else 2)
+    log.info(f"Drawing {2 * count} pictures takes {passes:,} U-Net passes. It resumes if stopped.")
+
     def drawn(own: Sequence[Tensor]) -> Iterator[Tensor]:
         for part in track(own, "Drawing", len(own)):
+            kept = work and work / f"{int(part[0])}.npy"
+            if kept and kept.exists():
+                yield torch.from_numpy(np.load(kept))
+                continue
             real = torch.stack([Resize(size, size, crop)(images.pixels(indices[i])) for i in part])
             coded = autoencoder.decode(autoencoder.moments(real).chunk(2, 1)[0]).cpu()
             made = (model.generate(source[part], draw=part) for source in (slots, mixed))
-            yield torch.stack([embed(pictures).cpu() for pictures in (real, coded, *made)])
+            found = torch.stack([embed(pictures).cpu() for pictures in (real, coded, *made)])
+            if kept:
+                with atomic(kept) as scratch:
+                    np.save(scratch, found.numpy())
+            yield found
 
     real, *others = torch.cat(distributed_map(drawn, parts), 1)
     scores: dict[str, dict[str, float]] = {"model": {}, "vae": {}}

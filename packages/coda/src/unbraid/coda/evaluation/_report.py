@@ -9,7 +9,7 @@ from PIL import Image
 
 from unbraid.coda.evaluation._generation import draws_quickly, register_attention
 from unbraid.coda.inference import TrainedCODA
-from unbraid.coda.pretrained.miniature import is_miniature
+from unbraid.coda.pretrained.miniature import CANNOT_DRAW_PHOTOS, is_miniature
 from unbraid.shared import discovery
 from unbraid.shared.data import ImageSet, Resize
 from unbraid.shared.discovery import Evaluation, Example
@@ -52,11 +52,9 @@ def write_report(
     )
     problems = result.warnings
     if small and config.backbone is not None:
-        problems.append(
-            "The miniature pipeline has only seen flat shapes at 32 px, so it cannot draw photos "
-            "and teaches the slots little about them. Real use needs Stable Diffusion and a GPU."
-        )
-    result.add_pictures(report, "The model's masks are the encoder's last attention.")
+        problems.append(CANNOT_DRAW_PHOTOS)
+    outlined = ", made to follow the photo's edges" * config.outline
+    result.add_pictures(report, f"The model's masks are the encoder's last attention{outlined}.")
     if draw:
         problems += _add_drawings(report, model, result.examples[:_DRAWN_EXAMPLES])
     for problem in problems:

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from unbraid.coda.evaluation import add_properties, write_report
-from unbraid.coda.experiments._removal import removal_scores
+from unbraid.coda.experiments._removal import inner_pixel, removal_scores, retouch_scores
 from unbraid.coda.training import train
 from unbraid.shared import discovery
 from unbraid.shared.data import Scenes
@@ -20,7 +20,7 @@ _TRAINING_SCENES, _TEST_SCENES = 4096, 300
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
     """Train on generated scenes, and score on others.
 
-    Those are kept in `out` as `test.npz`, and the first two as pictures to try `coda edit` on.
+    Those are kept in `out` as `test.npz`, and the first two as pictures to try `coda retouch` on.
 
     Args:
         out: The run folder.
@@ -48,7 +48,24 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
         "The share of objects for which this holds when their slot is left out, by the true masks. "
         "`unedited` judges the plain reconstruction the same way.",
     )
+    result.add(
+        "Retouching",
+        retouch_scores(model, test),
+        {
+            "retouch_removal": "removing",
+            "retouch_bringing": "bringing in",
+            "untouched": "rest identical",
+        },
+        "The same measure for `retouch`, with each object chosen by a pixel; and for bringing one "
+        "in from the next scene. `sketch` is the smooth fill and the plain paste that it starts from.",
+    )
     write_json(folder / "metrics.json", result.scores)
     summary = "Evaluated on unseen generated scenes."
     write_report(model, result, folder / "report.html", summary, [], [], draw=True)
     return result
+
+
+def first_object() -> str:
+    """A pixel of an object in the demo's `scene-0.png`, as `x,y`."""
+    x, y = inner_pixel(Scenes(1, objects=_OBJECTS, seed=1000).scene(0), 1)
+    return f"{x},{y}"

@@ -1,12 +1,19 @@
-"""Judging, by the true masks of generated scenes, whether an object was removed."""
+"""Judging, by the true masks of generated scenes, whether an object was removed or brought in."""
 
+from collections import defaultdict
+from functools import partial
+
+import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
 from unbraid.coda.inference import TrainedCODA
+from unbraid.coda.retouching import STRENGTH, carry_out, plan_retouch
 from unbraid.shared.data import Resize, Scene, Scenes
 from unbraid.shared.discovery import to_labels, visible_slots
+from unbraid.shared.errors import Limits
 from unbraid.shared.processes import on_main
 
 _GONE, _IN_PLACE = 0.25, 0.5
@@ -22,17 +29,82 @@ def judge(scene: Scene, label: int, picture: Tensor) -> tuple[bool, bool]:
     its mask has its colour.
     """
     mask, image = torch.from_numpy(scene.mask), torch.from_numpy(scene.image).float()
-    paints = torch.cat([image[mask == 0][:1], torch.from_numpy(Scenes.COLOURS).float()])
-    true, drawn = (
-        (pixels[:, :, None] - paints).square().sum(-1).argmin(-1)
-        for pixels in (image, 255 * picture.movedim(0, -1))
-    )
+    true, drawn = (_paints(scene, pixels) for pixels in (image, 255 * picture.movedim(0, -1)))
     own, others = mask == label, (mask != label) & (mask != 0)
     near = functional.max_pool2d(others[None].float(), 2 * _MARGIN + 1, 1, _MARGIN)[0].bool()
     stray = ((drawn != 0) & ~near).sum()
     gone = (drawn[own] != 0).float().mean() < _GONE and stray < own.sum() / 2
     right = [(drawn == true)[mask == other].float().mean() for other in mask[others].unique()]
     return bool(gone), all(share > _IN_PLACE for share in right)
+
+
+def _paints(scene: Scene, pixels: Tensor) -> Tensor:
+    """For each pixel of `(H, W, 3)`: 0 for the scene's ground, or the nearest colour from 1."""
+    paints = np.concatenate([scene.image[scene.mask == 0][:1], Scenes.COLOURS])
+    return (pixels[:, :, None] - torch.from_numpy(paints).float()).square().sum(-1).argmin(-1)
+
+
+def judge_brought(scene: Scene, donor: Scene, label: int, picture: Tensor) -> bool:
+    """Whether the donor's object has its colour on over half of its mask, and the others stay.
+
+    What is painted away from every object must be under half the newcomer's area. What it covers
+    of another object does not count.
+    """
+    mask, new = torch.from_numpy(scene.mask), torch.from_numpy(donor.mask == label)
+    wanted = np.where(new[..., None], donor.image, scene.image)
+    true, drawn = (
+        _paints(scene, p) for p in (torch.from_numpy(wanted), 255 * picture.movedim(0, -1))
+    )
+    near = functional.max_pool2d((true != 0)[None].float(), 2 * _MARGIN + 1, 1, _MARGIN)[0].bool()
+    parts = [new, *((mask == other) & ~new for other in mask.unique()[1:])]
+    there = all((drawn == true)[part].float().mean() > _IN_PLACE for part in parts if part.any())
+    return there and bool(((drawn != 0) & ~near).sum() < new.sum() / 2)
+
+
+def inner_pixel(scene: Scene, label: int) -> tuple[int, int]:
+    """Where a user would click on an object: `(x, y)`, as far inside as can be."""
+    depth = ndimage.distance_transform_edt(np.pad(scene.mask == label, 1))[1:-1, 1:-1]
+    y, x = divmod(int(depth.argmax()), depth.shape[1])
+    return x, y
+
+
+@on_main
+def retouch_scores(
+    model: TrainedCODA, scenes: Scenes, strength: float = STRENGTH
+) -> dict[str, dict[str, float]]:
+    """Remove each object of each scene with `retouch`, and bring one in from the next scene."""
+    plans, judges = [], []
+    for index in range(len(scenes)):
+        scene, donor, limits = (
+            scenes.scene(index),
+            scenes.scene((index + 1) % len(scenes)),
+            Limits(),
+        )
+        for label in np.unique(scene.mask)[1:].tolist():
+            plans.append(
+                plan_retouch(model, scene.image, [inner_pixel(scene, label)], (), None, (), limits)
+            )
+            judges.append(("retouch_removal", partial(_removed, scene, label)))
+        plans.append(
+            plan_retouch(model, scene.image, (), (), donor.image, [inner_pixel(donor, 1)], limits)
+        )
+        judges.append(("retouch_bringing", partial(judge_brought, scene, donor, 1)))
+    found: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for plan, (name, passes), result in zip(
+        plans, judges, carry_out(model, plans, strength), strict=True
+    ):
+        drawn = np.array(result.picture)
+        for row, picture in (("model", drawn), ("sketch", plan.sketch), ("unedited", plan.photo)):
+            found[row][name].append(passes(torch.from_numpy(picture).movedim(-1, 0) / 255))
+        found["model"]["untouched"].append(bool((drawn == plan.photo)[~result.region].all()))
+    return {
+        row: {name: float(np.mean(all_)) for name, all_ in some.items()}
+        for row, some in found.items()
+    }
+
+
+def _removed(scene: Scene, label: int, picture: Tensor) -> bool:
+    return all(judge(scene, label, picture))
 
 
 @on_main

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from unbraid.coda.config import PRESETS
+from unbraid.coda.config import PRESETS, CODAConfig
 from unbraid.coda.evaluation import evaluate
 from unbraid.coda.experiments._demo import demo
 from unbraid.coda.training import train
 from unbraid.shared.config import choose
-from unbraid.shared.data import existing
+from unbraid.shared.data import check_images, evenly_spaced, existing, open_images
 from unbraid.shared.errors import InputError
 from unbraid.shared.processes import together
 from unbraid.shared.report import Table, summarise_seeds
@@ -79,6 +79,8 @@ def reproduce(
     if data is None and (config := base.replace(**settings)).steps <= config.contrastive_warmup:
         raise InputError("--contrastive-warmup must be below --steps, or no row has the contrast.")
     source = None if data is None else existing(data)
+    if source is not None:  # now, and not after days of training
+        _check_scoring(source, base.replace(**settings))
     folder = output_folder(out, name)
 
     def run(row: str, seed: int, place: Path) -> dict[str, float]:
@@ -96,3 +98,10 @@ def reproduce(
     return summarise_seeds(
         folder, name, results, headings, {"published": published} if data else {}
     )
+
+
+def _check_scoring(source: Path, config: CODAConfig) -> None:
+    images = open_images(source, "eval", limits=config.limits())
+    if not images.has_truth:
+        raise InputError(f"--data: {images.origin} has no masks, so a run could not be scored.")
+    check_images(images.subset(evenly_spaced(len(images), 50)), skip_bad=False, masks=True)

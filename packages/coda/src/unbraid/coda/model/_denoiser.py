@@ -1,5 +1,6 @@
 """The frozen U-Net with its noise schedule: training targets, and sampling."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -24,6 +25,15 @@ class Condition(NamedTuple):
     def shown(self) -> Tensor:
         """An alias of `attention_mask`."""
         return self.attention_mask
+
+
+class Known(NamedTuple):
+    """Clean `latents` `(B, c, h, w)`, of which only those that are `free` `(B, 1, h, w)` change."""
+
+    latents: Tensor
+    free: Tensor
+    strength: float
+    """The share of the schedule that is run, from its quiet end."""
 
 
 class NoisyLatents(NamedTuple):
@@ -76,9 +86,28 @@ class Denoiser(nn.Module):
 
     @torch.no_grad()
     def sample(
-        self, noise: Tensor, condition: Condition, blank: Condition, *, steps: int, guidance: float
+        self,
+        noise: Tensor,
+        condition: Condition,
+        blank: Condition,
+        *,
+        steps: int,
+        guidance: float,
+        known: Known | None = None,
     ) -> Tensor:
-        """Latents drawn by DDIM from `noise`, guided from `blank` towards `condition`."""
+        """Latents drawn by DDIM from `noise`, guided from `blank` towards `condition`.
+
+        Args:
+            noise: `(B, c, h, w)`.
+            condition: What to draw.
+            blank: The same without any slot.
+            steps: Of the whole schedule.
+            guidance: 1 is none.
+            known: Latents to start from, and to return to outside a region at every step.
+
+        Returns:
+            `(B, c, h, w)`.
+        """
         if steps >= len(self.alphas_cumprod):
             raise InputError(
                 f"--sampling-steps must be below the pipeline's {len(self.alphas_cumprod)}."
@@ -88,15 +117,20 @@ class Denoiser(nn.Module):
             message = f"With --sampling-steps {steps}, this pipeline starts at time {first}"
             warn(f"{message} of {len(self.alphas_cumprod)}, and draws poorly. Try 20, 50 or 100.")
         both = Condition(*map(torch.cat, zip(blank, condition, strict=True)))
-        latents = noise
-        for time in self.scheduler.timesteps:
+        latents, times = noise, self.scheduler.timesteps
+        for step, time in enumerate(
+            times[-math.ceil(known.strength * steps) :] if known else times
+        ):
+            if known is not None:
+                noised = self.add_noise(known.latents, time.to(noise.device), noise).latents
+                latents = noised.lerp(latents, known.free) if step else noised
             if guidance == 1:
                 predicted = self(latents, time, condition)
             else:
                 without, given = self(latents.repeat(2, 1, 1, 1), time, both).chunk(2)
                 predicted = without + guidance * (given - without)
             latents = self.scheduler.step(predicted, time, latents).prev_sample
-        return latents
+        return known.latents.lerp(latents, known.free) if known else latents
 
     @contextmanager
     def record_attention(self) -> Iterator[list[Tensor]]:

@@ -1,4 +1,4 @@
-"""The slot encoder, and the model that puts its slots in the place of a prompt."""
+"""The slot encoder."""
 
 import math
 from typing import NamedTuple
@@ -6,10 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from unbraid.coda.config import CODAConfig
-from unbraid.coda.model._denoiser import Condition, Denoiser
-from unbraid.shared.encoders import FeatureCache, SlotAttention, grid_positions
-from unbraid.shared.training import seeded
+from unbraid.shared.encoders import SlotAttention, grid_positions
 
 _OCTAVES, _GAIN = 3, 20.0
 
@@ -104,96 +101,3 @@ class SlotEncoder(nn.Module):
         place = self.place(torch.cat([centres, 1 - centres], -1).to(self.place.weight.dtype))
         slots, attention = self.layer(self.mlp(features.flatten(2).mT + place), noise)
         return Encoded(self.out(slots), attention.mT.unflatten(2, grid))
-
-
-class SlotDiffusion(nn.Module):
-    """Slots and registers that condition a U-Net. Its state holds no frozen weight of the U-Net.
-
-    Args:
-        encoder: Gives the slots.
-        registers: `(R, C)`, appended to them. R may be 0.
-        denoiser: Finding objects needs none.
-        learn_registers: Train them too.
-    """
-
-    registers: Tensor
-
-    def __init__(
-        self,
-        encoder: SlotEncoder,
-        registers: Tensor,
-        denoiser: Denoiser | None = None,
-        *,
-        learn_registers: bool = False,
-    ) -> None:
-        super().__init__()
-        self.encoder, self.denoiser = encoder, denoiser
-        if learn_registers:
-            self.registers = nn.Parameter(registers.clone())
-        else:
-            self.register_buffer("registers", registers.clone())
-
-    def condition(self, slots: Tensor, keep: Tensor | None = None) -> Condition:
-        """Append the registers to the slots. Without any, a zero token stands in for no slot.
-
-        Args:
-            slots: `(B, K, C)`.
-            keep: `(B, K)`: the slots that the U-Net may attend to. By default all.
-
-        Returns:
-            `tokens` `(B, K + R, C)` and their `attention_mask` `(B, K + R)`.
-        """
-        keep = slots.new_ones(slots.shape[:2], dtype=torch.bool) if keep is None else keep
-        if len(self.registers):
-            rest = self.registers.to(slots.dtype).expand(len(slots), -1, -1)
-            attention_mask = keep.new_ones(rest.shape[:2])
-        else:
-            rest, attention_mask = (
-                slots.new_zeros(len(slots), 1, slots.shape[2]),
-                ~keep.any(1, keepdim=True),
-            )
-        return Condition(torch.cat([slots, rest], 1), torch.cat([keep, attention_mask], 1))
-
-
-def build_model(
-    config: CODAConfig, channels: int | None, registers: Tensor, denoiser: Denoiser | None = None
-) -> SlotDiffusion:
-    """Make a new model.
-
-    Args:
-        config: The settings.
-        channels: Of the frozen features, or None for pixels.
-        registers: `(R, C)`, whose width is that of the slots that come out.
-        denoiser: The U-Net. Finding objects needs none.
-
-    Returns:
-        The model, with random weights.
-    """
-    stem = None
-    if channels is None:
-        channels = config.encoder_width
-        stem = ForegroundStem(channels)
-    layer = SlotAttention(
-        channels,
-        config.slot_width,
-        hidden=config.slot_hidden,
-        iterations=config.iterations,
-        eps=config.slot_eps,
-    )
-    encoder = SlotEncoder(channels, layer, registers.shape[1], stem)
-    if config.clustering_start:
-        encoder.start_as_clustering()
-    return SlotDiffusion(
-        encoder,
-        registers[:0] if config.registers == "none" else registers,
-        denoiser,
-        learn_registers=config.registers == "learned",
-    )
-
-
-def new_model(config: CODAConfig, cache: FeatureCache, registers: Tensor) -> SlotDiffusion:
-    """The encoder and registers that a run with these settings starts from."""
-    if cache.backbone is not None:
-        cache.backbone.grid(config.image_size, config.image_size)
-    with seeded(config.seed):
-        return build_model(config, cache.backbone.width if cache.backbone else None, registers)

@@ -10,7 +10,7 @@ import yaml
 from torch import Tensor
 
 from unbraid.coda.config import PRESETS, CODAConfig
-from unbraid.coda.model import Denoiser, SlotDiffusion
+from unbraid.coda.model import Denoiser, SlotDiffusion, SlotEncoder
 from unbraid.shared.errors import InputError
 from unbraid.shared.hub import Pretrained
 from unbraid.shared.training import read_tensors
@@ -28,6 +28,7 @@ _ONLY = {
 }
 _THEIR_NAMES = {
     "registers": "null_embedding",
+    "blank": "negative_tokens",
     "encoder.place": "slot_attn.pos.projection",
     "encoder.mlp.0": "slot_attn.in_layer_norm",
     "encoder.mlp.1": "slot_attn.in_mlp.0",
@@ -65,6 +66,16 @@ class AuthorsCheckpoint:
             raise InputError(f"The settings of {name} lack {error}. Fetch them again.") from error
         self._path = self._source.file(f"encoder/{_WEIGHTS}")
         self._tensors = read_tensors(self._path)[0]
+        self.commit = self._source.commit("config.yaml")
+        # Every checkpoint keeps the empty prompt, even one that has learned tokens in its place.
+        learned = {"learned": "register_tokens", "none": "negative_tokens"}.get(
+            self.config.registers
+        )
+        if learned in self._tensors:
+            name = "null_embedding" if learned == "register_tokens" else "negative_tokens"
+            self._tensors[name] = self._tensors.pop(learned)
+        if (blank := self._tensors.get("negative_tokens")) is not None and blank.ndim == 3:
+            self.config = self.config.replace(blank_tokens=blank.shape[1])
         registers = self._tensors.get("null_embedding")
         self.register_count = 1 if registers is None or registers.ndim < 2 else registers.shape[-2]
 
@@ -83,10 +94,13 @@ class AuthorsCheckpoint:
         own = model.encoder.state_dict(prefix="encoder.", keep_vars=True)
         if self.config.registers != "none":
             own["registers"] = model.registers
+        if model.blank is not None:
+            own["blank"] = model.blank
+        assert isinstance(model.encoder, SlotEncoder)
         wanted = {_their_name(name): tensor for name, tensor in own.items()}
         for name in wanted.keys() & {"slot_attn.slot_mu", "slot_attn.slot_log_sigma"}:
             wanted[name] = wanted[name][None, None]
-        for name in wanted.keys() & {"null_embedding"}:
+        for name in wanted.keys() & {"null_embedding", "negative_tokens"}:
             wanted[name] = wanted[name][None]
         wanted["slot_attn.pos.projection.weight"] = model.encoder.place.weight[..., None, None]
         side = self.config.image_size // _PATCH
@@ -115,11 +129,13 @@ def _config(settings: Mapping[str, Any], name: str) -> CODAConfig:
     if settings["dino_id"] not in _BACKBONES:
         known = ", ".join(_BACKBONES)
         raise InputError(f"{name} has dino_id: {settings['dino_id']}, which is none of {known}.")
-    family = "dinov2-with-registers" if settings.get("dino_enable_register") else "dinov2"
+    if settings["num_registers"] < -1:
+        raise InputError(f"{name} has num_registers below -1, which is not supported.")
+    # Their code takes dino_enable_register, and never uses it.
     return PRESETS["coco"].replace(
         pipeline=settings["model_id"],
         output_size=None,
-        backbone=f"facebook/{family}-{_BACKBONES[settings['dino_id']]}",
+        backbone=f"facebook/dinov2-{_BACKBONES[settings['dino_id']]}",
         image_size=_PATCH * settings["dino_sample_size"],
         num_slots=settings["slot_n_slots"],
         slot_width=settings["slot_size"],

@@ -34,6 +34,11 @@ _SCENES_SEED = 500  # no scene of the demo's is among these
 _EMPTY_SHARE = 0.1
 _MARKER = ".miniature"
 
+CANNOT_DRAW_PHOTOS = (
+    "The miniature pipeline has only seen flat shapes at 32 px, so it cannot draw photos and "
+    "teaches the slots little about them. Editing photos needs Stable Diffusion and a GPU."
+)
+
 
 @dataclass(frozen=True)
 class Recipe:

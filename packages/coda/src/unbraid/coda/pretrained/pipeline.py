@@ -51,7 +51,11 @@ class LatentCache(FeatureCache):
     def __init__(self, autoencoder: Autoencoder) -> None:
         super().__init__(None)
         self.autoencoder = autoencoder
-        self.maker = f"{autoencoder.fingerprint}{autoencoder.scale}"
+
+    @property
+    def maker(self) -> str:
+        """Names the VAE."""
+        return f"{self.autoencoder.fingerprint}{self.autoencoder.scale}"
 
     def compute(self, pixels: Tensor, view: Resize | ResizeVolume) -> Tensor:
         """`(2c, h, w)`, with the cache's rounding."""
@@ -62,6 +66,7 @@ class Pipeline:
     """Stable Diffusion 1.x or 2.x, from a hub id or a folder. Making one reads its settings only.
 
     Attributes:
+        commit: The hub's, if it comes from there.
         width: Of a prompt's tokens.
         size: The side of the pictures that it was trained to draw.
         factor: Pixels per latent cell, along a side.
@@ -71,7 +76,10 @@ class Pipeline:
     def __init__(self, name: str) -> None:
         self._source = Pretrained(name, "--pipeline", _CURE)
         self.name = self._source.name
-        index = self._settings("model_index.json")
+        index, self.commit = (
+            self._settings("model_index.json"),
+            self._source.commit("model_index.json"),
+        )
         for part, kind in _PARTS.items():
             entry = index.get(part)
             if not isinstance(entry, list) or entry[-1:] != [kind]:
@@ -109,7 +117,13 @@ class Pipeline:
     def _weights(self, library: Any, part: str, **options: Any) -> Any:
         load = getattr(library, _PARTS[part]).from_pretrained
         with quiet_logging(library.logging):
-            return self._source.load_network(load, subfolder=part, use_safetensors=True, **options)
+            options |= {"subfolder": part, "use_safetensors": True}
+            try:
+                return self._source.load_network(load, **options)
+            except InputError:
+                with suppress(InputError):  # some pipelines come only as .fp16.safetensors
+                    return self._source.load_network(load, variant="fp16", **options).float()
+                raise
 
     def _tokenizer(self, transformers: Any) -> Any:
         """Where its files are missing, transformers makes one up. So they are fetched by name."""

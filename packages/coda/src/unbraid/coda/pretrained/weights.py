@@ -31,7 +31,7 @@ class RunWeights:
     """A run folder. Its `config` names the frozen parts by where they can be found."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.name = run, str(run.path)
+        self.run, self.name, self.commit = run, str(run.path), None
         config = run.settings(CODAConfig)
         with run.reading():
             self.register_count, self.width = map(int, run.record["registers"])

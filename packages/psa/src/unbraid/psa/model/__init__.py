@@ -14,10 +14,9 @@ from unbraid.psa.model._decoders import (
     NoADecoder,
     TransformerDecoder,
 )
-from unbraid.psa.model._paste import GENERAL, Components, PasteTokens, Prior
+from unbraid.psa.model._paste import Components, PasteTokens
 
 __all__ = [
-    "GENERAL",
     "BroadcastDecoder",
     "Components",
     "Decoded",
@@ -26,7 +25,6 @@ __all__ = [
     "NoADecoder",
     "Output",
     "PasteTokens",
-    "Prior",
     "SlotAutoencoder",
     "TransformerDecoder",
     "build_model",

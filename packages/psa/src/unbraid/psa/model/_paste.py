@@ -1,53 +1,13 @@
 """The encoder that learns from pasted objects, and the components of features that it reads."""
 
-from importlib import resources
-from typing import NamedTuple
-
-import safetensors
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unbraid.psa.tokens import bunch
-from unbraid.shared.encoders import Backbone
+from unbraid.shared.encoders import BUNCHING, GENERAL, Prior, bunch, principal_axes, some_cells
 
-GENERAL = 34
-"""How many components describe photos in general."""
 _OWN, _HIDDEN, _DROPOUT = 384, 256, 0.1
-_MOST_OFFSET = 0.7  # of a photo's mean, beside its spread
-_ATTENTION_WEIGHT = 0.5
-_THRESHOLDS, _SCALE = (0.5, 0.6, 0.7), 6.0
-_CELLS = 40_000
-
-
-class Prior(NamedTuple):
-    """The mean `(C,)` and the leading axes `(C, GENERAL)` of queries, keys and tokens.
-
-    The components have a mean variance of one, and the first is greater on objects.
-    """
-
-    mean: Tensor
-    axes: Tensor
-    first_deviation: Tensor
-
-    @classmethod
-    def fit(cls, features: Tensor) -> "Prior":
-        """From a sample `(B, C, h, w)` of the paste encoder's inputs."""
-        cells = _cells(features)
-        mean, axes, deviation = _principal(cells[:, : cells.shape[1] // 2], GENERAL)
-        first = (cells[:, : len(mean)] - mean) @ axes[:, 0]
-        axes[:, 0] *= 1 if first @ (cells[:, -1] - cells[:, -1].mean()) >= 0 else -1
-        usual = deviation.square().mean().sqrt()
-        return cls(mean, axes / usual, deviation[0] / usual)
-
-    @classmethod
-    def shipped(cls, backbone: Backbone) -> "Prior | None":
-        """That of everyday photos, if it is this backbone's. `benchmarks/prior.py` fits it."""
-        file = resources.files(__package__).joinpath("prior.safetensors")
-        with resources.as_file(file) as path, safetensors.safe_open(path, "pt") as stored:
-            if backbone.fingerprint != stored.metadata()["fingerprint"]:
-                return None
-            return cls(*(stored.get_tensor(name) for name in cls._fields))
+_SCALE = 6.0
 
 
 class Components(nn.Module):
@@ -86,9 +46,9 @@ class Components(nn.Module):
 
     def adapt(self, features: Tensor) -> None:
         """Take the statistics from a sample `(B, C, h, w)`."""
-        self.use(self.prior or Prior.fit(features))
-        halves = _cells(features)[:, :-1].chunk(2, 1)
-        found = [_principal(half, self.own.shape[-1]) for half in halves]
+        self.use(self.prior or Prior.fit(features, len(self.mean)))
+        halves = some_cells(features)[:, :-1].chunk(2, 1)
+        found = [principal_axes(half, self.own.shape[-1]) for half in halves]
         usual = torch.cat([deviation for _, _, deviation in found])[:_OWN].mean()
         self.own_mean.copy_(torch.cat([mean for mean, _, _ in found]))
         for own, (_, axes, deviation) in zip(self.own, found, strict=True):
@@ -98,14 +58,7 @@ class Components(nn.Module):
         """From `(B, C, h, w)` to `(B, channels, h, w)`."""
         with torch.autocast(features.device.type, enabled=False):
             cells = features.float().flatten(2).mT
-            general = (cells[..., : len(self.mean)] - self.mean) @ self.general
-            # Scans or micrographs lie far from everyday photos, and all their cells would be alike.
-            var, offset = torch.var_mean(general, 1, keepdim=True, correction=0)
-            allowed = _MOST_OFFSET * var.sum(-1, keepdim=True).sqrt()
-            excess = (1 - allowed / offset.norm(dim=-1, keepdim=True).clamp_min(1e-9)).relu()
-            general = general - excess * offset
-            attention = functional.layer_norm(cells[..., -1], cells.shape[1:2])
-            saliency = general[..., 0] / self.first_deviation + _ATTENTION_WEIGHT * attention
+            general, saliency = Prior(self.mean, self.general, self.first_deviation).apply(cells)
         first, second = (cells[..., :-1] - self.own_mean).chunk(2, -1)
         own = first @ self.own[0], second @ self.own[1, :, : _OWN - self.own.shape[-1]]
         joined = torch.cat([general, *(part.float() for part in own), saliency[..., None]], -1)
@@ -144,20 +97,4 @@ class PasteTokens(nn.Module):
         """From `(B, C, h, w)` to `(B, h, w, D)`."""
         frozen = functional.normalize(components[:, : self.frozen].flatten(2).mT, dim=-1)
         joined = torch.cat([self.head(components), frozen], -1)
-        return _SCALE * bunch(joined, components.shape[2:], _THRESHOLDS)
-
-
-def _cells(features: Tensor) -> Tensor:
-    cells = features.movedim(1, -1).flatten(0, 2)
-    return cells[:: -(-len(cells) // _CELLS)].float().cpu()
-
-
-def _principal(cells: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean of `(n, C)`, `count` axes and their deviations. Its three kinds weigh alike."""
-    var, mean = torch.var_mean(cells, 0, correction=0)
-    scale = var.view(3, -1).mean(1).sqrt().clamp_min(1e-6).repeat_interleave(len(var) // 3)
-    standard = (cells - mean) / scale
-    values, axes = torch.linalg.eigh((standard.T @ standard).double() / len(cells))
-    spare = (0, count - len(values))
-    deviation = functional.pad(values.flip(0).clamp_min(0).sqrt(), spare).clamp_min(1e-6)
-    return mean, functional.pad(axes.flip(1), spare).float() / scale[:, None], deviation.float()
+        return _SCALE * bunch(joined, components.shape[2:], BUNCHING)

@@ -1,7 +1,7 @@
 """Pictures whose objects are known, since they were pasted in."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -40,7 +40,7 @@ def believed(teacher: Finder, images: ImageSet) -> list[Lesson]:
     """What `teacher` finds. Its least salient segments are background, and its most are cut out."""
     side = teacher.view.height
 
-    def look(indices: Sequence[int]) -> list[tuple[Bytes, Bytes, NDArray[np.float64], Bytes]]:
+    def look(indices: Sequence[int]) -> list[tuple[Bytes, Bytes, NDArray[Any], NDArray[Any]]]:
         found = []
         for index in track(indices, "Finding objects to paste", len(indices)):
             pixels = _bounded(images.pixels(index), side)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from unbraid.psa.config import PSAConfig
-from unbraid.psa.model import GENERAL, Components, Prior, SlotAutoencoder
+from unbraid.psa.model import Components, SlotAutoencoder
 from unbraid.psa.slots import TrainedPSA, slot_noise
 from unbraid.shared.data import ImageSet, Resize, evenly_spaced
 from unbraid.shared.discovery import Cues, Objects, Segmenter
-from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.encoders import GENERAL, FeatureCache, Prior
 
 _PHOTOS_FOR_PRIOR = 32
 
@@ -54,7 +54,8 @@ class ObjectFinder(Segmenter):
         self.model: SlotAutoencoder = TrainedPaste.new_model(config, cache).eval()
         if (prior := _components(self.model).prior) is None:
             chosen = evenly_spaced(len(images), _PHOTOS_FOR_PRIOR)
-            prior = Prior.fit(torch.stack([cache.get(images, i, self.view) for i in chosen]))
+            sample = torch.stack([cache.get(images, index, self.view) for index in chosen])
+            prior = Prior.fit(sample, sample.shape[1] // 2)
         _components(self.model).use(prior)
         self.model.to(cache.backbone.mean.device)
 

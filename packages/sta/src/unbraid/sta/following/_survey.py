@@ -87,9 +87,8 @@ def _look(reel: Reel, fps: float) -> _Steps | None:
         blob = found[0]
         if before is not None:
             alike = [other for other in found if len(other.points) > len(blob.points) / 3]
-            blob = min(
-                alike, key=lambda b: float(np.linalg.norm(b.body.centre - before.body.centre))
-            )
+            distances = [np.linalg.norm(other.body.centre - before.body.centre) for other in alike]
+            blob = alike[int(np.argmin(distances))]
         width, length = blob.body.sizes
         step = blob.body.centre - (before or blob).body.centre
         if before is not None and _LEAST_STEP < np.linalg.norm(step) / length < 1:

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
@@ -36,3 +38,31 @@ class Resize:
             if pixels.dtype != torch.uint8:
                 pixels = pixels.clamp(0, 1)
         return as_float(pixels.flip(-1) if self.flip else pixels)
+
+
+@dataclass(frozen=True)
+class BilinearResize(Resize):
+    """The same in two bilinear steps, as CODA's authors do it: Pillow's to `via`, then torch's.
+
+    Attributes:
+        via: The side of the square in between.
+    """
+
+    via: int = 512
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """From uint8 or float `(3, H, W)` to float `(3, height, width)` in 0..1."""
+        stored = pixels if pixels.dtype == torch.uint8 else (255 * pixels).round().byte()
+        picture = Image.fromarray(stored.permute(1, 2, 0).contiguous().numpy())
+        sides = [
+            int(self.via * s / min(picture.size)) if self.crop else self.via for s in picture.size
+        ]
+        left, top = (round((side - self.via) / 2) for side in sides)
+        picture = picture.resize((sides[0], sides[1]), Image.Resampling.BILINEAR)
+        square = np.array(picture)[top : top + self.via, left : left + self.via]
+        values, size = (
+            as_float(torch.from_numpy(square).permute(2, 0, 1)),
+            (self.height, self.width),
+        )
+        values = functional.interpolate(values[None], size, mode="bilinear", antialias=True)[0]
+        return values.flip(-1) if self.flip else values

@@ -124,19 +124,21 @@ def file_frames(
     rate: float | None = None,
     brightness: Brightness | None = "fit",
 ) -> Iterator[LazyFrame]:
-    """Every frame of a file, timed from the first: by its clock, or else at `rate`.
+    """Every frame of a file, timed from the first. `note` hears if it is cut off or jumps.
 
-    `note` hears if it was cut off, or if its clock jumps.
+    With the true `rate`, the clock is made to run at that, and its jumps are closed.
     """
     if brightness == "fit":
         brightness = fit_bounds(deep_frames(path, limits))
+    pace = measure_rate(path, limits).rate / rate if rate else 1
+    pace = 1 if abs(pace - 1) < 0.002 else pace
     bounds = brightness if isinstance(brightness, tuple) else None
     with _opened(path, limits) as stream:
         interval = 1 / float(stream.guessed_rate or stream.average_rate or 25)
         first, seconds, length = None, -interval, interval
         stretch = float(stream.sample_aspect_ratio or 1)
         jumps, late = [], 0.0
-        for count, frame in enumerate(stream.container.decode(stream)):
+        for frame in stream.container.decode(stream):
             # AVI stores no presentation times, and FFmpeg's guesses at them are out of order.
             ticks = frame.dts if stream.container.format.name == "avi" else frame.pts
             guess = seconds + length + (first or 0)
@@ -147,17 +149,18 @@ def file_frames(
                 first = stamp - seconds - length
             if stamp - first - seconds > max(_JUMP_SECONDS, _JUMP_FRAMES * interval):
                 jumps.append((stamp - first - seconds, seconds))
+                first = stamp - seconds - interval if rate else first
             seconds = stamp - first
             length = float(frame.duration * stream.time_base) if frame.duration else interval
             pixels = functools.partial(_upright, frame, stretch, bounds)
-            yield LazyFrame(count / rate if rate else seconds, pixels)
+            yield LazyFrame(seconds * pace, pixels)
         if jumps and not rate:
             note(
                 f"{path}: {JUMP} {len(jumps)} time(s), such as by {max(jumps)[0]:.1f} s at "
                 f"{max(jumps)[1]:.1f} s. The last frame is held through the gap. If no time passed "
                 "there, give the true --frame-rate."
             )
-        promised = _promised_seconds(stream) - late
+        promised = _promised_seconds(stream) - late - sum(gap for gap, _ in jumps if rate)
         if seconds > 0 and promised > seconds + length + 3.5 * interval:
             note(
                 f"{path} is truncated: it has fewer frames than its header says, and ends after "

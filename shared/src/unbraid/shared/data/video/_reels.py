@@ -77,7 +77,10 @@ def open_reels(
             data if path is None else path, fps or frame_rate or _USUAL_FPS, frame_rate
         )
     brightness, retime = decoding or Decoding()
-    sources = {name: _timed(source, frame_rate, retime) for name, source in _find(path).items()}
+    found = _find(path)
+    # Beside folders of frames, the rate is theirs.
+    retime &= all(isinstance(files, Path) for files in found.values())
+    sources = {name: _timed(files, frame_rate, retime) for name, files in found.items()}
     some = list(sources.values())[:: -(-len(sources) // 15)]
     fps = fps or _suitable_fps(some, len(sources), usual_fps, limits)
     levels = _brightness(some, limits) if brightness == "fit" else brightness

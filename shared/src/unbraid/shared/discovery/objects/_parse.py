@@ -44,11 +44,18 @@ class Parse:
         model: With cues, its slots give way to their segments. Without, both are kept.
         inputs: `(C, h, w)`, from the model's cache.
         pixels: The photo that those are of, `(3, H, W)`.
+        found: Its slots and cues, in place of the model's own.
     """
 
-    def __init__(self, model: Finder, inputs: Tensor, pixels: Tensor) -> None:
+    def __init__(
+        self,
+        model: Finder,
+        inputs: Tensor,
+        pixels: Tensor,
+        found: tuple[Objects, Cues | None] | None = None,
+    ) -> None:
         self.model, self.inputs, self.pixels = model, inputs, pixels
-        self.raw, self.cues = self._survey()
+        self.raw, self.cues = found or self._survey()
 
     def _survey(self) -> tuple[Objects, Cues | None]:
         model, inputs = self.model, self.inputs

@@ -4,7 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from unbraid.shared.data._files import LABEL_ENDING, LABEL_WORDS, announce_unread, list_files
+from unbraid.shared.data._files import (
+    LABEL_ENDING,
+    LABEL_WORDS,
+    announce_unread,
+    list_files,
+    without_labels,
+)
 from unbraid.shared.data.images._reading import IMAGE_SUFFIXES, read_instances
 from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet
 from unbraid.shared.data.images.layouts._layout import Layout, Request
@@ -42,7 +48,7 @@ class LabelFolder(Layout):
                     others = [f for f in list_files(path, IMAGE_SUFFIXES) if not _under(f, labels)]
                     warn(f"{path}: {labels.name}/ is taken for masks, and is not read.")
                     announce_unread(path, IMAGE_SUFFIXES)
-                    return ImageFiles(path, others, request.limits)
+                    return ImageFiles(path, without_labels(path, others), request.limits)
         return None
 
 
