@@ -186,3 +186,17 @@ def test_a_hub_pipeline_that_is_partly_cached_gets_its_own_tokenizer(
 def test_init_refuses_to_drop_the_backbone(checkpoint, tmp_path):
     with pytest.raises(InputError, match="trained on frozen features"):
         coda.train(Scenes(4), tmp_path / "run", init=checkpoint, backbone=None)
+
+
+@pytest.mark.parametrize(("count", "name"), [(3, "register_tokens"), (0, "negative_tokens")])
+def test_the_authors_ablations_load_their_learned_tokens(checkpoint, wide_dinov2, count, name):
+    file, tokens = checkpoint / "encoder" / WEIGHTS, torch.randn(1, count or 5, 24)
+    save_file(load_file(file) | {name: tokens}, file)
+    settings = json.loads((checkpoint / "encoder/config.json").read_text())
+    settings |= {"num_registers": count, "dino_enable_register": True}
+    (checkpoint / "encoder/config.json").write_text(json.dumps(settings))
+    loaded = coda.load(checkpoint, backbone=wide_dinov2)
+    blank = loaded.model.condition(torch.randn(1, 5, 24), torch.zeros(1, 5).bool())
+    assert torch.equal(blank.tokens[blank.attention_mask], tokens[0])
+    assert loaded.weights.config.backbone == "facebook/dinov2-small"
+    assert loaded.config.authors_features

@@ -1,12 +1,16 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 
-from unbraid.coda import PRESETS
+from unbraid.coda import PRESETS, CODAConfig, TrainedCODA
 from unbraid.coda.losses import Batch
 from unbraid.coda.model import build_model
 from unbraid.coda.objective import Objective
-from unbraid.coda.pretrained.pipeline import Pipeline
+from unbraid.coda.pretrained.pipeline import Decoder, Pipeline
 from unbraid.shared import InputWarning
+from unbraid.shared.encoders import FeatureCache
 
 
 def save_stable_diffusion(folder):
@@ -71,3 +75,16 @@ def test_a_step_and_a_sample_at_the_size_of_stable_diffusion(tmp_path):
     picture = autoencoder.decode(latents)
     assert picture.shape == (1, 3, 128, 128)
     assert picture.isfinite().all()
+
+    cache = FeatureCache(None)
+    config = CODAConfig(sampling_steps=2, guidance=1, restarts=1)
+    small = build_model(config, None, model.registers, model.denoiser)
+    decoder = Decoder(model.denoiser, autoencoder, 128, (4, 16, 16))
+    trained = TrainedCODA(SimpleNamespace(run=None, name="full"), config, small, cache, decoder)
+    photo = np.full((90, 160, 3), 90, np.uint8)
+    photo[30:60, 20:50] = (250, 20, 20)
+    with pytest.warns(InputWarning, match="draws poorly"):
+        picture, region = trained.retouch(photo, remove=[(35, 45)])
+    assert picture.size == (160, 90)
+    assert np.array_equal(np.array(picture)[~region], photo[~region])
+    assert (np.array(picture) != photo).any()

@@ -240,3 +240,17 @@ def test_a_backbone_brings_the_frozen_encoder(tiny_dinov2, tmp_path):
     settings = {"backbone": tiny_dinov2, "backbone_size": 56, "steps": 1, "score": False}
     model = sepclr.train(cohort, tmp_path, **settings)
     assert model.run.record["backbones"]["features"]["id"] == tiny_dinov2
+
+
+def test_a_frozen_common_code_loses_what_the_salient_one_tells(tiny_dinov2, tmp_path):
+    images, labels = 0.5 * torch.rand(80, 3, 8, 8), torch.arange(80) % 2
+    images[1::2, 0] += 0.4
+    settings = {"backbone": tiny_dinov2, "backbone_size": 56, "common_dim": 8, "image_size": 8}
+    sepclr.train(
+        (images, labels), tmp_path, frozen_common=True, method="pca", hold_out=0, **settings
+    )
+    model = sepclr.load(tmp_path)
+    inputs = model.inputs(model.read((images, labels)))
+    after, before = (m.encode(inputs).common for m in (model, model.initialised()))
+    gaps = [np.linalg.norm(code[::2].mean(0) - code[1::2].mean(0)) for code in (after, before)]
+    assert gaps[0] < 0.01 * gaps[1]

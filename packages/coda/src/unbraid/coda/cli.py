@@ -200,7 +200,7 @@ def _retouch(
     changes: Flags[Changes],
     model: Flags[_Model],
     edits: Path | None = None,
-    strength: float = 0.5,
+    strength: float = 0.3,
 ) -> None:
     """Remove objects or bring some in, and leave every other pixel of the photo as it is.
 

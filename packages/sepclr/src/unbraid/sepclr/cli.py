@@ -201,7 +201,7 @@ def _reproduce(
     data: Path,
     config: _Config,
     out: Path | None = None,
-    study: Literal["main", "pretrained", "ablation", "independence"] = "main",
+    study: Literal["main", "frozen", "pretrained", "ablation", "independence"] = "main",
     seeds: tuple[int, ...] = (0,),
     preset: Literal["cpu", "short", "fine-tune", "paper"] | None = None,
 ) -> None:
@@ -214,7 +214,7 @@ def _reproduce(
             resumes.
         study: Which table to make. Only digits-on-cifar has more than main.
         seeds: A run is made for each row and each of these.
-        preset: The budget. By default cpu for main, fine-tune for pretrained, and otherwise short.
+        preset: The budget. By default cpu for main and frozen, fine-tune for pretrained, or short.
     """
     from unbraid.sepclr.experiments import reproduce
 

@@ -14,6 +14,7 @@ from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.exports import check_export, export, only_path
 from unbraid.sepclr.data.inputs import Inputs, Preprocessing, describe_missing
 from unbraid.sepclr.data.reading import read_cohort
+from unbraid.sepclr.frozen import FrozenCommon
 from unbraid.sepclr.model import TwoSpaces, load_pretrained, new_model
 from unbraid.sepclr.results import Evaluation
 from unbraid.shared.encoders import Features
@@ -52,7 +53,8 @@ class TrainedSepCLR:
         encoder: nn.Module | None = None,
     ) -> None:
         self.run, self.config, self.model, self.inputs = run, config, model.eval(), inputs
-        self._encoder = encoder
+        self._encoder, self._erases = encoder, True
+        self.frozen: FrozenCommon | None = None
         self.evaluation: Evaluation | None = None
         """The held-out scores, if this comes from `train`."""
 
@@ -64,7 +66,9 @@ class TrainedSepCLR:
     def untrained(self) -> "TrainedSepCLR":
         """The same model with the random weights that it had before any training."""
         model = new_model(self.config, self.inputs.shape, self._encoder).to(self.device)
-        return TrainedSepCLR(self.run, self.config, model, self.inputs, self._encoder)
+        start = TrainedSepCLR(self.run, self.config, model, self.inputs, self._encoder)
+        start.frozen, start._erases = self.frozen, False
+        return start
 
     def initialised(self) -> "TrainedSepCLR":
         """The same model just before its first gradient step, with any `--pretrained` weights."""
@@ -116,6 +120,23 @@ class TrainedSepCLR:
         """The codes of prepared inputs, in float32.
 
         Every batch is padded to one size, so that a row's answer does not depend on the others.
+
+        Args:
+            inputs: From `inputs`.
+
+        Returns:
+            A row of each code per input.
+        """
+        codes = self.learned_codes(inputs)
+        return (
+            codes
+            if self.frozen is None
+            else codes._replace(common=self.frozen(inputs, self._erases))
+        )
+
+    @torch.no_grad()
+    def learned_codes(self, inputs: Features) -> Embedding:
+        """As `encode`, but with the c that was trained, even under `--frozen-common`.
 
         Args:
             inputs: From `inputs`.
@@ -194,7 +215,7 @@ def load(
         raise InputError(
             f"{folder.path} was trained with your own {own}. In Python, pass one as `encoder`."
         )
-    if backbone is not None and not frozen:
+    if backbone is not None and not (frozen or config.frozen_common):
         raise InputError(f"--backbone: {folder.path} was trained without one. Leave the flag out.")
     inputs = Inputs(
         config.replace(backbone=backbone or frozen["id"]) if frozen else config,
@@ -206,4 +227,9 @@ def load(
         inputs.cache.backbone.expect(frozen["fingerprint"])
     model = new_model(config, inputs.shape, encoder)
     folder.load_model(model)
-    return TrainedSepCLR(folder, config, model.to(place), inputs, encoder)
+    trained = TrainedSepCLR(folder, config, model.to(place), inputs, encoder)
+    if config.frozen_common:
+        trained.frozen = FrozenCommon(config.override(backbone=backbone), place)
+        if not trained.frozen.load(folder.path, folder.step):
+            raise InputError(f"{folder.path} has no common code yet. Run its train command again.")
+    return trained

@@ -16,7 +16,7 @@ GAP_LEVEL = 0.01
 """The p-value below which clusters count as tighter than those of one cloud."""
 
 FINDING_LEVEL = 0.025  # one-sided, to agree with the 95% intervals
-_STABLE = 0.75
+_STABLE, _FIRM = 0.6, 0.75
 
 
 class Cell(NamedTuple):
@@ -76,8 +76,12 @@ class Evidence(NamedTuple):
 
 
 def best_evidence(evidence: Sequence[Evidence]) -> Evidence | None:
-    """The believable k with the widest gap; or if there is none, the nearest to it."""
-    return max(evidence, key=lambda one: (one.believable, one.gap), default=None)
+    """The believable k with the widest gap, and firm if any is; or else the nearest to that."""
+
+    def merit(one: Evidence) -> tuple[bool, bool, float]:
+        return one.believable, one.believable and one.stability >= _FIRM, one.gap
+
+    return max(evidence, key=merit, default=None)
 
 
 class Subtypes(NamedTuple):
@@ -137,7 +141,9 @@ class Evaluation:
             f"stability {subtypes.stability:.2f}; against one cloud, {_p(subtypes.gap_p_value)}"
         )
         if subtypes.believable:
-            return f"{text} The targets fall into {subtypes.labels.max() + 1} subtypes ({figures})."
+            loose = " Their borders are uncertain." * (subtypes.stability < _FIRM)
+            count = subtypes.labels.max() + 1
+            return f"{text} The targets fall into {count} subtypes ({figures}).{loose}"
         return f"{text} The targets show no clear subtypes ({figures})."
 
     def tables(self) -> dict[str, Table]:

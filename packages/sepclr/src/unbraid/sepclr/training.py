@@ -28,6 +28,7 @@ from unbraid.sepclr.data.split import (
 from unbraid.sepclr.data.summary import add_samples, summarise
 from unbraid.sepclr.evaluation import evaluate_cohort, keep_reference, write_curves, write_folds
 from unbraid.sepclr.evaluation import score as score_split
+from unbraid.sepclr.frozen import FrozenCommon
 from unbraid.sepclr.inference import TrainedSepCLR
 from unbraid.sepclr.model import ResidualBranch, TwoSpaces, load_pretrained, new_model
 from unbraid.sepclr.objective import Objective
@@ -41,7 +42,7 @@ from unbraid.shared.training import Plan, Run, fit, mean_losses
 
 __all__ = ["check", "train"]
 
-_VALIDATION_BATCHES = 4
+_VALIDATION_BATCHES, _FROZEN_ROWS = 4, 6000
 
 
 @together()
@@ -86,7 +87,10 @@ def train(
     def fitted(rows: Rows, prepared: Preprocessing, path: Path) -> TrainedSepCLR:
         inputs = Inputs(config, prepared, plan.device)
         inputs.cache.as_in(plan.begun and plan.begun.record)
-        return _fit(cohort, rows, config, path, inputs, plan.device, module, metadata)
+        model = _fit(cohort, rows, config, path, inputs, plan.device, module, metadata)
+        if config.frozen_common:
+            _freeze_common(model, cohort, rows)
+        return model
 
     trained, scored = fitted(training, preprocessing, plan.path), []
     fresh = trained.run.needs_report() or folds is not None
@@ -139,7 +143,7 @@ def _plan(
 ) -> Plan[SepCLRConfig]:
     if settings.get("pretrained") is not None:
         settings.setdefault("encoder", "resnet18")
-    if {"backbone", "backbone_size"} & settings.keys():
+    if {"backbone", "backbone_size"} & settings.keys() and not settings.get("frozen_common"):
         settings.setdefault("encoder", "frozen")
     return Plan("sepclr", PRESETS, out, preset, settings)
 
@@ -242,6 +246,22 @@ def _fit(
         )
         _mix(model, run, config, lambda: samples, cohort.is_target, training)
     return TrainedSepCLR(run, config, model, inputs, encoder)
+
+
+def _freeze_common(model: TrainedSepCLR, cohort: Cohort, training: Rows) -> None:
+    """Give the model its frozen common code, which is fitted unless the run has it."""
+    run, model.frozen = model.run, (frozen := FrozenCommon(model.config, model.device))
+
+    @on_main
+    def fit_once() -> None:
+        if not frozen.load(run.path, run.step):
+            rows = np.random.default_rng(0).permutation(np.flatnonzero(training))[:_FROZEN_ROWS]
+            inputs = model.inputs(some := cohort.subset(np.sort(rows)))
+            frozen.fit(inputs, model.learned_codes(inputs).salient, some.is_target)
+            frozen.save(run.path, run.step)
+
+    fit_once()
+    frozen.load(run.path, run.step)
 
 
 def _mix(

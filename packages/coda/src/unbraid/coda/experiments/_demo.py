@@ -57,7 +57,7 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
             "untouched": "rest identical",
         },
         "The same measure for `retouch`, with each object chosen by a pixel; and for bringing one "
-        "in from the next scene. `sketch` is the smooth fill and the plain paste that it starts from.",
+        "in from the next scene. `sketch` is the smooth fill, or the paste, that it starts from.",
     )
     write_json(folder / "metrics.json", result.scores)
     summary = "Evaluated on unseen generated scenes."

@@ -17,7 +17,7 @@ from unbraid.shared.data import Resize
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.storage import atomic
 
-STRENGTH = 0.5
+STRENGTH = 0.3
 
 
 class Retouched(NamedTuple):

@@ -12,12 +12,13 @@ from torch.nn import functional
 
 from unbraid.coda.model import SlotDiffusion
 from unbraid.coda.retouching._cues import cues
-from unbraid.shared.discovery import Choice, Editor, Parse, SlottedPhoto, choice_numbers
+from unbraid.shared.discovery import Choice, Editor, Objects, Parse, SlottedPhoto, choice_numbers
 from unbraid.shared.errors import InputError, Limits
 
 Mask = NDArray[np.bool_]
 
 _MARGIN = 0.015  # of the longer side; it takes in the blur and the shadow at an object's edge
+_MOST, _ALIKE = 32, 0.9
 _SLOTS_SHARE = 0.15  # of a slot's pixels in a region, from which it holds what is there
 
 
@@ -46,22 +47,40 @@ class _Objects(SlottedPhoto):
         super().__init__(model, source, limits)
         assert isinstance(model.model, SlotDiffusion)
         own = cues(model.model, self.inputs.to(self.slots.device))
-        parse = Parse(model, self.inputs, self.pixels, (self.found, own))
-        self.photo, self.segments = parse.edges.photo, parse.segments
+        found = self.found
+        if model.cache.backbone is None:  # a slot's halo would join an object to its neighbour
+            masks = functional.interpolate(found.masks[None], own.saliency.shape, mode="bilinear")
+            ground = (own.saliency < 0).float()[None]
+            found = Objects(torch.cat([masks[0] * (1 - ground), ground]), torch.empty(_MOST, 0))
+        parse = Parse(model, self.inputs, self.pixels, (found, own))
+        self.photo, self.segments, self.tokens = parse.edges.photo, parse.segments, own.tokens
 
     def named(self, flag: str, choices: Sequence[Choice]) -> Mask:
         """The object at each pixel, and those that lie mostly in each slot."""
-        labels, picked = self.segments.labels, []
+        labels, picked, grown = self.segments.labels, [], np.zeros(self.labels.shape, bool)
         for choice in choices:
             slot = self.chosen(flag, [choice])[self.labels.long()]
             match choice_numbers(flag, choice):
+                case [x, y] if not self.segments.objects[int(labels[y, x])]:
+                    grown |= self._grown(x, y)
                 case [x, y]:
                     picked.append(int(labels[y, x]))
                 case _:
                     areas = labels.flatten().bincount()
                     shares = labels[slot].bincount(minlength=len(areas)) / areas.clamp_min(1)
                     picked += ((shares > 0.5) | (shares == shares.max())).nonzero()[:, 0].tolist()
-        return np.isin(labels.numpy(), picked)
+        return np.isin(labels.numpy(), picked) | grown
+
+    def _grown(self, x: int, y: int) -> Mask:
+        """What was taken for background around a pixel, as far as it is like that pixel."""
+        tokens, (height, width) = functional.normalize(self.tokens, dim=0), self.labels.shape
+        own = tokens[:, y * tokens.shape[1] // height, x * tokens.shape[2] // width]
+        likeness = (tokens.movedim(0, -1) @ own).cpu().numpy()
+        alike = cv2.resize(likeness, (width, height)) > _ALIKE
+        alike &= (self.segments.labels == self.segments.labels[y, x]).numpy()
+        alike[y, x] = True
+        parts = cv2.connectedComponents(alike.view(np.uint8))[1]
+        return np.asarray(parts == parts[y, x])
 
     def slots_in(self, region: Mask) -> Tensor:
         """`(K,)`: those that hold what is there."""
@@ -101,6 +120,7 @@ def plan_retouch(
         pixels = cv2.resize(donor.photo, (width, height), interpolation=cv2.INTER_AREA)
         sketch, changed = np.where(shown[..., None] > 0, pixels, sketch), hole | (shown > 0).numpy()
     weight = (1 - _distance(changed) / (margin + 1)).clip(0).astype(np.float32)
+    weight[objects & ~changed] = 0
     return RetouchPlan(own.photo, sketch.astype(np.uint8), weight, slots, kept)
 
 

@@ -104,7 +104,7 @@ class SepCLRConfig(TrainConfig, Columns):
     encoder: Literal["conv", "resnet18", "frozen", "mlp", "residual"] = "conv"
     """conv is for images and volumes, and frozen is an MLP on --backbone's features. For tables
     there are mlp, and residual: a linear map of whitened rows that an MLP corrects."""
-    trained_share: Fraction = 0.25
+    trained_share: Fraction = 0.1
     """residual's share of the trained code in the salient one. The rest is its linear start."""
     widths: _Layers = (32, 64, 128, 128)
     """The layers of conv, frozen, mlp and residual."""
@@ -118,6 +118,8 @@ class SepCLRConfig(TrainConfig, Columns):
     """Start resnet18 from a hub id, such as timm/resnet18.a1_in1k, or a local folder."""
     backbone: str = "facebook/dinov2-small"
     """The hub id or folder of frozen's DINO or DINOv2."""
+    frozen_common: bool = False
+    """After training, take c from --backbone's features, less what s tells of them."""
     backbone_size: Count = 224
     """Pixels a side of the images that it sees."""
     image_size: Annotated[int, Ge(4)] = 32
@@ -201,8 +203,12 @@ class SepCLRConfig(TrainConfig, Columns):
             "--pretrained needs --encoder resnet18 and --no-small-stem.": (
                 self.pretrained is not None and (self.encoder != "resnet18" or self.small_stem)
             ),
-            "--backbone needs --encoder frozen.": (
-                self.backbone != SepCLRConfig.backbone and self.encoder != "frozen"
+            "--backbone needs --encoder frozen, or --frozen-common.": (
+                self.backbone != SepCLRConfig.backbone
+                and not (self.encoder == "frozen" or self.frozen_common)
+            ),
+            "--frozen-common is for images, beside an --encoder of conv or resnet18.": (
+                self.frozen_common and (kind != "images" or self.encoder == "frozen")
             ),
             "--no-scale-attributes needs --anchor-weight 0.": (
                 not self.scale_attributes and self.anchor_weight > 0

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
+from unbraid.sepclr.clusters import subject_means
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.columns import listed
 from unbraid.sepclr.data.features import dense
@@ -22,7 +23,7 @@ _FITTED_ROWS, _BLOCK_CELLS = 10_000, 4_000_000
 _MOST_FEATURES, _MOST_PLAIN, _COMPONENTS = 2000, 128, 64
 _SKEWED, _TAIL, _CLIP = 1.0, 0.01, 10.0
 _FEWEST_COUNTED = 50
-_RIDGE = 0.1
+_RIDGE, _MANY_LEVELS = 0.1, 5
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Scaling:
         centre: Is subtracted.
         scale: Divides. It is infinite for a feature that never varied.
         effects: Of the columns of `design`, `(D, K)`.
-        axes: The principal components, `(K, P)`; or empty.
+        axes: The principal components, less any offsets of sites, `(K, P)`; or empty.
         origin: The controls' mean, `(P,)`.
         whitener: By the controls' covariance, `(P, P)`.
         design: For each column of `--adjust`, its categories, or its mean and spread.
@@ -98,6 +99,9 @@ class Scaling:
             count = min(_COMPONENTS, len(scores) - 1)
             axes = randomized_svd(scores - scores.mean(0), count, random_state=0)[2].T
             scores = scores @ axes
+        if (left := _offsets_left(some, scores)).size:
+            clear = np.eye(len(left)) - left @ left.T
+            axes, scores = axes @ clear if axes.size else clear, scores @ clear
         origin = scores[controls].mean(0)
         return replace(
             self, effects=effects, axes=axes, origin=origin, whitener=whitener(scores[controls])
@@ -150,7 +154,7 @@ class Scaling:
         steps.append("scaled by their spread without the extremes")
         if self.design:
             steps.append(f"adjusted for {listed(self.design)}")
-        if self.axes.size:
+        if len(self.origin) < len(self.kept):
             steps.append(f"reduced to {self.axes.shape[1]} principal components")
         return f"The features were {'; '.join(steps)}. --transform sets this."
 
@@ -261,3 +265,21 @@ def _ridge(design: Floats, scores: Floats) -> Floats:
     centred = design - design.mean(0)
     gram = centred.T @ centred + _RIDGE * np.eye(design.shape[1])
     return np.asarray(np.linalg.solve(gram, centred.T @ scores))
+
+
+def _offsets_left(cohort: Cohort, scores: Floats) -> Floats:
+    """The directions `(P, ·)` in which targets of many sites or batches still differ.
+
+    Each site's effect rests on a few controls, and its error stays in its targets as an offset,
+    which would pass for a subtype. Up to a third of the dimensions is given up to lose those.
+    """
+    offsets = [np.zeros((0, scores.shape[1]))]
+    for adjuster in cohort.adjusters.values():
+        rows = adjuster.known & cohort.is_target
+        if adjuster.categorical and len(set(adjuster.values[rows])) >= _MANY_LEVELS:
+            offsets.append(
+                subject_means(scores[rows] - scores[rows].mean(0), adjuster.values[rows])
+            )
+    stacked = np.concatenate(offsets)
+    count = min(len(stacked), scores.shape[1] // 3)
+    return np.asarray(np.linalg.svd(stacked, full_matrices=False).Vh[:count].T if count else [])

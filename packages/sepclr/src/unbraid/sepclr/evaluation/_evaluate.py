@@ -132,7 +132,7 @@ def keep_reference(
         return
     rows = scored_rows(whole, ProbeSplit(training, ~training, ""))
     cohort = whole.subset(rows)
-    salient = model.encode(model.inputs(cohort)).salient
+    salient = model.learned_codes(model.inputs(cohort)).salient
     options: dict[str, Any] = {"rigid": model.config.rigid, "p_value": p_value}
     Reference.of(salient, cohort, ~training[rows], **options).save(model.run.path, model.run.step)
 

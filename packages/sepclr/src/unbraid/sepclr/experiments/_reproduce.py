@@ -31,6 +31,8 @@ class _Experiment(NamedTuple):
 
 
 _NO_KJEM = {"independence": "none"}
+_FROZEN_ROW = "frozen common encoder"
+_FROZEN = {"frozen_common": True, "backbone_size": 112, "common_dim": 192}
 _BOUNDS = {
     f"{bound} {direction}": {"independence": bound, "direction": direction}
     for bound in ("club", "vub", "l1out")
@@ -52,6 +54,7 @@ _DIGITS = _Experiment(
     },
     {
         "main": {"model": {}, "no k-JEM": _NO_KJEM},
+        "frozen": dict.fromkeys(("model", _FROZEN_ROW), _FROZEN),
         "pretrained": {
             "pretrained ResNet-18": {
                 "encoder": "resnet18",
@@ -117,6 +120,7 @@ _SPRITES = _Experiment(
 )
 _USUAL_PRESET = {
     "main": "cpu",
+    "frozen": "cpu",
     "pretrained": "fine-tune",
     "ablation": "short",
     "independence": "short",
@@ -166,7 +170,10 @@ def reproduce(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*repeat another's data")  # photos are reused
             score = row == "model" and study == "main"
+            if study == "frozen":  # one run has both common codes
+                place = folder / "model" / place.name
             model = train(arrays, place, preset=base, score=score, **options)
+            model.frozen = model.frozen if row == _FROZEN_ROW else None
             scores = model.evaluation.scores["model"] if model.evaluation else None
             return scores or held_out_scores(model, model.read(arrays))
 

@@ -66,7 +66,7 @@ def subtypes(
     cohort = model.read(data, labelled=None, **options)
     if not cohort.is_target.any():
         raise InputError(f"{cohort.origin} has only controls, who have no subtypes.")
-    codes, seed = model.encode(model.inputs(cohort)).salient, model.config.seed
+    codes, seed = model.learned_codes(model.inputs(cohort)).salient, model.config.seed
     reference = Reference.load(model.run.path, model.run.step) or _anew(model, cohort, codes)
     evidence = reference.evidence(seed)
     count, verdict = _decide(reference, evidence, k)
@@ -104,7 +104,7 @@ def evidence_table(evidence: Sequence[Evidence]) -> Table:
         "k-means on the direction of each target from the controls. The gap is the log of how much "
         "tighter k clusters are than those cut from one Gaussian cloud, and stability is the "
         "adjusted Rand index between clusterings of halves of the subjects. Of the believable k, "
-        "the one with the widest gap is picked."
+        "the one with the widest gap is picked, with a stability of 0.75 if there is one."
     )
     return Table(["k", "gap", "p", "stability", "believable"], lines, caption)
 

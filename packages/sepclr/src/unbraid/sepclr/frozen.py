@@ -1,0 +1,77 @@
+"""A common code from a frozen backbone, beside a salient one that was learned."""
+
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+from unbraid.sepclr.clusters import Compass, kmeans, subject_means
+from unbraid.sepclr.config import SepCLRConfig
+from unbraid.shared.encoders import Backbone, Features
+from unbraid.shared.progress import track
+from unbraid.shared.training import read_tensors, write_tensors
+
+_FILE = "common.safetensors"
+_CLUSTERS, _ERASED, _AT_ONCE = 48, 20, 16
+
+
+class FrozenCommon:
+    """c = (f - mean) @ axes, for the mean f of a backbone's patch tokens.
+
+    The axes are f's principal components, once the directions are gone in which f differs between
+    the controls and clusters of the targets' s.
+    """
+
+    def __init__(self, config: SepCLRConfig, device: torch.device) -> None:
+        self.config, self.backbone = config, Backbone(config.backbone).to(device)
+        self.backbone.grid(config.backbone_size, config.backbone_size)
+        self.arrays: dict[str, NDArray[Any]] = {}
+        self._known: weakref.WeakKeyDictionary[Features, NDArray[Any]] = weakref.WeakKeyDictionary()
+
+    def features(self, inputs: Features) -> NDArray[Any]:
+        """f, `(M, width)`."""
+        if inputs not in self._known:
+            parts, size = torch.arange(len(inputs)).split(_AT_ONCE), self.config.backbone_size
+            found = []
+            for rows in track(parts, "Computing features", len(parts)):
+                images = inputs.batch(rows.tolist()).to(self.backbone.mean.device)
+                images = functional.interpolate(images, size, mode="bicubic", antialias=True)
+                found.append(self.backbone(images.clamp(0, 1)).mean((2, 3)).cpu())
+            self._known[inputs] = torch.cat(found).numpy()
+        return self._known[inputs]
+
+    def __call__(self, inputs: Features, erased: bool) -> NDArray[np.float32]:
+        """c, `(M, common_dim)`; or unless `erased`, the plain principal components."""
+        axes = self.arrays["axes" if erased else "plain"]
+        return np.asarray((self.features(inputs) - self.arrays["mean"]) @ axes, np.float32)
+
+    def fit(self, inputs: Features, salient: NDArray[Any], is_target: NDArray[np.bool_]) -> None:
+        """Find the axes from some training rows, and their salient codes `(M, D)`."""
+        features = self.features(inputs).astype(float)
+        centred, labels = features - features.mean(0), np.full(len(features), -1)
+        points = Compass.of(salient[~is_target]).directions(salient[is_target])
+        labels[is_target] = kmeans(points, min(_CLUSTERS, len(points) // 20 + 1), 3).labels_
+        means = subject_means(centred, labels)
+        gone = np.linalg.svd(means, full_matrices=False).Vh[: min(_ERASED, len(means) - 1)]
+        self.arrays = {"mean": features.mean(0)}
+        for name, rows in (("plain", centred), ("axes", centred - centred @ gone.T @ gone)):
+            axes = np.linalg.svd(rows, full_matrices=False).Vh[: self.config.common_dim].T
+            self.arrays[name] = np.pad(axes, ((0, 0), (0, self.config.common_dim - axes.shape[1])))
+
+    def save(self, folder: Path, step: int) -> None:
+        """Keep the axes in a run, for the model of that `step`."""
+        tensors = {name: torch.tensor(array.copy()) for name, array in self.arrays.items()}
+        write_tensors(folder / _FILE, tensors, {"step": step, **self.backbone.metadata()})
+
+    def load(self, folder: Path, step: int) -> bool:
+        """Take those of a run's model of that `step`. Returns whether it has any."""
+        if not (folder / _FILE).exists():
+            return False
+        tensors, facts = read_tensors(folder / _FILE)
+        self.backbone.expect(facts["fingerprint"])
+        self.arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        return bool(facts["step"] == step)
