@@ -32,7 +32,7 @@ def keypoint_files(path: Path) -> dict[str, Path]:
     """The files of keypoints that `path` is or holds. Of one saved twice, the first is taken."""
     names = [path.name] if path.is_file() else list_files(path, _SUFFIXES)
     folder = path.parent if path.is_file() else path
-    found: dict[str, Path] = {}
+    found: dict[str, str] = {}
     for name in names:
         if name.lower().endswith(_SUFFIXES) and _holds_keypoints(folder / name):
             found.setdefault(name.rpartition(".")[0], name)
