@@ -44,12 +44,13 @@ def test_a_step_runs_no_frozen_encoder(photo_folder, tmp_path, quick, tiny_dinov
         return plain(self, *arguments)
 
     monkeypatch.setattr(Objective, "forward", forward)
-    settings = quick | {"backbone": tiny_dinov2, "image_size": 28}
+    settings = quick | {"backbone": tiny_dinov2, "image_size": 28, "flip": True}
     coda.train(photo_folder, tmp_path / "a", **settings)
-    assert steps == [12 * 2 * 2] * 2  # each photo and its mirror image, through each network
+    # Each photo and its mirror image, through each network. One step is a rehearsal.
+    assert steps == [12 * 2 * 2] * 3
     calls.clear()
     coda.train(photo_folder, tmp_path / "b", **settings)
-    assert steps[2:] == [0, 0]
+    assert steps[3:] == [0, 0, 0]
 
 
 def test_resuming_across_the_warm_up_gives_the_same_weights(tmp_path, quick):
@@ -70,7 +71,7 @@ def test_a_loaded_run_draws_what_the_trained_one_does_whatever_the_batch(tmp_pat
 
 def test_edits_hand_the_decoder_the_chosen_slots(run, monkeypatch, tmp_path):
     model, asked = coda.load(run), []
-    plain = model.generate
+    model.config, plain = model.config.replace(outline=False), model.generate
     monkeypatch.setattr(model, "generate", lambda *a: asked.append(a) or plain(*a))
     photo, other = Scenes(2, size=40)[0][:, :20], Scenes(2)[1]
     ours, theirs = (model.segment(image[None])[0] for image in (photo, other))

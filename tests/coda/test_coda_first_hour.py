@@ -21,7 +21,7 @@ from unbraid.coda.pretrained.pipeline import Pipeline
 from unbraid.shared import InputError, TrainingError
 from unbraid.shared.data import Scenes, open_images
 from unbraid.shared.encoders import Backbone
-from unbraid.shared.hub import Pretrained
+from unbraid.shared.hub import Pretrained, commit_of
 
 
 def test_the_features_are_the_authors(material):
@@ -91,7 +91,9 @@ def test_memory_that_would_run_out_later_runs_out_at_the_start(pipeline, tmp_pat
 
 
 def test_eval_keeps_the_mask_scores_and_resumes_its_drawing(pipeline, tmp_path, monkeypatch):
-    model = coda.train(Scenes(4), tmp_path / "run", pipeline=pipeline, steps=1, batch_size=2)
+    model = coda.train(
+        Scenes(4, seed=1), tmp_path / "run", pipeline=pipeline, steps=1, batch_size=2
+    )
     calls = []
 
     def embed(pictures):
@@ -146,7 +148,7 @@ def test_a_revision_is_asked_for_and_its_commit_is_known(monkeypatch):
         return f"cache/{repository}/snapshots/commit-of-{revision}/{file}"
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    assert Pretrained("owner/model/voc@v2").commit("config.yaml") == "commit-of-v2"
+    assert commit_of(Pretrained("owner/model/voc@v2").file("config.yaml")) == "commit-of-v2"
     with pytest.raises(InputError, match="--revision is for a model on the hub"):
         coda.load(".", revision="v2")
 
@@ -191,7 +193,7 @@ def test_training_leaves_the_masks_of_fixed_grouping_alone(
         "batch_size": 2,
         "sampling_steps": 20,
     }
-    model = coda.train(photo_folder, tmp_path, pipeline=pipeline, **settings)
+    model = coda.train(photo_folder, tmp_path / "run", pipeline=pipeline, **settings)
     images = open_images(photo_folder)
     now, start = (
         m.find(model.cache.get(images, 0, model.view)) for m in (model, model.initialised(images))

@@ -8,7 +8,7 @@ from typing import Any
 
 from unbraid.shared.errors import InputError
 
-__all__ = ["Pretrained", "is_hub_id", "pinned", "quiet_logging"]
+__all__ = ["Pretrained", "commit_of", "is_hub_id", "pinned", "quiet_logging"]
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?")
 
@@ -77,11 +77,6 @@ class Pretrained:
             )
         )
 
-    def commit(self, file: str) -> str | None:
-        """The hub's commit that one of its files comes from. A folder has none."""
-        parts = self.file(file).parts if is_hub_id(self.name) else ()
-        return parts[parts.index("snapshots") + 1] if "snapshots" in parts else None
-
     def load(self, from_pretrained: Callable[..., Any], **options: Any) -> Any:
         """Call a `from_pretrained` of transformers or diffusers on it."""
         part = f"the {options['subfolder']} of " if "subfolder" in options else ""
@@ -115,6 +110,12 @@ class Pretrained:
                 ) from error
             cause = re.split(r"\.?\n|\. ", str(error).strip())[0][:200].rstrip(".")
             raise InputError(f"{self._prefix}{what}: {cause}. {cure}") from error
+
+
+def commit_of(file: Path) -> str | None:
+    """The hub's commit that a fetched file comes from. One in a plain folder has none."""
+    parts = file.parts
+    return parts[parts.index("snapshots") + 1] if "snapshots" in parts[:-1] else None
 
 
 def pinned(name: str, revision: str | None) -> str:

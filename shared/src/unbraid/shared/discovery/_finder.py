@@ -32,6 +32,8 @@ class Cues(NamedTuple):
     """`(C, h, w)`: what it made the tokens from, for a baseline to cluster."""
     merge_cost: float
     """Regions are merged until the cheapest pair costs this."""
+    draws: bool = False
+    """Whether its slots can be drawn from. Segments then take their numbers and their vectors."""
 
 
 @runtime_checkable

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from unbraid.shared.encoders._fingerprint import fingerprint
 from unbraid.shared.errors import InputError, require, warn
-from unbraid.shared.hub import Pretrained, quiet_logging
+from unbraid.shared.hub import Pretrained, commit_of, quiet_logging
 
 FeatureKind = Literal["tokens", "queries", "keys", "values", "middle", "late", "attention"]
 
@@ -56,7 +56,7 @@ class Backbone(nn.Module):
         self.width: int = sum(1 if k == "attention" else self.vit.config.hidden_size for k in kinds)
         self.fingerprint = fingerprint(self.vit)
         """A hash of the weights."""
-        self.commit = source.commit("config.json")
+        self.commit = commit_of(source.file("config.json"))
         self.offset = 0.0
         plain = self.vit.config.model_type == "vit"
         self._normalise(*(_own_statistics(source) if plain else (IMAGENET_MEAN, IMAGENET_STD)))

@@ -12,7 +12,7 @@ from torch import Tensor
 from unbraid.coda.config import PRESETS, CODAConfig
 from unbraid.coda.model import Denoiser, SlotDiffusion, SlotEncoder
 from unbraid.shared.errors import InputError
-from unbraid.shared.hub import Pretrained
+from unbraid.shared.hub import Pretrained, commit_of
 from unbraid.shared.training import read_tensors
 
 _WEIGHTS = "diffusion_pytorch_model.safetensors"
@@ -66,7 +66,7 @@ class AuthorsCheckpoint:
             raise InputError(f"The settings of {name} lack {error}. Fetch them again.") from error
         self._path = self._source.file(f"encoder/{_WEIGHTS}")
         self._tensors = read_tensors(self._path)[0]
-        self.commit = self._source.commit("config.yaml")
+        self.commit = commit_of(self._path)
         # Every checkpoint keeps the empty prompt, even one that has learned tokens in its place.
         learned = {"learned": "register_tokens", "none": "negative_tokens"}.get(
             self.config.registers

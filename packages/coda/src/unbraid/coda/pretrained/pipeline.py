@@ -12,7 +12,7 @@ from unbraid.coda.model import Denoiser
 from unbraid.shared.data import Resize, ResizeVolume
 from unbraid.shared.encoders import FeatureCache, fingerprint
 from unbraid.shared.errors import InputError
-from unbraid.shared.hub import Pretrained, quiet_logging
+from unbraid.shared.hub import Pretrained, commit_of, quiet_logging
 
 __all__ = ["Autoencoder", "Decoder", "LatentCache", "Pipeline"]
 
@@ -78,7 +78,7 @@ class Pipeline:
         self.name = self._source.name
         index, self.commit = (
             self._settings("model_index.json"),
-            self._source.commit("model_index.json"),
+            commit_of(self._source.file("model_index.json")),
         )
         for part, kind in _PARTS.items():
             entry = index.get(part)

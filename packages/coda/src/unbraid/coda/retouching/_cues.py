@@ -21,14 +21,16 @@ def cues(model: SlotDiffusion, inputs: Tensor) -> Cues:
         width = len(inputs) // 3
         own = inputs[2 * width : -1] - encoder.mean[2 * width :, None, None]
         components = general.T.unflatten(1, grid)
-        return Cues(tokens.movedim(-1, 0), saliency.view(grid), own, components, _FEATURE_COST)
+        return Cues(
+            tokens.movedim(-1, 0), saliency.view(grid), own, components, _FEATURE_COST, True
+        )
     if isinstance(encoder.stem, ForegroundStem):
         contrast = inputs - inputs.flatten(1).median(1).values[:, None, None]
         saliency = 2 * (contrast.norm(dim=0) / _CONTRAST).clamp_max(1) - 1
         tokens = functional.pad(contrast, (0, 0, 0, 0, 0, 1), value=_CONTRAST)
-        return Cues(tokens, saliency, inputs, inputs, _COLOUR_COST)
+        return Cues(tokens, saliency, inputs, inputs, _COLOUR_COST, True)
     cells = inputs.flatten(1).T.cpu()
     cells = cells - cells.mean(0)
     general = cells @ torch.linalg.svd(cells, full_matrices=False).Vh[:GENERAL].T
     tokens = bunch(general[None], grid, BUNCHING)[0].movedim(-1, 0)
-    return Cues(tokens, torch.zeros(grid), inputs, inputs, _FEATURE_COST)
+    return Cues(tokens, torch.zeros(grid), inputs, inputs, _FEATURE_COST, True)

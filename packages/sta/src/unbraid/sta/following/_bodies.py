@@ -71,7 +71,7 @@ def blobs(ground: Ground, contrast: Picture, most: int, whole: bool) -> list[Blo
     image, level = (contrast, ground.threshold) if whole else ground.bodies(contrast)
     mask = (image > level).view(np.uint8)
     if whole:  # clothes of the ground's own colour cut a figure in two
-        side = max(round(ground.width / 2), 1)
+        side = round(ground.width / 2) | 1  # an even one would shift the mask
         mask = np.asarray(cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8)))
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask)
     found = []

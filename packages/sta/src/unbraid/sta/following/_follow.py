@@ -31,7 +31,7 @@ from unbraid.sta.following._tracks import (
     stored_picture,
 )
 
-_RECIPE = 2  # raise this when following changes its results
+_RECIPE = 3  # raise this when following changes its results
 _SPANS = {"above": 2.2, "side": 1.25}  # of the crop, in body lengths
 _PICTURE, _GROUNDS = 96, 4
 _LEAST_SEEN, _MOST_EXTRA, _MOST_JUMPS = 0.9, 0.3, 0.01

@@ -71,7 +71,9 @@ def _look(reel: Reel, fps: float) -> _Steps | None:
     """None if the ground is not still, or nothing moves on it."""
 
     def frames(stride: int) -> "itertools.islice[LazyFrame]":
-        return itertools.islice(reel.frames(lambda _: None), 0, round(_SECONDS * fps), stride)
+        return itertools.islice(
+            reel.frames(lambda _: None), 0, max(round(_SECONDS * fps), 2), stride
+        )
 
     stride = max(round(fps / _RATE), 1)
     ground = find_ground(frames(stride))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
 
@@ -72,7 +73,7 @@ class Parse:
         other = object.__new__(Parse)
         other.model, other.inputs, other.pixels = self.model, self.inputs, self.pixels
         other.raw = Objects(masks, torch.eye(len(masks)))
-        other.cues = self.cues and self.cues._replace(merge_cost=0)
+        other.cues = self.cues and self.cues._replace(merge_cost=0, draws=False)
         other.edges, other.saliency = self.edges, self.saliency
         return other
 
@@ -95,7 +96,17 @@ class Parse:
         """The slot of each pixel, `(H, W)`. With cues, that is its segment."""
         if self.cues is None:
             return to_labels(self.raw.masks, self.pixels.shape[1:]).cpu()
+        if self.cues.draws:
+            return self._slot_of[0].byte()[self.segments.labels.long()]
         return self.segments.labels
+
+    @functools.cached_property
+    def _slot_of(self) -> tuple[Tensor, Tensor]:
+        """For each segment, a slot's number that no other has; and the slot that covers most."""
+        overlap = mean_under(self.coarse[0], self.raw.masks)
+        areas = torch.from_numpy(self.coarse[1].area)[:, None]
+        numbers = linear_sum_assignment((overlap * areas.sqrt()).numpy(), maximize=True)[1]
+        return torch.from_numpy(numbers), overlap.argmax(1)
 
     @functools.cached_property
     def found(self) -> Objects:
@@ -103,6 +114,11 @@ class Parse:
         if self.cues is None:
             return Objects(*(part.cpu() for part in self.raw))
         labels, tokens = self.coarse[0], self.cues.tokens
+        if self.cues.draws:
+            (numbers, nearest), slots = self._slot_of, self.raw.slots.cpu().clone()
+            masks = torch.zeros(len(slots), *tokens.shape[1:])
+            masks[numbers], slots[numbers] = cell_shares(labels, tokens.shape[1:]), slots[nearest]
+            return Objects(masks, slots)
         spare = len(self.raw.slots) - int(labels.max()) - 1
         masks = functional.pad(cell_shares(labels, tokens.shape[1:]), (0, 0, 0, 0, 0, spare))
         return Objects(masks, functional.pad(mean_under(labels, tokens), (0, 0, 0, spare)))
