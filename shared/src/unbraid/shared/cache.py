@@ -39,6 +39,7 @@ KINDS = {
     "arrays": "unpacked .npz arrays",
     "stills": "frames taken as photos",
     "coda": "the miniature pipeline",
+    "kernels": "the ops, compiled for the CPU",
 }
 """The cache's folders. Nothing else in it is ever deleted."""
 

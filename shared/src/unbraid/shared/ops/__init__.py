@@ -1,8 +1,8 @@
 """Fused attention ops. Letters: B batch, N tokens, K slots, D width.
 
 Every op takes `backend`. `reference` is the equation written plainly, `fused` is the same result
-from matrix products, and `triton` is kernels for CUDA. `auto` takes `triton` where it can, and
-`fused` elsewhere. Only `reference` has second derivatives.
+from matrix products, `compiled` is kernels for the CPU, and `triton` for CUDA. `auto` takes kernels
+where it can, and `fused` elsewhere. Only `reference` has second derivatives.
 """
 
 from unbraid.shared.ops._dispatch import Backend

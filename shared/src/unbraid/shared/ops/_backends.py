@@ -1,4 +1,4 @@
-"""Choosing between `fused` and `triton`, and proving a kernel before `auto` trusts it."""
+"""Choosing a backend, and proving a Triton kernel before `auto` trusts it."""
 
 import functools
 import importlib
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unbraid.shared.errors import InputError
+from unbraid.shared.ops._compiled.library import library
 
 MOST_SLOTS, MOST_WIDTH = 64, 1024
 
@@ -43,8 +44,8 @@ class Op(NamedTuple):
     shapes: Callable[..., Sequence[Sequence[int]]]
     """Of the outputs, from the inputs."""
     fused: Passes
-    triton: str
-    """The module in `_triton` and the `Passes` in it, as `module.name`."""
+    kernels: str
+    """The module in `_triton` or `_compiled` and the `Passes` in it, as `module.name`."""
     trial: Callable[..., tuple[list[Tensor | None], Sequence[Any]]]
     """From a `Draw`, a number of tokens, the inputs and the options to small ones of their kind."""
 
@@ -60,13 +61,32 @@ def passes(op: Op, backend: str, tensors: Sequence[Any], options: Sequence[Any])
         return _triton(op)
     if backend == "auto" and _wants_triton(tensors[0].device) and not _input_obstacle(tensors):
         return _triton(op) if _proven(op, tensors, options) else op.fused
+    if backend == "fused":
+        return op.fused
+    if not (obstacle := _compiled_obstacle(tensors)):
+        return _kernels("_compiled", op.kernels)
+    if backend == "compiled":
+        raise InputError(f'{op.name} cannot use the C++ kernels: {obstacle}. Use backend="auto".')
     return op.fused
 
 
 def _triton(op: Op) -> Passes:
-    module, name = op.triton.split(".")
-    found: Passes = getattr(importlib.import_module(f"{__package__}._triton.{module}"), name)
+    return _kernels("_triton", op.kernels)
+
+
+@functools.cache
+def _kernels(package: str, place: str) -> Passes:
+    module, name = place.split(".")
+    found: Passes = getattr(importlib.import_module(f"{__package__}.{package}.{module}"), name)
     return found
+
+
+def _compiled_obstacle(tensors: Sequence[Tensor | None]) -> str | None:
+    for tensor in (tensor for tensor in tensors if tensor is not None):
+        if not tensor.is_cpu or tensor.dtype not in _TOLERANCES or not tensor.numel():
+            return "they take float32, bfloat16 and float16 on the CPU, and nothing empty"
+    found = library()
+    return found if isinstance(found, str) else None
 
 
 def _wants_triton(device: torch.device) -> bool:

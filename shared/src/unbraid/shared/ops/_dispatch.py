@@ -8,10 +8,10 @@ from torch import Tensor
 
 from unbraid.shared.errors import InputError
 
-Backend = Literal["auto", "reference", "fused", "triton"]
+Backend = Literal["auto", "reference", "fused", "compiled", "triton"]
 Implementation = Callable[..., Sequence[Tensor] | Tensor]
 
-_BACKENDS = ("auto", "reference", "fused", "triton")
+_BACKENDS = ("auto", "reference", "fused", "compiled", "triton")
 
 
 def check_shapes(op: str, **tensors: tuple[Tensor, str]) -> None:

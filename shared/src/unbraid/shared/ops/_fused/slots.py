@@ -4,8 +4,9 @@ A mixture's squares are expanded, so that it is slot attention on the features [
 laid out `(B, K, N)`: with the tokens last, a softmax over a handful of slots still vectorises.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,15 +18,17 @@ from unbraid.shared.ops._dispatch import working_dtype
 _CPU_CHUNK = 1 << 19  # token elements handled at once, so that temporaries stay in cache
 
 
-class _Features:
+class Features:
     """Tokens, a few images at a time: as they are, or centred and beside their squares."""
 
     def __init__(self, tokens: Tensor, dtype: torch.dtype, squared: bool) -> None:
         self.tokens, self.dtype, (_, _, self.width) = tokens, dtype, tokens.shape
         self.centre = centre(tokens, dtype) if squared else None
+        self.size = self.width * (1 + squared)
         self._space: Tensor | None = None
 
     def chunks(self) -> Iterator[slice]:
+        """The images, a few at a time."""
         batch, count, width = self.tokens.shape
         size = max(batch, 1)
         if self.tokens.is_cpu:
@@ -55,43 +58,39 @@ class _Features:
         out.mul_(features[..., : self.width]).baddbmm_(shares.mT, slopes[..., : self.width])
 
 
-def _both(k: Tensor, v: Tensor | None, dtype: torch.dtype, squared: bool) -> list[_Features]:
-    keys = _Features(k, dtype, squared)
-    return [keys, keys if v is None else _Features(v, dtype, squared)]
+def _both(k: Tensor, v: Tensor | None, dtype: torch.dtype, squared: bool) -> list[Features]:
+    keys = Features(k, dtype, squared)
+    return [keys, keys if v is None else Features(v, dtype, squared)]
 
 
-def _share(
-    probes: Tensor, bias: Tensor | None, keys: _Features, values: _Features, eps: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """r = softmax(bias + probes · keys), the mean of the values under r + eps, and that of r."""
-    count, size = keys.tokens.shape[1], values.width * (1 if values.centre is None else 2)
-    r, sums = (probes.new_empty(*probes.shape[:2], last) for last in (count, size))
+class Walks(NamedTuple):
+    """The two passes over the tokens, which are nearly all the work."""
+
+    forward: Callable[..., tuple[Tensor, Tensor]]
+    """To r = softmax(bias + probes · keys), and the sum of the values under r + eps."""
+    backward: Callable[..., list[Tensor]]
+    """To the gradients of the probes, the bias, the keys and, if they are others, the values."""
+
+
+def _walk(
+    probes: Tensor, bias: Tensor | None, keys: Features, values: Features, eps: float
+) -> tuple[Tensor, Tensor]:
+    count = keys.tokens.shape[1]
+    r, sums = (probes.new_empty(*probes.shape[:2], last) for last in (count, values.size))
     for b in keys.chunks():
         x = keys[b]
         logits = torch.bmm(probes[b], x.mT)
         torch.softmax(logits if bias is None else logits.add_(bias[b]), 1, out=r[b])
         torch.bmm(r[b] + eps, x if values is keys else values[b], out=sums[b])
-    weight = r.mean(-1)
-    return sums.div_(count * (weight[..., None] + eps)), weight, r
+    return r, sums
 
 
-def _share_backward(
-    probes: Tensor,
-    keys: _Features,
-    values: _Features,
-    eps: float,
-    outputs: Sequence[Tensor],
-    gradients: Sequence[Any],
+def _walk_back(
+    probes: Tensor, keys: Features, values: Features, eps: float, given: Sequence[Any]
 ) -> list[Tensor]:
-    """The gradients of the probes, the bias, the keys and, if they are others, the values."""
-    (means, weight, r), (d_means, d_weight, d_r), tied = outputs, gradients, values is keys
-    count = r.shape[2]
-    d_sums = d_means / (count * (weight[..., None] + eps))
-    level = -(d_sums * means).sum(-1, keepdim=True)
-    level = level if d_weight is None else level + d_weight[..., None] / count
+    (r, d_sums, level, d_r), tied = given, values is keys
     slopes = torch.cat([probes, d_sums], 1) if tied else probes
-
-    d_probes, d_bias = probes.new_empty(probes.shape), weight.new_empty(weight.shape)
+    d_probes, d_bias = probes.new_empty(probes.shape), probes.new_empty(probes.shape[:2])
     d_tokens = [r.new_empty(side.tokens.shape) for side in ([keys] if tied else [keys, values])]
     for b in keys.chunks():
         x, shares = keys[b], r[b] + eps
@@ -108,21 +107,51 @@ def _share_backward(
     return [d_probes, d_bias, *d_tokens]
 
 
+def _share(
+    walks: Walks, probes: Tensor, bias: Tensor | None, keys: Features, values: Features, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean of the values under r + eps, the mean of r, and r."""
+    r, sums = walks.forward(probes, bias, keys, values, eps)
+    weight = r.mean(-1)
+    return sums / (r.shape[2] * (weight[..., None] + eps)), weight, r
+
+
+def _share_backward(
+    walks: Walks,
+    probes: Tensor,
+    keys: Features,
+    values: Features,
+    eps: float,
+    outputs: Sequence[Tensor],
+    gradients: Sequence[Any],
+) -> list[Tensor]:
+    (means, weight, r), (d_means, d_weight, d_r) = outputs, gradients
+    count = r.shape[2]
+    d_sums = d_means / (count * (weight[..., None] + eps))
+    level = -(d_sums * means).sum(-1, keepdim=True)
+    level = level if d_weight is None else level + d_weight[..., None] / count
+    return walks.backward(probes, keys, values, eps, (r, d_sums, level, d_r))
+
+
 def _or_zeros(gradient: Tensor | None, output: Tensor) -> Tensor:
     return torch.zeros_like(output) if gradient is None else gradient
 
 
-def _attention(q: Tensor, k: Tensor, v: Tensor | None, eps: float) -> Sequence[Tensor]:
+def _attention(
+    walks: Walks, q: Tensor, k: Tensor, v: Tensor | None, eps: float
+) -> Sequence[Tensor]:
     q = q.to(working_dtype(q, k, v))
     keys, values = _both(k, v, q.dtype, squared=False)
-    return _share(q, None, keys, values, eps)
+    return _share(walks, q, None, keys, values, eps)
 
 
-def _attention_backward(inputs: Any, outputs: Any, gradients: Any, eps: float) -> list[Tensor]:
+def _attention_backward(
+    walks: Walks, inputs: Any, outputs: Any, gradients: Any, eps: float
+) -> list[Tensor]:
     (q, k, v), dtype = inputs, outputs[0].dtype
     gradients = [_or_zeros(gradients[0], outputs[0]), *gradients[1:]]
     keys, values = _both(k, v, dtype, squared=False)
-    d_q, _, *d_tokens = _share_backward(q.to(dtype), keys, values, eps, outputs, gradients)
+    d_q, _, *d_tokens = _share_backward(walks, q.to(dtype), keys, values, eps, outputs, gradients)
     return [d_q, *d_tokens]
 
 
@@ -133,6 +162,7 @@ def _gaussians(q: Tensor, var: Tensor, keys: Any) -> tuple[Tensor, Tensor, Tenso
 
 
 def _mixture(
+    walks: Walks,
     q: Tensor,
     var: Tensor,
     log_weight: Tensor,
@@ -144,14 +174,14 @@ def _mixture(
     keys, values = _both(k, v, working_dtype(q, var, log_weight, k, v), squared=True)
     offset, precision, probes = _gaussians(q, var, keys)
     bias = log_weight + (precision.log() - offset * offset * precision).sum(-1) / 2
-    means, weight, r = _share(probes, bias[..., None], keys, values, eps)
+    means, weight, r = _share(walks, probes, bias[..., None], keys, values, eps)
     first, second = means.tensor_split(2, -1)
     assert values.centre is not None
     return first + values.centre, (second - first * first).clamp_min_(0).add_(floor), weight, r
 
 
 def _mixture_backward(
-    inputs: Any, outputs: Any, gradients: Any, eps: float, floor: float
+    walks: Walks, inputs: Any, outputs: Any, gradients: Any, eps: float, floor: float
 ) -> list[Tensor]:
     (q, var, _, k, v), (mean, spread, weight, r) = inputs, outputs
     d_mean, d_spread = map(_or_zeros, gradients[:2], outputs[:2])
@@ -161,7 +191,7 @@ def _mixture_backward(
     means = torch.cat([first, torch.addcmul(spread - floor, first, first)], -1)
     d_means = torch.cat([torch.addcmul(d_mean, first, d_spread, value=-2), d_spread], -1)
     d_probes, d_bias, *d_tokens = _share_backward(
-        probes, keys, values, eps, (means, weight, r), (d_means, *gradients[2:])
+        walks, probes, keys, values, eps, (means, weight, r), (d_means, *gradients[2:])
     )
     (d_x, d_xx), total = d_probes.tensor_split(2, -1), d_bias[..., None]
     pull = d_x - offset * total
@@ -169,5 +199,12 @@ def _mixture_backward(
     return [(precision * pull).contiguous(), d_var.contiguous(), d_bias, *d_tokens]
 
 
-ATTENTION = Passes(_attention, _attention_backward)
-MIXTURE = Passes(_mixture, _mixture_backward)
+def passes_of(walks: Walks) -> tuple[Passes, Passes]:
+    """Slot attention and the mixture step, on these walks."""
+    return (
+        Passes(partial(_attention, walks), partial(_attention_backward, walks)),
+        Passes(partial(_mixture, walks), partial(_mixture_backward, walks)),
+    )
+
+
+ATTENTION, MIXTURE = passes_of(Walks(_walk, _walk_back))

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 from unbraid.shared import InputError
 from unbraid.shared.ops import _backends, kernel_log_density, mixture_step, slot_attention_step
+from unbraid.shared.ops._compiled import library
 
 SLOT_OPS = [slot_attention_step, mixture_step]
 OPS = [*SLOT_OPS, kernel_log_density]
@@ -172,6 +173,63 @@ def test_second_derivatives_are_refused_and_not_wrong(op, device):
         torch.autograd.grad(out, tensors[0], create_graph=True)[0].sum().backward()
 
 
+@pytest.fixture(params=["AVX512", "AVX2", "DEFAULT"])
+def instructions(request, monkeypatch):
+    """The C++ kernels, for each set of instructions that this processor has."""
+    if isinstance(library.library(), str):
+        pytest.skip(f"no C++ kernels: {library.library()}")
+    own = torch.backends.cpu.get_cpu_capability()
+    if request.param not in {own, "DEFAULT", "AVX2" if own == "AVX512" else own}:
+        pytest.skip(f"this processor lacks {request.param}")
+    built = library.build(library._INSTRUCTIONS.get(request.param, ()))
+    monkeypatch.setattr(library, "library", lambda: built)
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("tied", [False, True])
+def test_cpp_kernels_match_the_reference(op, tied, instructions):
+    shapes = [(1, 1, 1, 1), (3, 300, 7, 50), (1, 129, 17, 33), (2, 64, 70, 32), (1, 20, 3, 1100)]
+    for shape in (*shapes, (2, 1100, 2, 4)):
+        options = {} if op is kernel_log_density else {"eps": 1e-3}
+        assert_matches_reference(op, arguments(op, "cpu", shape, tied=tied), "compiled", **options)
+    for dtype in (torch.bfloat16, torch.float16):
+        assert_matches_reference(op, arguments(op, "cpu", dtype=dtype, tied=tied), "compiled")
+    for only in range({slot_attention_step: 2, mixture_step: 4}.get(op, 1)):
+        assert_matches_reference(op, arguments(op, "cpu", tied=tied), "compiled", only)
+    *slots, k, v = arguments(op, "cpu")
+    slots = [tensor[:1].expand_as(tensor) for tensor in slots]
+    wide = torch.cat([v, v], -1)[..., 3:23]
+    for tokens in ([k.mT.contiguous().mT, wide], [wide, wide if tied else k]):
+        assert_matches_reference(op, [*slots, *tokens], "compiled")
+
+
+def test_cpp_kernels_on_awkward_values(instructions):
+    q, var, log_weight, k, v = arguments(mixture_step, "cpu")
+    log_weight[:, 1], far = -torch.inf, k + 300
+    assert_matches_reference(mixture_step, [q + 300, var, log_weight, far, v[..., :7]], "compiled")
+    k[0, 5, 2] = torch.nan
+    mean = mixture_step(q, var, log_weight, k, v, backend="compiled").mean
+    assert mean[0].isnan().all()
+    assert mean[1].isfinite().all()
+    x = 12 * torch.randn(100, 8)
+    for y in (x, x + 0.1):
+        assert_matches_reference(kernel_log_density, [x, y], "compiled", exclude_self=True)
+    x[3, 0] = torch.nan
+    assert kernel_log_density(x + 0, x[4:], tau=1, backend="compiled")[3].isnan()
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_cpp_kernels_give_the_same_bits_on_any_number_of_threads(op, instructions):
+    tensors, before, found = arguments(op, "cpu", (3, 1500, 5, 20)), torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            found.append(results(partial(call, op, backend="compiled"), tensors))
+    finally:
+        torch.set_num_threads(before)
+    assert_close(*found, rtol=0, atol=0)
+
+
 @pytest.fixture
 def launches(monkeypatch, device):
     """Makes `auto` see a GPU afresh, and lists the shape of each Triton forward's last input."""
@@ -271,6 +329,19 @@ except ValueError as error: print(error)
     value, message = run_python("-c", script).splitlines()
     assert json.loads(value) == pytest.approx([0, 0, 0], abs=1e-6)
     assert cause in message
+
+
+def test_without_a_compiler_the_ops_are_fused():
+    script = """
+import torch
+from unbraid.shared.ops import kernel_log_density
+print(kernel_log_density(torch.ones(3, 2), tau=1).tolist())
+try: kernel_log_density(torch.ones(3, 2), tau=1, backend="compiled")
+except ValueError as error: print(error)
+"""
+    value, message = run_python("-c", script, CXX="no-such-compiler").splitlines()
+    assert json.loads(value) == pytest.approx([0, 0, 0], abs=1e-6)
+    assert "cannot use the C++ kernels" in message
 
 
 @pytest.mark.slow
