@@ -233,7 +233,7 @@ def _reproduce(
     data: Path,
     out: Path,
     config: _Config,
-    study: Literal["main", "baselines", "all"] = "main",
+    study: Literal["main", "baselines", "rivals", "all"] = "main",
     seeds: tuple[int, ...] = (0,),
     preset: Literal["cpu", "paper"] = "cpu",
 ) -> None:
@@ -241,9 +241,10 @@ def _reproduce(
 
     Args:
         name: The experiment.
-        data: A folder that holds MNIST or 3dshapes.h5 somewhere inside it, or a grid's file.
+        data: A folder that holds MNIST or 3dshapes.h5 somewhere inside it, or any grid.
         out: A folder for the runs and their table. The same command again resumes.
-        study: main trains the model; baselines trains the dense and the supervised one.
+        study: main trains the model; baselines the dense and the supervised one; rivals β-VAE,
+            FactorVAE and SlowVAE. All get the same steps, batches and networks.
         seeds: A run for each.
         preset: The budget. Its settings replace the defaults shown here.
     """

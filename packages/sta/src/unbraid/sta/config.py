@@ -53,7 +53,7 @@ class STAConfig(TrainConfig):
     digit_jitter: NonNegative = 0.06
     """The spread of a random shear, stretch and shift of half of MNIST's training digits."""
     moving: tuple[str, ...] = ()
-    """The factors of a grid that move. By default Shapes3D's hues and scale."""
+    """The factors of a grid that move. By default Shapes3D's hues and scale, or all but one."""
 
     split: str | None = None
     """The part to train on, or all. By default train/, if val/ or test/ lies beside it."""
@@ -77,6 +77,9 @@ class STAConfig(TrainConfig):
     """Encode one plain subject by its place, its colour and its shape. Needs the linear start."""
     coefficients: Literal["sparse", "dense", "supervised"] = "sparse"
     """Spike and slab; or a baseline, with Gaussian coefficients or with the true spikes given."""
+    rival: Literal["none", "beta-vae", "factor-vae", "slow-vae"] = "none"
+    """Train a VAE of single frames, whose fields are the axes of z that change most. Needs
+    --coefficients dense and --no-linear-start."""
     separate_spikes: bool = False
     """Switch each field's potential and rotational parts apart."""
     linear_start: bool = True
@@ -94,6 +97,8 @@ class STAConfig(TrainConfig):
     """Hidden units of each potential and each rotational part."""
     motion_width: Annotated[int, Ge(2)] = 256
     """Hidden units of the network that infers spikes and speeds."""
+    size_cues: bool = False
+    """Also tell that network how far the subject spreads, which shows growth of under a pixel."""
 
     noise: Positive = 0.75
     """The likelihood's standard deviation, as a multiple of the frames' own."""
@@ -153,6 +158,15 @@ class STAConfig(TrainConfig):
                     (self.signed or self.centre)
                     and not (self.linear_start and self.coefficients == "sparse")
                 ),
+                "--rival needs --coefficients dense, --no-linear-start, and --fields no more than "
+                "--latent.": (
+                    self.rival != "none"
+                    and (
+                        self.coefficients != "dense"
+                        or self.linear_start
+                        or self.fields > self.latent
+                    )
+                ),
                 "--centre needs a --latent of 6 or more.": self.centre and self.latent < 6,
                 "--separate-spikes needs --coefficients sparse.": (
                     self.separate_spikes and self.coefficients != "sparse"
@@ -182,6 +196,7 @@ _DIGITS = STAConfig(
     hold_out=0.05,
     jitter=0,
     linear_start=False,
+    size_cues=True,
     held_speeds=0.4,
     latent=48,
     width=384,
@@ -202,6 +217,8 @@ _GRID = _FOOTAGE.replace(
 # Every setting of the paper's model is given, so that tuning a default leaves it as it is.
 _PAPER: dict[str, Any] = {
     "coefficients": "sparse",
+    "rival": "none",
+    "size_cues": False,
     "separate_spikes": False,
     "linear_start": False,
     "jitter": 0,

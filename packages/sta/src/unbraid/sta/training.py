@@ -20,9 +20,10 @@ from unbraid.sta.data.clips import (
 from unbraid.sta.data.splits import write_split
 from unbraid.sta.evaluation import evaluate_clips, evaluate_tracks
 from unbraid.sta.inference import TrainedSTA
-from unbraid.sta.model import new_model, start_from_data
+from unbraid.sta.model import AxisVAE, new_model, start_from_data
 from unbraid.sta.objective import Objective
 from unbraid.sta.preparation import Prepared, prepare
+from unbraid.sta.rivals import RivalObjective
 
 __all__ = ["train"]
 
@@ -84,7 +85,11 @@ def train(
         if run.finished(config):
             run.load_model(model)
         else:
-            objective = Objective(model, config, stage_one_steps=stage_one)
+            objective = (
+                RivalObjective(model)
+                if isinstance(model, AxisVAE)
+                else Objective(model, config, stage_one_steps=stage_one)
+            )
             _fit(objective, config, run, used, held_out)
             if prepared.parts:  # a generator's speeds are 1 by its own definition
                 save_usual_speeds(run, model, used)
@@ -128,7 +133,11 @@ class _Batches:
 
 
 def _fit(
-    objective: Objective, config: STAConfig, run: Run, used: ClipSource, held_out: ClipSource | None
+    objective: Objective | RivalObjective,
+    config: STAConfig,
+    run: Run,
+    used: ClipSource,
+    held_out: ClipSource | None,
 ) -> None:
     model = objective.model
 

@@ -30,6 +30,7 @@ from unbraid.shared.data.images.layouts._label_folder import with_label_folder
 from unbraid.shared.data.images.layouts._recognise import open_images
 from unbraid.shared.data.synthetic._digits import MovingDigits
 from unbraid.shared.data.synthetic._discs import Discs
+from unbraid.shared.data.synthetic._grid_files import grid_folder
 from unbraid.shared.data.synthetic._grids import FactorGrid
 from unbraid.shared.data.synthetic._motions import Clips, KnownMotions
 from unbraid.shared.data.synthetic._scenes import Scene, Scenes
@@ -93,6 +94,7 @@ __all__ = [
     "evenly_spaced",
     "existing",
     "footage_part",
+    "grid_folder",
     "is_id_name",
     "is_unknown",
     "kept_brightness",

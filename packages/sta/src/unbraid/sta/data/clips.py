@@ -19,6 +19,7 @@ from unbraid.shared.data import (
     MovingDigits,
     evenly_spaced,
     existing,
+    grid_folder,
     read_mnist,
 )
 from unbraid.sta.config import STAConfig
@@ -32,6 +33,8 @@ def generator_kind(data: Any) -> str | None:
         return None
     path = existing(data)
     if path.is_dir():
+        if grid_folder(path):
+            return "grid"
         places = (path, path / "raw", path / "MNIST/raw")
         return "digits" if any(any(p.glob("*-images?idx3-ubyte*")) for p in places) else None
     if path.suffix.lower() in ARRAY_SUFFIXES and {"images", "labels"} <= {*ArrayFile(path).names}:
@@ -45,8 +48,9 @@ def open_generator(data: Any, config: STAConfig, *, test: bool) -> KnownMotions 
     if kind is None or isinstance(data, KnownMotions):
         return data if kind else None
     if kind == "grid":
-        ArrayFile(existing(data)).check_pixels(["images"], config.limits())
-        return FactorGrid(existing(data), config.image_size, config.moving)
+        if (path := existing(data)).is_file():
+            ArrayFile(path).check_pixels(["images"], config.limits())
+        return FactorGrid(path, config.image_size, config.moving, limits=config.limits())
     parts = read_mnist(data)
     return MovingDigits(
         (parts.test if test else parts.train).images, str(data), config.digit_jitter * (not test)

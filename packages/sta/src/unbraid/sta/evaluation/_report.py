@@ -44,9 +44,11 @@ def write_report(
     config, run, frames = trained.config, trained.run, clips.frames
     errors = {row: scores.get("prediction_error") for row, scores in result.scores.items()}
     rival = min(_RIVALS.keys() & errors.keys(), key=lambda row: errors[row] or 0)
+    kind = f"fields with {config.coefficients} coefficients"
+    kind = kind if config.rival == "none" else f"axes of a {config.rival}"
     report = Report(
         f"STA: {run.path.resolve().name}",
-        f"{config.fields} fields with {config.coefficients} coefficients, after {run.step} steps. "
+        f"{config.fields} {kind}, after {run.step} steps. "
         f"The prediction error is {errors['model']:.4g}, beside {errors[rival]:.4g} for "
         f"{_RIVALS[rival]}, the best baseline that sees only the first frame.",
     )

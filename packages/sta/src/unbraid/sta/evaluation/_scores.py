@@ -68,6 +68,8 @@ def measure(model: SequenceVAE, source: ClipSource, clips: Clips) -> Measured:
             scores |= _with_mean("speed_correlation", correlations)
         if isinstance(source, Generated):
             scores |= _equivariance(model, source, matched)
+    if model.config.rival != "none":  # it has no model of clips
+        return Measured(scores, motion, matched)
     with seeded(0, device=model.mean.device):
         few = frames[:: -(-len(frames) // _LIKELIHOOD_CLIPS)]
         scores["log_likelihood"] = _mean(model, lambda part: log_likelihood(model, part), few)

@@ -20,10 +20,18 @@ _PRESETS = {
     "mnist": {"cpu": "digits-cpu", "paper": "mnist"},
     "shapes3d": {"cpu": "grid-cpu", "paper": "shapes3d"},
 }
-_STUDIES = {
-    "main": {"model": "sparse"},
-    "baselines": {"dense": "dense", "supervised": "supervised"},
-    "all": {"model": "sparse", "dense": "dense", "supervised": "supervised"},
+_RIVAL_AXES = 10  # the matching picks the best of these for each true motion
+_MAIN: dict[str, dict[str, Any]] = {"model": {"coefficients": "sparse"}}
+_BASELINES = {kind: {"coefficients": kind} for kind in ("dense", "supervised")}
+_RIVALS = {
+    rival: {"rival": rival, "coefficients": "dense", "linear_start": False}
+    for rival in ("beta-vae", "factor-vae", "slow-vae")
+}
+_STUDIES: dict[str, dict[str, dict[str, Any]]] = {
+    "main": _MAIN,
+    "baselines": _BASELINES,
+    "rivals": _RIVALS,
+    "all": _MAIN | _BASELINES | _RIVALS,
 }
 
 
@@ -54,13 +62,17 @@ def reproduce(
     """
     base = choose("--preset", preset, choose("NAME", name, _PRESETS))
     rows = choose("--study", study, _STUDIES)
-    check_seeds(PRESETS[base], seeds, settings, ["coefficients"])
+    check_seeds(PRESETS[base], seeds, settings, ["coefficients", "rival"])
     jitter = PRESETS[base].replace(**settings).digit_jitter
     used, test = _digits(data, jitter) if name == "mnist" else (_grid(existing(data)),) * 2
     folder = output_folder(out, f"{name} {preset}")
 
     def run(row: str, seed: int, place: Path) -> dict[str, float]:
-        model = train(used, place, preset=base, coefficients=rows[row], seed=seed, **settings)
+        chosen = rows[row] | settings
+        if "rival" in chosen:
+            config = PRESETS[base].replace(**settings)
+            chosen |= rows[row] | {"fields": min(_RIVAL_AXES, config.latent)}
+        model = train(used, place, preset=base, seed=seed, **chosen)
         scored = model.evaluation if used is test else None
         return (scored or evaluate(model, test, place / "test")).scores["model"]
 
@@ -78,6 +90,8 @@ def _digits(data: str | os.PathLike[str], jitter: float) -> tuple[Any, Any]:
 
 
 def _grid(path: Path) -> Path:
+    if generator_kind(path) == "grid":
+        return path
     files = [path] if path.is_file() else [path / n for n in list_files(path, ARRAY_SUFFIXES)]
     named = [file for file in files if "shapes" in file.name.lower()] if files[1:] else files
     if not named or generator_kind(named[0]) != "grid":

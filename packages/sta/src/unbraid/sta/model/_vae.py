@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch.distributions import Laplace, Normal
 
 from unbraid.shared.processes import batch_mean
-from unbraid.shared.training import seeded
 from unbraid.sta.config import STAConfig
 from unbraid.sta.model import _linear
 from unbraid.sta.model._centred import CentredCodec
@@ -187,7 +186,8 @@ class SequenceVAE(nn.Module):
         Returns:
             The spikes' `logits` `(B, T, K, 1 or 2)`, and the `slab` over `(B, T, K)`.
         """
-        read = self.motion(self._scaled(clips)).unflatten(-1, (self.config.fields, -1))
+        ink = [(clips - self.backdrop).abs_().amax(2)] if self.config.size_cues else []
+        read = self.motion(self._scaled(clips), *ink).unflatten(-1, (self.config.fields, -1))
         change = clips.diff(dim=1).square_().mean((2, 3, 4)) / (_STILL * self.change)
         if self.flow is not None:  # the flow is a better guide to the speed than the loss is
             read = read * read.new_tensor([0, 1, *[0] * (read.shape[-1] - 2)])
@@ -306,25 +306,6 @@ class SequenceVAE(nn.Module):
         return self.play(clips[:, 0], self.infer(clips).moves)
 
 
-def build_model(config: STAConfig) -> SequenceVAE:
-    """A new model, which has still to `adapt` to the data.
-
-    Args:
-        config: The settings.
-
-    Returns:
-        The model, with random weights.
-    """
-    config.check()
-    return SequenceVAE(
-        config,
-        encoder=_encoder(config),
-        decoder=_decoder(config),
-        fields=_fields(config),
-        motion=_motion(config),
-    )
-
-
 def _encoder(config: STAConfig) -> nn.Module:
     if config.linear_start:
         return (CentredCodec if config.centre else LinearCodec)(config.latent, config.image_size)
@@ -345,14 +326,8 @@ def _fields(config: STAConfig) -> HelmholtzFields:
 def _motion(config: STAConfig) -> MotionEncoder:
     """It starts by saying little of speeds, and after a linear start little at all."""
     outputs = (3 + config.separate_spikes) * config.fields
-    motion = MotionEncoder(config.image_size, config.motion_width, outputs)
+    motion = MotionEncoder(config.image_size, config.motion_width, outputs, config.size_cues)
     motion.out.bias.zero_()
     motion.out.weight.view(config.fields, -1, config.motion_width // 2)[:, :2] *= 0.05
     motion.out.weight *= 0.05 if config.linear_start else 1
     return motion
-
-
-def new_model(config: STAConfig) -> SequenceVAE:
-    """The model that a run with these settings starts from."""
-    with seeded(config.seed):
-        return build_model(config)
