@@ -89,9 +89,9 @@ def alone(session: nox.Session, method: str) -> None:
 @nox.session(default=False)
 @nox.parametrize("installer", ["pip", "uv"], ids=["pip", "uv"])
 def readme(session: nox.Session, installer: str) -> None:
-    """Run the README's install commands as written, in a clone of the last commit."""
-    section = (ROOT / "README.md").read_text("utf-8").partition("## Installing")[2]
-    commands = re.findall(r"```sh\n(.*?)```", section, re.S)[installer == "uv"].split("\n\n")
+    """Run the manual's install commands as written, in a clone of the last commit."""
+    page = (ROOT / "docs/install.md").read_text("utf-8")
+    commands = re.findall(r"```sh\n(.*?)```", page, re.S)[installer == "uv"].split("\n\n")
     pip = [UV, "pip"] if installer == "uv" else ["pip"]
     uninstall = [*pip, "uninstall", "--quiet", *["--yes"] * (installer == "pip")]
     with _environment(session, seed=True) as folder:
@@ -111,8 +111,14 @@ def readme(session: nox.Session, installer: str) -> None:
 
 
 @nox.session(default=False)
+def docs(session: nox.Session) -> None:
+    """Build the manual and the API reference into site/. A broken link or anchor fails."""
+    session.run(UV, "run", "--group=docs", "mkdocs", "build", "--strict", *session.posargs)
+
+
+@nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Time the ops and whole steps. After `--`: ops, steps or scaling, then its own arguments."""
+    """Time the ops and whole steps. After `--`: a script of benchmarks/, and its arguments."""
     for script, *rest in [session.posargs] if session.posargs else [["ops"], ["steps"]]:
         session.run(UV, "run", "--group=bench", "python", f"benchmarks/{script}.py", *rest)
 

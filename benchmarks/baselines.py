@@ -11,6 +11,11 @@ from unbraid.sta import HelmholtzFields
 from unbraid.sta.model import FieldValues
 
 
+def log_density(x: Tensor, tau: float) -> Tensor:
+    """The kernel density of each point among all, from `cdist`."""
+    return (torch.cdist(x, x).square() / (-2 * tau)).logsumexp(1) - math.log(len(x))
+
+
 def kernel_terms(c: Tensor, s: Tensor, tau: float) -> Tensor:
     """k-JEM plus both uniformities, from `cdist` and `pdist`."""
     joint, count = torch.cat([c, s], 1), len(c)

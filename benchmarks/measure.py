@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -18,6 +19,7 @@ os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler announces each st
 
 Work = Callable[[], object]
 
+_WARM = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 _LEAST_ROUNDS, _SECONDS, _BURST = 3, 3.0, 0.15
 
 
@@ -29,6 +31,7 @@ def choose(
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     given = parser.parse_args()
+    warm_allocator()
     if unknown := set(given.parts) - set(parts):
         parser.error(f"there is no part {min(unknown)}; choose from {', '.join(parts)}")
     device, cpus = torch.device(given.device), Path("/proc/cpuinfo")
@@ -37,6 +40,12 @@ def choose(
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else name
     print(f"{name}, torch {torch.__version__}", flush=True)
     return given.parts or list(usual or parts), device
+
+
+def warm_allocator() -> None:
+    """Start this script again with glibc keeping what is freed, so that none pays page faults."""
+    if not _WARM.keys() <= os.environ.keys():
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], _WARM | os.environ)
 
 
 def now() -> float:

@@ -36,7 +36,7 @@ def both_passes(function: Callable[[], Sequence[Tensor]], leaves: Iterable[Tenso
 
 def backends() -> dict[str, Backend]:
     """Ours, by name."""
-    return {"fused": "fused"} | ({"triton": "triton"} if leaf().is_cuda else {})
+    return {"fused": "fused"} | ({"triton": "triton"} if leaf().is_cuda else {"auto": "auto"})
 
 
 def agree(ours: object, theirs: object) -> None:
@@ -103,6 +103,14 @@ def kernels(device: torch.device) -> None:
         "ours": both_passes(lambda: [ours(*few)], few),
     }
     compare("k-JEM and both uniformities, N = 4,096", works, device)
+    x = (0.2 * torch.randn(4096, 64)).requires_grad_()
+    rows = {
+        "cdist": partial(baselines.log_density, x, TAU),
+        "ours": partial(kernel_log_density, x, tau=TAU),
+    }
+    agree(*(row() for row in rows.values()))
+    densities = {name: both_passes(lambda row=row: [row()], [x]) for name, row in rows.items()}
+    compare("kernel_log_density, N = 4,096, D = 64", densities, device)
     work, start = both_passes(lambda: [ours(*many)], many), now()
     work()
     seconds = now() - start

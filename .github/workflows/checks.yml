@@ -22,7 +22,7 @@ jobs:
       fail-fast: false
       matrix:
         sessions:
-          - lint types imports
+          - lint types imports docs
           - pythons(3.11)
           - pythons(3.12)
           - pythons(3.13)

@@ -12,7 +12,6 @@ from PIL import Image
 from unbraid import coda
 from unbraid.coda.cli import main
 from unbraid.coda.evaluation import _generation
-from unbraid.coda.evaluation._properties import property_scores
 from unbraid.coda.experiments import _demo
 from unbraid.coda.experiments._removal import judge
 from unbraid.coda.objective import Objective
@@ -20,6 +19,7 @@ from unbraid.coda.pretrained import miniature as _miniature
 from unbraid.shared import InputError
 from unbraid.shared.data import Resize, Scenes
 from unbraid.shared.discovery import Objects
+from unbraid.shared.discovery.scoring._properties import property_scores
 from unbraid.shared.encoders import Backbone, FeatureCache
 
 

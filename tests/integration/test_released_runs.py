@@ -4,8 +4,11 @@ import json
 import re
 import runpy
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +17,7 @@ import torch
 from unbraid import psa
 from unbraid.shared import InputError
 from unbraid.shared.data import Scenes
-from unbraid.shared.training import FORMAT_VERSION
+from unbraid.shared.training import FORMAT_VERSION, Run, feature_precision
 
 released = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("released_runs.py"))))
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
@@ -91,3 +94,21 @@ def test_a_preset_that_has_changed_since_does_not_stop_it(tmp_path, monkeypatch)
     for steps in (5, 6):
         model = psa.train(data, run, steps=steps)
         assert (model.run.step, model.config.iterations) == (steps, 3)
+
+
+def test_a_run_of_format_1_keeps_its_features_in_float32():
+    runs = [Run.open(Path(__file__).parents[1] / f"fixtures/format-{n}/psa", "psa") for n in (1, 2)]
+    runs[1].record["settings"]["precision"] = "auto"
+    cpu = torch.device("cpu")
+    with mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", lambda: True):
+        assert [feature_precision(cpu, None, run) for run in runs] == ["fp32", "bf16"]
+    assert feature_precision(cpu, "bf16", runs[0]) == "bf16"
+    assert feature_precision(cpu, "fp32", runs[1]) == "fp32"
+
+
+def test_applying_a_run_imports_no_library_of_training_or_plotting():
+    code = (
+        "import sys; from unbraid import sepclr, sta; sepclr.load, sta.load; "
+        "print(*{'accelerate', 'matplotlib', 'sklearn', 'scipy.stats'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

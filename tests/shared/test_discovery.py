@@ -2,6 +2,7 @@ import csv
 import json
 
 import numpy as np
+import pycocotools.mask
 import pytest
 import torch
 from PIL import Image
@@ -10,6 +11,7 @@ from torch.nn import functional
 
 from unbraid.shared.data import ArrayImages, GroundTruthMasks, Resize, open_images
 from unbraid.shared.discovery import Objects, evaluate, grid_masks, segment_to_folder, to_labels
+from unbraid.shared.discovery.exports._runs import LabelRuns
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.report import Report, Table, write_json
 
@@ -126,3 +128,29 @@ def test_the_page_shows_text_as_text_and_needs_no_other_file(tmp_path):
 def test_nan_is_written_as_null(tmp_path):
     write_json(tmp_path / "a.json", {"model": {"mbo": float("nan")}})
     assert json.loads((tmp_path / "a.json").read_text()) == {"model": {"mbo": None}}
+
+
+@pytest.mark.parametrize("size", [(1100, 1000), (3, 400_000)])
+def test_a_large_photo_gets_the_labels_of_plain_bilinear_resizing(size):
+    masks = torch.rand(5, 6, 4, generator=torch.Generator().manual_seed(0))
+    masks[3], masks[4] = masks[0], 0
+    resized = torch.nn.functional.interpolate(masks[None], size, mode="bilinear")[0]
+    labels = to_labels(masks, size).long()
+    assert labels.max() == 2
+    torch.testing.assert_close(resized.gather(0, labels[None])[0], resized.amax(0))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 5), (40, 61)])
+def test_runs_measure_what_the_masks_do(size):
+    labels = torch.randint(3, size, generator=torch.Generator().manual_seed(0)).byte()
+    runs = LabelRuns(labels)
+    assert runs.present == labels.unique().tolist()
+    for label in runs.present:
+        mask = labels == label
+        code = pycocotools.mask.encode(np.asfortranarray(mask.numpy(), np.uint8))
+        assert runs.code(label)["counts"] == code["counts"].decode()
+        assert runs.box(label) == pycocotools.mask.toBbox(code).tolist()
+        y, x = (mask.nonzero() + 0.5).mean(0).tolist()
+        assert runs.moments(label) == pytest.approx((int(mask.sum()), x, y))
+        pooled = torch.nn.functional.adaptive_avg_pool2d(mask[None].double(), (6, 4))[0]
+        np.testing.assert_allclose(runs.shares(label, (6, 4)), pooled)

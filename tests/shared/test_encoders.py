@@ -124,3 +124,34 @@ def test_an_entry_that_was_cut_short_is_made_again(counted, photo_folder):
     (entry,) = Path(os.environ["UNBRAID_CACHE"]).rglob("*.npy")
     entry.write_bytes(entry.read_bytes()[:-20])
     assert torch.equal(cache.get(images, 0, VIEWS[0]), before)
+
+
+def test_sixteen_bits_change_features_by_rounding_and_have_their_own_entries(
+    tiny_dinov2, photo_folder
+):
+    images, found = open_images(photo_folder), []
+    for precision in ("fp32", "bf16", "fp32"):
+        cache = FeatureCache.of(tiny_dinov2, torch.device("cpu"))
+        cache.as_in(None, precision)
+        found.append(cache.get(images, 0, VIEWS[0]))
+    assert 0 < (found[1] - found[0]).norm() / found[0].norm() < 0.02
+    assert torch.equal(found[0], found[2])
+
+
+def test_batches_give_what_single_images_do(tiny_dinov2, photo_folder, monkeypatch, tmp_path):
+    monkeypatch.setenv("UNBRAID_CACHE", str(tmp_path / "cache"))
+    images, cache = open_images(photo_folder), FeatureCache(Backbone(tiny_dinov2))
+    singles = [cache.compute(images.pixels(i), view) for i in range(12) for view in VIEWS]
+    cache.get(images, 3, VIEWS[0])
+    sizes, cache.batch_size = [], 5
+    cache.backbone.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
+    assert_close(
+        cache.fill(images, VIEWS).batch(range(24)), torch.stack(singles), atol=5e-3, rtol=0
+    )
+    assert sizes == [9, 10, 4]
+    images.path(6).write_bytes(b"broken")
+    ahead = cache.ahead(images, [6, 7], [view := Resize(28, 28)])
+    with pytest.raises(InputError, match="not an image"):
+        cache.get(images, next(ahead), view)
+    assert cache.get(images, next(ahead), view).shape == (24, 2, 2)
+    assert sizes[3:] == [1]

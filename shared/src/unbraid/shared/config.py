@@ -49,6 +49,9 @@ LONG_RUN: Mapping[str, Any] = {
 """Intervals and workers for a run of days on a GPU. They change no result."""
 
 
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+
 def flag(field: str) -> str:
     """The command-line spelling of a field."""
     return "--" + field.replace("_", "-")
@@ -203,7 +206,7 @@ class TrainConfig(Settings):
     """Also log to this tracker, which must be installed."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    precision: Precision = "auto"
     """auto is bf16 where the processor has it, fp16 on older GPUs, and fp32 elsewhere."""
     compile: bool = False
     """Pass the model through torch.compile. That takes minutes, and may pay in long runs."""

@@ -77,6 +77,27 @@ class Pretrained:
             )
         )
 
+    def folder(self) -> Path:
+        """Its folder. Of a hub's model, all that lies there is downloaded."""
+        if not is_hub_id(self.name):
+            return Path(self.name).expanduser()
+        import huggingface_hub
+
+        owner, model, *inside = self._id.strip("/").split("/")
+        wanted = "/".join([*inside, "*"])
+
+        def download(**options: Any) -> Path:
+            root = huggingface_hub.snapshot_download(
+                f"{owner}/{model}", allow_patterns=wanted, **options
+            )
+            if options["local_files_only"]:  # an earlier download may have taken one file only
+                Path(root, *inside, "model.safetensors").stat()
+            return Path(root, *inside)
+
+        return Path(
+            self._fetch(download, f"{self.name} is no folder, and the hub gives none", self._cure)
+        )
+
     def load(self, from_pretrained: Callable[..., Any], **options: Any) -> Any:
         """Call a `from_pretrained` of transformers or diffusers on it."""
         part = f"the {options['subfolder']} of " if "subfolder" in options else ""
@@ -106,7 +127,7 @@ class Pretrained:
         except Exception as error:
             if known := _diagnosis(error):
                 raise InputError(
-                    f"{self._prefix}{self.name} cannot be fetched: {known}."
+                    f"{self._prefix}{self.name} is no folder here, and cannot be fetched: {known}."
                 ) from error
             cause = re.split(r"\.?\n|\. ", str(error).strip())[0][:200].rstrip(".")
             raise InputError(f"{self._prefix}{what}: {cause}. {cure}") from error

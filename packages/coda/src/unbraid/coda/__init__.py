@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from unbraid.coda.inference import Segmentation, TrainedCODA, load
     from unbraid.coda.model import SlotDiffusion, SlotEncoder, build_model
     from unbraid.coda.objective import Objective
+    from unbraid.coda.packing import pack
     from unbraid.coda.retouching import Retouched
     from unbraid.coda.training import check, train
 
@@ -29,6 +30,7 @@ __all__ = [
     "evaluate",
     "experiments",
     "load",
+    "pack",
     "train",
 ]
 
@@ -47,6 +49,7 @@ __getattr__ = lazy_attributes(
         "experiments": "experiments",
         "load": "inference",
         "check": "training",
+        "pack": "packing",
         "train": "training",
     },
 )

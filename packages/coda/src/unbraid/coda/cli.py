@@ -21,12 +21,14 @@ from unbraid.shared.cli import (
     eval_folder,
     given_flags,
     grouped_flags,
+    pack_verb,
     print_checked,
     print_next,
     print_results,
     print_segmented,
     run_command,
 )
+from unbraid.shared.config import Precision
 from unbraid.shared.errors import InputError
 
 __all__ = ["main"]
@@ -54,6 +56,8 @@ class _Encoder:
     """Slots whose attention has a cosine above this are one object."""
     backbone: str | None = None
     """Another place that holds the run's backbone."""
+    precision: Precision | None = None
+    """Of the frozen backbone. By default the quickest, or fp32 if the run had that."""
     revision: str | None = None
     """The branch, tag or commit of RUN, if that is on the hub."""
     device: str = "auto"
@@ -257,6 +261,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "segment": _segment,
             "retouch": _retouch,
             "edit": _edit,
+            "pack": pack_verb("coda"),
             "reproduce": _reproduce,
         },
         arguments,

@@ -22,10 +22,14 @@ def encoder_view(config: CODAConfig) -> Resize:
     )
 
 
-def feature_cache(config: CODAConfig, device: torch.device, run: Run | None) -> FeatureCache:
+def feature_cache(
+    config: CODAConfig, device: torch.device, run: Run | None, precision: str = "fp32"
+) -> FeatureCache:
     """What gives the encoder its inputs, as it did in any `run`."""
     cache = FeatureCache.of(config.backbone, device, config.feature_kinds)
-    cache.as_in(run and run.record)
+    if config.authors_features and precision == "bf16":  # it is too coarse to match theirs
+        precision = "fp16" if device.type == "cuda" else "fp32"
+    cache.as_in(run and run.record, precision)
     if cache.backbone is not None and config.authors_features:
         cache.backbone.resize_positions_as_dinov2()
     return cache

@@ -29,6 +29,7 @@ from unbraid.coda.retouching import (
     plan_retouch,
     retouch_folder,
 )
+from unbraid.shared.config import Precision
 from unbraid.shared.data import ImageSet
 from unbraid.shared.discovery import (
     Choice,
@@ -42,7 +43,13 @@ from unbraid.shared.discovery import (
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.hub import pinned
-from unbraid.shared.training import load_weights, pick_device, pick_precision, seeded
+from unbraid.shared.training import (
+    feature_precision,
+    load_weights,
+    pick_device,
+    pick_precision,
+    seeded,
+)
 
 __all__ = ["Segmentation", "TrainedCODA", "load"]
 
@@ -265,6 +272,7 @@ def load(
     restarts: int | None = None,
     merge_cosine: float | None = None,
     revision: str | None = None,
+    precision: Precision | None = None,
 ) -> TrainedCODA:
     """Open trained weights. An argument that is given replaces their own setting.
 
@@ -281,6 +289,7 @@ def load(
         restarts: Run slot attention from this many noises, and take the most decided.
         merge_cosine: Slots whose attention has a cosine above this are one object.
         revision: The branch, tag or commit of a checkpoint on the hub.
+        precision: Of the frozen backbone: `auto`, `fp32`, `bf16` or `fp16`. By default the run's.
 
     Returns:
         The model. Its pipeline is loaded when it first draws.
@@ -298,7 +307,9 @@ def load(
     )
     if backbone is not None and weights.config.backbone is None:
         raise InputError(f"--backbone: {weights.name} was trained on pixels, and has no backbone.")
-    cache = feature_cache(config, place, weights.run)
+    cache = feature_cache(
+        config, place, weights.run, feature_precision(place, precision, weights.run)
+    )
     if cache.backbone is not None and weights.backbone_fingerprint is not None:
         cache.backbone.expect(weights.backbone_fingerprint)
     model = new_model(config, cache, torch.zeros(weights.register_count, weights.width))

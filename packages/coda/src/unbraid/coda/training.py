@@ -98,7 +98,9 @@ def train(
 
     if config.pipeline == MINIATURE and config.backbone is not None:
         log.warning(CANNOT_DRAW_PHOTOS)
-    cache = feature_cache(config, device, plan.begun or (start and start.run))
+    cache = feature_cache(
+        config, device, plan.begun or (start and start.run), plan.feature_precision
+    )
     pipeline = _pipeline(config, path, start)
     cache.on_disk = config.cache
     model = new_model(config, cache, _first_registers(config, pipeline, path, start))

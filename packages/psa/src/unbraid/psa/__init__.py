@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from unbraid.psa.layers import ProbabilisticSlotAttention
     from unbraid.psa.model import SlotAutoencoder, build_model
     from unbraid.psa.objective import Objective
+    from unbraid.psa.packing import pack
     from unbraid.psa.slots import aggregate_posterior
     from unbraid.psa.training import check, train, train_seeds
 
@@ -40,6 +41,7 @@ __all__ = [
     "experiments",
     "find",
     "load",
+    "pack",
     "similar",
     "train",
     "train_seeds",
@@ -69,6 +71,7 @@ __getattr__ = lazy_attributes(
         "load": "inference",
         "similar": "finding",
         "check": "training",
+        "pack": "packing",
         "train": "training",
         "train_seeds": "training",
     },

@@ -22,6 +22,7 @@ from unbraid.shared.cli import (
     eval_folder,
     given_flags,
     grouped_flags,
+    pack_verb,
     print_checked,
     print_next,
     print_results,
@@ -29,6 +30,7 @@ from unbraid.shared.cli import (
     print_table,
     run_command,
 )
+from unbraid.shared.config import Precision
 from unbraid.shared.errors import InputError, Limits
 
 __all__ = ["main"]
@@ -69,6 +71,8 @@ class _Model(_Finding):
 
     backbone: str | None = None
     """Another place that holds the run's backbone."""
+    precision: Precision | None = None
+    """Of the frozen backbone. By default the quickest, or fp32 if the run had that."""
     merge_cost: float | None = None
     """For a run whose masks are outlined. More gives fewer objects."""
 
@@ -78,7 +82,7 @@ def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -
 
     Args:
         out: The run folder. By default runs/psa-demo-SEED.
-        preset: By default scenes-cpu, for 1,600 steps. Its settings replace those shown here.
+        preset: By default sprites-cpu. Its settings replace those shown here.
     """
     from unbraid.psa.experiments import demo
 
@@ -143,7 +147,7 @@ def _eval(
     """Score a run against true masks, beside baselines.
 
     Args:
-        run: A folder made by train or demo.
+        run: A run's folder or hub id.
         data: Images with masks. Of data in parts, the validation part is used.
         out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
         protocol: standard scores the whole frame; coda scores a 512 px centre crop as CODA does.
@@ -170,7 +174,7 @@ def _segment(
     """Write masks, overlays, a table of objects, slot vectors and a COCO file.
 
     Args:
-        run: A folder made by train or demo.
+        run: A run's folder or hub id.
         images: An image, a folder of them, a video, or any layout that train takes.
         out: A new or empty folder, or one that segment wrote before.
     """
@@ -187,6 +191,7 @@ def _find(
     backbone: str | None = None,
     seed: int = 0,
     device: str = "auto",
+    precision: Precision = "auto",
 ) -> None:
     """Find the objects in photos, with no training. Write masks, COCO, YOLO, crops and a report.
 
@@ -199,10 +204,11 @@ def _find(
         backbone: Another DINO or DINOv2, by hub id or folder.
         seed: Sets where the slots start.
         device: auto, cpu, cuda, cuda:N or mps.
+        precision: Of the backbone. auto takes 16 bits where the hardware has them.
     """
     model: dict[str, Any] = {"num_slots": num_slots, "merge_cost": merge_cost, "seed": seed}
     model |= {"image_size": image_size, "backbone": backbone, "device": device}
-    psa.find(photos, out, **model, **asdict(reading))
+    psa.find(photos, out, precision=precision, **model, **asdict(reading))
     print_segmented(out)
 
 
@@ -260,15 +266,18 @@ def _compare(
     print_results([result.table()], out)
 
 
-def _sample(run: RunFolder, out: Path, model: Flags[_Drawing], count: int = 16) -> None:
-    """Compose new scenes from slots drawn from the run's aggregate posterior.
+def _sample(
+    run: RunFolder, out: Path, model: Flags[_Drawing], count: int = 16, independent: bool = False
+) -> None:
+    """Compose new scenes from the slots of the training images.
 
     Args:
         run: A run that decodes pixels.
         out: A picture with all the scenes.
         count: How many.
+        independent: Draw each slot from the aggregate posterior, as the paper does.
     """
-    _with_slots(run, model).sample(count, out)
+    _with_slots(run, model).sample(count, out, independent=independent)
     print(f"Wrote {out}")
 
 
@@ -325,6 +334,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "compare": _compare,
             "sample": _sample,
             "edit": _edit,
+            "pack": pack_verb("psa"),
             "reproduce": _reproduce,
         },
         arguments,

@@ -89,7 +89,9 @@ class PSAConfig(DiscoveryConfig):
     encoder_kernel: Count = 3
     """Its kernel size."""
 
-    decoder: Literal["broadcast", "noa", "mlp", "transformer", "additive", "joint"] = "mlp"
+    decoder: Literal["broadcast", "noa", "mlp", "transformer", "sprite", "additive", "joint"] = (
+        "mlp"
+    )
     """How slots become a reconstruction; noa has no masks. additive and joint take --blocks."""
     decoder_width: Count = 128
     """Its hidden width."""
@@ -115,6 +117,10 @@ class PSAConfig(DiscoveryConfig):
 
     blocks: Annotated[tuple[Count, ...], MinLen(1)] = (2, 2)
     """The size of each block of latents, which the additive and joint decoders have for slots."""
+    networks: Literal["mlp", "conv"] = "mlp"
+    """Their encoder and decoder. conv suits images of more than 32 px."""
+    restarts: Annotated[int, Ge(1), Le(64)] = 1
+    """How many of them start. Those with the worst held-out error drop out, until one is left."""
     latent_noise: NonNegative = 0.1
     """The noise on the standardised latents at the start. It fades to a tenth."""
     blur: NonNegative = 0.4
@@ -155,6 +161,9 @@ class PSAConfig(DiscoveryConfig):
             "--prune and --merge cannot be used with --decoder noa, which needs every slot.": (
                 self.decoder == "noa" and (self.prune, self.merge) != (None, None)
             ),
+            "--decoder sprite draws pixels, and takes no --backbone.": (
+                self.decoder == "sprite" and self.backbone is not None
+            ),
             "--merge needs Gaussians, and --variant sa has none.": (
                 self.variant == "sa" and self.merge is not None
             ),
@@ -187,6 +196,7 @@ COMMON_SETTINGS = frozenset(
 )
 BLOCK_SETTINGS = frozenset(
     {"blocks", "latent_noise", "blur", "encoder_blur", "fade_steps", "recombine_weight"}
+    | {"networks", "restarts"}
 )
 PASTE_SETTINGS = frozenset({"outline", "merge_cost", "composites", "labelled"})
 
@@ -219,6 +229,20 @@ _PASTE = _PHOTOS.replace(
     max_grad_norm=None,
     decoder_width=64,
     max_images=200,
+)
+_ADDITIVE = _SCENES.replace(
+    decoder="additive",
+    restarts=6,
+    image_size=16,
+    encoder_width=128,
+    decoder_width=96,
+    steps=4000,
+    batch_size=64,
+    learning_rate=3e-3,
+    max_grad_norm=None,
+    log_every=100,
+    validate_every=500,
+    checkpoint_every=2000,
 )
 # Every setting of the papers' models is given, so that tuning a default leaves them as they are.
 _PAPER: dict[str, Any] = {
@@ -262,6 +286,7 @@ _PAPER_SCENES: dict[str, Any] = _PAPER | {
 PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
     {
         "scenes-cpu": _SCENES,
+        "sprites-cpu": _SCENES.replace(decoder="sprite", steps=1600),
         "scenes-gpu": _SCENES.replace(
             image_size=64,
             slot_width=64,
@@ -296,19 +321,8 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
             max_images=10_000,
             workers=4,
         ),
-        "additive": _SCENES.replace(
-            decoder="additive",
-            image_size=16,
-            encoder_width=128,
-            decoder_width=96,
-            steps=4000,
-            batch_size=64,
-            learning_rate=3e-3,
-            max_grad_norm=None,
-            log_every=100,
-            validate_every=500,
-            checkpoint_every=2000,
-        ),
+        "additive": _ADDITIVE,
+        "additive-conv": _ADDITIVE.replace(networks="conv", image_size=64),
         "clevr": PSAConfig(**_PAPER_SCENES, image_size=64, crop=0.8, max_objects=6),
         "objectsroom": PSAConfig(**_PAPER_SCENES, image_size=32, background_labels=4),
         "voc": PSAConfig(
@@ -329,6 +343,8 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
         "discs": PSAConfig(
             decoder="additive",
             blocks=(2, 2),
+            networks="conv",
+            restarts=1,
             image_size=64,
             latent_noise=0,
             blur=0,

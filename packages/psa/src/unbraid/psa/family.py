@@ -104,10 +104,16 @@ class Family(ABC, Generic[T]):
         held_out: ImageSet,
     ) -> None:
         """Train on the inputs of `used`, and validate on those of `held_out`."""
-        objective, side = self.objective(model, config), config.image_size
+        side = config.image_size
         views = [Resize(side, side, flip=flip) for flip in (False, True)]
         inputs = cache.fill(used, views if config.flip else views[:1])
-        held = cache.fill(held_out, views[:1])
+        self.fit_inputs(model, config, run, inputs, cache.fill(held_out, views[:1]))
+
+    def fit_inputs(
+        self, model: Any, config: PSAConfig, run: Run, inputs: Features, held: Features
+    ) -> None:
+        """As `fit`, once the images have become the model's inputs."""
+        objective = self.objective(model, config)
 
         def validate() -> dict[str, float]:
             return mean_losses(objective, eval_batches(held.batch, len(held), config.batch_size))

@@ -9,11 +9,12 @@ from unbraid.psa.config import PRESETS
 from unbraid.psa.inference import load
 from unbraid.psa.pasting import ObjectFinder
 from unbraid.shared import discovery
+from unbraid.shared.config import Precision
 from unbraid.shared.data import ImageSet, check_images, open_images
 from unbraid.shared.discovery import JUDGED, Match, Segmentation
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import InputError, Limits
-from unbraid.shared.training import pick_device
+from unbraid.shared.training import pick_device, pick_precision
 
 __all__ = ["Match", "find", "similar"]
 
@@ -28,6 +29,7 @@ def find(
     backbone: str | None = None,
     seed: int = 0,
     device: str = "auto",
+    precision: Precision = "auto",
     split: str | None = None,
     fps: float | None = None,
     polygons: bool = False,
@@ -47,6 +49,7 @@ def find(
         backbone: Another DINO or DINOv2. Its features are then centred on 32 of these photos.
         seed: Sets where the slots start.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        precision: Of the backbone. `auto` takes 16 bits where the hardware has them.
         split: A part of the data, by name.
         fps: Of a video file, take this many frames a second. By default 1.
         polygons: Give the objects in `objects/coco.json` polygons, and not run lengths.
@@ -64,6 +67,7 @@ def find(
     place, images = pick_device(device), open_images(data, split=split, fps=fps, limits=limits)
     checked = check_images(images, skip_bad=skip_bad)
     cache = FeatureCache.of(config.backbone, place, config.feature_kinds)
+    cache.as_in(None, pick_precision(precision, place))
     finder = ObjectFinder(config, cache, checked.images)
     if out is None:
         return finder.segment(checked.images)

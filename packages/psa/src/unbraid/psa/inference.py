@@ -8,10 +8,11 @@ from unbraid.psa.config import PSAConfig
 from unbraid.psa.family import Family
 from unbraid.psa.pasting import Pasting
 from unbraid.psa.slots import Slots, TrainedPSA
+from unbraid.shared.config import Precision
 from unbraid.shared.discovery import Segmentation
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import InputError
-from unbraid.shared.training import Run, pick_device
+from unbraid.shared.training import Run, feature_precision, pick_device
 
 __all__ = ["Segmentation", "TrainedPSA", "family_of", "load"]
 
@@ -32,11 +33,12 @@ def load(
     seed: int | None = None,
     backbone: str | None = None,
     merge_cost: float | None = None,
+    precision: Precision | None = None,
 ) -> TrainedPSA | TrainedBlocks:
     """Open a run. An argument that is given replaces the run's own setting.
 
     Args:
-        run: Its folder.
+        run: Its folder, or its hub id.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         masks: Where masks come from.
         prune: Drop slots whose π is at most this.
@@ -45,6 +47,7 @@ def load(
         seed: Sets the slots' noise.
         backbone: Another place that holds the same frozen weights.
         merge_cost: For a run whose masks are outlined. More gives fewer objects.
+        precision: Of the frozen backbone: `auto`, `fp32`, `bf16` or `fp16`. By default the run's.
 
     Returns:
         The model: a `TrainedBlocks` for the additive or the joint decoder.
@@ -62,7 +65,7 @@ def load(
     with folder.reading():
         frozen = folder.record["backbones"]["features"] if trained.backbone else {}
     cache = FeatureCache.of(backbone or frozen.get("id"), place, config.feature_kinds)
-    cache.as_in(folder.record)
+    cache.as_in(folder.record, feature_precision(place, precision, folder))
     if cache.backbone is not None:
         cache.backbone.expect(frozen["fingerprint"])
     model = family.trained.new_model(config, cache)

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from unbraid.psa._start import start_from_tokens
 from unbraid.shared.discovery import merge_targets
@@ -11,6 +12,8 @@ from unbraid.shared.encoders import SlotAttention, SlotUpdate
 from unbraid.shared.ops import Backend, mixture_step
 
 __all__ = ["Mixture", "PlainSlotAttention", "ProbabilisticSlotAttention", "merge_overlapping"]
+
+_MANY_TOKENS = 128
 
 
 class Mixture(NamedTuple):
@@ -154,4 +157,10 @@ class _Projection(nn.Module):
         self.rate, self.change = rate, nn.Parameter(torch.zeros(width, width))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + x @ (self.rate * self.change).T
+        weight = (
+            torch.eye(len(self.change), device=x.device, dtype=x.dtype) + self.rate * self.change
+        )
+        if not x.is_cpu or x.ndim != 3 or x.shape[1] < _MANY_TOKENS:
+            return functional.linear(x, weight)
+        # As a convolution the product goes to oneDNN, which on AMD's CPUs is well ahead of MKL.
+        return functional.conv2d(x[:, None].movedim(-1, 1), weight[..., None, None]).flatten(2).mT

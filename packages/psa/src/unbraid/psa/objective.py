@@ -4,7 +4,8 @@ from torch import Tensor, nn
 
 from unbraid.psa.config import PSAConfig
 from unbraid.psa.losses import reconstruction_losses
-from unbraid.psa.model import SlotAutoencoder
+from unbraid.psa.model import SlotAutoencoder, SpriteDecoder
+from unbraid.shared.processes import normal_like
 from unbraid.shared.training import Losses
 
 __all__ = ["Objective"]
@@ -33,4 +34,11 @@ class Objective(nn.Module):
             The scalar loss, and its named terms.
         """
         output = self.model(batch, prune=self.config.prune, merge=self.config.merge)
-        return reconstruction_losses(output)
+        losses = reconstruction_losses(output)
+        if not isinstance(decoder := self.model.decoder, SpriteDecoder):
+            return losses
+        slots, var = (part[..., : decoder.width] for part in output.encoded.mixture[:2])
+        if self.model.sample and self.training:
+            slots = slots + var.sqrt() * normal_like(slots)
+        guided = reconstruction_losses(output._replace(decoded=decoder.guide(slots, output.keep)))
+        return Losses(losses.total + guided.total, {**losses.terms, "guide": guided.total})

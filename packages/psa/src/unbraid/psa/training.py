@@ -29,6 +29,8 @@ from unbraid.shared.training import (
 
 __all__ = ["check", "train", "train_seeds"]
 
+_LARGEST_FOR_MLPS = 32
+
 
 @together()
 def train(
@@ -57,7 +59,7 @@ def train(
     summary.announce(plan)
     cache = FeatureCache.of(config.backbone, device, config.feature_kinds)
     cache.on_disk = config.cache
-    cache.as_in(plan.begun and plan.begun.record)
+    cache.as_in(plan.begun and plan.begun.record, plan.feature_precision)
     model = family.trained.new_model(config, cache)
     view = Resize(config.image_size, config.image_size)
     metadata = {"preset": plan.preset, **discovery.input_metadata(checked, view, cache.backbone)}
@@ -151,7 +153,8 @@ def train_seeds(
 
 def _suitable_preset(images: ImageSet, plan: Plan[PSAConfig]) -> str:
     if plan.config.has_blocks:
-        return "additive"
+        large = plan.settings.get("image_size", 0) > _LARGEST_FOR_MLPS
+        return "additive-conv" if large else "additive"
     photos = discovery.wants_backbone(images, plan.settings)
     if photos and not plan.settings.keys() & {"features", "feature_encoder"}:
         return f"photos-paste-{plan.size}"

@@ -7,16 +7,19 @@ from unbraid.shared.lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from unbraid.sepclr import experiments
+    from unbraid.sepclr.counterfactuals import Counterfactuals, counterfactual
     from unbraid.sepclr.estimator import SepCLR
     from unbraid.sepclr.evaluation import Evaluation, evaluate
     from unbraid.sepclr.inference import Embedding, TrainedSepCLR, load
     from unbraid.sepclr.model import TwoSpaces, build_model
     from unbraid.sepclr.objective import Criterion, Objective
+    from unbraid.sepclr.packing import pack
     from unbraid.sepclr.subtyping import Subtyping, subtypes
     from unbraid.sepclr.training import check, train
 
 __all__ = [
     "PRESETS",
+    "Counterfactuals",
     "Criterion",
     "Embedding",
     "Evaluation",
@@ -28,9 +31,11 @@ __all__ = [
     "TwoSpaces",
     "build_model",
     "check",
+    "counterfactual",
     "evaluate",
     "experiments",
     "load",
+    "pack",
     "subtypes",
     "train",
 ]
@@ -52,6 +57,9 @@ __getattr__ = lazy_attributes(
         "subtypes": "subtyping",
         "Subtyping": "subtyping",
         "check": "training",
+        "Counterfactuals": "counterfactuals",
+        "counterfactual": "counterfactuals",
+        "pack": "packing",
         "train": "training",
     },
 )

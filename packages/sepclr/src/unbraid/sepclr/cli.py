@@ -16,13 +16,14 @@ from unbraid.shared.cli import (
     eval_folder,
     given_flags,
     grouped_flags,
+    pack_verb,
     print_checked,
     print_next,
     print_results,
     print_table,
     run_command,
 )
-from unbraid.shared.config import Count
+from unbraid.shared.config import Count, Precision
 from unbraid.shared.errors import Limits
 
 if TYPE_CHECKING:
@@ -114,18 +115,20 @@ def _eval(
     new_subjects: bool = False,
     device: str = "auto",
     backbone: str | None = None,
+    precision: Precision | None = None,
 ) -> None:
     """Score a run on the subjects that it never saw, beside PCA and contrastive PCA.
 
     Args:
-        run: A folder made by train or demo. Columns default to the ones that it was trained with.
+        run: A run's folder or hub id. Columns default to the ones that it was trained with.
         data: The run's own data, or another cohort.
         out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
         new_subjects: These are other people, even where their names are those of the run's.
         device: auto, cpu, cuda, cuda:N or mps.
         backbone: Another place that holds the run's frozen backbone.
+        precision: Of that backbone. By default the quickest, or fp32 if the run had that.
     """
-    model = sepclr.load(run, device=device, backbone=backbone)
+    model = sepclr.load(run, device=device, backbone=backbone, precision=precision)
     out = out or eval_folder(run, data)
     options = asdict(reading) | given_flags(columns)
     _show(sepclr.evaluate(model, data, out, new_subjects=new_subjects, **options), out)
@@ -141,20 +144,22 @@ def _embed(
     path: str | None = None,
     device: str = "auto",
     backbone: str | None = None,
+    precision: Precision | None = None,
 ) -> None:
     """Write each sample's id with its common and salient codes. The data needs no groups.
 
     Args:
-        run: A folder made by train or demo.
+        run: A run's folder or hub id.
         data: Samples of the kind that the run was trained on.
         out: A .csv, .tsv, .xlsx or .parquet file; or for AnnData an .h5ad, which is a copy of it.
         id: The column that names each row, if it is not the run's.
         path: The column of paths, if it is not the run's.
         device: auto, cpu, cuda, cuda:N or mps.
         backbone: Another place that holds the run's frozen backbone.
+        precision: Of that backbone. By default the quickest, or fp32 if the run had that.
     """
     columns = {name: value for name, value in (("id", id), ("path", path)) if value is not None}
-    model = sepclr.load(run, device=device, backbone=backbone)
+    model = sepclr.load(run, device=device, backbone=backbone, precision=precision)
     table = model.embed(data, out, **asdict(reading), **given_flags(layout), **columns)
     print(f"Wrote {len(table)} rows to {out}")
 
@@ -170,11 +175,12 @@ def _subtypes(
     path: str | None = None,
     device: str = "auto",
     backbone: str | None = None,
+    precision: Precision | None = None,
 ) -> None:
     """Write each patient's subtype, confidence and severity, and each subtype's markers.
 
     Args:
-        run: A folder made by train or demo. Its own cohort defines the subtypes.
+        run: A run's folder or hub id. Its own cohort defines the subtypes.
         data: That cohort, or new patients. Without groups, every row is taken for a patient.
         out: A .csv, .tsv, .xlsx or .parquet file, or for AnnData an .h5ad. The markers go beside
             it, as NAME.markers.csv or the like.
@@ -183,11 +189,12 @@ def _subtypes(
         path: The column of paths, if it is not the run's.
         device: auto, cpu, cuda, cuda:N or mps.
         backbone: Another place that holds the run's frozen backbone.
+        precision: Of that backbone. By default the quickest, or fp32 if the run had that.
     """
     from unbraid.sepclr.subtyping import evidence_table
 
     columns = {name: value for name, value in (("id", id), ("path", path)) if value is not None}
-    model = sepclr.load(run, device=device, backbone=backbone)
+    model = sepclr.load(run, device=device, backbone=backbone, precision=precision)
     options = asdict(reading) | given_flags(layout) | columns
     found = sepclr.subtypes(model, data, out, k=k, **options)
     if found.evidence:
@@ -196,12 +203,41 @@ def _subtypes(
     print(f"{found.verdict}\nWrote {len(found.patients)} patients to {out}{markers}.")
 
 
+def _counterfactual(
+    run: RunFolder,
+    data: _Data,
+    out: Path,
+    reading: Flags[_Reading],
+    layout: Flags[Layout],
+    swap: str | None = None,
+    count: int = 1000,
+    steps: int | None = None,
+    device: str = "auto",
+) -> None:
+    """Show patients with their salient part removed, and swapped for another's.
+
+    Args:
+        run: A run's folder or hub id, of a table or of images.
+        data: Patients. The first use trains a decoder on this, and so needs the controls too.
+        out: A folder for the pictures or tables, and a report.
+        swap: The id of the patient whose part all are given. By default each gets the next one's.
+        count: The most patients to take, from the first on.
+        steps: Of the decoder for images. By default 1,500; more go on from there.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    model, options = sepclr.load(run, device=device), asdict(reading) | given_flags(layout)
+    found = sepclr.counterfactual(model, data, out, swap=swap, count=count, steps=steps, **options)
+    before, after = found.patients[["severity", "severity_removed"]].median()
+    print(f"The median severity goes from {before:.2f} to {after:.2f} without the salient part.")
+    print(f"Report: {out / 'report.html'}")
+
+
 def _reproduce(
     name: Positional[Literal["digits-on-cifar", "sprites-on-digits", "cohorts"]],
     data: Path,
     config: _Config,
     out: Path | None = None,
-    study: Literal["main", "frozen", "pretrained", "ablation", "independence"] = "main",
+    study: Literal["main", "sepvae", "frozen", "pretrained", "ablation", "independence"] = "main",
     seeds: tuple[int, ...] = (0,),
     preset: Literal["cpu", "short", "fine-tune", "paper"] | None = None,
 ) -> None:
@@ -214,7 +250,7 @@ def _reproduce(
             resumes.
         study: Which table to make. Only digits-on-cifar has more than main.
         seeds: A run is made for each row and each of these.
-        preset: The budget. By default cpu for main and frozen, fine-tune for pretrained, or short.
+        preset: The budget. By default fine-tune for pretrained, short for the last two, or cpu.
     """
     from unbraid.sepclr.experiments import reproduce
 
@@ -239,6 +275,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "eval": _eval,
             "embed": _embed,
             "subtypes": _subtypes,
+            "counterfactual": _counterfactual,
+            "pack": pack_verb("sepclr"),
             "reproduce": _reproduce,
         },
         arguments,

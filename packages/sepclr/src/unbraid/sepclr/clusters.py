@@ -2,17 +2,16 @@
 
 import warnings
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special, stats
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import adjusted_rand_score
 
 from unbraid.sepclr.results import Evidence
 from unbraid.shared.metrics import one_thread
+
+if TYPE_CHECKING:
+    from sklearn.cluster import KMeans
 
 Floats = NDArray[Any]
 
@@ -63,12 +62,17 @@ class Partition(NamedTuple):
 
     def probabilities(self, points: Floats) -> Floats:
         """`(M, k)`, as if each cluster were a round Gaussian."""
+        from scipy import special
+
         squares = np.square(points[:, None] - self.centres).sum(-1)
         return np.asarray(special.softmax(-squares / (2 * self.variance), 1))
 
 
-def kmeans(points: Floats, count: int, starts: int, seed: int = 0) -> KMeans:
+def kmeans(points: Floats, count: int, starts: int, seed: int = 0) -> "KMeans":
     """A fitted k-means, on one thread, which at these sizes is the quickest."""
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
     with one_thread(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return KMeans(count, n_init=starts, random_state=seed).fit(points)
 
@@ -79,6 +83,9 @@ def weigh(codes: Floats, compass: Compass, seed: int) -> list[Evidence]:
     The clusters are set against those that k-means cuts from a single Gaussian cloud of codes with
     the same mean and covariance.
     """
+    from scipy import stats
+    from sklearn.metrics import adjusted_rand_score
+
     random = np.random.default_rng(seed)
     codes = random.permutation(codes.astype(float))[:_MOST_JUDGES]
     points = compass.directions(codes)

@@ -26,8 +26,9 @@ class FrozenCommon:
     the controls and clusters of the targets' s.
     """
 
-    def __init__(self, config: SepCLRConfig, device: torch.device) -> None:
+    def __init__(self, config: SepCLRConfig, device: torch.device, precision: str) -> None:
         self.config, self.backbone = config, Backbone(config.backbone).to(device)
+        self.backbone.lower(precision)
         self.backbone.grid(config.backbone_size, config.backbone_size)
         self.arrays: dict[str, NDArray[Any]] = {}
         self._known: weakref.WeakKeyDictionary[Features, NDArray[Any]] = weakref.WeakKeyDictionary()

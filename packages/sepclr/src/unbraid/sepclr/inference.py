@@ -17,10 +17,11 @@ from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.frozen import FrozenCommon
 from unbraid.sepclr.model import TwoSpaces, load_pretrained, new_model
 from unbraid.sepclr.results import Evaluation
+from unbraid.shared.config import Precision
 from unbraid.shared.encoders import Features
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.progress import log, track
-from unbraid.shared.training import Run, load_weights, pick_device
+from unbraid.shared.training import Run, feature_precision, load_weights, pick_device
 
 __all__ = ["Embedding", "TrainedSepCLR", "load"]
 
@@ -193,15 +194,17 @@ def load(
     device: str = "auto",
     encoder: nn.Module | None = None,
     backbone: str | None = None,
+    precision: Precision | None = None,
 ) -> TrainedSepCLR:
     """Open a run folder.
 
     Args:
-        run: The folder.
+        run: The folder, or its hub id.
         device: Where to put the model.
         encoder: For a run trained with a module of your own, another instance of that module. A run
             folder holds its weights, but never code.
         backbone: Another place that holds the run's frozen backbone.
+        precision: Of the frozen backbone: `auto`, `fp32`, `bf16` or `fp16`. By default the run's.
 
     Returns:
         The trained model.
@@ -222,14 +225,14 @@ def load(
         preprocessing,
         place,
     )
-    inputs.cache.as_in(folder.record)
+    inputs.cache.as_in(folder.record, lowered := feature_precision(place, precision, folder))
     if inputs.cache.backbone is not None:
         inputs.cache.backbone.expect(frozen["fingerprint"])
     model = new_model(config, inputs.shape, encoder)
     folder.load_model(model)
     trained = TrainedSepCLR(folder, config, model.to(place), inputs, encoder)
     if config.frozen_common:
-        trained.frozen = FrozenCommon(config.override(backbone=backbone), place)
+        trained.frozen = FrozenCommon(config.override(backbone=backbone), place, lowered)
         if not trained.frozen.load(folder.path, folder.step):
             raise InputError(f"{folder.path} has no common code yet. Run its train command again.")
     return trained

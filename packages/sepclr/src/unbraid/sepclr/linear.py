@@ -4,9 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg
-from sklearn.metrics import silhouette_score
-from sklearn.utils.extmath import randomized_svd
 
 from unbraid.sepclr.clusters import Compass, kmeans
 
@@ -38,6 +35,8 @@ def fit_linear(
     methods: tuple[str, ...], controls: Floats, targets: Floats, dims: tuple[int, int]
 ) -> dict[str, LinearSpaces]:
     """Fit rivals to rows `(N, F)` of each side. All take the controls' components for c."""
+    from sklearn.utils.extmath import randomized_svd
+
     origin = controls.mean(0, dtype=float)
     controls, targets, basis = controls - origin, targets - origin, np.eye(0)
     if len(origin) > _MOST_AXES:
@@ -84,6 +83,8 @@ def contrastive_axes(target: Floats, background: Floats, alpha: float, count: in
 
 def generalised_axes(target: Floats, background: Floats, count: int) -> Floats:
     """Unit columns v with the largest v'(T - B)v / v'(T + B)v, for the two covariances."""
+    from scipy import linalg
+
     own, other = _covariance(target), _covariance(background)
     total = own + other + 1e-6 * (np.trace(own + other) or 1) / len(own) * np.eye(len(own))
     axes = linalg.eigh(own - other, total)[1][:, ::-1][:, :count]
@@ -100,6 +101,8 @@ def _top(matrix: Floats, count: int) -> Floats:
 
 def _best_alpha(controls: Floats, targets: Floats, count: int) -> float:
     """The α under which the targets fall into the clearest clusters, by their silhouette."""
+    from sklearn.metrics import silhouette_score
+
     judges = np.random.default_rng(0).permutation(targets)[:_JUDGES]
 
     def clarity(alpha: float) -> float:

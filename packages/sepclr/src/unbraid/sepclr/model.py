@@ -126,11 +126,11 @@ class TwoSpaces(nn.Module):
         Returns:
             `common` and `salient`, each `(B, D)`.
         """
-        common = self.common(_sized(inputs, self.view_size))
+        common = self.common(sized(inputs, self.view_size))
         if self.salient is None:
             return Codes(common, common)
         inputs = inputs if salient_inputs is None else salient_inputs
-        return Codes(common, self.salient(_sized(inputs, self.salient_size)))
+        return Codes(common, self.salient(sized(inputs, self.salient_size)))
 
     def project(self, codes: Codes) -> Codes:
         """The codes that the losses see: c has unit length, and the background's s is near 0.
@@ -147,7 +147,8 @@ class TwoSpaces(nn.Module):
         return Codes(common, _full(self.salient.projector(codes.salient)))
 
 
-def _sized(inputs: Tensor, size: int | None) -> Tensor:
+def sized(inputs: Tensor, size: int | None) -> Tensor:
+    """Images or volumes at `size` a side, with their channels last in memory."""
     if inputs.ndim < 4:
         return inputs
     flat = inputs.ndim == 4

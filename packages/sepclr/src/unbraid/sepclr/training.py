@@ -32,13 +32,14 @@ from unbraid.sepclr.frozen import FrozenCommon
 from unbraid.sepclr.inference import TrainedSepCLR
 from unbraid.sepclr.model import ResidualBranch, TwoSpaces, load_pretrained, new_model
 from unbraid.sepclr.objective import Objective
+from unbraid.sepclr.vae import SepVAE
 from unbraid.shared.data import kept_brightness
 from unbraid.shared.encoders import Features
 from unbraid.shared.errors import heard, warn
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
 from unbraid.shared.report import Checked, Summary, check_page
-from unbraid.shared.training import Plan, Run, fit, mean_losses
+from unbraid.shared.training import Plan, Run, fit, mean_losses, seeded
 
 __all__ = ["check", "train"]
 
@@ -86,10 +87,10 @@ def train(
 
     def fitted(rows: Rows, prepared: Preprocessing, path: Path) -> TrainedSepCLR:
         inputs = Inputs(config, prepared, plan.device)
-        inputs.cache.as_in(plan.begun and plan.begun.record)
+        inputs.cache.as_in(plan.begun and plan.begun.record, plan.feature_precision)
         model = _fit(cohort, rows, config, path, inputs, plan.device, module, metadata)
         if config.frozen_common:
-            _freeze_common(model, cohort, rows)
+            _freeze_common(model, cohort, rows, plan.feature_precision)
         return model
 
     trained, scored = fitted(training, preprocessing, plan.path), []
@@ -206,7 +207,10 @@ def _fit(
     if encoder is None:
         load_pretrained(model, config)
     attributes, categorical = supervision(cohort, training, config)
-    objective = Objective(model, config, cohort.kind, categorical)
+    objective: nn.Module = Objective(model, config, cohort.kind, categorical)
+    if config.objective == "sepvae":
+        with seeded(config.seed):
+            objective = SepVAE(model, config, inputs.shape)
     data = {
         "origin": cohort.origin,
         "rows": len(cohort),
@@ -248,9 +252,9 @@ def _fit(
     return TrainedSepCLR(run, config, model, inputs, encoder)
 
 
-def _freeze_common(model: TrainedSepCLR, cohort: Cohort, training: Rows) -> None:
+def _freeze_common(model: TrainedSepCLR, cohort: Cohort, training: Rows, precision: str) -> None:
     """Give the model its frozen common code, which is fitted unless the run has it."""
-    run, model.frozen = model.run, (frozen := FrozenCommon(model.config, model.device))
+    run, model.frozen = model.run, (frozen := FrozenCommon(model.config, model.device, precision))
 
     @on_main
     def fit_once() -> None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from unbraid.sta.inference import Annotation, Bout, TrainedSTA, load
     from unbraid.sta.model import HelmholtzFields, SequenceVAE, build_model
     from unbraid.sta.objective import Objective
+    from unbraid.sta.packing import pack
     from unbraid.sta.preparation import check
     from unbraid.sta.training import train
 
@@ -38,6 +39,7 @@ __all__ = [
     "experiments",
     "load",
     "overlay",
+    "pack",
     "train",
 ]
 
@@ -61,6 +63,7 @@ __getattr__ = lazy_attributes(
         "load": "inference",
         "overlay": "drawing",
         "check": "preparation",
+        "pack": "packing",
         "train": "training",
     },
 )

@@ -17,6 +17,7 @@ from unbraid.shared.cli import (
     eval_folder,
     given_flags,
     grouped_flags,
+    pack_verb,
     print_checked,
     print_next,
     print_results,
@@ -111,7 +112,7 @@ def _eval(
     """Score a run beside baselines, on the part of the data that it did not train on.
 
     Args:
-        run: A folder made by train or demo.
+        run: A run's folder or hub id.
         data: Anything that train takes. True spikes, if it has them, are scored too.
         out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
         labels: A table of video, start, end and label, to score the fields against.
@@ -137,7 +138,7 @@ def _annotate(
     """Write when each motion occurs and how fast, and a table of its bouts.
 
     Args:
-        run: A folder made by train or demo.
+        run: A run's folder or hub id.
         videos: A video, a folder of videos or frames, or a file of sequences.
         out: A .csv, .tsv or .xlsx file. The bouts go beside it, as NAME.bouts.csv or the like.
         device: auto, cpu, cuda, cuda:N or mps.
@@ -157,7 +158,7 @@ def _overlay(
     """Draw each animal's track and behaviour on the video, at its own size.
 
     Args:
-        run: A folder made by train.
+        run: A run's folder or hub id.
         video: One video, or one folder of frames.
         out: An .mp4 file.
         keypoints: For a run that was trained on keypoints, those of this video.
@@ -178,7 +179,7 @@ def _compare(
     """Give each animal's usage, bouts and transitions, and test whether groups differ.
 
     Args:
-        run: A folder made by train.
+        run: A run's folder or hub id.
         videos: A folder of videos, or of keypoints.
         groups: A table of video and group; and if need be animal, and subject.
         out: Where the tables and report.html go. By default a folder in RUN/eval/.
@@ -204,7 +205,7 @@ def _traverse(
     """Apply one field or several to a frame, and write the film.
 
     Args:
-        run: A folder made by train or demo.
+        run: A run's folder or hub id.
         out: A .gif or .mp4 file.
         frame: An image or a video. By default a frame from training.
         fields: The fields to apply together, counted from 0. By default each alone, side by side.
@@ -269,6 +270,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "overlay": _overlay,
             "compare": _compare,
             "traverse": _traverse,
+            "pack": pack_verb("sta"),
             "reproduce": _reproduce,
         },
         arguments,

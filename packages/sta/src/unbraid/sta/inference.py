@@ -167,7 +167,7 @@ def load(run: str | os.PathLike[str], *, device: str = "auto") -> TrainedSTA | T
     """Open a run folder.
 
     Args:
-        run: The folder.
+        run: The folder, or its hub id.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
 
     Returns:

@@ -14,6 +14,7 @@ from unbraid.shared.cli._flags import (
     print_next,
 )
 from unbraid.shared.cli._groups import grouped_flags
+from unbraid.shared.cli._pack import pack_verb
 from unbraid.shared.cli._terminal import print_checked, print_results, print_segmented, print_table
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "eval_folder",
     "given_flags",
     "grouped_flags",
+    "pack_verb",
     "print_checked",
     "print_next",
     "print_results",

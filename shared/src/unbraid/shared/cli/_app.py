@@ -1,6 +1,8 @@
 """Turning functions into a command with verbs."""
 
+import atexit
 import dataclasses
+import gc
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -59,6 +61,9 @@ def run_command(
     # Apple's GPU lacks some operations. torch reads this on import, and then runs them on the CPU.
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     token = _arguments.set(words)
+    if arguments is None:  # the process is ours. Importing makes a million objects that all stay
+        gc.set_threshold(25_000)
+        atexit.register(gc.freeze)
     try:
         with terminal():
             tyro.extras.subcommand_cli_from_dict(

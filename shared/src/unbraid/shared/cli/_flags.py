@@ -22,9 +22,13 @@ ExperimentName = Annotated[Positional[str], arg(metavar="NAME")]
 
 def eval_folder(run: Path, data: Sequence[Path]) -> Path:
     """Where `eval` writes by default: a folder of its own for each data path and set of flags."""
+    from unbraid.shared.training import workspace
+
     flags = list(itertools.dropwhile(lambda word: not word.startswith("--"), typed_words()))
     key = repr(([str(path.resolve()) for path in data], flags)).encode(errors="replace")
-    return run / "eval" / f"{data[0].resolve().stem}-{hashlib.sha256(key).hexdigest()[:6]}"
+    return (
+        workspace(run) / "eval" / f"{data[0].resolve().stem}-{hashlib.sha256(key).hexdigest()[:6]}"
+    )
 
 
 def print_next(*words: object) -> None:

@@ -26,6 +26,7 @@ from unbraid.shared.discovery.exports._segment import segment_to_folder
 from unbraid.shared.discovery.objects._parse import Parse
 from unbraid.shared.discovery.scoring._baselines import grid_masks, kmeans_masks
 from unbraid.shared.discovery.scoring._evaluate import evaluate, preview
+from unbraid.shared.discovery.scoring._properties import add_properties
 from unbraid.shared.discovery.scoring._results import Evaluation, Example
 from unbraid.shared.discovery.scoring._stability import JUDGED
 
@@ -45,6 +46,7 @@ __all__ = [
     "Segmenter",
     "SlottedPhoto",
     "TrainedSegmenter",
+    "add_properties",
     "check_changes",
     "choice_numbers",
     "evaluate",

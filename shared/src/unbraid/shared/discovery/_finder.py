@@ -1,13 +1,19 @@
 """What a model that finds objects has to offer."""
 
+import itertools
+import math
 from typing import NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from unbraid.shared.data import Resize
 from unbraid.shared.encoders import FeatureCache
+
+_LARGE, _CELL = 1 << 20, 32  # pixels of a photo; and a side of one value's share of it
 
 
 class Objects(NamedTuple):
@@ -68,6 +74,8 @@ def to_labels(masks: Tensor, size: tuple[int, ...]) -> Tensor:
 
     One mask is resized at a time, since K copies of a large photo would be slow to allocate.
     """
+    if math.prod(size) > _LARGE and size[0] * size[1] > _CELL**2 * masks[0].numel():
+        return _cell_by_cell(masks.float().cpu().numpy(), size).to(masks.device)
     labels = torch.zeros(size, dtype=torch.uint8, device=masks.device)
     best = torch.full(size, -torch.inf, device=masks.device)
     for slot, mask in enumerate(masks.float()):
@@ -75,6 +83,39 @@ def to_labels(masks: Tensor, size: tuple[int, ...]) -> Tensor:
         labels.masked_fill_(resized > best, slot)
         torch.maximum(best, resized, out=best)
     return labels
+
+
+def _cell_by_cell(masks: NDArray[np.float32], size: tuple[int, ...]) -> Tensor:
+    """Between four neighbouring values, only masks that none beats at all four can win.
+
+    Mostly that is one, and the cell needs no arithmetic.
+    """
+    masks = np.pad(masks, ((0, 0), (0, 1), (0, 1)), "edge")
+    labels = np.empty(size, np.uint8)
+    spans = [_spans(side - 1, pixels) for side, pixels in zip(masks.shape[1:], size, strict=True)]
+    for (row, down, above), (column, across, left) in itertools.product(*spans):
+        corners = masks[:, row : row + 2, column : column + 2]
+        values = corners.reshape(-1, 4)
+        leaders = values.argmax(0)
+        beaten = (values[:, None] <= values[leaders]).all(2).any(1)
+        beaten[leaders] = False
+        first, *others = np.flatnonzero(~beaten).tolist()
+        cell = labels[down, across]
+        cell[:] = first
+        if others:
+            best, *rivals = above @ corners[[first, *others]] @ left.T
+            for slot, rival in zip(others, rivals, strict=True):
+                np.putmask(cell, rival > best, slot)
+                np.maximum(best, rival, out=best)
+    return torch.from_numpy(labels)
+
+
+def _spans(values: int, pixels: int) -> list[tuple[int, slice, NDArray[np.float32]]]:
+    """For each value of an axis, the pixels between it and the next, and their weights `(n, 2)`."""
+    places = ((np.arange(pixels) + 0.5) * values / pixels - 0.5).clip(0)
+    weights = np.stack([1 - places % 1, places % 1], 1).astype(np.float32)
+    ends = itertools.pairwise(np.searchsorted(places, np.arange(values + 1)))
+    return [(number, slice(*end), weights[slice(*end)]) for number, end in enumerate(ends)]
 
 
 def merge_targets(alike: Tensor, weight: Tensor) -> Tensor:

@@ -83,8 +83,9 @@ class Segmenter(ABC):
             The labels `(H, W)` and slots `(K, D)` of each image.
         """
         images, results = self._open(data, split, fps, Limits(**limits)), []
-        for index in range(len(images)):
-            parse = Parse(self, self.cache.get(images, index, self.view), images.pixels(index))
+        for index in self.cache.ahead(images, range(len(images)), [self.view]):
+            pixels = images.pixels(index)
+            parse = Parse(self, self.cache.get(images, index, self.view, pixels), pixels)
             results.append(Segmentation(images.name(index), parse.labels.long(), parse.found.slots))
         return results
 

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Literal, Self
 
@@ -30,6 +30,7 @@ _PROJECTIONS = {
     "keys": r".*\.(key|k_proj)",
     "values": r".*\.(value|v_proj)",
 }
+_HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _DEPTHS = {"middle": 0.5, "late": 0.75}
 
 
@@ -57,7 +58,8 @@ class Backbone(nn.Module):
         self.fingerprint = fingerprint(self.vit)
         """A hash of the weights."""
         self.commit = commit_of(source.file("config.json"))
-        self.offset = 0.0
+        self.offset, self.precision = 0.0, "fp32"
+        self._remember_positions(self.vit.embeddings.interpolate_pos_encoding)
         plain = self.vit.config.model_type == "vit"
         self._normalise(*(_own_statistics(source) if plain else (IMAGENET_MEAN, IMAGENET_STD)))
 
@@ -87,12 +89,34 @@ class Backbone(nn.Module):
             patches = functional.interpolate(patches, scale_factor=factors, mode="bicubic")
             return torch.cat([stored[:, :1], patches.flatten(2).mT], 1)
 
-        embeddings.interpolate_pos_encoding = resized
+        self._remember_positions(resized)
+
+    def _remember_positions(self, resize: Callable[[Tensor, int, int], Tensor]) -> None:
+        """Resize the position embeddings once for each size, and not for each image."""
+        last: dict[Any, Tensor] = {}
+
+        def remembered(tokens: Tensor, height: int, width: int) -> Tensor:
+            if (key := (height, width, tokens.device)) not in last:
+                last.clear()
+                with torch.autocast(tokens.device.type, enabled=False):
+                    last[key] = resize(tokens.float(), height, width)
+            return last[key]
+
+        self.vit.embeddings.interpolate_pos_encoding = remembered
+
+    def lower(self, precision: str) -> None:
+        """From now on, multiply in `bf16` or `fp16`. Sums along the network stay in float32."""
+        if precision != "fp32":
+            self.precision = precision
+            for layer in self.vit.modules():
+                if isinstance(layer, nn.Linear):
+                    layer.to(_HALVES[precision])
 
     @property
     def recipe(self) -> str:
         """Text that changes with its features."""
-        return f"{self.fingerprint}{self.kinds}{self.statistics}{self.offset}"
+        lowered = self.precision * (self.precision != "fp32")
+        return f"{self.fingerprint}{self.kinds}{self.statistics}{self.offset}{lowered}"
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode."""
@@ -114,7 +138,9 @@ class Backbone(nn.Module):
         rows, columns = self.grid(*images.shape[-2:])
         options = {"interpolate_pos_encoding": True} if self.vit.config.model_type == "vit" else {}
         found: dict[str, Tensor] = {}
+        half = _HALVES.get(self.precision)
         with ExitStack() as hooks:
+            hooks.enter_context(torch.autocast(images.device.type, half, half is not None))
             for kind in _PROJECTIONS:
                 layers = [m for n, m in self.vit.named_modules() if re.match(_PROJECTIONS[kind], n)]
                 hooks.enter_context(
@@ -131,13 +157,13 @@ class Backbone(nn.Module):
             found["attention"] = self._attention(
                 found["queries"], found["keys"][:, -rows * columns :]
             )
-        patches = torch.cat([found[kind][:, -rows * columns :] for kind in self.kinds], -1)
+        patches = torch.cat([found[kind][:, -rows * columns :].float() for kind in self.kinds], -1)
         return patches.reshape(len(images), rows, columns, -1).permute(0, 3, 1, 2)
 
     def _attention(self, queries: Tensor, keys: Tensor) -> Tensor:
         """The log of the class token's attention to each patch, over the heads: `(B, N, 1)`."""
         heads = (self.vit.config.num_attention_heads, -1)
-        query, keys = queries[:, :1].unflatten(2, heads), keys.unflatten(2, heads)
+        query, keys = (x.float().unflatten(2, heads) for x in (queries[:, :1], keys))
         logits = (query * keys).sum(-1) / keys.shape[-1] ** 0.5
         return torch.as_tensor(
             logits.float().softmax(1).mean(-1, keepdim=True).clamp_min(1e-12).log()

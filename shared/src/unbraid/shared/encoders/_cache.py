@@ -4,7 +4,9 @@ import functools
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from torch.utils.data import Dataset
 from unbraid.shared.cache import cache_folder, make_room, touch, writing_cache
 from unbraid.shared.data import ArrayImages, ImageSet, Resize, ResizeVolume, evenly_spaced
 from unbraid.shared.encoders._backbone import Backbone, FeatureKind
+from unbraid.shared.errors import InputError
 from unbraid.shared.processes import distributed_map
 from unbraid.shared.progress import log, track
 from unbraid.shared.storage import atomic
@@ -24,7 +27,7 @@ from unbraid.shared.storage import atomic
 _View = Resize | ResizeVolume
 _NOTABLE_BYTES = 10**9
 _HELD_ELEMENTS = 1 << 26
-_SAMPLED = 40
+_SAMPLED, _GPU_BATCH = 40, 32
 _RECIPE = 2  # raise this when decoding or resizing changes its results
 
 
@@ -33,25 +36,32 @@ class FeatureCache:
 
     There is one memory-mapped float16 file per image and view, named by a hash of the image's
     content, the backbone's weights and the view. A changed file therefore gets a new entry, and a
-    moved one keeps its old. The backbone sees one image at a time, in float32, so a result never
-    depends on the other images. With `grid`, its features are averaged onto that many cells a side.
+    moved one keeps its old. In float32 or on a CPU the backbone sees one image at a time, so a
+    result never depends on the other images; on a GPU it may, by rounding. With `grid`, its
+    features are averaged onto that many cells a side.
     """
 
     on_disk = True
     """Without it, whatever is asked for is computed there and then."""
 
     def __init__(self, backbone: Backbone | None, grid: int | None = None) -> None:
-        self.backbone, self.grid = backbone, grid
+        self.backbone, self.grid, self.batch_size = backbone, grid, 1
+        self._ready: dict[tuple[int, int, _View], Tensor] = {}
 
     @property
     def maker(self) -> str | None:
         """Names the network in `compute`."""
         return None if self.backbone is None else self.backbone.recipe
 
-    def as_in(self, record: Mapping[str, Any] | None) -> None:
-        """Give the features that a run was trained on, if there is its `config.json`."""
-        if self.backbone is not None and record is not None:
+    def as_in(self, record: Mapping[str, Any] | None, precision: str = "fp32") -> None:
+        """Give the features of any run with this `config.json`, in `fp32`, `bf16` or `fp16`."""
+        if self.backbone is None:
+            return
+        if record is not None:
             self.backbone.normalise_as(record)
+        self.backbone.lower(precision)
+        if precision != "fp32" and self.backbone.mean.is_cuda:
+            self.batch_size = _GPU_BATCH
 
     @classmethod
     def of(
@@ -62,20 +72,70 @@ class FeatureCache:
 
     def compute(self, pixels: Tensor, view: _View) -> Tensor:
         """`(C, h, w)` for one image, with the cache's rounding but without touching the disk."""
-        result = view(pixels)
-        if self.backbone is not None:
-            device = self.backbone.mean.device
-            with torch.autocast(device.type, enabled=False):
-                result = self.backbone(result[None].to(device))[0].cpu()
-            if self.grid is not None:
-                result = functional.adaptive_avg_pool2d(result, self.grid)
-        return result.half().float()
+        return self._encode(view(pixels)[None])[0].float()
 
-    def get(self, images: ImageSet, index: int, view: _View) -> Tensor:
-        """`(C, h, w)` for one image. Only images that come from files are kept."""
-        if not (images.encoded and self.on_disk):
-            return self.compute(images.pixels(index), view)
-        return _read(self._entry(images, index, view))
+    def _encode(self, views: Tensor) -> Tensor:
+        if self.backbone is not None:
+            views = self.backbone(views.to(self.backbone.mean.device))
+            if self.grid is not None:
+                views = functional.adaptive_avg_pool2d(views, self.grid)
+        return views.half().cpu()
+
+    def get(
+        self,
+        images: ImageSet,
+        index: int,
+        view: _View,
+        pixels: Tensor | None = None,
+        *,
+        keep: bool = True,
+    ) -> Tensor:
+        """`(C, h, w)` for one image, whose `pixels` may be at hand. Only files' are kept."""
+        if not (images.encoded and self.on_disk and keep):
+            return self._made(images, index, view, pixels)
+        return _read(self._entry(images, index, view, pixels))
+
+    def _made(self, images: ImageSet, index: int, view: _View, pixels: Tensor | None) -> Tensor:
+        if (ready := self._ready.pop((id(images), index, view), None)) is not None:
+            return ready.float()
+        return self.compute(images.pixels(index) if pixels is None else pixels, view)
+
+    def ahead(
+        self, images: ImageSet, indices: Sequence[int], views: Sequence[_View]
+    ) -> Iterator[int]:
+        """Yield `indices`, each once its batch has been through the backbone, for `get` to find.
+
+        Threads decode the next batch meanwhile. An image that cannot be read is left for `get`.
+        """
+        if self.batch_size == 1 or not (images.encoded or images.repeatable):
+            yield from indices
+            return
+
+        def prepared(index: int) -> dict[tuple[int, int, _View], Tensor]:
+            with suppress(InputError):
+                stored = images.encoded and self.on_disk
+                lacking = [
+                    v for v in views if not (stored and self._place(images, index, v)[0].exists())
+                ]
+                pixels = images.pixels(index) if lacking else torch.empty(0)
+                return {(id(images), index, view): view(pixels) for view in lacking}
+            return {}
+
+        starts = range(0, len(indices), self.batch_size)
+        parts = [indices[start : start + self.batch_size] for start in starts]
+        images.brightness()  # before the threads would each fit it
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+            read = pool.map if images.encoded else map
+            coming = read(prepared, parts[0] if parts else ())
+            try:
+                for part, following in zip(parts, [*parts[1:], ()], strict=False):
+                    seen = {key: view for found in coming for key, view in found.items()}
+                    coming = read(prepared, following)
+                    encoded = self._encode(torch.stack([*seen.values()])) if seen else ()
+                    self._ready = dict(zip(seen, encoded, strict=True))
+                    yield from part
+            finally:
+                self._ready = {}
 
     def fill(self, images: ImageSet, views: Sequence[_View]) -> "Features":
         """Compute whatever is missing. Item `i * len(views) + v` is view v of image i."""
@@ -89,7 +149,9 @@ class FeatureCache:
 
         def compute(indices: Sequence[int]) -> list[np.typing.NDArray[np.bytes_]]:
             keys = np.empty((len(indices), len(views)), "S64")
-            for row, index in zip(keys, track(indices, title, len(indices)), strict=True):
+            for row, index in zip(
+                keys, track(self.ahead(images, indices, views), title, len(indices)), strict=True
+            ):
                 row[:] = [self._entry(images, index, view).stem for view in views]
                 if index == 0:
                     self._reserve(images, views, _path(folder, row[0].decode()).stat().st_size)
@@ -121,14 +183,16 @@ class FeatureCache:
         key = hashlib.sha256(recipe.encode() + digest).hexdigest()
         return _path(cache_folder("features"), key), pixels
 
-    def _entry(self, images: ImageSet, index: int, view: _View) -> Path:
-        path, pixels = self._place(images, index, view)
+    def _entry(
+        self, images: ImageSet, index: int, view: _View, pixels: Tensor | None = None
+    ) -> Path:
+        path, hashed = self._place(images, index, view)
         try:
             touch(path)
             np.load(path, mmap_mode="r")
         except (OSError, ValueError, EOFError):  # absent, or cut short
-            pixels = images.pixels(index) if pixels is None else pixels
-            array = self.compute(pixels, view).movedim(0, -1).half().contiguous()
+            made = self._made(images, index, view, pixels if hashed is None else hashed)
+            array = made.movedim(0, -1).half().contiguous()
             with writing_cache(path.parent.parent):
                 path.parent.mkdir(exist_ok=True)
                 with atomic(path, durable=False) as scratch:

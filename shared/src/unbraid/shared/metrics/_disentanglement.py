@@ -4,9 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import entropy
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.metrics import mutual_info_score
 
 from unbraid.shared.errors import InputError
 
@@ -37,6 +34,9 @@ def mig(codes: ArrayLike, attributes: ArrayLike) -> NDArray[np.float64]:
     Returns:
         `(A,)`, in 0..1, and NaN for a constant attribute.
     """
+    from scipy.stats import entropy
+    from sklearn.metrics import mutual_info_score
+
     z, factors = _checked(codes, attributes)
     binned, gaps = [_bins(column, _CODE_BINS) for column in z.T], []
     for factor in factors:
@@ -57,6 +57,8 @@ def dci(codes: ArrayLike, attributes: ArrayLike, *, seed: int = 0) -> DCI:
     Returns:
         Three scores in 0..1.
     """
+    from sklearn.ensemble import RandomForestClassifier
+
     z, factors = _checked(codes, attributes)
     fit, test = np.array_split(np.random.default_rng(seed).permutation(len(z)), 2)
     importances, accuracies = [], []
@@ -72,6 +74,8 @@ def dci(codes: ArrayLike, attributes: ArrayLike, *, seed: int = 0) -> DCI:
 
 def _focus(matrix: NDArray[np.float64]) -> float:
     """One less each row's normalised entropy, weighted by the row's share of the total."""
+    from scipy.stats import entropy
+
     if matrix.shape[1] == 1:
         return 1.0
     spread = entropy(matrix, base=matrix.shape[1], axis=1)

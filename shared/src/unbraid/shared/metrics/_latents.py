@@ -7,10 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import linear_sum_assignment
-from scipy.stats import rankdata
-from sklearn.metrics import r2_score
-from sklearn.tree import DecisionTreeRegressor
 
 from unbraid.shared.errors import InputError
 
@@ -30,6 +26,8 @@ def spearman_matching(truth: ArrayLike, latents: ArrayLike) -> float:
     Returns:
         The score, in points out of 100.
     """
+    from scipy.stats import rankdata
+
     a, b = (rankdata(x, axis=0) for x in _enough(truth, latents))
     a, b = ((x - x.mean(0)) / x.std(0).clip(1e-12) for x in (a, b))
     return _best(np.abs(a.T @ b) / len(a))
@@ -57,6 +55,9 @@ def block_matching(
     Returns:
         The score, in points out of 100.
     """
+    from sklearn.metrics import r2_score
+    from sklearn.tree import DecisionTreeRegressor
+
     (y, x), blocks = _enough(truth, latents), blocks or true_blocks
     if y.shape != (len(x), sum(true_blocks)) or x.shape[1:] != (sum(blocks),):
         raise InputError(f"The blocks must add up to the columns of {y.shape} and of {x.shape}.")
@@ -96,5 +97,7 @@ def _groupings(columns: Block, sizes: Sequence[int]) -> Iterator[list[Block]]:
 
 def _best(scores: ArrayLike) -> float:
     """A true factor that is left without a match scores 0."""
+    from scipy.optimize import linear_sum_assignment
+
     table = np.asarray(scores)
     return float(100 * table[linear_sum_assignment(table, maximize=True)].sum() / len(table))

@@ -7,10 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 _RESAMPLES = 500
 
@@ -59,6 +55,11 @@ def linear_probe(
     Returns:
         The score, or None where the attribute does not vary in both parts.
     """
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression, RidgeCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
     x, y, test_x, test_y = (np.asarray(a) for a in (fit_codes, fit_values, test_codes, test_values))
     units = np.arange(len(test_y)) if subjects is None else np.asarray(subjects)
     if categorical:

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from unbraid.shared.errors import InputError
@@ -131,6 +130,8 @@ def _scores(table: NDArray[np.float64], protocol: SegmentationProtocol) -> tuple
 
 
 def _matched(iou: NDArray[np.float64]) -> float:
+    from scipy.optimize import linear_sum_assignment
+
     return float(iou[linear_sum_assignment(iou, maximize=True)].sum() / len(iou))
 
 

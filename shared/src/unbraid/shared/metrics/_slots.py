@@ -8,9 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import linear_sum_assignment
-from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import RidgeCV
 from torch import Tensor
 
 from unbraid.shared.errors import InputError, warn
@@ -230,6 +227,8 @@ def _solve(a: Array, b: Array) -> Array:
 
 def _assign(costs: Array) -> NDArray[np.int64]:
     """For each of a's slots, b's, or -1. A NaN cost marks an absent slot."""
+    from scipy.optimize import linear_sum_assignment
+
     absent = np.isnan(costs)
     filled = np.where(absent, 0, costs - np.nanmax(costs) - 1)
     order = np.full(costs.shape[:2], -1)
@@ -263,6 +262,9 @@ def _r2(truth: Array, guess: Array) -> float:
 
 
 def _smooth_r2(a: Array, b: Array) -> float:
+    from sklearn.kernel_ridge import KernelRidge
+    from sklearn.linear_model import RidgeCV
+
     half = len(a) // 2
     (y, x), (test_y, test_x) = _rows(a[:half], b[:half]), _rows(a[half:], b[half:])
     if min(len(y), len(test_y)) < 2:

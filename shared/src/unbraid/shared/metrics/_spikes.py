@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import linear_sum_assignment
 
 
 class SpikeMatch(NamedTuple):
@@ -26,6 +25,8 @@ def match_spikes(truth: ArrayLike, spikes: ArrayLike) -> SpikeMatch:
     Returns:
         The `accuracy` and the `field` of each motion.
     """
+    from scipy.optimize import linear_sum_assignment
+
     true, found = np.asarray(truth, float), np.asarray(spikes, float)
     with np.errstate(invalid="ignore"):
         hits = true.T @ found / true.sum(0)[:, None]

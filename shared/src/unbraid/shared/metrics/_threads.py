@@ -1,11 +1,16 @@
 """Keeping scikit-learn's small fits on one thread."""
 
 import functools
+import importlib
 from contextlib import AbstractContextManager
 
 from threadpoolctl import ThreadpoolController
 
-_pools = functools.cache(ThreadpoolController)
+
+@functools.cache
+def _pools() -> ThreadpoolController:
+    importlib.import_module("sklearn.cluster")  # a pool that is loaded later would not be found
+    return ThreadpoolController()
 
 
 def one_thread() -> AbstractContextManager[object]:

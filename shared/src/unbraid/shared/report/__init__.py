@@ -11,7 +11,9 @@ from unbraid.shared.report._pictures import (
     PICTURE_SUFFIXES,
     label_colours,
     paint_labels,
+    tinted,
     to_picture,
+    write_jpeg,
     write_sheet,
 )
 from unbraid.shared.report._runs import add_run, add_skipped
@@ -41,11 +43,13 @@ __all__ = [
     "replacing",
     "score_table",
     "summarise_seeds",
+    "tinted",
     "to_picture",
     "unescaped",
     "write_animation",
     "write_arrays",
     "write_frames",
+    "write_jpeg",
     "write_json",
     "write_mask",
     "write_sheet",

@@ -69,7 +69,10 @@ class CocoWriter:
 
     def add_object(self, image: int, mask: Tensor, **fields: Any) -> list[int]:
         """List a boolean mask `(H, W)`, and return its box as left, top, width and height."""
-        code = encode_mask(mask.cpu().numpy())
+        return self.add_code(image, encode_mask(mask.cpu().numpy()), **fields)
+
+    def add_code(self, image: int, code: Mapping[str, Any], **fields: Any) -> list[int]:
+        """The same for a mask's compressed run lengths."""
         box = [int(side) for side in self._masks.toBbox(code)]
         entry = {"image_id": image, "category_id": 1, "iscrowd": 0}
         entry |= {"area": int(self._masks.area(code))}

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
-from PIL import Image
 from torch import Tensor
 
 from unbraid.shared.processes import on_main
@@ -39,4 +39,4 @@ def write_arrays(path: Path, **arrays: Any) -> None:
 def write_mask(path: Path, labels: Tensor) -> None:
     """Write labels `(H, W)` in 0..255 as a grey PNG whose values are the labels."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(labels.byte().cpu().numpy()).save(path, "png")
+    path.write_bytes(cv2.imencode(".png", labels.byte().cpu().numpy())[1].data)

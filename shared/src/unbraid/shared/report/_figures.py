@@ -1,15 +1,18 @@
 """Plots. They never touch pyplot, so they need no display and leave the user's figures alone."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from matplotlib.figure import Figure
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _NOT_CURVES = frozenset({"step", "seconds", "learning_rate"})
 
 
-def new_figure(panels: int, columns: int = 3, height: float = 2.8) -> tuple[Figure, list[Any]]:
+def new_figure(panels: int, columns: int = 3, height: float = 2.8) -> "tuple[Figure, list[Any]]":
     """A figure with that many plain axes, in rows of `columns`."""
+    from matplotlib.figure import Figure
+
     columns = min(columns, panels)
     rows = -(-panels // columns)
     figure = Figure(figsize=(3.8 * columns, height * rows), layout="constrained")
@@ -19,7 +22,7 @@ def new_figure(panels: int, columns: int = 3, height: float = 2.8) -> tuple[Figu
     return figure, axes
 
 
-def curves(history: Sequence[Mapping[str, float]]) -> Figure:
+def curves(history: Sequence[Mapping[str, float]]) -> "Figure":
     """A panel for each logged term, with its held-out value where there is one."""
     keys = (key.removeprefix("val_") for row in history for key in row if key not in _NOT_CURVES)
     names = sorted(dict.fromkeys(keys), key=lambda name: name != "loss") or ["loss"]
@@ -39,7 +42,7 @@ def curves(history: Sequence[Mapping[str, float]]) -> Figure:
     return figure
 
 
-def _fix_margins(figure: Figure) -> None:
+def _fix_margins(figure: "Figure") -> None:
     """Room for numbers, a title and an axis label. Fitting it would draw every panel twice."""
     width, height = figure.get_size_inches()
     figure.set_layout_engine(None)

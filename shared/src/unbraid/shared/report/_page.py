@@ -5,15 +5,16 @@ import io
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jinja2
-from matplotlib.figure import Figure
 from PIL import Image
 
 from unbraid.shared.processes import on_main
 from unbraid.shared.report._animations import write_gif
 from unbraid.shared.storage import atomic
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _THUMBNAIL, _FILM_FPS = 256, 5
 
@@ -47,7 +48,7 @@ class Report:
         ]
         self._sections.append({"title": title, "note": note, "header": header, "gallery": cells})
 
-    def figure(self, title: str, figure: Figure, note: str = "") -> None:
+    def figure(self, title: str, figure: "Figure", note: str = "") -> None:
         """Add a plot."""
         data = io.BytesIO()
         figure.savefig(data, format="png", dpi=130)
@@ -65,6 +66,8 @@ class Report:
     @on_main
     def save(self, path: Path) -> None:
         """Write the page."""
+        import jinja2
+
         template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
         page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
             title=self.title, summary=self.summary, warnings=self.warnings, sections=self._sections

@@ -3,8 +3,11 @@
 import colorsys
 import math
 from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -46,18 +49,38 @@ def paint_labels(
 
     With `over`, tint that picture instead, and outline the segments.
     """
-    index = labels.cpu().numpy()
-    colours = _COLOURS[index.astype(np.uint8)]
-    if blank is not None:
-        colours[blank.cpu().numpy()] = 0
+    index, dark = labels.byte().cpu().numpy(), None if blank is None else blank.cpu().numpy()
     if over is None:
-        return Image.fromarray(colours)
-    tinted = np.array(Image.blend(over, Image.fromarray(colours), 0.5))
-    if min(index.shape) >= 96:  # on a smaller picture the outlines would hide it
-        width = max(min(index.shape) // 400, 1)
-        tinted[width:][index[width:] != index[:-width]] = 255
-        tinted[:, width:][index[:, width:] != index[:, :-width]] = 255
-    return Image.fromarray(tinted)
+        return Image.fromarray(_coloured(index, dark))
+    return Image.fromarray(tinted(index, np.asarray(over), dark))
+
+
+def _coloured(labels: NDArray[np.uint8], blank: NDArray[np.bool_] | None) -> NDArray[Any]:
+    colours = cv2.applyColorMap(np.ascontiguousarray(labels), _COLOURS[:, None])
+    if blank is not None:
+        colours[blank] = 0
+    return colours
+
+
+def tinted(
+    labels: NDArray[np.uint8], photo: NDArray[np.uint8], blank: NDArray[np.bool_] | None = None
+) -> NDArray[np.uint8]:
+    """What `paint_labels` makes of a `photo` `(H, W, 3)`."""
+    result = _coloured(labels, blank)
+    cv2.addWeighted(result, 0.5, photo, 0.5, 0, result)
+    if min(labels.shape) >= 96:  # on a smaller picture the outlines would hide it
+        width, edges = max(min(labels.shape) // 400, 1), np.zeros(labels.shape, bool)
+        np.not_equal(labels[width:], labels[:-width], out=edges[width:])
+        edges[:, width:] |= labels[:, width:] != labels[:, :-width]
+        result.reshape(-1, 3)[np.flatnonzero(edges)] = 255
+    return result
+
+
+def write_jpeg(path: Path, pixels: NDArray[np.uint8], quality: int) -> None:
+    """Write `(H, W, 3)`, straight from the array."""
+    from imagecodecs import jpeg8_encode
+
+    path.write_bytes(jpeg8_encode(np.ascontiguousarray(pixels), quality, optimize=False))
 
 
 def label_colours(count: int) -> np.typing.NDArray[np.uint8]:

@@ -1,5 +1,6 @@
 """The one training loop, and the run folders that it fills. It knows no method."""
 
+from unbraid.shared.training._allocator import keeping_memory
 from unbraid.shared.training._batches import (
     Batches,
     BatchShard,
@@ -14,8 +15,9 @@ from unbraid.shared.training._optimiser import ParameterGroup, learning_rate
 from unbraid.shared.training._random import Epochs, seeded
 from unbraid.shared.training.runs._checkpoints import load_weights, read_tensors, write_tensors
 from unbraid.shared.training.runs._experiments import check_seeds, run_rows, run_seeds
+from unbraid.shared.training.runs._fetching import workspace
 from unbraid.shared.training.runs._outputs import output_folder
-from unbraid.shared.training.runs._plan import Plan
+from unbraid.shared.training.runs._plan import Plan, feature_precision
 from unbraid.shared.training.runs._run import FORMAT_VERSION, Run
 
 __all__ = [
@@ -31,7 +33,9 @@ __all__ = [
     "check_seeds",
     "check_setup",
     "eval_batches",
+    "feature_precision",
     "fit",
+    "keeping_memory",
     "learning_rate",
     "load_weights",
     "mean_losses",
@@ -42,5 +46,6 @@ __all__ = [
     "run_rows",
     "run_seeds",
     "seeded",
+    "workspace",
     "write_tensors",
 ]

@@ -3,12 +3,9 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.state import AcceleratorState
 from torch import nn
 
 from unbraid.shared import processes
@@ -16,23 +13,31 @@ from unbraid.shared.config import TrainConfig
 from unbraid.shared.training._devices import pick_precision
 from unbraid.shared.training.runs._run import Run
 
-
-@dataclass
-class _DdpOptions(DistributedDataParallelKwargs):  # type: ignore[misc]
-    on_cpu: bool = False
-
-    def to_kwargs(self) -> dict[str, Any]:
-        return {
-            "broadcast_buffers": False,  # every process computes the same ones
-            "find_unused_parameters": True,  # a term may start late
-            "gradient_as_bucket_view": True,
-            # The default group is NCCL's wherever there is a GPU, even one that is not used.
-            "process_group": processes.groups().gradients if self.on_cpu else None,
-        }
+if TYPE_CHECKING:
+    from accelerate import Accelerator
 
 
-def new_accelerator(config: TrainConfig, device: torch.device, run: Run) -> Accelerator:
+def _ddp_options(on_cpu: bool) -> Any:
+    from accelerate import DistributedDataParallelKwargs
+
+    class Options(DistributedDataParallelKwargs):  # type: ignore[misc]
+        def to_kwargs(self) -> dict[str, Any]:
+            return {
+                "broadcast_buffers": False,  # every process computes the same ones
+                "find_unused_parameters": True,  # a term may start late
+                "gradient_as_bucket_view": True,
+                # The default group is NCCL's wherever there is a GPU, even one that is not used.
+                "process_group": processes.groups().gradients if on_cpu else None,
+            }
+
+    return Options()
+
+
+def new_accelerator(config: TrainConfig, device: torch.device, run: Run) -> "Accelerator":
     """One for this run's precision and tracker."""
+    from accelerate import Accelerator
+    from accelerate.state import AcceleratorState
+
     precision, on_cpu = pick_precision(config.precision, device), device.type == "cpu"
     # accelerate keeps one state per process, and would refuse a second run in another precision.
     AcceleratorState._reset_state(reset_partial_state=True)
@@ -43,7 +48,7 @@ def new_accelerator(config: TrainConfig, device: torch.device, run: Run) -> Acce
         log_with=config.tracker,
         project_dir=run.path,
     )
-    accelerator.ddp_handler = _DdpOptions(on_cpu=on_cpu)  # `kwargs_handlers` refuses a subclass
+    accelerator.ddp_handler = _ddp_options(on_cpu)  # `kwargs_handlers` refuses a subclass
     if config.tracker is not None:
         accelerator.init_trackers(run.record["method"])
     return accelerator
@@ -51,7 +56,7 @@ def new_accelerator(config: TrainConfig, device: torch.device, run: Run) -> Acce
 
 @contextmanager
 def data_parallel(
-    accelerator: Accelerator, objective: nn.Module, device: torch.device
+    accelerator: "Accelerator", objective: nn.Module, device: torch.device
 ) -> Iterator[nn.Module]:
     """The objective under DistributedDataParallel, or as it is if this process is alone."""
     if processes.count() == 1:

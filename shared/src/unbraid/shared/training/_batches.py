@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
@@ -68,6 +67,8 @@ def apply(
     objective: Callable[[Any, int], Losses], item: Any, step: int, device: torch.device
 ) -> tuple[Losses, float]:
     """The losses of what `Batches` gave, and this process's weight in their mean over all."""
+    from accelerate.utils import send_to_device
+
     batch, rows = item if isinstance(item, BatchShard) else (item, None)
     if device.type != "cpu":
         batch = send_to_device(batch, device, non_blocking=device.type == "cuda")

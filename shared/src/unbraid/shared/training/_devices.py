@@ -10,7 +10,7 @@ from contextlib import suppress
 import torch
 
 from unbraid.shared import processes
-from unbraid.shared.config import TrainConfig
+from unbraid.shared.config import TrainConfig, choose
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.launch import launched_count, launched_for_cpu
 
@@ -66,7 +66,7 @@ def pick_precision(name: str, device: torch.device) -> str:
     if name == "fp16" and device.type == "cpu":
         raise InputError("--precision fp16 needs a GPU. Use bf16 or fp32.")
     if name != "auto":
-        return name
+        return choose("--precision", name, {known: known for known in ("fp32", "bf16", "fp16")})
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)

@@ -1,8 +1,7 @@
 """Scores and the report."""
 
 from unbraid.coda.evaluation._evaluate import evaluate
-from unbraid.coda.evaluation._properties import add_properties
 from unbraid.coda.evaluation._report import write_report, write_training_report
 from unbraid.shared.discovery import Evaluation
 
-__all__ = ["Evaluation", "add_properties", "evaluate", "write_report", "write_training_report"]
+__all__ = ["Evaluation", "evaluate", "write_report", "write_training_report"]

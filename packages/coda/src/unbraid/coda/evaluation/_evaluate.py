@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from unbraid.coda.evaluation._generation import add_quality, draws_quickly, embedder
-from unbraid.coda.evaluation._properties import add_properties
 from unbraid.coda.evaluation._report import write_report
 from unbraid.coda.inference import TrainedCODA, load
 from unbraid.shared import discovery
@@ -91,7 +90,7 @@ def evaluate(
         model, images, protocol=protocol, earlier=earlier, seed=model.config.seed
     )
     if images.has_truth:
-        add_properties(result, {"model": model, **earlier}, images)
+        discovery.add_properties(result, {"model": model, **earlier}, images)
     if features and (count := min(samples, len(images))) > 1:
         work = None
         if folder is not None:  # drawing may take hours

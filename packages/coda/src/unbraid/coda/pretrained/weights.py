@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from torch import Tensor
@@ -12,6 +13,7 @@ from unbraid.coda.pretrained.authors import AuthorsCheckpoint
 from unbraid.coda.pretrained.pipeline import Pipeline
 from unbraid.shared.encoders import fingerprint
 from unbraid.shared.errors import InputError, warn
+from unbraid.shared.hub import Pretrained, is_hub_id
 from unbraid.shared.training import Run, load_weights
 
 KEPT_PIPELINE = "pipeline"
@@ -71,7 +73,19 @@ def open_weights(source: str | os.PathLike[str]) -> Weights:
     folder = Path(source).expanduser()
     if (folder / "config.json").exists() and not (folder / "config.yaml").exists():
         return RunWeights(Run.open(folder, "coda"))
+    if is_hub_id(name := os.fspath(source)) and _has_run(name):
+        return RunWeights(Run.open(name, "coda"))
     return AuthorsCheckpoint(os.fspath(source))
+
+
+def _has_run(name: str) -> bool:
+    """Whether a hub id is a packed run's. The authors' have a `config.yaml`, and no such file."""
+    source = Pretrained(name)
+    for file, ours in (("config.yaml", False), ("config.json", True)):
+        with suppress(InputError):
+            source.file(file)
+            return ours
+    return False
 
 
 def check_width(pipeline: Pipeline, weights: Weights) -> None:

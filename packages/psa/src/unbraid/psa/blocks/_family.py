@@ -2,20 +2,26 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 from torch import nn
 
-from unbraid.psa.blocks._inference import TrainedBlocks
+from unbraid.psa.blocks._inference import TrainedBlocks, new_blocks
 from unbraid.psa.blocks._model import BlockAutoencoder
 from unbraid.psa.blocks._objective import BlockObjective
 from unbraid.psa.blocks._report import add_blocks
+from unbraid.psa.blocks._restarts import Leader, Restarts
 from unbraid.psa.blocks._scores import block_pairs, block_scores
 from unbraid.psa.config import BLOCK_SETTINGS, COMMON_SETTINGS, OWN_SETTINGS, PSAConfig
-from unbraid.psa.family import Family, PairScores
-from unbraid.shared.data import ImageSet
+from unbraid.psa.family import Family, PairScores, start_from_data
+from unbraid.shared.data import ImageSet, evenly_spaced
 from unbraid.shared.discovery import Evaluation
+from unbraid.shared.encoders import Features
 from unbraid.shared.errors import InputError
 from unbraid.shared.progress import log
 from unbraid.shared.report import Report
+from unbraid.shared.training import Epochs, Run, Sampled, eval_batches, fit, mean_losses
+
+_JUDGED = 256
 
 
 class Blocks(Family[TrainedBlocks]):
@@ -28,6 +34,31 @@ class Blocks(Family[TrainedBlocks]):
         if config.blur and config.steps <= config.fade_steps:
             log.warning("The run ends before --fade-steps, while its error is still blurred.")
         return BlockObjective(model, config)
+
+    def fit_inputs(
+        self, model: BlockAutoencoder, config: PSAConfig, run: Run, inputs: Features, held: Features
+    ) -> None:
+        if config.restarts == 1:
+            super().fit_inputs(model, config, run, inputs, held)
+            return
+        self.objective(model, config)  # for its warning
+        seeds = np.random.SeedSequence(config.seed).generate_state(config.restarts - 1).tolist()
+        models = [model, *(new_blocks(config.replace(seed=seed)) for seed in seeds)]
+        judges = held if len(held) else inputs
+        restarts = Restarts(models, config, judges.batch(evenly_spaced(len(judges), _JUDGED)))
+
+        def validate() -> dict[str, float]:
+            restarts.rank()
+            return mean_losses(restarts, eval_batches(judges.batch, len(judges), config.batch_size))
+
+        def initialise() -> None:
+            for member in models:
+                start_from_data(member, inputs, config.seed)
+
+        batches = Sampled(inputs.batch, Epochs(len(inputs), config.batch_size, config.seed))
+        leader = Leader(restarts)
+        fit(restarts, batches, config, run, model=leader, validate=validate, initialise=initialise)
+        model.load_state_dict(leader.state_dict())
 
     def check_changes(self, trained: PSAConfig, config: PSAConfig) -> None:
         if (config.masks, config.num_slots) != (trained.masks, trained.num_slots):

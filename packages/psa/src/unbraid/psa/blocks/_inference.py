@@ -34,11 +34,7 @@ class TrainedBlocks(Trained):
 
     @classmethod
     def new_model(cls, config: PSAConfig, cache: FeatureCache) -> BlockAutoencoder:
-        kind = AdditiveDecoder if config.decoder == "additive" else JointDecoder
-        shape, depth = (3, config.image_size, config.image_size), config.decoder_depth
-        with seeded(config.seed):
-            decoder = kind(config.blocks, shape, hidden=config.decoder_width, depth=depth)
-            return BlockAutoencoder(decoder, hidden=config.encoder_width, blur=config.encoder_blur)
+        return new_blocks(config)
 
     @torch.no_grad()
     def latents(self, data: Any, *, max_pixels: int = Limits.max_pixels) -> Tensor:
@@ -111,3 +107,13 @@ class TrainedBlocks(Trained):
         strength = torch.cat([torch.full_like(strength[:1], _FAINT), strength])
         slots = pad_sequence([z[:0], *z.split(self.model.blocks)], batch_first=True)
         return Objects(strength / strength.sum(0), slots)
+
+
+def new_blocks(config: PSAConfig) -> BlockAutoencoder:
+    """The autoencoder that a run with these settings starts from."""
+    kind = AdditiveDecoder if config.decoder == "additive" else JointDecoder
+    shape, depth = (3, config.image_size, config.image_size), config.decoder_depth
+    conv, blur = config.networks == "conv", config.encoder_blur
+    with seeded(config.seed):
+        decoder = kind(config.blocks, shape, hidden=config.decoder_width, depth=depth, conv=conv)
+        return BlockAutoencoder(decoder, hidden=config.encoder_width, blur=blur, conv=conv)

@@ -1,38 +1,32 @@
 """Additive decoders (Lachapelle et al. 2023), their non-additive twin, and an autoencoder."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-Shape = tuple[int, int, int]
+from unbraid.psa.blocks._networks import Shape, painter, reader
 
 _EXAMPLES = 64
 
 
-def _mlp(inputs: int, hidden: int, depth: int, outputs: int) -> nn.Sequential:
-    """Smooth, since the theory needs second derivatives."""
-    layers = nn.Sequential()
-    for width in (inputs, *[hidden] * (depth - 1)):
-        layers.extend([nn.Linear(width, hidden), nn.SiLU()])
-    return layers.append(nn.Linear(hidden, outputs))
-
-
 class AdditiveDecoder(nn.Module):
-    """f(z) = Σ_b f_b(z_b): a plain sum of one MLP per block, with no masks.
+    """f(z) = Σ_b f_b(z_b): a plain sum of one network per block, with no masks.
 
     Args:
         blocks: The size of each block of latents.
         shape: `(C, H, W)` of a picture.
         hidden: Hidden units for each block.
         depth: Hidden layers.
+        conv: End with convolutions, from a grid of at most 16 cells a side.
     """
 
-    def __init__(self, blocks: Sequence[int], shape: Shape, *, hidden: int, depth: int) -> None:
+    def __init__(
+        self, blocks: Sequence[int], shape: Shape, *, hidden: int, depth: int, conv: bool = False
+    ) -> None:
         super().__init__()
         self.blocks, self.shape = tuple(blocks), shape
-        self.parts = nn.ModuleList(_mlp(size, hidden, depth, math.prod(shape)) for size in blocks)
+        self.parts = nn.ModuleList(painter(size, hidden, depth, shape, conv) for size in blocks)
 
     def terms(self, z: Tensor) -> list[Tensor]:
         """Each f_b(z_b). They are only defined up to constants that cancel.
@@ -60,19 +54,22 @@ class AdditiveDecoder(nn.Module):
 
 
 class JointDecoder(nn.Module):
-    """The non-additive twin: one MLP of all of z, with as many hidden units in all.
+    """The non-additive twin: one network of all of z, with as many hidden units in all.
 
     Args:
         blocks: The size of each block of latents.
         shape: `(C, H, W)` of a picture.
         hidden: Hidden units for each block.
         depth: Hidden layers.
+        conv: End with convolutions, from a grid of at most 16 cells a side.
     """
 
-    def __init__(self, blocks: Sequence[int], shape: Shape, *, hidden: int, depth: int) -> None:
+    def __init__(
+        self, blocks: Sequence[int], shape: Shape, *, hidden: int, depth: int, conv: bool = False
+    ) -> None:
         super().__init__()
         self.blocks, self.shape = tuple(blocks), shape
-        self.whole = _mlp(sum(blocks), len(blocks) * hidden, depth, math.prod(shape))
+        self.whole = painter(sum(blocks), len(blocks) * hidden, depth, shape, conv)
 
     def forward(self, z: Tensor) -> Tensor:
         """Draw pictures from latents.
@@ -88,7 +85,7 @@ class JointDecoder(nn.Module):
 
 
 class BlockAutoencoder(nn.Module):
-    """An MLP encoder of the blurred image, with standardised latents. Images are in 0..1.
+    """An encoder of the blurred image, with standardised latents. Images are in 0..1.
 
     Call `adapt` once before training. `examples` holds the latents of some training images.
 
@@ -97,6 +94,7 @@ class BlockAutoencoder(nn.Module):
         hidden: Hidden units of the encoder.
         depth: Its hidden layers.
         blur: The deviation of the blur on its input, as a share of the side. 0 is none.
+        conv: Start the encoder with convolutions.
     """
 
     adapts = True
@@ -111,11 +109,12 @@ class BlockAutoencoder(nn.Module):
         hidden: int,
         depth: int = 2,
         blur: float = 0.08,
+        conv: bool = False,
     ) -> None:
         super().__init__()
         self.decoder, self.blocks, size = decoder, decoder.blocks, sum(decoder.blocks)
         self.blur = blur
-        self.encoder = _mlp(math.prod(decoder.shape), hidden, depth, size)
+        self.encoder = reader(decoder.shape, hidden, depth, size, conv)
         self.standardise = nn.BatchNorm1d(size, affine=False, momentum=0.02)
         self.register_buffer("mean", torch.zeros(decoder.shape))
         self.register_buffer("spread", torch.ones(()))

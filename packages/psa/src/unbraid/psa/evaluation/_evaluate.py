@@ -65,13 +65,10 @@ def evaluate(
     images = checked.images
     folder = None if out is None else output_folder(out, "eval")
 
-    result = discovery.evaluate(
-        model,
-        images,
-        protocol=protocol,
-        earlier=model.before_training(images),
-        seed=model.config.seed,
-    )
+    earlier, config = model.before_training(images), model.config
+    result = discovery.evaluate(model, images, protocol=protocol, earlier=earlier, seed=config.seed)
+    if config.decoder == "sprite" and images.has_truth:  # only its slots are meant to hold shapes
+        discovery.add_properties(result, {"model": model, **earlier}, images)
     family_of(model.config).add_scores(result, model, images)
     if folder is not None:
         write_json(Path(folder, "metrics.json"), result.scores)

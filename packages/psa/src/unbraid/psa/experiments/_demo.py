@@ -1,6 +1,7 @@
 """The demo: learn to find generated shapes, and score the result on new scenes."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from unbraid.psa.evaluation import evaluate
@@ -10,7 +11,6 @@ from unbraid.shared.discovery import Evaluation
 from unbraid.shared.processes import together
 
 _TRAINING_SCENES, _TEST_SCENES = 16_384, 500
-_STEPS = 1600
 
 
 @together()
@@ -26,9 +26,9 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
         The scores on data that was not trained on.
     """
     images = Scenes(_TRAINING_SCENES, seed=0).in_memory()
-    if preset is None:
-        settings = {"steps": _STEPS, **settings}
-    model = train(images, out, preset=preset or "scenes-cpu", **settings)
+    if preset is None and not (Path(out).expanduser() / "config.json").exists():
+        preset = "sprites-cpu"
+    model = train(images, out, preset=preset, **settings)
     test = model.run.path / "test.npz"
     Scenes(_TEST_SCENES, seed=1000).save(test)
     return evaluate(model, test, model.run)

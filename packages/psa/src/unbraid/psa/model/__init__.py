@@ -10,22 +10,26 @@ from unbraid.psa.model._autoencoder import (
 from unbraid.psa.model._decoders import (
     BroadcastDecoder,
     Decoded,
+    MaskedDecoder,
     MlpDecoder,
     NoADecoder,
     TransformerDecoder,
 )
 from unbraid.psa.model._paste import Components, PasteTokens
+from unbraid.psa.model._sprites import SpriteDecoder
 
 __all__ = [
     "BroadcastDecoder",
     "Components",
     "Decoded",
     "Encoded",
+    "MaskedDecoder",
     "MlpDecoder",
     "NoADecoder",
     "Output",
     "PasteTokens",
     "SlotAutoencoder",
+    "SpriteDecoder",
     "TransformerDecoder",
     "build_model",
     "surviving_slots",

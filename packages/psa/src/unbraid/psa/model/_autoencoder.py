@@ -20,6 +20,7 @@ from unbraid.psa.model._decoders import (
     TransformerDecoder,
 )
 from unbraid.psa.model._paste import Components, PasteTokens
+from unbraid.psa.model._sprites import Glimpse, SpriteDecoder
 from unbraid.psa.tokens import AffinityTokens, ConvTokens, MlpTokens, Standardise
 from unbraid.shared.errors import InputError
 from unbraid.shared.processes import normal_like
@@ -71,6 +72,7 @@ class SlotAutoencoder(nn.Module):
         num_slots: K, when no noise is given.
         standardise: Applied to the input first.
         sample: In training, decode a draw from each slot's Gaussian instead of its mean.
+        glimpse: Adds each slot's frame and outline to it, for the sprite decoder.
     """
 
     def __init__(
@@ -82,10 +84,12 @@ class SlotAutoencoder(nn.Module):
         num_slots: int,
         standardise: Standardise | Components | None = None,
         sample: bool = False,
+        glimpse: Glimpse | None = None,
     ) -> None:
         super().__init__()
         self.encoder, self.layer, self.decoder = encoder, layer, decoder
         self.num_slots, self.standardise, self.sample = num_slots, standardise, sample
+        self.glimpse = glimpse
 
     @property
     def adapts(self) -> bool:
@@ -115,7 +119,8 @@ class SlotAutoencoder(nn.Module):
         mixture: Mixture = self.layer(tokens.flatten(1, 2), noise)
         if merge is not None:
             mixture = merge_overlapping(mixture, merge)
-        return Encoded(mixture, mixture.attention.mT.unflatten(2, tokens.shape[1:3]))
+        masks = mixture.attention.mT.unflatten(2, tokens.shape[1:3])
+        return Encoded(mixture if self.glimpse is None else self.glimpse(mixture, masks), masks)
 
     def encode(
         self, inputs: Tensor, noise: Tensor | None = None, merge: float | None = None
@@ -184,6 +189,7 @@ def build_model(config: PSAConfig, shape: tuple[int, int, int] | None = None) ->
         num_slots=config.num_slots,
         standardise=standardise,
         sample=config.sample_slots,
+        glimpse=Glimpse(config.decoder_width) if config.decoder == "sprite" else None,
     )
 
 
@@ -230,6 +236,9 @@ def _decoder(config: PSAConfig, shape: tuple[int, int, int]) -> nn.Module:
             return NoADecoder(width, config.num_slots, shape, hidden=hidden)
         case "mlp":
             return MlpDecoder(width, shape, hidden=hidden, depth=depth, patch=patch)
+        case "sprite":
+            guide = MlpDecoder(width, shape, hidden=hidden, depth=depth, patch=patch)
+            return SpriteDecoder(width, shape, hidden=hidden, guide=guide)
         case "transformer":
             heads = config.decoder_heads
             return TransformerDecoder(

@@ -29,7 +29,7 @@ class Decoded(NamedTuple):
     """What each slot paints, `(B, K, C, H, W)`."""
 
 
-class _MaskedDecoder(nn.Module, ABC):
+class MaskedDecoder(nn.Module, ABC):
     """Decodes each slot alone, and blends the results under softmax masks."""
 
     @abstractmethod
@@ -57,7 +57,7 @@ class _MaskedDecoder(nn.Module, ABC):
         return Decoded((masks * layers).sum(1), masks[:, :, 0], layers)
 
 
-class BroadcastDecoder(_MaskedDecoder):
+class BroadcastDecoder(MaskedDecoder):
     """The spatial broadcast decoder: a slot is tiled over a grid, given positions, and convolved.
 
     The first `upsamplings` of its `depth` layers double the grid, which ends as large as `shape`.
@@ -89,7 +89,7 @@ class BroadcastDecoder(_MaskedDecoder):
         return painted
 
 
-class MlpDecoder(_MaskedDecoder):
+class MlpDecoder(MaskedDecoder):
     """As in DINOSAUR: one MLP of a slot plus a learned position, per `patch` of the target.
 
     With `patch=1`, as for features, the last linear map comes after the

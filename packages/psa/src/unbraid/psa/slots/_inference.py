@@ -11,8 +11,16 @@ from torch.distributions import MixtureSameFamily
 
 from unbraid.psa.config import PSAConfig
 from unbraid.psa.family import Trained
-from unbraid.psa.model import Encoded, Output, SlotAutoencoder, build_model, surviving_slots
+from unbraid.psa.model import (
+    Encoded,
+    MaskedDecoder,
+    Output,
+    SlotAutoencoder,
+    build_model,
+    surviving_slots,
+)
 from unbraid.psa.slots._posterior import load_posterior
+from unbraid.psa.slots._scenes import compose
 from unbraid.shared.discovery import Editor, Objects
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import InputError
@@ -101,20 +109,35 @@ class TrainedPSA(Trained, Editor):
         """The aggregate posterior over slots, of up to 1,024 training images, on the CPU."""
         return load_posterior(self.run)
 
-    def sample(self, count: int = 16, out: str | os.PathLike[str] | None = None) -> Tensor:
-        """Compose new scenes, each from K draws of `posterior`.
+    @torch.no_grad()
+    def sample(
+        self,
+        count: int = 16,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        independent: bool = False,
+    ) -> Tensor:
+        """Compose new scenes, with as many objects as the training images have.
 
         Args:
             count: How many.
             out: A file for a sheet of them.
+            independent: Take K independent draws of `posterior` for each, as the paper does. That
+                gives few objects. The noa and transformer decoders always do.
 
         Returns:
             `(count, 3, H, W)` in 0..1.
         """
         if count < 1:
             raise InputError(f"--count cannot be {count}: it should be at least 1.")
+        decoder = self.model.decoder
         with seeded(self.config.seed):
-            slots = self.posterior.sample((count, self.num_slots))
+            if independent or not isinstance(decoder, MaskedDecoder) or self.config.backbone:
+                slots = self.posterior.sample((count, self.num_slots))
+            else:
+                means = self.posterior.component_distribution.mean
+                known = means.unflatten(0, (-1, self.run.settings(PSAConfig).num_slots))
+                slots = compose(known, lambda scenes: decoder(scenes.to(self.device)), count)
         pictures = torch.cat([self.generate(scene[None]) for scene in slots])
         if out is not None:
             write_sheet(Path(out).expanduser(), pictures)

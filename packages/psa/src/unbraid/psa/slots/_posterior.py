@@ -47,6 +47,8 @@ def save_posterior(run: Run, mixtures: Iterable[Sequence[Tensor]]) -> None:
 
 def load_posterior(run: Run) -> MixtureSameFamily:
     """What `save_posterior` kept."""
+    if run.packed:
+        raise InputError(f"{run.path} is packed, and sampling needs the training images' slots.")
     if not has_posterior(run):
         raise InputError(f"{run.path} has no {_FILE} for its weights. Run its `psa train` again.")
     return aggregate_posterior(**read_tensors(run.path / _FILE)[0])

@@ -70,8 +70,9 @@ class SepCLRConfig(TrainConfig, Columns):
 
     method: Literal["sepclr", "pca", "cpca", "gcpca", "linear"] = "sepclr"
     """Or a rival: PCA, contrastive or generalised contrastive PCA, or residual's linear start."""
-    objective: Literal["sepclr", "simclr", "simclr-supcon"] = "sepclr"
-    """simclr learns one space from both groups; simclr-supcon learns s from the group label."""
+    objective: Literal["sepclr", "simclr", "simclr-supcon", "sepvae"] = "sepclr"
+    """simclr learns one space from both groups; simclr-supcon learns s from the group label; sepvae
+    learns both by drawing the samples again."""
     independence: Literal["kjem", "none", "kmi", "mmd", "tc", "club", "vub", "l1out"] = "kjem"
     """The term that keeps the two spaces apart."""
     direction: Literal["c-to-s", "s-to-c", "both"] = "both"
@@ -225,6 +226,9 @@ class SepCLRConfig(TrainConfig, Columns):
             ),
             "--attributes and --objective need --encoder mlp, as in the preset table.": (
                 self.encoder == "residual" and (bool(self.attributes) or self.objective != "sepclr")
+            ),
+            "--objective sepvae draws tables and images, and no volumes or frozen features.": (
+                self.objective == "sepvae" and (kind == "volumes" or self.encoder == "frozen")
             ),
             "--attributes needs --objective sepclr.": (
                 bool(self.attributes) and self.objective != "sepclr"

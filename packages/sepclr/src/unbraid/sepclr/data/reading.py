@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.cohort import Cohort, Kind, Schema
@@ -206,6 +205,10 @@ def _join_copies(
     table: CohortTable, subjects: NDArray[np.str_], digests: list[str], telling: Any
 ) -> NDArray[np.str_]:
     """Subjects that share a sample become one, so that no copy of a training sample is scored."""
+    if len(set(digests)) == len(digests):
+        return subjects
+    from scipy.sparse.csgraph import connected_components
+
     names, subject = np.unique(subjects, return_inverse=True)
     sample = np.unique(digests, return_inverse=True)[1]
     sample = len(names) + np.where(telling, sample, len(sample) + np.arange(len(sample)))

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
 from unbraid.sepclr.clusters import subject_means
 from unbraid.sepclr.data.cohort import Cohort
@@ -61,6 +60,8 @@ class Scaling:
     @classmethod
     def fit(cls, cohort: Cohort, training: NDArray[np.bool_], transform: str) -> "Scaling":
         """Look at up to 10,000 training rows, half of them from each side."""
+        from sklearn.utils.extmath import randomized_svd
+
         random, sides = np.random.default_rng(0), (cohort.is_target, ~cohort.is_target)
         rows = [
             random.permutation(np.flatnonzero(training & s))[: _FITTED_ROWS // 2] for s in sides

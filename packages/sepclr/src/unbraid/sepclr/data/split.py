@@ -82,19 +82,25 @@ def save_split(path: Path, cohort: Cohort, training: Rows) -> None:
     write_table(path, ("id", "subject", "group", "part", "hash"), zip(*columns, strict=True))
 
 
-def probe_split(run: Run, cohort: Cohort, seed: int, new_subjects: bool) -> ProbeSplit:
-    """Split `cohort` for scoring a run. A row is seen if it or its subject was trained on."""
+def _saved_split(run: Run) -> list[tuple[bool, str, str]]:
+    """Whether each row was trained on, its hash and its subject."""
+    if run.packed:
+        warn("A packed run does not know its training rows, so all of these count as new.")
+        return []
     path = run.path / "split.csv"
     try:
         with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
-            saved = [
-                (r["part"] == "train", r["hash"], unescaped(r["subject"]))
-                for r in csv.DictReader(file)
-            ]
+            rows = csv.DictReader(file)
+            return [(r["part"] == "train", r["hash"], unescaped(r["subject"])) for r in rows]
     except (OSError, KeyError) as error:
         raise InputError(
             f"{path} is missing or damaged, so the training rows are unknown."
         ) from error
+
+
+def probe_split(run: Run, cohort: Cohort, seed: int, new_subjects: bool) -> ProbeSplit:
+    """Split `cohort` for scoring a run. A row is seen if it or its subject was trained on."""
+    saved = _saved_split(run)
     same_data = [digest for _, digest, _ in saved] == cohort.digests
     if same_data:
         seen = np.array([trained for trained, _, _ in saved])

@@ -31,7 +31,7 @@ _CONFIG = PRESETS["photos-cpu"].replace(
 )
 
 
-def planted_cohort(count: int, seed: int) -> dict[str, NDArray[Any]]:
+def planted_cohort(count: int, seed: int, marked: bool = True) -> dict[str, NDArray[Any]]:
     """`images`, `labels` (1 for a patient), each one's `tissue`, and each patient's `mark`."""
     random = np.random.default_rng(seed)
 
@@ -55,7 +55,7 @@ def planted_cohort(count: int, seed: int) -> dict[str, NDArray[Any]]:
         0.85 - box,
     ]
     ink = (np.choose(mark[:, None, None], depths) * 6 + 0.5).clip(0, 1) * labels[:, None, None]
-    images += ink[..., None] * uniform(0.25, 0.4, 1) + random.normal(0, 0.02, images.shape)
+    images += ink[..., None] * uniform(0.25, 0.4, 1) * marked + random.normal(0, 0.02, images.shape)
     return {
         "images": (images.clip(0, 1) * 255).astype(np.uint8),
         "labels": labels,

@@ -31,6 +31,7 @@ class _Experiment(NamedTuple):
 
 
 _NO_KJEM = {"independence": "none"}
+_SEPVAE = {"objective": "sepvae"}
 _FROZEN_ROW = "frozen common encoder"
 _FROZEN = {"frozen_common": True, "backbone_size": 112, "common_dim": 192}
 _BOUNDS = {
@@ -53,7 +54,8 @@ _DIGITS = _Experiment(
         "paper": PRESETS["digits-on-cifar"],
     },
     {
-        "main": {"model": {}, "no k-JEM": _NO_KJEM},
+        "main": {"model": {}, "no k-JEM": _NO_KJEM, "SepVAE": _SEPVAE},
+        "sepvae": {"SepVAE": _SEPVAE},
         "frozen": dict.fromkeys(("model", _FROZEN_ROW), _FROZEN),
         "pretrained": {
             "pretrained ResNet-18": {
@@ -121,6 +123,7 @@ _SPRITES = _Experiment(
 _USUAL_PRESET = {
     "main": "cpu",
     "frozen": "cpu",
+    "sepvae": "cpu",
     "pretrained": "fine-tune",
     "ablation": "short",
     "independence": "short",

@@ -12,7 +12,7 @@ from unbraid.sepclr.data.exports import check_export, export, write_frame
 from unbraid.sepclr.inference import TrainedSepCLR, load
 from unbraid.sepclr.results import FINDING_LEVEL, Evidence, best_evidence
 from unbraid.sepclr.subtyping._markers import find_markers
-from unbraid.sepclr.subtyping._reference import Reference
+from unbraid.sepclr.subtyping._reference import Pooled, Reference
 from unbraid.shared.errors import InputError
 from unbraid.shared.report import Table, check_table_path
 
@@ -118,7 +118,9 @@ def _anew(model: TrainedSepCLR, cohort: Cohort, codes: Any) -> Reference:
     return Reference.of(codes, cohort, np.ones(len(cohort), bool), rigid=True)
 
 
-def _decide(reference: Reference, evidence: Sequence[Evidence], k: int | None) -> tuple[int, str]:
+def _decide(
+    reference: Reference | Pooled, evidence: Sequence[Evidence], k: int | None
+) -> tuple[int, str]:
     best, found = best_evidence(evidence), not reference.p_value >= FINDING_LEVEL
     if k is not None:
         backed = found and any(one.k == k and one.believable for one in evidence)

@@ -14,7 +14,8 @@ from unbraid.shared.errors import InputError
 from unbraid.shared.training import read_tensors, write_tensors
 
 _FILE = "subtypes.safetensors"
-_ENOUGH_UNSEEN = 200  # subjects
+_ENOUGH_UNSEEN, _FEWEST_POOLED = 200, 5  # subjects
+_MOST_POOLED = 10  # subtypes
 
 
 class Reference(NamedTuple):
@@ -82,15 +83,22 @@ class Reference(NamedTuple):
         points = self.compass.directions(self.codes)
         return np.asarray(self.partition(count, seed).probabilities(points).argmax(1))
 
+    def pooled(self, seed: int) -> "Pooled":
+        """What `subtypes` needs, without any row. No subtype of a few subjects is kept."""
+        evidence, partitions = self.evidence(seed), {}
+        for count in range(2, min(_MOST_POOLED, len(np.unique(self.codes, axis=0))) + 1):
+            labels = self.labels(count, seed)
+            if min(len(set(self.subjects[labels == k])) for k in range(count)) >= _FEWEST_POOLED:
+                partitions[count] = self.partition(count, seed)
+        return Pooled(evidence, partitions, self.compass, self.p_value)
+
     def save(self, folder: Path, step: int) -> None:
         """Keep it in a run, for the model of that `step`."""
-        arrays = self._asdict() | self.compass._asdict()
-        del arrays["compass"]
-        tensors = {name: torch.tensor(np.asarray(value)) for name, value in arrays.items()}
-        write_tensors(folder / _FILE, tensors, {"step": step})
+        rows = {"codes": self.codes, "subjects": self.subjects, "judges": self.judges}
+        _save(folder, step, self, rows)
 
     @classmethod
-    def load(cls, folder: Path, step: int) -> "Reference | None":
+    def load(cls, folder: Path, step: int) -> "Reference | Pooled | None":
         """That of a run's model of that `step`, if it has one."""
         if not (folder / _FILE).exists():
             return None
@@ -98,4 +106,56 @@ class Reference(NamedTuple):
         saved = {name: tensor.numpy() for name, tensor in tensors.items()}
         compass = Compass(saved.pop("origin"), float(saved.pop("unit")))
         p_value = float(saved.pop("p_value"))
+        if "evidence" in saved:
+            return Pooled.of(saved, compass, p_value)
         return cls(**saved, compass=compass, p_value=p_value) if facts["step"] == step else None
+
+
+class Pooled(NamedTuple):
+    """A `Reference` as a packed run keeps it: the evidence, and the centres for each k."""
+
+    weighed: list[Evidence]
+    partitions: dict[int, Partition]
+    compass: Compass
+    p_value: float
+
+    @classmethod
+    def of(cls, saved: dict[str, NDArray[Any]], compass: Compass, p_value: float) -> "Pooled":
+        """From the arrays that `save` wrote."""
+        weighed = [Evidence(int(k), *map(float, rest)) for k, *rest in saved["evidence"]]
+        partitions = {
+            len(centres): Partition(centres, float(saved[f"variance_{len(centres)}"]))
+            for name, centres in saved.items()
+            if name.startswith("centres_")
+        }
+        return cls(weighed, partitions, compass, p_value)
+
+    def evidence(self, seed: int) -> list[Evidence]:
+        """What spoke for each number of subtypes."""
+        return self.weighed
+
+    def partition(self, count: int, seed: int) -> Partition:
+        """That many subtypes."""
+        if count not in self.partitions:
+            raise InputError(
+                f"This packed run keeps no {count} subtypes: one would show fewer than "
+                f"{_FEWEST_POOLED} subjects. --k may be one of {sorted(self.partitions)}."
+            )
+        return self.partitions[count]
+
+    def pooled(self, seed: int) -> "Pooled":
+        """Itself."""
+        return self
+
+    def save(self, folder: Path, step: int) -> None:
+        """Keep it in a run, for the model of that `step`."""
+        arrays: dict[str, Any] = {"evidence": np.reshape(self.weighed, (-1, len(Evidence._fields)))}
+        for count, partition in self.partitions.items():
+            arrays |= {f"{name}_{count}": value for name, value in partition._asdict().items()}
+        _save(folder, step, self, arrays)
+
+
+def _save(folder: Path, step: int, kept: Reference | Pooled, arrays: dict[str, Any]) -> None:
+    arrays = arrays | kept.compass._asdict() | {"p_value": kept.p_value}
+    tensors = {name: torch.tensor(np.asarray(value)) for name, value in arrays.items()}
+    write_tensors(folder / _FILE, tensors, {"step": step})

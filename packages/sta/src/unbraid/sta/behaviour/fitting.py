@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.utils.extmath import randomized_svd
 
 from unbraid.shared.errors import InputError
 from unbraid.shared.metrics import one_thread
@@ -83,6 +81,8 @@ class Sample:
 
     def start(self, count: int, cost: float, seed: int) -> tuple[SwitchingFields, States]:
         """k-means on the descriptors of the pairs that move; then fields for those clusters."""
+        from sklearn.cluster import KMeans
+
         moving = (
             self.blank.rested(np.zeros(sum(self.lengths), np.intp), self.steps.activity) != REST
         )
@@ -179,6 +179,8 @@ def _ratio(top: float, bottom: Floats) -> Floats:
 
 def _components(poses: Floats, latent: int) -> tuple[Floats, Floats]:
     """The mean, and axes that divide each component by the root of its spread."""
+    from sklearn.utils.extmath import randomized_svd
+
     mean = poses.mean(0, dtype=float)
     _, sizes, directions = randomized_svd(poses - mean, min(latent, *poses.shape), random_state=0)
     sizes = np.maximum(sizes, 0.01 * sizes[0] + 1e-9) / len(poses) ** 0.5

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from unbraid.sta.following import CROP, Floats, Track
 
@@ -68,6 +67,8 @@ def poses_of(track: Track, first: int, count: int) -> Floats:
 
 def smoothed(poses: Floats) -> Floats:
     """Crops `(n, CROP²)` blurred, so that a small move is a linear change. Keypoints stay."""
+    from scipy import ndimage
+
     if poses.shape[1] != CROP**2:
         return poses
     blurred = ndimage.gaussian_filter(poses.reshape(-1, CROP, CROP), (0, _BLUR, _BLUR))
@@ -76,6 +77,8 @@ def smoothed(poses: Floats) -> Floats:
 
 def steps_of(stretch: Stretch, mean: Floats, axes: Floats, window: int) -> Steps:
     """A stretch through `axes` `(D, L)` about `mean`, with averages over `window` pairs."""
+    from scipy import ndimage
+
     track, first, count = stretch
     margin = max(window // 2, *DELAYS)
     start, end = max(first - margin, 0), min(first + count + margin + 1, len(track))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from unbraid.shared.data import footage_part
-from unbraid.shared.errors import InputError, InputWarning
+from unbraid.shared.errors import InputError, InputWarning, warn
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
 from unbraid.shared.report import write_json
@@ -116,6 +116,8 @@ def _scored(
 ) -> tuple[list[Span], bool]:
     """The spans that were not trained on, and True; or failing any, everything, and False."""
     whole, path = [Span(r, 0, r.length) for r in recordings], trained.run.path / "split.csv"
+    if trained.run.packed:
+        warn("A packed run does not know its training footage, so all of this counts as new.")
     if "videos" not in trained.run.record["data"]:
         return whole, True
     spans = unseen_spans(path, recordings)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from unbraid.sta.following._ground import Ground, Picture
 
@@ -130,6 +129,8 @@ class Tracker:
 
     def _assign(self, found: list[Blob]) -> list[list[int]]:
         """The animals of each blob. A blob has a place for each, and the later places cost more."""
+        from scipy.optimize import linear_sum_assignment
+
         count, owners = len(self.bodies), list[list[int]]([] for _ in found)
         if not found:
             return owners

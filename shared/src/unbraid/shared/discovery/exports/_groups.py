@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.cluster import AgglomerativeClustering
 
 _MOST_LINKED = 4000  # the others join the group with the nearest mean
 _DISTANCE = 0.75
@@ -10,6 +9,8 @@ _DISTANCE = 0.75
 
 def group_vectors(vectors: NDArray[np.float32], seed: int = 0) -> NDArray[np.intp]:
     """Average linkage on the cosine, for unit `vectors` `(n, C)`. Group 0 is the largest."""
+    from sklearn.cluster import AgglomerativeClustering
+
     if len(vectors) < 2:
         return np.zeros(len(vectors), np.intp)
     sample = vectors[np.sort(np.random.default_rng(seed).permutation(len(vectors))[:_MOST_LINKED])]

@@ -7,11 +7,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
 
 from unbraid.shared.discovery.exports._groups import group_vectors
+from unbraid.shared.discovery.exports._runs import LabelRuns
 from unbraid.shared.discovery.objects._parse import Segments
-from unbraid.shared.report import CocoWriter, outlines, write_table
+from unbraid.shared.report import CocoWriter, outlines, write_jpeg, write_table
 
 COLUMNS = (
     *("id", "image", "image_id", "score", "group", "area"),
@@ -49,38 +50,32 @@ class ObjectWriter(ExitStack):
         self.enter_context(self._coco)
         return self
 
-    def add(self, name: str, photo: Image.Image, segments: Segments) -> None:
-        """Write one photo's objects."""
-        image, lines = self._coco.add_image(name, photo.height, photo.width), []
+    def add(self, name: str, photo: NDArray[np.uint8], segments: Segments) -> None:
+        """Write the objects of one photo `(H, W, 3)`."""
+        image, runs = self._coco.add_image(name, *photo.shape[:2]), LabelRuns(segments.labels)
+        lines: list[str] = []
         kept: list[int] = []
-        for segment in segments.objects.nonzero()[:, 0].tolist():
-            mask = segments.labels == segment
-            if not (shapes := outlines(mask.numpy()) if mask.any() else []):
-                continue
+        for segment in (number for number in runs.present if segments.objects[number]):
+            left, top, width, height = box = runs.box(segment)
+            inside = np.s_[top : top + height, left : left + width]
+            shapes = [s + box[:2] for s in outlines(segments.labels.numpy()[inside] == segment)]
             score = round(float(segments.scores[segment]), 4)
             given = {"segmentation": [s.ravel().tolist() for s in shapes]} if self._polygons else {}
-            left, top, width, height = box = self._coco.add_object(
-                image, mask, score=score, **given
-            )
-            crop = f"crops/{inside_path(name)}/{len(kept)}.jpg"
-            self._made(crop, photo.crop((left, top, left + width, top + height)))
-            area = np.count_nonzero(mask.numpy())
-            self._rows.append([len(self._rows) + 1, name, image, score, 0, int(area), *box, crop])
-            corners = (shapes[0] / photo.size).ravel()
+            self._coco.add_code(image, runs.code(segment), score=score, **given)
+            crop, area = f"crops/{inside_path(name)}/{len(kept)}.jpg", runs.moments(segment)[0]
+            write_jpeg(self._placed(crop), photo[inside], 92)
+            self._rows.append([len(self._rows) + 1, name, image, score, 0, area, *box, crop])
+            corners = (shapes[0] / photo.shape[1::-1]).ravel()
             lines.append(f"0 {' '.join(f'{value:.6f}' for value in corners)}\n")
             kept.append(segment)
         self._vectors.append(segments.vectors[kept].numpy())
         # YOLO pairs a.txt with a.jpg. Only where a.png is there too does the name keep its suffix.
         stem = _stem(name) if self._stems[_stem(name).casefold()] == 1 else inside_path(name)
-        self._made(f"yolo/{stem}.txt", "".join(lines))
+        self._placed(f"yolo/{stem}.txt").write_text("".join(lines))
 
-    def _made(self, name: str, content: Image.Image | str) -> None:
-        path = self._folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, str):
-            path.write_text(content)
-        else:
-            content.save(path, quality=92)
+    def _placed(self, name: str) -> Path:
+        (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        return path
 
     def finish(self, seed: int) -> None:
         """Group the objects, and write their table and their vectors."""

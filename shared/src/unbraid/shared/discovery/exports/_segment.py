@@ -3,32 +3,34 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional
 
 from unbraid.shared.data import ImageSet, describe_error, evenly_spaced, raise_or_skip
 from unbraid.shared.discovery._finder import Finder
 from unbraid.shared.discovery.exports._objects import ObjectWriter, inside_path
 from unbraid.shared.discovery.exports._report import write_report
+from unbraid.shared.discovery.exports._runs import LabelRuns
 from unbraid.shared.discovery.objects._parse import Parse
 from unbraid.shared.discovery.scoring._stability import JUDGED, judge
 from unbraid.shared.errors import InputError
 from unbraid.shared.progress import track
 from unbraid.shared.report import (
     CocoWriter,
-    paint_labels,
     replacing,
-    to_picture,
+    tinted,
+    write_jpeg,
     write_mask,
     write_table,
 )
+from unbraid.shared.training import keeping_memory
 
 _COLUMNS = (
     *("image", "image_id", "slot", "area", "area_fraction", "centre_x", "centre_y"),
@@ -76,37 +78,43 @@ def segment_to_folder(
         with (
             CocoWriter(stage / "instances.json", {"image_roots": _roots(photos, out)}) as coco,
             ObjectWriter(stage / "objects", names, info, polygons) as objects,
+            ThreadPoolExecutor(1) as helper,
+            keeping_memory(),
         ):
-            for index in track(range(count), "Segmenting", count):
+            for index in track(
+                model.cache.ahead(images, range(count), [model.view]), "Segmenting", count
+            ):
                 try:
                     name, pixels = images.name(index), images.pixels(index)
-                    if keep_features:
-                        inputs = model.cache.get(images, index, model.view)
-                    else:
-                        inputs = model.cache.compute(pixels, model.view)
+                    inputs = model.cache.get(images, index, model.view, pixels, keep=keep_features)
                 except InputError as error:
                     skipped.append(describe_error(error, skip_bad=skip_bad))
                     left = count if done else count - index
                     raise_or_skip(skipped[-1:], left, images.origin, skip_bad=skip_bad)
                     continue
-                parse, photo = Parse(model, inputs, pixels), to_picture(pixels)
-                masks, vectors = parse.found
+                parse = Parse(model, inputs, pixels)
+                (masks, vectors), labels, photo = parse.found, parse.labels, parse.edges.photo
                 if not done:
                     shape = (count, *vectors.shape)
                     slots = np.lib.format.open_memmap(stage / "slots.npy", "w+", np.float32, shape)
                 slots[done], done = vectors.numpy(), done + 1
-                write_mask(stage / "masks" / f"{inside_path(name)}.png", parse.labels)
-                _save(
-                    stage / "overlays" / f"{inside_path(name)}.jpg",
-                    paint_labels(parse.labels, photo),
-                )
+                written = [
+                    helper.submit(write_mask, stage / "masks" / f"{inside_path(name)}.png", labels),
+                    helper.submit(
+                        _overlay, stage / "overlays" / f"{inside_path(name)}.jpg", labels, photo
+                    ),
+                ]
                 if images.folder is None:
-                    _save(stage / "images" / names[index], photo)
-                image = coco.add_image(name, photo.height, photo.width)
-                rows += [[name, image, *row] for row in _objects(coco, image, parse.labels, masks)]
+                    _save(stage / "images" / names[index], Image.fromarray(photo))
+                image = coco.add_image(name, *photo.shape[:2])
+                rows += [
+                    [name, image, *row] for row in _objects(coco, image, LabelRuns(labels), masks)
+                ]
                 objects.add(names[index], photo, parse.segments)
                 if index in chosen:
                     verdicts.append(judge(name, parse, reseeded or model))
+                for job in written:
+                    job.result()
             objects.finish(seed=0)
         slots.flush()
         if done < count:
@@ -137,6 +145,11 @@ def _save(path: Path, picture: Image.Image) -> None:
     picture.save(path, quality=90)
 
 
+def _overlay(path: Path, labels: Tensor, photo: NDArray[np.uint8]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_jpeg(path, tinted(labels.numpy(), photo), 90)
+
+
 def _unlisted_results(out: Path) -> list[str]:
     """What release 0.1 wrote, which kept no list of its files."""
     with suppress(OSError, ValueError, KeyError):
@@ -146,15 +159,11 @@ def _unlisted_results(out: Path) -> list[str]:
     return []
 
 
-def _objects(coco: CocoWriter, image: int, labels: Tensor, masks: Tensor) -> Iterator[list[float]]:
+def _objects(coco: CocoWriter, image: int, runs: LabelRuns, masks: Tensor) -> Iterator[list[float]]:
     """Add each slot that won a pixel to `coco`, and yield the rest of its row in the table."""
-    _, rows, columns = masks.shape
-    for slot in labels.flatten().bincount().nonzero()[:, 0].tolist():
-        mask = labels == slot
-        profiles = [torch.from_numpy(np.count_nonzero(mask.numpy(), axis)) for axis in (0, 1)]
-        area = int(profiles[0].sum())
-        x, y = (float((p * torch.arange(len(p))).sum()) / area + 0.5 for p in profiles)
-        share = functional.adaptive_avg_pool2d(mask[None].float(), (rows, columns))[0]
-        score = round(float((masks[slot] * share).sum() / share.sum()), 4)
-        box = coco.add_object(image, mask, slot=slot, score=score)
-        yield [slot, area, round(area / mask.numel(), 6), round(x, 2), round(y, 2), *box, score]
+    for slot in runs.present:
+        (area, x, y), share = runs.moments(slot), runs.shares(slot, masks.shape[1:])
+        score = round(float((masks[slot].numpy() * share).sum() / share.sum()), 4)
+        box = coco.add_code(image, runs.code(slot), slot=slot, score=score)
+        fraction = round(area / (runs.height * runs.width), 6)
+        yield [slot, area, fraction, round(x, 2), round(y, 2), *box, score]

@@ -3,8 +3,6 @@
 import warnings
 
 import torch
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from unbraid.shared.metrics import one_thread
@@ -28,6 +26,9 @@ def kmeans_masks(features: Tensor, count: int, seed: int = 0) -> Tensor:
 
     The masks `(count, h, w)` are negative distances, so they resize as smoothly as a model's do.
     """
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
     cells = features.flatten(1).T.cpu().numpy()
     kmeans = KMeans(min(count, len(cells)), n_init=3, random_state=seed)
     with one_thread(), warnings.catch_warnings():

@@ -63,7 +63,7 @@ def evaluate(
 
     def score(indices: Sequence[int]) -> list[_Totals]:
         totals = _Totals()
-        for index in track(indices, "Scoring", len(indices)):
+        for index in track(model.cache.ahead(images, indices, [view]), "Scoring", len(indices)):
             inputs, pixels = model.cache.get(images, index, view), _pixels(images, index, protocol)
             parses = _parses(finders, Parse(model, inputs, pixels), seed if baselines else None)
             labels = {row: parse.labels for row, parse in parses.items()}

@@ -1,9 +1,12 @@
 """Judging masks without labels: do they survive a flip, and another seed?"""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
+import torch
 from PIL import Image
 from torch.nn import functional
 
@@ -15,6 +18,7 @@ JUDGED = 24
 """How many photos a report judges, by default."""
 
 _SHOWN, _WORST, _SIDE = 12, 6, 384
+_ENOUGH = 800  # pixels a side at which a larger photo is judged
 _DOUBTFUL = 0.5
 
 
@@ -56,6 +60,12 @@ def overlap(a: Segments, b: Segments) -> float:
 def judge(name: str, parse: Parse, reseeded: Finder) -> Verdict:
     """Segment the photo of `parse` again: mirrored, and with the model of another seed."""
     model, pixels = parse.model, parse.pixels
+    if (times := int(math.sqrt(pixels[0].numel()) / _ENOUGH)) > 1:
+        pixels = torch.from_numpy(
+            cv2.resize(parse.edges.photo, None, None, *[1 / times] * 2, cv2.INTER_AREA)
+        )
+        pixels = pixels.permute(2, 0, 1)
+        parse = Parse(model, parse.inputs, pixels, (parse.raw, parse.cues))
     mirrored = Parse(model, model.cache.compute(pixels.flip(-1), model.view), pixels.flip(-1))
     photo = to_picture(pixels)
     photo.thumbnail((_SIDE, _SIDE))

@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import torch
+
 from unbraid.shared import processes
 from unbraid.shared.config import TrainConfig, choose, current_names
 from unbraid.shared.errors import InputError
-from unbraid.shared.training._devices import check_setup
+from unbraid.shared.training._devices import check_setup, pick_precision
 from unbraid.shared.training.runs._run import FORMAT_VERSION, Run
 
 C = TypeVar("C", bound=TrainConfig)
@@ -77,6 +79,12 @@ class Plan(Generic[C]):
     suit = resolve_config  # its name in release 0.1
 
     @property
+    def feature_precision(self) -> str:
+        """That of any frozen backbone: `fp32`, `bf16` or `fp16`."""
+        old = self.begun is not None and self.begun.first_format == 1
+        return "fp32" if old else pick_precision(self.config.precision, self.device)
+
+    @property
     def size(self) -> str:
         """`cpu` or `gpu`, as the names of presets end."""
         return "cpu" if self.device.type == "cpu" else "gpu"
@@ -84,6 +92,14 @@ class Plan(Generic[C]):
     def __str__(self) -> str:
         several = f" in {processes.count()} processes" if processes.count() > 1 else ""
         return f"{f'preset {self.preset}, ' if self.preset else ''}on {self.device}{several}"
+
+
+def feature_precision(device: torch.device, asked: str | None, run: Run | None) -> str:
+    """The precision of a loaded run's frozen backbone, unless another is `asked` for."""
+    if asked is None and run is not None:
+        exact = run.first_format == 1 or run.record["settings"].get("precision") == "fp32"
+        asked = "fp32" if exact else None
+    return pick_precision(asked or "auto", device)
 
 
 def _as_trained(run: Run, preset: C) -> C:

@@ -23,6 +23,7 @@ from unbraid.shared.progress import log
 from unbraid.shared.storage import atomic, make_folder
 from unbraid.shared.training.runs._agreement import check_agreement
 from unbraid.shared.training.runs._checkpoints import load_weights, read_tensors, write_tensors
+from unbraid.shared.training.runs._fetching import run_folder
 from unbraid.shared.training.runs._resuming import changed_inputs, changed_settings, write_inputs
 
 C = TypeVar("C", bound=TrainConfig)
@@ -57,13 +58,13 @@ class Run:
         """Open a run that `method` made.
 
         Args:
-            path: Its folder.
+            path: Its folder, or the hub id of one that was packed.
             method: Such as `psa`.
 
         Returns:
             The run. No weight has been read yet.
         """
-        folder = Path(path).expanduser()
+        folder = run_folder(path, method)
         file = folder / "config.json"
         if not file.is_file():
             cause = "has no config.json" if folder.exists() else "does not exist"
@@ -94,6 +95,11 @@ class Run:
             raise InputError(f"{file} is damaged, or is not an Unbraid run's: {cause}.") from error
 
     @property
+    def packed(self) -> bool:
+        """Whether `pack` wrote it, so that it knows nothing of its training rows."""
+        return bool(self.record.get("packed"))
+
+    @property
     def first_format(self) -> int:
         """The format version in which the run was begun. Its preset is that release's."""
         return int(self.record.get("first_format_version", self.record["format_version"]))
@@ -106,6 +112,8 @@ class Run:
                 raise InputError(f"--out: {path} holds other files. Choose a new or empty folder.")
             return None
         run = cls.open(path, method)
+        if run.packed:
+            raise InputError(f"{path} is a packed run, which cannot go on. Choose another --out.")
         if not any(path.glob("checkpoints/step-*.safetensors")):
             if not run.step:
                 return None  # it stopped before it had anything to lose

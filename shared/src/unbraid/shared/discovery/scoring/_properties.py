@@ -8,16 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import r2_score
-from sklearn.neural_network import MLPRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from unbraid.shared.data import GroundTruthMasks, ImageSet, evenly_spaced
-from unbraid.shared.discovery import Evaluation, Finder, to_labels
+from unbraid.shared.discovery._finder import Finder, to_labels
+from unbraid.shared.discovery.scoring._results import Evaluation
 from unbraid.shared.metrics import linear_probe, one_thread
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import track
@@ -72,6 +67,8 @@ def property_scores(finders: dict[str, Finder], images: ImageSet) -> dict[str, d
 
 def _match(instances: Tensor, masks: Tensor) -> list[tuple[int, int]]:
     """Pairs of a true label and a slot, one to one, with the largest total IoU."""
+    from scipy.optimize import linear_sum_assignment
+
     count, found = len(masks), to_labels(masks, instances.shape).cpu()
     size = (int(instances.max()) + 1) * count
     both = (instances * count + found).flatten().bincount(minlength=size).view(-1, count)
@@ -104,6 +101,8 @@ def _describer(
 
 
 def _probe(found: dict[str, list[Any]]) -> dict[str, tuple[float, float]]:
+    from sklearn.preprocessing import StandardScaler
+
     slots, test = np.array(found["slot"]), np.array(found["test"], bool)
     if min(test.sum(), (~test).sum()) < _LEAST_OBJECTS:
         return {}
@@ -123,6 +122,12 @@ def _probe(found: dict[str, list[Any]]) -> dict[str, tuple[float, float]]:
 
 
 def _regress(slots: NDArray[Any], values: NDArray[Any], test: NDArray[np.bool_]) -> float:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.metrics import r2_score
+    from sklearn.neural_network import MLPRegressor
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
     network = MLPRegressor(hidden_layer_sizes=(256,), alpha=0.1, max_iter=300, random_state=0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)

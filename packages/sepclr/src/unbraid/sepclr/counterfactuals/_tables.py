@@ -1,0 +1,59 @@
+"""The decoder for tables: a linear map from s to the features, on the scale that the model uses."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.linear_model import Ridge
+from torch import Tensor, nn
+
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.features import dense
+from unbraid.sepclr.data.inputs import Preprocessing
+
+Floats = NDArray[np.float64]
+
+
+class TableDecoder(nn.Module):
+    """Says how each feature changes with s. The rest of a row is left as it is.
+
+    Args:
+        preprocessing: The run's.
+        salient: The width of s.
+    """
+
+    slopes: Tensor
+
+    def __init__(self, preprocessing: Preprocessing, salient: int) -> None:
+        super().__init__()
+        self.preprocessing, scaling = preprocessing, preprocessing.scaling
+        self.kept = np.arange(len(preprocessing.features)) if scaling is None else scaling.kept
+        self.register_buffer("slopes", torch.zeros(salient, len(self.kept), dtype=torch.float64))
+
+    def scores(self, cohort: Cohort) -> Floats:
+        """The features that the model uses, as it scales them: `(M, K)`."""
+        if (scaling := self.preprocessing.scaling) is not None:
+            return scaling.scores(cohort.samples)
+        return self.preprocessing.standardise(dense(cohort.samples)).double().numpy()
+
+    def fit(self, cohort: Cohort, salient: NDArray[Any]) -> None:
+        """By least squares, from the rows' codes `(M, D)`."""
+        ridge = Ridge(1e-4 * len(salient) * salient.var(0).mean()).fit(salient, self.scores(cohort))
+        self.slopes.copy_(torch.from_numpy(ridge.coef_.reshape(len(self.kept), -1).T.copy()))
+
+    def moved(self, cohort: Cohort, change: NDArray[Any]) -> tuple[Floats, Cohort]:
+        """The features `(M, K)` in the user's units once s is `change` further; and that cohort."""
+        scores, known = self.scores(cohort) + change @ self.slopes.cpu().numpy(), self.preprocessing
+        if (scaling := known.scaling) is None:
+            values = scores * known.scale + known.mean
+            return values, replace(cohort, samples=values)
+        values = scores * np.nan_to_num(scaling.scale, posinf=0) + scaling.centre
+        logged = np.isfinite(scaling.offset)
+        values[:, logged] = (np.exp(values[:, logged]) - scaling.offset[logged]).clip(0)
+        samples = dense(cohort.samples).copy()
+        if scaling.library:
+            samples *= scaling.library / samples.sum(1, keepdims=True).clip(1e-9)
+        samples[:, self.kept] = values
+        return values, replace(cohort, samples=samples)

@@ -1,0 +1,5 @@
+"""Sharing a run: its packed copy, its model card, and the upload."""
+
+from unbraid.shared.packing._pack import Weights, pack_run
+
+__all__ = ["Weights", "pack_run"]

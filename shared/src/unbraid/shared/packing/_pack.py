@@ -1,0 +1,138 @@
+"""A copy of a run that can be shared: what using it needs, and nothing of its rows."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Collection
+from pathlib import Path, PurePath
+from typing import Any
+
+from torch import Tensor
+
+from unbraid.shared.errors import InputError, warn
+from unbraid.shared.hub import is_hub_id
+from unbraid.shared.packing._card import model_card
+from unbraid.shared.report import replacing, write_json
+from unbraid.shared.storage import make_folder
+from unbraid.shared.training import FORMAT_VERSION, Run, read_tensors, write_tensors
+
+_KEPT = ("method", "seed", "preset", "versions", "preprocessing", "backbones")
+_COUNTS = ("images", "rows", "frames")
+_FILES = ("phenotypes", "labelled", "subjects")  # settings that name the user's files
+_MODELS = ("backbone", "pipeline", "init", "pretrained")  # these may name the user's folders
+_REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+Weights = dict[str, Tensor]
+
+
+def pack_run(
+    run: Run,
+    out: str | os.PathLike[str],
+    *,
+    push: str | None = None,
+    public: bool = False,
+    use: str,
+    files: Collection[str] = (),
+    entries: Collection[str] = (),
+    scrub: Callable[[Weights], Weights] = dict,
+    finish: Callable[[Path], None] | None = None,
+) -> Path:
+    """Write the packed run. Only what is named here or by the method gets in.
+
+    Args:
+        run: A trained one.
+        out: A new or empty folder, or one that this wrote before.
+        push: Then upload it to this `owner/model` on the hub.
+        public: Make a new repository public.
+        use: A command that applies it, with `{}` for its name.
+        files: More files or folders of the run to copy, if it has them.
+        entries: More of `config.json` to keep.
+        scrub: Replaces the tensors that hold single rows.
+        finish: Adds more to the folder that it is given.
+
+    Returns:
+        The folder.
+    """
+    if push is not None and not _REPO.fullmatch(push):
+        raise InputError(f"--push takes a name such as owner/model, not {push}.")
+    weights, folder = run.weights(), _claim(Path(out).expanduser())
+    record = _record(run, entries)
+    with replacing(folder) as stage:
+        write_json(stage / "config.json", record)
+        write_tensors(stage / "model.safetensors", scrub(weights), {"step": run.step})
+        if (initial := run.path / "initial.safetensors").exists():
+            write_tensors(stage / initial.name, scrub(read_tensors(initial)[0]), {"step": 0})
+        for name in (name for name in ("metrics.json", *files) if (run.path / name).exists()):
+            (shutil.copytree if (run.path / name).is_dir() else shutil.copy)(
+                run.path / name, stage / name
+            )
+        if finish is not None:
+            finish(stage)
+        scores = json.loads(file.read_bytes()) if (file := stage / "metrics.json").exists() else {}
+        card = model_card(record, run.step, scores, use.format(push or "RUN"))
+        (stage / "README.md").write_text(card, "utf-8")
+        written = [
+            file.relative_to(stage).as_posix() for file in stage.rglob("*") if file.is_file()
+        ]
+    if push is not None:
+        _upload(folder, written, push, public)
+    return folder
+
+
+def _claim(folder: Path) -> Path:
+    if folder.is_file():
+        raise InputError(f"--out: {folder} is a file. Give a folder.")
+    config = folder / "config.json"
+    if any(folder.glob("[!.]*")) and not (
+        config.is_file() and b'"packed": true' in config.read_bytes()
+    ):
+        raise InputError(f"--out: {folder} holds other files. Choose a new or empty folder.")
+    return make_folder(folder)
+
+
+def _record(run: Run, entries: Collection[str]) -> dict[str, Any]:
+    with run.reading():
+        record = {name: run.record[name] for name in (*_KEPT, *entries) if name in run.record}
+        settings: dict[str, Any] = dict(run.record["settings"])
+        counts = {name: count for name, count in run.record["data"].items() if name in _COUNTS}
+        record["backbones"] = {
+            role: model | {"id": _shareable(model["id"], True)}
+            for role, model in record["backbones"].items()
+        }
+    settings |= {name: None for name in _FILES if name in settings}
+    settings |= {name: _shareable(settings[name]) for name in _MODELS if settings.get(name)}
+    return {
+        "format_version": FORMAT_VERSION,
+        "first_format_version": run.first_format,
+        "packed": True,
+        **record,
+        "settings": settings,
+        "data": {"origin": "data that is not shared", "fingerprint": "", "skipped": [], **counts},
+    }
+
+
+def _shareable(model: str, needed: bool = False) -> str:
+    """A hub id as it is, and a folder by its last name alone."""
+    if is_hub_id(model) or len(PurePath(model).parts) == 1:
+        return model
+    if needed:
+        warn(f"{model} is not packed. Whoever loads the run must give --backbone or --pipeline.")
+    return PurePath(model).name
+
+
+def _upload(folder: Path, names: list[str], repo: str, public: bool) -> None:
+    import huggingface_hub
+
+    api = huggingface_hub.HfApi()
+    try:
+        api.create_repo(repo, private=not public, exist_ok=True)
+        api.upload_folder(
+            repo_id=repo, folder_path=folder, allow_patterns=names, commit_message="Add the model"
+        )
+    except Exception as error:  # the hub's clients raise many types
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise InputError(
+            f"--push: {folder} is packed, but {repo} did not take it: {cause} Run `hf auth login` "
+            "with a token that may write there."
+        ) from error
