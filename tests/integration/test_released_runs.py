@@ -100,7 +100,7 @@ def test_a_run_of_format_1_keeps_its_features_in_float32():
     runs = [Run.open(Path(__file__).parents[1] / f"fixtures/format-{n}/psa", "psa") for n in (1, 2)]
     runs[1].record["settings"]["precision"] = "auto"
     cpu = torch.device("cpu")
-    with mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", lambda: True):
+    with mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", return_value=True):
         assert [feature_precision(cpu, None, run) for run in runs] == ["fp32", "bf16"]
     assert feature_precision(cpu, "bf16", runs[0]) == "bf16"
     assert feature_precision(cpu, "fp32", runs[1]) == "fp32"

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from unbraid.shared import InputError
 from unbraid.shared.ops import _backends, kernel_log_density, mixture_step, slot_attention_step
-from unbraid.shared.ops._compiled import library
+from unbraid.shared.ops._compiled import attention, library
 
 SLOT_OPS = [slot_attention_step, mixture_step]
 OPS = [*SLOT_OPS, kernel_log_density]
@@ -360,3 +360,14 @@ def test_the_smallest_configuration_compiles(device):
     kernels = [*map(json.loads, run_python(script, "80", "float32", "smallest").splitlines())]
     assert len({kernel["hash"] for kernel in kernels}) == 10
     assert all(kernel["bytes"] and kernel["shared"] <= SHARED_MEMORY[80] for kernel in kernels)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 64), (2, 67, 3, 64), (1, 128, 2, 64), (1, 9, 2, 16)])
+def test_cpp_attention_matches_float64(shape):
+    if "do not compile" in str(kernel := attention._kernel()):
+        pytest.fail(kernel)
+    q, k, v = (3 * torch.randn(3, *shape)).bfloat16()
+    weights = (torch.einsum("bnhd,bmhd->bhnm", q.double(), k.double()) / 8).softmax(-1)
+    expected = torch.einsum("bhnm,bmhd->bnhd", weights, v.double())
+    found = attention.frozen_attention(q, k, v, 1 / 8).double()
+    torch.testing.assert_close(found, expected, rtol=0.01, atol=0.05)

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from scipy.optimize import nnls
 
 from unbraid.sta import HelmholtzFields
+from unbraid.sta.evaluation._scores import missed_motion
 from unbraid.sta.losses import divergence_loss
-from unbraid.sta.model import _linear
+from unbraid.sta.model import Motion, _linear
 
 
 def random_fields(count, latent, width, horizon=4):
@@ -94,3 +95,10 @@ def test_least_squares_finds_two_linear_motions():
     found = _linear.affine_fields(torch.stack(paths, 1), 2)[:, :-1]
     alike = torch.cosine_similarity(found.flatten(1)[:, None], true.flatten(1), dim=-1)
     assert alike.amax(0).min() > 0.98
+
+
+def test_a_faint_fade_without_a_field_is_missed_motion_and_noise_is_not():
+    fade = 0.5 + 0.002 * torch.arange(5.0)[:, None, None, None].expand(2, -1, 3, 8, 8)
+    off, on = (Motion(torch.full((2, 4, 3), chance), None, None) for chance in (0.1, 0.9))
+    assert (missed_motion(fade, off), missed_motion(fade, on)) == (1, 0)
+    assert missed_motion(torch.rand_like(fade), off) == missed_motion(0 * fade, off) == 0

@@ -1,4 +1,4 @@
-"""The VAEs of single frames, the cues of size, and grids that come as folders."""
+"""The VAEs of single frames, and grids that come as folders."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,6 @@ from unbraid import sta
 from unbraid.shared.data import FactorGrid, MovingDigits
 from unbraid.shared.data.synthetic import _grid_files
 from unbraid.shared.errors import InputError
-from unbraid.sta.model._sizes import size_cues
 from unbraid.sta.rivals import laplace_kl
 
 
@@ -38,14 +37,6 @@ def test_a_rival_learns_to_draw_and_is_scored_as_the_model_is(tmp_path, rival):
     axes = again.fields.slope.argmax(1)
     steps = again.encode(clips).mean.diff(dim=1)[..., axes]
     torch.testing.assert_close(model.model.infer(clips).moves[..., 0], steps)
-
-
-def test_size_cues_measure_growth_and_ignore_turning():
-    moves = torch.tensor([[[1.0, 0, 0], [0, 1.0, 1.0]]]).expand(20, -1, -1)
-    frames = MovingDigits.bundled().render(torch.arange(20), moves, 28)
-    grown, turned = size_cues(frames.amax(2))[..., 2].diff(dim=1).T
-    np.testing.assert_allclose(grown, np.log(1.1), atol=0.01)
-    np.testing.assert_allclose(turned, 0, atol=0.01)
 
 
 def write_folder(root, sizes, labels):

@@ -29,7 +29,7 @@ def feature_cache(
     cache = FeatureCache.of(config.backbone, device, config.feature_kinds)
     if config.authors_features and precision == "bf16":  # it is too coarse to match theirs
         precision = "fp16" if device.type == "cuda" else "fp32"
-    cache.as_in(run and run.record, precision)
+    cache.as_in(run.record if run else None, precision)
     if cache.backbone is not None and config.authors_features:
         cache.backbone.resize_positions_as_dinov2()
     return cache

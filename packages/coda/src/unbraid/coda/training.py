@@ -99,7 +99,7 @@ def train(
     if config.pipeline == MINIATURE and config.backbone is not None:
         log.warning(CANNOT_DRAW_PHOTOS)
     cache = feature_cache(
-        config, device, plan.begun or (start and start.run), plan.feature_precision
+        config, device, plan.begun or (start.run if start else None), plan.feature_precision
     )
     pipeline = _pipeline(config, path, start)
     cache.on_disk = config.cache

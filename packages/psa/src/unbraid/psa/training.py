@@ -59,7 +59,7 @@ def train(
     summary.announce(plan)
     cache = FeatureCache.of(config.backbone, device, config.feature_kinds)
     cache.on_disk = config.cache
-    cache.as_in(plan.begun and plan.begun.record, plan.feature_precision)
+    cache.as_in(plan.begun.record if plan.begun else None, plan.feature_precision)
     model = family.trained.new_model(config, cache)
     view = Resize(config.image_size, config.image_size)
     metadata = {"preset": plan.preset, **discovery.input_metadata(checked, view, cache.backbone)}
@@ -153,7 +153,7 @@ def train_seeds(
 
 def _suitable_preset(images: ImageSet, plan: Plan[PSAConfig]) -> str:
     if plan.config.has_blocks:
-        large = plan.settings.get("image_size", 0) > _LARGEST_FOR_MLPS
+        large = "image_size" in plan.settings and plan.config.image_size > _LARGEST_FOR_MLPS
         return "additive-conv" if large else "additive"
     photos = discovery.wants_backbone(images, plan.settings)
     if photos and not plan.settings.keys() & {"features", "feature_encoder"}:

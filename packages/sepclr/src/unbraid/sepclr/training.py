@@ -87,7 +87,7 @@ def train(
 
     def fitted(rows: Rows, prepared: Preprocessing, path: Path) -> TrainedSepCLR:
         inputs = Inputs(config, prepared, plan.device)
-        inputs.cache.as_in(plan.begun and plan.begun.record, plan.feature_precision)
+        inputs.cache.as_in(plan.begun.record if plan.begun else None, plan.feature_precision)
         model = _fit(cohort, rows, config, path, inputs, plan.device, module, metadata)
         if config.frozen_common:
             _freeze_common(model, cohort, rows, plan.feature_precision)

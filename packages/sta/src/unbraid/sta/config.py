@@ -97,8 +97,6 @@ class STAConfig(TrainConfig):
     """Hidden units of each potential and each rotational part."""
     motion_width: Annotated[int, Ge(2)] = 256
     """Hidden units of the network that infers spikes and speeds."""
-    size_cues: bool = False
-    """Also tell that network how far the subject spreads, which shows growth of under a pixel."""
 
     noise: Positive = 0.75
     """The likelihood's standard deviation, as a multiple of the frames' own."""
@@ -196,7 +194,6 @@ _DIGITS = STAConfig(
     hold_out=0.05,
     jitter=0,
     linear_start=False,
-    size_cues=True,
     held_speeds=0.4,
     latent=48,
     width=384,
@@ -218,7 +215,6 @@ _GRID = _FOOTAGE.replace(
 _PAPER: dict[str, Any] = {
     "coefficients": "sparse",
     "rival": "none",
-    "size_cues": False,
     "separate_spikes": False,
     "linear_start": False,
     "jitter": 0,

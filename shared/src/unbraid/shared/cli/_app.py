@@ -63,7 +63,7 @@ def run_command(
     token = _arguments.set(words)
     if arguments is None:  # the process is ours. Importing makes a million objects that all stay
         gc.set_threshold(25_000)
-        atexit.register(gc.freeze)
+        atexit.register(_leave_quickly)
     try:
         with terminal():
             tyro.extras.subcommand_cli_from_dict(
@@ -88,3 +88,9 @@ def run_command(
     finally:
         _arguments.reset(token)
     return 0
+
+
+def _leave_quickly() -> None:
+    """Spare the last collection of garbage, unless Triton is there to report that as a leak."""
+    if "triton" not in sys.modules:
+        gc.freeze()

@@ -14,6 +14,7 @@ from torch.nn import functional
 from unbraid.shared.encoders._fingerprint import fingerprint
 from unbraid.shared.errors import InputError, require, warn
 from unbraid.shared.hub import Pretrained, commit_of, quiet_logging
+from unbraid.shared.ops._compiled.attention import frozen_attention
 
 FeatureKind = Literal["tokens", "queries", "keys", "values", "middle", "late", "attention"]
 
@@ -53,6 +54,10 @@ class Backbone(nn.Module):
         self.name = source.name
         self.kinds = tuple(kinds)
         self.vit = _load(source).requires_grad_(False).eval()
+        self._projections = {
+            kind: [layer for name, layer in self.vit.named_modules() if re.match(pattern, name)][-1]
+            for kind, pattern in _PROJECTIONS.items()
+        }
         self.patch_size: int = self.vit.config.patch_size
         self.width: int = sum(1 if k == "attention" else self.vit.config.hidden_size for k in kinds)
         self.fingerprint = fingerprint(self.vit)
@@ -111,6 +116,9 @@ class Backbone(nn.Module):
             for layer in self.vit.modules():
                 if isinstance(layer, nn.Linear):
                     layer.to(_HALVES[precision])
+        if precision == "bf16" and self.mean.is_cpu:
+            require("transformers", "pretrained").AttentionInterface.register("unbraid", _attend)
+            self.vit.set_attn_implementation("unbraid")
 
     @property
     def recipe(self) -> str:
@@ -141,10 +149,9 @@ class Backbone(nn.Module):
         half = _HALVES.get(self.precision)
         with ExitStack() as hooks:
             hooks.enter_context(torch.autocast(images.device.type, half, half is not None))
-            for kind in _PROJECTIONS:
-                layers = [m for n, m in self.vit.named_modules() if re.match(_PROJECTIONS[kind], n)]
+            for kind, layer in self._projections.items():
                 hooks.enter_context(
-                    layers[-1].register_forward_hook(lambda _, __, y, k=kind: found.update({k: y}))
+                    layer.register_forward_hook(lambda _, __, y, k=kind: found.update({k: y}))
                 )
             depths = {kind: share for kind, share in _DEPTHS.items() if kind in self.kinds}
             normalised = (images - self.mean) / self.std
@@ -179,6 +186,12 @@ class Backbone(nn.Module):
         if fingerprint != self.fingerprint:
             message = f"{self.name} has other weights than the backbone this run was trained on."
             warn(message)
+
+
+def _attend(_: nn.Module, q: Tensor, k: Tensor, v: Tensor, *__: Any, **options: Any) -> Any:
+    """`frozen_attention`, as `transformers` calls it."""
+    scale = options.get("scaling") or q.shape[-1] ** -0.5
+    return frozen_attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), scale), None
 
 
 def _own_statistics(source: Pretrained) -> tuple[Sequence[float], Sequence[float]]:

@@ -76,8 +76,8 @@ def bunch(cells: Tensor, grid: Sequence[int], thresholds: Sequence[float]) -> Te
     """
     u = functional.normalize(cells, dim=-1)
     positions = grid_positions(grid, device=cells.device)
-    distances = (positions[:, None] - positions).square().sum(-1)
-    nearness = 0.1 + (-2 * distances).exp()
+    distances = sum((axis[:, None] - axis).square_() for axis in positions.T)
+    nearness = 0.1 + torch.as_tensor(-2 * distances).exp_()
     for threshold in thresholds:
         similarity = u @ u.mT
         affinity = (similarity - threshold).relu().square() * nearness.to(similarity.dtype)

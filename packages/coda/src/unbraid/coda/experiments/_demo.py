@@ -3,12 +3,12 @@
 import os
 from typing import Any
 
-from unbraid.coda.evaluation import add_properties, write_report
+from unbraid.coda.evaluation import write_report
 from unbraid.coda.experiments._removal import inner_pixel, removal_scores, retouch_scores
 from unbraid.coda.training import train
 from unbraid.shared import discovery
 from unbraid.shared.data import Scenes
-from unbraid.shared.discovery import Evaluation
+from unbraid.shared.discovery import Evaluation, add_properties
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.report import to_picture, write_json
 

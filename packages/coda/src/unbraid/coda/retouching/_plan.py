@@ -89,7 +89,7 @@ class _Objects(SlottedPhoto):
             for labels in (self.labels[torch.from_numpy(region)], self.labels.flatten())
         )
         shares = inside / areas.clamp_min(1)
-        return (shares >= min(_SLOTS_SHARE, shares.max())) & (inside > 0)
+        return (shares >= min(_SLOTS_SHARE, float(shares.max()))) & (inside > 0)
 
 
 def plan_retouch(

@@ -180,4 +180,4 @@ def blurred(images: Tensor, width: float) -> Tensor:
     """Under a Gaussian whose deviation is `width` times the side."""
     lines = (torch.arange(size, device=images.device) / size for size in images.shape[2:])
     rows, columns = ((-((x[:, None] - x) / width).square() / 2).softmax(1) for x in lines)
-    return rows @ images @ columns.T
+    return ((images @ columns.T).mT.contiguous() @ rows.T).mT  # two products, not one per channel

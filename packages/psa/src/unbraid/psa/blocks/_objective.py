@@ -30,7 +30,7 @@ class BlockObjective(nn.Module):
 
     def forward(self, images: Tensor, step: int = 0) -> Losses:
         """In evaluation mode there is only the plain error."""
-        model, config = self.model, self.config
+        model, config, images = self.model, self.config, images.contiguous()
         left = 1 - step / config.fade_steps if self.training and step < config.fade_steps else 0
         model.standardise.train(left > 0)
         z = noisy = model.encode(images)

@@ -75,7 +75,8 @@ class Leader(nn.ModuleList):
 
     def __init__(self, restarts: Restarts) -> None:
         super().__init__(part for model in restarts.models for part in model.children())
-        self._current = lambda: restarts.models[int(restarts.leader)]
+        self._restarts = [restarts]  # in a list, so that it is no child
 
     def state_dict(self, *args: Any, **options: Any) -> Any:
-        return self._current().state_dict(*args, **options)
+        (restarts,) = self._restarts
+        return restarts.models[int(restarts.leader)].state_dict(*args, **options)

@@ -76,7 +76,7 @@ class SpriteDecoder(MaskedDecoder):
                 (width, shape[0] * _SIDE**2),
             )
         )
-        nn.init.zeros_(self.texture[-1].weight)
+        nn.init.zeros_(self.texture.get_parameter("2.weight"))
 
     def _paint(self, slots: Tensor) -> Tensor:
         with torch.autocast(slots.device.type, enabled=False):
@@ -92,4 +92,4 @@ class SpriteDecoder(MaskedDecoder):
                 for axis, side in enumerate(self.shape[1:])
             )
             ground = functional.pad(colour, (0, 0, 0, 1), value=_OUTSIDE)
-            return rows @ sprite @ columns.mT + ground[..., None]
+            return torch.add(rows @ sprite @ columns.mT, ground[..., None])

@@ -9,7 +9,7 @@ from unbraid.psa.model import Decoded
 
 _POOL, _TRIES = 256, 40
 _STANDS_OUT, _LEAST_AREA = 0.15, 0.006  # from the median colour; as a share of the picture
-_VISIBLE = 0.75  # of its own area, for each object of a scene
+_VISIBLE = 0.85  # of its own area, for each object of a scene
 
 
 def compose(slots: Tensor, decode: Callable[[Tensor], Decoded], count: int) -> Tensor:

@@ -40,9 +40,8 @@ class ImageDecoder(nn.Module):
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight)
-        for layer in (self.out, self.steer):
-            nn.init.zeros_(layer.weight)
-            nn.init.zeros_(layer.bias)
+        for parameter in (*self.out.parameters(), *self.steer.parameters()):
+            nn.init.zeros_(parameter)
 
     def forward(self, images: Tensor, codes: Tensor) -> Tensor:
         """The salient part of `images` `(B, 3, H, W)`, whose `codes` are `(B, D)`."""

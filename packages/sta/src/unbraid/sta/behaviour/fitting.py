@@ -116,7 +116,7 @@ class Sample:
         speed, trust = np.ones((2, len(states)))
         if model.fields.ndim:
             speeds, misfits, _ = model.fit_steps(self.steps)
-            speed, trust = speeds[rows, states], np.asarray(model.trust(misfits[rows, states]))
+            speed[:], trust[:] = speeds[rows, states], model.trust(misfits[rows, states])
         design, ridge = history * speed[:, None], _RIDGE * np.eye(history.shape[1])
 
         def solve(where: States, prior: Floats) -> tuple[Floats, Floats]:

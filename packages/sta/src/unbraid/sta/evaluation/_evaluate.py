@@ -36,6 +36,7 @@ from unbraid.sta.evaluation._scores import (
     Measured,
     baselines,
     measure,
+    missed_motion,
     restart_agreement,
     summarise_fields,
 )
@@ -45,7 +46,8 @@ from unbraid.sta.model import SequenceVAE, new_model, start_from_data
 from unbraid.sta.results import Evaluation
 
 _CLIPS = 512
-_LEAST_ACCURACY_GAIN, _LEAST_AGREEMENT, _RIVAL_LATENT = 0.01, 0.8, 10
+_LEAST_ACCURACY_GAIN, _LEAST_AGREEMENT, _RIVAL_LATENT = 0.01, 0.7, 10
+_MOST_MISSED = 0.03
 _RARELY, _NEARLY_ALWAYS, _ALIKE, _CLEAR_GAIN = 0.01, 0.99, 0.9, 0.99
 
 
@@ -180,6 +182,7 @@ def evaluate_clips(
         "untrained": measure(untrained.to(trained.device), source, clips).scores,
         **baselines(model, clips.frames, measured.motion.moves),
     }
+    scores["model"]["missed_motion"] = missed_motion(clips.frames, measured.motion)
     if fields.on.any():
         scores["model"]["divergence"] = float(fields.divergence.square().nanmean().sqrt())
     if "spike_accuracy" in measured.scores:
@@ -199,7 +202,8 @@ def evaluate_clips(
         f"{len(places)} {'held-out' if unseen else 'training'} clips of {source.steps + 1} frames. "
         "The prediction error is the root mean square over pixels in 0..1, from a clip's first "
         "frame and its inferred motion. Still leaves the motion out, and shuffled takes another "
-        "clip's. The frame columns copy real frames. The log likelihood is in nats per clip."
+        "clip's. The frame columns copy real frames. The log likelihood is in nats per clip. "
+        "Missed motion is the share of steps with a steady change and no field on."
     )
     if "restart_agreement" in scores["model"]:
         caption += (
@@ -243,6 +247,12 @@ def _warnings(
             f"Fields that are fitted again switch at other times (agreement {agreement:.2f}), so "
             "these are not the footage's own motions, however low the prediction error. Try "
             "other --fields, or the preset shapes or behaviour."
+        )
+    if (missed := scores["model"]["missed_motion"]) > _MOST_MISSED:
+        yield (
+            f"In {missed:.0%} of the steps the picture changes steadily and no field is on, so a "
+            "faint or slow motion is being missed. Try more --fields, a lower --fps, or the preset "
+            "shapes."
         )
     start = scores["initialised"]
     accuracy = scores["model"].get("spike_accuracy", 0) - start.get("spike_accuracy", 0)

@@ -19,7 +19,7 @@ from unbraid.sta.objective import log_likelihood
 Scores = dict[str, float]
 
 _AT_ONCE, _SHUFFLES, _STEADY_CLIPS, _LIKELIHOOD_CLIPS = 32, 3, 256, 64
-_REFIT_PAIRS = 100
+_REFIT_PAIRS, _STEADY = 100, 0.7
 _REFITS, _AGREED = 2, 0.7
 
 
@@ -153,6 +153,17 @@ def restart_agreement(
         if (best := max(best, float(alike[linear_sum_assignment(alike, True)].min()))) > _AGREED:
             break
     return {"restart_agreement": best}
+
+
+def missed_motion(frames: Tensor, motion: Motion) -> float:
+    """The share of steps in which the picture goes on changing as it did, and no field is on.
+
+    Noise never repeats its change. A faint motion does, and costs the prediction next to nothing.
+    """
+    changes = frames.diff(dim=1).flatten(2)
+    steady = torch.cosine_similarity(changes[:, 1:], changes[:, :-1], -1) > _STEADY
+    idle = (motion.probability <= 0.5).all(-1)
+    return float((steady & idle[:, 1:] & idle[:, :-1]).sum() / max(idle[:, 1:].numel(), 1))
 
 
 class FieldSummary(NamedTuple):

@@ -16,18 +16,20 @@ from unbraid.sta.data.clips import generator_kind
 from unbraid.sta.evaluation import evaluate
 from unbraid.sta.training import train
 
+_Rows = dict[str, dict[str, Any]]
+
 _PRESETS = {
     "mnist": {"cpu": "digits-cpu", "paper": "mnist"},
     "shapes3d": {"cpu": "grid-cpu", "paper": "shapes3d"},
 }
 _RIVAL_AXES = 10  # the matching picks the best of these for each true motion
-_MAIN: dict[str, dict[str, Any]] = {"model": {"coefficients": "sparse"}}
-_BASELINES = {kind: {"coefficients": kind} for kind in ("dense", "supervised")}
-_RIVALS = {
+_MAIN: _Rows = {"model": {"coefficients": "sparse"}}
+_BASELINES: _Rows = {kind: {"coefficients": kind} for kind in ("dense", "supervised")}
+_RIVALS: _Rows = {
     rival: {"rival": rival, "coefficients": "dense", "linear_start": False}
     for rival in ("beta-vae", "factor-vae", "slow-vae")
 }
-_STUDIES: dict[str, dict[str, dict[str, Any]]] = {
+_STUDIES = {
     "main": _MAIN,
     "baselines": _BASELINES,
     "rivals": _RIVALS,

@@ -50,7 +50,7 @@ class AxisVAE(SequenceVAE):
     def unit(self) -> Tensor:
         """`(K,)`: the usual size of a step along each axis, in its commoner direction."""
         mean, squares, cubes = self.steps[:, self.fields.slope.argmax(1)]
-        return (cubes / squares).copysign(mean)
+        return torch.copysign(cubes / squares, mean)
 
     def posterior(self, clips: Tensor) -> Posterior:
         """The steps between the frames' own codes.

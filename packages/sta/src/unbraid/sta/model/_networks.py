@@ -7,8 +7,6 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from unbraid.sta.model._sizes import SizeReader
-
 _LARGEST_MAP = 16
 
 
@@ -147,7 +145,7 @@ class MotionEncoder(nn.Module):
     autocast too: the differences are small.
     """
 
-    def __init__(self, size: int, width: int, outputs: int, size_cues: bool = False) -> None:
+    def __init__(self, size: int, width: int, outputs: int) -> None:
         super().__init__()
         stages: list[nn.Module] = []
         channels = 3
@@ -162,10 +160,9 @@ class MotionEncoder(nn.Module):
             *(nn.Linear(width, width // 2), nn.BatchNorm1d(width // 2), nn.SiLU()),
         )
         self.out = nn.Linear(width // 2, outputs)
-        self.sizes = SizeReader(width // 2) if size_cues else None
 
-    def forward(self, frames: Tensor, ink: Tensor | None = None) -> Tensor:
-        """From `(B, T + 1, 3, size, size)`, and `ink` for any `sizes`, to `(B, T, outputs)`."""
+    def forward(self, frames: Tensor) -> Tensor:
+        """From `(B, T + 1, 3, size, size)` to `(B, T, outputs)`."""
         with torch.autocast(frames.device.type, enabled=False):
             pictures = frames.flatten(0, 1).to(
                 self.out.weight.dtype, memory_format=torch.channels_last
@@ -175,8 +172,6 @@ class MotionEncoder(nn.Module):
             sums = self.sums((codes[:, 1:] + codes[:, :-1]).flatten(0, 1))
             differences = self.differences(codes.diff(dim=1).flatten(0, 1))
             mixed = self.mix(torch.cat([sums, differences, sums.roll(1, 1) * differences], 1))
-            if self.sizes is not None and ink is not None:
-                mixed = mixed + self.sizes(ink.to(mixed.dtype))
             result: Tensor = self.out(mixed).unflatten(0, (len(frames), -1))
             return result
 

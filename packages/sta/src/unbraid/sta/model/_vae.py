@@ -186,8 +186,7 @@ class SequenceVAE(nn.Module):
         Returns:
             The spikes' `logits` `(B, T, K, 1 or 2)`, and the `slab` over `(B, T, K)`.
         """
-        ink = [(clips - self.backdrop).abs_().amax(2)] if self.config.size_cues else []
-        read = self.motion(self._scaled(clips), *ink).unflatten(-1, (self.config.fields, -1))
+        read = self.motion(self._scaled(clips)).unflatten(-1, (self.config.fields, -1))
         change = clips.diff(dim=1).square_().mean((2, 3, 4)) / (_STILL * self.change)
         if self.flow is not None:  # the flow is a better guide to the speed than the loss is
             read = read * read.new_tensor([0, 1, *[0] * (read.shape[-1] - 2)])
@@ -326,7 +325,7 @@ def _fields(config: STAConfig) -> HelmholtzFields:
 def _motion(config: STAConfig) -> MotionEncoder:
     """It starts by saying little of speeds, and after a linear start little at all."""
     outputs = (3 + config.separate_spikes) * config.fields
-    motion = MotionEncoder(config.image_size, config.motion_width, outputs, config.size_cues)
+    motion = MotionEncoder(config.image_size, config.motion_width, outputs)
     motion.out.bias.zero_()
     motion.out.weight.view(config.fields, -1, config.motion_width // 2)[:, :2] *= 0.05
     motion.out.weight *= 0.05 if config.linear_start else 1

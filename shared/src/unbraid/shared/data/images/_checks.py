@@ -50,7 +50,7 @@ def check_images(images: ImageSet, *, skip_bad: bool, masks: bool = False) -> Ch
 
     def inspect(index: int) -> bytes | str:
         try:
-            pixels = images.pixels(index)
+            pixels = images.pixels(index) if masks else images.preview(index)
             size = pixels.shape[1:]
             for mask in images.truth(index) if masks else ():
                 if mask is not None and mask.shape != size:

@@ -28,6 +28,7 @@ IMAGE_SUFFIXES = _HEIC | {
 }
 
 _pillow_limit = threading.RLock()
+_STRIP, _LARGE_SIDE = 1 << 19, 1024  # pixels
 
 
 def read_image(path: str | os.PathLike[str], *, max_pixels: int = Limits.max_pixels) -> Tensor:
@@ -128,8 +129,23 @@ def read_pixels(
     image = _decode(path, limits)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    rows = max(_STRIP // image.width, 1)  # Pillow would copy the whole of a large photo twice
+    for top in range(0, image.height, rows):
+        pixels[top : top + rows] = image.crop((0, top, image.width, min(top + rows, image.height)))
     return torch.from_numpy(pixels).permute(2, 0, 1)
+
+
+def small_jpeg(path: Path, limits: Limits) -> Tensor | None:
+    """A large JPEG at an eighth of its size, which reads all of its data; for other files None."""
+    if path.suffix.lower() not in {".jpg", ".jpeg"} or is_dicom(path) or is_tiff(path):
+        return None
+    with _opened(path, limits) as image:
+        if image.format not in {"JPEG", "MPO"} or min(image.size) < _LARGE_SIDE:
+            return None
+        image.draft("RGB", (image.width // 8, image.height // 8))
+        return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
 
 
 @functools.cache
@@ -159,7 +175,9 @@ def _decode(path: Path, limits: Limits) -> Image.Image:
             warn(f"{path} holds several frames; only the first is read.")
         large = image.width * image.height > (Image.MAX_IMAGE_PIXELS or 0)
         with _own_limit() if large else nullcontext():
-            return ImageOps.exif_transpose(image)
+            ImageOps.exif_transpose(image, in_place=True)
+            image.load()
+            return image
 
 
 @contextmanager

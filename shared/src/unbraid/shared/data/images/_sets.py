@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from unbraid.shared.data.images._brightness import Brightness, fit_bounds
-from unbraid.shared.data.images._reading import as_float, deep_values, read_pixels
+from unbraid.shared.data.images._reading import as_float, deep_values, read_pixels, small_jpeg
 from unbraid.shared.data.images._resize import centre_square
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits
 
@@ -83,6 +83,10 @@ class ImageSet(Dataset[Tensor], ABC):
             The name.
         """
         return f"{index:06d}"
+
+    def preview(self, index: int) -> Tensor:
+        """`pixels`, or a smaller copy that fails to decode if they do."""
+        return self.pixels(index)
 
     def truth(self, index: int) -> GroundTruthMasks:
         """The true masks, at the image's size.
@@ -273,6 +277,11 @@ class ImageFiles(ImageSet):
 
     def pixels(self, index: int) -> Tensor:
         return read_pixels(self.path(index), self.limits, self.brightness)
+
+    def preview(self, index: int) -> Tensor:
+        plain = type(self).pixels is ImageFiles.pixels
+        small = small_jpeg(self.path(index), self.limits) if plain else None
+        return self.pixels(index) if small is None else small
 
     def _deep(self, index: int) -> NDArray[Any] | None:
         return deep_values(self.path(index), self.limits)

@@ -117,6 +117,7 @@ class Collection:
         """An object's crop as `tile` shows it."""
         left, top, width, height = self._objects[index]["bbox"]
         with Image.open(self._crops[index]) as crop:
+            crop.draft("RGB", (2 * _TILE, 2 * _TILE))
             return tile(crop, self.mask(index)[top : top + height, left : left + width])
 
 
@@ -124,6 +125,8 @@ def tile(crop: Image.Image, mask: NDArray[np.bool_]) -> Image.Image:
     """A crop on a white square, faded outside its mask."""
     scale = _TILE / max(crop.size)
     size = max(round(crop.width * scale), 1), max(round(crop.height * scale), 1)
+    step = max(max(mask.shape) // (2 * _TILE), 1)
+    mask = mask[::step, ::step]
     alpha = Image.fromarray(cv2.resize(np.where(mask, 255, 60).astype(np.uint8), size))
     square = Image.new("RGB", (_TILE, _TILE), "white")
     square.paste(crop.resize(size), ((_TILE - size[0]) // 2, (_TILE - size[1]) // 2), alpha)

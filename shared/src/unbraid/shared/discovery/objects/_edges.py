@@ -17,7 +17,7 @@ Labels = NDArray[np.uint8]
 _SIDE = 96  # masks are spread on about this many pixels, squared
 _DILATIONS, _ROUNDS = (1, 3, 6), 3
 _COLOUR_SCALE = 4.0  # in CIELAB units
-_SMOOTH_SIDE = 640
+_SMOOTH_SIDE, _MOST_SHARP = 640, 4_200_000
 _BAND = 0.6  # how far the last step may move an outline, in the pixels that masks are spread on
 
 
@@ -29,6 +29,7 @@ class Edges:
 
     Attributes:
         photo: uint8 `(H, W, 3)`.
+        sharp: The same, reduced by a whole factor if it has over 4 megapixels.
         size: `(h, w)` of the smaller copy that the links join.
     """
 
@@ -37,7 +38,10 @@ class Edges:
             pixels = (pixels.clamp(0, 1) * 255).round().byte()
         self.photo = np.ascontiguousarray(pixels.permute(1, 2, 0).cpu().numpy())
         self.size = _at_most(self.photo.shape[:2], _SIDE)
-        small = cv2.resize(self.photo, self.size[::-1], interpolation=cv2.INTER_AREA)
+        times = math.ceil(math.sqrt(pixels[0].numel() / _MOST_SHARP))
+        sharp = [-(-side // times) for side in self.photo.shape[1::-1]]
+        self.sharp = cv2.resize(self.photo, sharp, interpolation=cv2.INTER_AREA)
+        small = cv2.resize(self.sharp, self.size[::-1], interpolation=cv2.INTER_AREA)
         self._links = _links(cv2.cvtColor(small.astype(np.float32) / 255, cv2.COLOR_RGB2Lab))
 
     def spread(self, masks: Tensor) -> Labels:
@@ -51,7 +55,7 @@ class Edges:
 
     def enlarge(self, labels: Labels) -> Labels:
         """From `(h, w)` to the photo's own size, with each outline on the strongest edge nearby."""
-        height, width = self.photo.shape[:2]
+        height, width = self.sharp.shape[:2]
         if (height, width) == self.size:
             return labels
         size = _at_most((height, width), _SMOOTH_SIDE)
@@ -68,13 +72,15 @@ class Edges:
         )
         # The watershed gives up its outermost pixels, and marks the lines between basins with -1.
         padded = [
-            cv2.copyMakeBorder(a, 1, 1, 1, 1, cv2.BORDER_REPLICATE) for a in (self.photo, seeds)
+            cv2.copyMakeBorder(a, 1, 1, 1, 1, cv2.BORDER_REPLICATE) for a in (self.sharp, seeds)
         ]
         basins = cv2.watershed(padded[0], padded[1].astype(np.int32))[1:-1, 1:-1]
         found = basins.clip(0).astype(np.uint8)
         while not found.all():
             np.copyto(found, cv2.dilate(found, np.ones((3, 3), np.uint8)), where=found == 0)
-        return _smoothed(found) - np.uint8(1)
+        found = _smoothed(found) - np.uint8(1)
+        whole = cv2.resize(found, self.photo.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        return np.asarray(whole, np.uint8)
 
 
 def _smoothed(labels: Labels) -> Labels:

@@ -61,10 +61,9 @@ def judge(name: str, parse: Parse, reseeded: Finder) -> Verdict:
     """Segment the photo of `parse` again: mirrored, and with the model of another seed."""
     model, pixels = parse.model, parse.pixels
     if (times := int(math.sqrt(pixels[0].numel()) / _ENOUGH)) > 1:
-        pixels = torch.from_numpy(
-            cv2.resize(parse.edges.photo, None, None, *[1 / times] * 2, cv2.INTER_AREA)
-        )
-        pixels = pixels.permute(2, 0, 1)
+        height, width = (-(-side // times) for side in pixels.shape[1:])
+        smaller = cv2.resize(parse.edges.sharp, (width, height), interpolation=cv2.INTER_AREA)
+        pixels = torch.from_numpy(smaller).permute(2, 0, 1)
         parse = Parse(model, parse.inputs, pixels, (parse.raw, parse.cues))
     mirrored = Parse(model, model.cache.compute(pixels.flip(-1), model.view), pixels.flip(-1))
     photo = to_picture(pixels)

@@ -23,24 +23,29 @@ _LITTLE_WORK = 400_000  # multiplications; below this, waking another thread doe
 @functools.cache
 def library() -> ctypes.CDLL | str:
     """The kernels, or why there are none."""
+    return attempt(_INSTRUCTIONS.get(torch.backends.cpu.get_cpu_capability(), ()), _SOURCES)
+
+
+def attempt(instructions: tuple[str, ...], sources: tuple[str, ...]) -> ctypes.CDLL | str:
+    """What `build` gives, or why it cannot."""
     if os.environ.get("UNBRAID_NO_COMPILE"):
         return "UNBRAID_NO_COMPILE is set"
     if platform.system() != "Linux":  # elsewhere they would bring a second OpenMP beside torch's
         return "they are for Linux"
     try:
-        return build(_INSTRUCTIONS.get(torch.backends.cpu.get_cpu_capability(), ()))
+        return build(instructions, sources)
     except subprocess.CalledProcessError as error:
         return f"they do not compile: {error.stderr.strip()[:300]}"
     except (OSError, ValueError, ImportError) as error:
         return f"they need g++ and a cache to write to: {error}"
 
 
-def build(instructions: tuple[str, ...]) -> ctypes.CDLL:
+def build(instructions: tuple[str, ...], sources: tuple[str, ...] = _SOURCES) -> ctypes.CDLL:
     """Compile for a set of instructions, unless the cache has that already."""
     from unbraid.shared.cache import cache_folder
     from unbraid.shared.storage import atomic
 
-    source = "".join(resources.files(__package__).joinpath(n).read_text("utf-8") for n in _SOURCES)
+    source = "".join(resources.files(__package__).joinpath(n).read_text("utf-8") for n in sources)
     command = [*shlex.split(os.environ.get("CXX", "g++")), *_FLAGS, *instructions, "-x", "c++", "-"]
     recipe = f"{source}{command}{platform.machine()}{platform.libc_ver()}"
     path = cache_folder("kernels") / f"{hashlib.sha256(recipe.encode()).hexdigest()[:32]}.so"
