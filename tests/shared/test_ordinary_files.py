@@ -83,3 +83,11 @@ def test_a_table_reads_as_its_clean_twin(tmp_path, name):
     found = read_table(tmp_path / name)
     assert found["id"].tolist() == ["007", "010", "123"]
     np.testing.assert_array_equal(found[["Aβ42", "n"]], TABLE[["Aβ42", "n"]])
+
+
+@pytest.mark.parametrize("ending", ["Total,,6,15\n", "Mean,,2,5\nSD,,1,1\n"])
+def test_rows_of_totals_are_no_samples(tmp_path, ending):
+    rows = "id,group,a,b\np1,ill,1,4\np2,ill,2,5\nSD,total,3,6\n"
+    (file := tmp_path / "sheet.csv").write_text(rows + ending)
+    with pytest.warns(InputWarning, match="from line 5, the rows .* are no samples"):
+        assert read_table(file)["a"].tolist() == [1, 2, 3]

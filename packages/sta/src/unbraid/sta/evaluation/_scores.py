@@ -156,10 +156,8 @@ def restart_agreement(
 
 
 def missed_motion(frames: Tensor, motion: Motion) -> float:
-    """The share of steps in which the picture goes on changing as it did, and no field is on.
-
-    Noise never repeats its change. A faint motion does, and costs the prediction next to nothing.
-    """
+    """The share of steps in which the picture goes on changing as it did, and no field is on."""
+    # Noise never repeats its change. A faint motion does, and costs the prediction next to nothing.
     changes = frames.diff(dim=1).flatten(2)
     steady = torch.cosine_similarity(changes[:, 1:], changes[:, :-1], -1) > _STEADY
     idle = (motion.probability <= 0.5).all(-1)

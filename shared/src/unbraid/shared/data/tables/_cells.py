@@ -1,5 +1,6 @@
 """From a file's rows to a rectangle of cells under a header."""
 
+import itertools
 import lzma
 import zipfile
 import zlib
@@ -18,6 +19,8 @@ from unbraid.shared.errors import InputError, Limits, require, warn
 _BLANKS = " \t\r\n\u00a0\u202f\u3000\ufeff\u200b\x1a"
 _MOST_HEADER_ROWS = 4
 _COLUMNS_SNIFFED = 200
+_TOTALS = frozenset({"total", "totals", "grand total", "sum", "mean", "average"})
+_SPREADS, _MOST_TOTALS = frozenset({"median", "sd", "std", "stdev", "sem", "min", "max"}), 6
 
 
 class Cells(NamedTuple):
@@ -79,6 +82,7 @@ def read_cells(
     while len(body) and usual > 2 and filled[body[-1]] == 1:
         line, note, body = grid.lines[body[-1]], max(grid.row(body[-1])), body[:-1]
         warn(f"{path}: line {line} ({note!r}) is taken for a note, and left out.")
+    body = body if transpose else _without_totals(path, grid, body)
     header = grid.row(top)
     longest = max(range(grid.width), key=lambda place: len(header[place]))
     alike = grid.compute.equal(grid.column(longest, body), header[longest]).to_numpy(False)
@@ -154,6 +158,28 @@ def _choose_header(path: Path, grid: _Grid, rows: NDArray[np.intp]) -> tuple[int
             "pass --transpose."
         )
     return rows[best], rows[count:]
+
+
+def _without_totals(path: Path, grid: _Grid, body: NDArray[np.intp]) -> NDArray[np.intp]:
+    """A sheet may end in rows such as Total, or Mean and SD, whose only word is that."""
+    names: list[str] = []
+    for row in body[:1:-1][:_MOST_TOTALS]:
+        words = (cell for cell in grid.row(row) if not (is_missing(cell) or is_number(cell)))
+        if len(found := list(itertools.islice(words, 2))) != 1:
+            break
+        names.append(found[0].lower().rstrip(":"))
+        if names.count(names[-1]) > 1:  # it is a category
+            return body
+        if names[-1] not in _TOTALS | _SPREADS:
+            names.pop()
+            break
+    if not _TOTALS.intersection(names):
+        return body
+    line = grid.lines[body[-len(names)]]
+    warn(
+        f"{path}: from line {line}, the rows {', '.join(names[::-1])} are no samples, and are left out."
+    )
+    return body[: -len(names)]
 
 
 def _lengthened(path: Path, header: list[str], grid: _Grid, body: NDArray[np.intp]) -> list[str]:
