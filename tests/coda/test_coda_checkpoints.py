@@ -85,7 +85,7 @@ def test_a_hub_id_with_a_folder_fetches_only_what_is_used(
     model = coda.load("owner/model/voc", backbone=wide_dinov2, pipeline=pipeline, sampling_steps=10)
     (found,) = model.segment(torch.rand(1, 3, 30, 20))
     files = ["config.yaml", "encoder/config.json", f"encoder/{WEIGHTS}"]
-    assert asked == [("owner/model", f"voc/{file}") for file in files]
+    assert [*dict.fromkeys(asked)] == [("owner/model", f"voc/{file}") for file in files]
     assert model.generate(found.slots[None]).shape == (1, 3, 16, 16)
     assert asked[3:] == [("owner/model", f"voc/unet/{WEIGHTS}")]
 

@@ -50,7 +50,7 @@ DIGITS = STA | {"preset": "digits-cpu", "stage_one": 0, "replay_weight": 0}
 SCENARIOS = {
     "psa": (psa, "photos", PSA | {"flip": True}),
     "psa-blocks": (psa, "photos", BLOCKS),
-    "psa-recombining": (psa, "photos", BLOCKS | {"fade_steps": 1, "batch_size": 9}),
+    "psa-recombining": (psa, "photos", BLOCKS | {"fade_steps": 1, "batch_size": 9, "restarts": 1}),
     "coda": (coda, "photos", CODA | {"contrastive_warmup": 0}),
     "sepclr-table": (sepclr, "table", SEPCLR | {"widths": (6,), "accumulate": 2}),
     "sepclr-critic": (sepclr, "table", SEPCLR | {"independence": "tc", "attributes": "age"}),

@@ -12,8 +12,8 @@ SCRIPT = Path(__file__).parents[2] / "benchmarks/gpu_check.py"
 @pytest.mark.parametrize(
     "parts",
     [
-        ["tiles", "psa"],
-        pytest.param(["tests", "ops", "coda", "sepclr", "sta"], marks=pytest.mark.slow),
+        ["ops"],
+        pytest.param(["tests", "tiles", "psa", "coda", "sepclr", "sta"], marks=pytest.mark.slow),
     ],
     ids=["some", "the others"],
 )

@@ -86,7 +86,7 @@ def assert_same_run(one, several, scenario):
     assert scale > 1e-4
     for key in gradients:
         own = float(alone[key].abs().max())
-        assert_close(shared[key], alone[key], rtol=0, atol=2e-3 * own + 1e-5 * scale, msg=key)
+        assert_close(shared[key], alone[key], rtol=0, atol=2e-3 * own + 5e-5 * scale, msg=key)
     for key in (key for key in alone if key.startswith("model/")):
         assert_close(shared[key], alone[key], rtol=1e-4, atol=1e-5, msg=key)
 

@@ -127,7 +127,9 @@ def test_only_the_additive_decoder_has_no_mixed_derivatives(kind, additive):
 def test_the_additive_decoder_learns_one_disc_per_block(tmp_path):
     images = Discs(1024, "scalar", size=8)
     settings = {"blocks": (1, 1), "image_size": 8, "decoder_width": 48, "encoder_width": 48}
-    psa.train(images, tmp_path, decoder="additive", steps=800, fade_steps=500, **settings)
+    psa.train(
+        images, tmp_path, decoder="additive", steps=800, fade_steps=500, restarts=1, **settings
+    )
     model, test = psa.load(tmp_path), Discs(200, "scalar", size=8, seed=1)
     assert factor_matching(model, test) > 95 > factor_matching(model.untrained(), test)
     assert psa.evaluate(model, test).scores["model"]["fg_ari"] > 0.8

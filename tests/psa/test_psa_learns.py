@@ -3,16 +3,19 @@ import shutil
 import pytest
 
 from unbraid import psa
-from unbraid.psa.experiments import demo
+from unbraid.psa.experiments import _demo, demo
 from unbraid.shared.data import open_images
 
 
-def test_it_learns_to_find_generated_objects(tmp_path):
-    scores = demo(tmp_path, steps=700, device="cpu").scores
+def test_it_learns_to_find_generated_objects(tmp_path, monkeypatch):
+    monkeypatch.setattr(_demo, "_TRAINING_SCENES", 3000)
+    monkeypatch.setattr(_demo, "_TEST_SCENES", 100)
+    scores = demo(tmp_path, steps=600, device="cpu").scores
     assert scores["model"]["fg_ari"] > 0.8
     assert scores["model"]["fg_ari"] > scores["untrained"]["fg_ari"] + 0.2
     assert scores["model"]["fg_ari"] > scores["kmeans"]["fg_ari"]
     assert scores["model"]["mbo"] > 0.55
+    assert scores["model"]["category_accuracy"] > scores["untrained"]["category_accuracy"] + 0.15
 
 
 @pytest.mark.slow

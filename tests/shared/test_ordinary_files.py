@@ -89,5 +89,5 @@ def test_a_table_reads_as_its_clean_twin(tmp_path, name):
 def test_rows_of_totals_are_no_samples(tmp_path, ending):
     rows = "id,group,a,b\np1,ill,1,4\np2,ill,2,5\nSD,total,3,6\n"
     (file := tmp_path / "sheet.csv").write_text(rows + ending)
-    with pytest.warns(InputWarning, match="from line 5, the rows .* are no samples"):
+    with pytest.warns(InputWarning, match=r"from line 5, the rows .* are left out"):
         assert read_table(file)["a"].tolist() == [1, 2, 3]

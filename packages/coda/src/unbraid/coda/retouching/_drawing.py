@@ -58,10 +58,13 @@ def carry_out(model: Any, plans: Sequence[RetouchPlan], strength: float) -> Iter
         slots, keep = (torch.stack([getattr(p, n) for p in some]) for n in ("slots", "keep"))
         drawn = model.generate(slots, keep, known=Known(latents, free.to(latents), strength))
         for plan, new, old in zip(some, drawn, sketches, strict=True):
-            yield _pasted(plan, 255 * new.movedim(0, -1).numpy(), 255 * old.movedim(0, -1).numpy())
+            pictures = (255 * picture.movedim(0, -1).numpy() for picture in (new, old))
+            yield _pasted(plan, strength, *pictures)
 
 
-def _pasted(plan: RetouchPlan, drawn: NDArray[Any], sketch: NDArray[Any]) -> Retouched:
+def _pasted(
+    plan: RetouchPlan, strength: float, drawn: NDArray[Any], sketch: NDArray[Any]
+) -> Retouched:
     """The VAE shifts colours a little. What it did around the region is undone inside it too."""
     near = cv2.resize(plan.weight, drawn.shape[1::-1], interpolation=cv2.INTER_AREA) > 0
     drawn = drawn + filled(np.ascontiguousarray(sketch - drawn), near)
@@ -71,5 +74,7 @@ def _pasted(plan: RetouchPlan, drawn: NDArray[Any], sketch: NDArray[Any]) -> Ret
         drawn.clip(0, 255).round().astype(np.uint8), (width, height), interpolation=cv2.INTER_CUBIC
     )
     weight = plan.weight[region][:, None]
-    result[region] = (weight * whole[region] + (1 - weight) * result[region]).round()
+    own = (1 - strength) * plan.brought[region][:, None]  # a slot holds little of an object's look
+    inside = own * plan.sketch[region] + (1 - own) * whole[region]
+    result[region] = (weight * inside + (1 - weight) * result[region]).round()
     return Retouched(Image.fromarray(result), region)

@@ -31,6 +31,7 @@ class RetouchPlan(NamedTuple):
         weight: `(H, W)`: 1 on the objects concerned, falling to 0 just beyond them.
         slots: The photo's and then any other's, `(2 K, C)`.
         keep: Those to draw from, `(2 K,)`.
+        brought: `(H, W)`: 1 inside the objects that are brought in, falling to 0 at their rims.
     """
 
     photo: NDArray[np.uint8]
@@ -38,6 +39,7 @@ class RetouchPlan(NamedTuple):
     weight: NDArray[np.float32]
     slots: Tensor
     keep: Tensor
+    brought: NDArray[np.float32]
 
 
 class _Objects(SlottedPhoto):
@@ -112,6 +114,7 @@ def plan_retouch(
     sketch, changed = filled(own.photo, hole, objects & ~hole), hole
     slots = torch.cat([own.slots, torch.zeros_like(own.slots)])
     kept = torch.cat([own.visible & ~own.slots_in(gone), torch.zeros_like(own.visible)])
+    brought = np.zeros(gone.shape, np.float32)
     if other is not None:
         donor = _Objects(model, other, limits)
         new = donor.named("--bring", bring)
@@ -119,9 +122,10 @@ def plan_retouch(
         shown = functional.interpolate(torch.from_numpy(new)[None, None].float(), gone.shape)[0, 0]
         pixels = cv2.resize(donor.photo, (width, height), interpolation=cv2.INTER_AREA)
         sketch, changed = np.where(shown[..., None] > 0, pixels, sketch), hole | (shown > 0).numpy()
+        brought = (_distance((shown == 0).numpy()) / margin).clip(max=1)
     weight = (1 - _distance(changed) / (margin + 1)).clip(0).astype(np.float32)
     weight[objects & ~changed] = 0
-    return RetouchPlan(own.photo, sketch.astype(np.uint8), weight, slots, kept)
+    return RetouchPlan(own.photo, sketch.astype(np.uint8), weight, slots, kept, brought)
 
 
 def filled(values: NDArray[Any], hole: Mask, avoided: Mask | None = None) -> NDArray[Any]:

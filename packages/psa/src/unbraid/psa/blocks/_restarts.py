@@ -38,18 +38,25 @@ class Restarts(nn.Module):
         self.members = nn.ModuleList(BlockObjective(model, config) for model in models)
         self.register_buffer("alive", torch.ones(len(models), dtype=torch.bool))
         self.register_buffer("leader", torch.tensor(0))
+        self._note()
+        self.register_load_state_dict_post_hook(lambda module, _: module._note())
+
+    def _note(self) -> None:
+        """Copy the buffers, which checkpoints keep, to where a step can read them at no cost."""
+        self.left: list[int] = self.alive.nonzero()[:, 0].tolist()
+        self.best = int(self.leader)
 
     def forward(self, images: Tensor, step: int = 0) -> Losses:
         """In evaluation mode, the leader's plain error."""
         if not self.training:
-            plain: Losses = self.members[int(self.leader)](images)
+            plain: Losses = self.members[self.best](images)
             return plain
         self._step = step
         for when, share in _ROUNDS:
             if step == math.ceil(when * self.config.fade_steps):
                 self.rank(max(math.ceil(share * len(self.models)), 1))
-        found = {n: self.members[n](images, step) for n in self.alive.nonzero()[:, 0].tolist()}
-        best = found[int(self.leader)]
+        found = {n: self.members[n](images, step) for n in self.left}
+        best = found[self.best]
         # Each gets its own gradient, and the value that is logged stays the leader's.
         total = torch.stack([losses.total for losses in found.values()]).sum()
         return Losses(total - total.detach() + best.total.detach(), best.terms)
@@ -60,7 +67,7 @@ class Restarts(nn.Module):
         config, images = self.config, self.judged.to(self.alive.device)
         width = config.blur * max(1 - self._step / config.fade_steps, 0)
         errors = images.new_full(self.alive.shape, torch.inf)
-        for number in self.alive.nonzero()[:, 0].tolist():
+        for number in self.left:
             model = self.models[number].eval()
             wrong = model(images) - images
             errors[number] = (blurred(wrong, width) if width else wrong).square().mean()
@@ -68,6 +75,7 @@ class Restarts(nn.Module):
         order = batch_mean(errors.nan_to_num(1e9, 2e9)).argsort(stable=True)
         self.leader.copy_(order[0])
         self.alive[order[keep or len(order) :]] = False
+        self._note()
 
 
 class Leader(nn.ModuleList):
@@ -79,4 +87,4 @@ class Leader(nn.ModuleList):
 
     def state_dict(self, *args: Any, **options: Any) -> Any:
         (restarts,) = self._restarts
-        return restarts.models[int(restarts.leader)].state_dict(*args, **options)
+        return restarts.models[restarts.best].state_dict(*args, **options)

@@ -38,7 +38,11 @@ def is_date(values: NDArray[Any]) -> bool:
     known = values[np.isfinite(values)]
     if not len(known) or known.min() < 19000101 or known.max() > 21001231:
         return False
-    return bool(pd.to_datetime(known, format="%Y%m%d", errors="coerce").notna().all())
+    return bool(
+        pd.to_datetime(known.astype(int).astype(str), format="%Y%m%d", errors="coerce")
+        .notna()
+        .all()
+    )
 
 
 def leak(values: NDArray[Any], is_target: NDArray[np.bool_], telling: float = 0.95) -> str | None:

@@ -85,7 +85,14 @@ class ImageSet(Dataset[Tensor], ABC):
         return f"{index:06d}"
 
     def preview(self, index: int) -> Tensor:
-        """`pixels`, or a smaller copy that fails to decode if they do."""
+        """A quick way to see that an image can be read.
+
+        Args:
+            index: Its number.
+
+        Returns:
+            `pixels`, or a smaller copy that fails to decode if they do.
+        """
         return self.pixels(index)
 
     def truth(self, index: int) -> GroundTruthMasks:

@@ -176,9 +176,7 @@ def _without_totals(path: Path, grid: _Grid, body: NDArray[np.intp]) -> NDArray[
     if not _TOTALS.intersection(names):
         return body
     line = grid.lines[body[-len(names)]]
-    warn(
-        f"{path}: from line {line}, the rows {', '.join(names[::-1])} are no samples, and are left out."
-    )
+    warn(f"{path}: from line {line}, the rows {', '.join(names[::-1])} are left out.")
     return body[: -len(names)]
 
 

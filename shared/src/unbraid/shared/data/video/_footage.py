@@ -50,11 +50,11 @@ def open_footage(
 
     def decode(reel: Reel, title: str) -> Recording:
         def read(note: Callable[[str], None]) -> list[TimedFrames]:
+            if (needed := reel.length() * 3 * size**2) > _NOTABLE_BYTES:
+                make_room(needed, needed, "Lower --fps or --image-size")
             frames = track(reel.frames(note), title, reel.length())
             return [((frame.seconds, frame.pixels()) for frame in frames)]
 
-        if (needed := reel.length() * 3 * size**2) > _NOTABLE_BYTES:
-            make_room(needed, needed, "Lower --fps or --image-size")
         cached = cache_frames(reel.key(), size, read)
         if len(cached.times) < 2:
             raise InputError(
