@@ -120,7 +120,6 @@ def start(work: Path) -> None:
     """Whole commands on tiny inputs, in turns."""
     pd.DataFrame(np.eye(3), columns=["f0", "f1", "f2"]).to_csv(work / "rows.csv", index=False)
     np.save(work / "clips.npy", np.zeros((2, 4, 8, 8, 3), np.uint8))
-    out = ["--out", work / "out.csv"]
     commands = {
         "import torch": ["-c", "import torch"],
         "sepclr embed": [
@@ -129,7 +128,8 @@ def start(work: Path) -> None:
             "embed",
             FIXTURES / "sepclr",
             work / "rows.csv",
-            *out,
+            "--out",
+            work / "codes.csv",
         ],
         "sta annotate": [
             "-m",
@@ -137,7 +137,8 @@ def start(work: Path) -> None:
             "annotate",
             FIXTURES / "sta",
             work / "clips.npy",
-            *out,
+            "--out",
+            work / "motions.csv",
         ],
     }
     times: dict[str, list[float]] = {name: [] for name in commands}

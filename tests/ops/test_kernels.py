@@ -189,7 +189,7 @@ def instructions(request, monkeypatch):
 @pytest.mark.parametrize("tied", [False, True])
 def test_cpp_kernels_match_the_reference(op, tied, instructions):
     shapes = [(1, 1, 1, 1), (3, 300, 7, 50), (1, 129, 17, 33), (2, 64, 70, 32), (1, 20, 3, 1100)]
-    for shape in (*shapes, (2, 1100, 2, 4)):
+    for shape in (*shapes, (2, 1100, 2, 4)):  # the last has several spans, and groups of tiles
         options = {} if op is kernel_log_density else {"eps": 1e-3}
         assert_matches_reference(op, arguments(op, "cpu", shape, tied=tied), "compiled", **options)
     for dtype in (torch.bfloat16, torch.float16):

@@ -46,11 +46,16 @@ class _Grid:
         self.width, self.height = int(self.lengths.max()), len(self.lengths)
         pieces = []
         for place in range(self.width):
-            pieces.append(columns[place] if place < usual else arrow.repeat("", count))
+            column = columns[place] if place < usual else arrow.repeat("", count)
+            pieces += getattr(column, "chunks", [column])
             if odd:
                 pieces.append(arrow.array([row[place] if place < len(row) else "" for row in odd]))
-        flat = arrow.chunked_array(pieces).cast(arrow.large_string()).combine_chunks()
-        self.flat = self.compute.utf8_trim(flat, _BLANKS)
+        flat = (
+            arrow.chunked_array(pieces, arrow.string()).cast(arrow.large_string()).combine_chunks()
+        )
+        signed = np.frombuffer(flat.buffers()[2] or b"", np.int8)  # all but ASCII is below 0
+        tight = signed.min(initial=127) > ord(" ")
+        self.flat = flat if tight else self.compute.utf8_trim(flat, _BLANKS)
         self.filled = self.compute.binary_length(self.flat).to_numpy().reshape(self.width, -1) > 0
         self.lines = np.r_[lines, list(stored.odd)].astype(np.intp)
         order = self.lines.argsort()
@@ -164,7 +169,8 @@ def _without_totals(path: Path, grid: _Grid, body: NDArray[np.intp]) -> NDArray[
     """A sheet may end in rows such as Total, or Mean and SD, whose only word is that."""
     names: list[str] = []
     for row in body[:1:-1][:_MOST_TOTALS]:
-        words = (cell for cell in grid.row(row) if not (is_missing(cell) or is_number(cell)))
+        cells = grid.row(row)[:_COLUMNS_SNIFFED]
+        words = (cell for cell in cells if not (is_missing(cell) or is_number(cell)))
         if len(found := list(itertools.islice(words, 2))) != 1:
             break
         names.append(found[0].lower().rstrip(":"))

@@ -111,6 +111,7 @@ class _ColumnReader:
         self.compute = require("pyarrow.compute", "tables")
         self.path, self.lines, self.delimiter = path, cells.lines, cells.delimiter
         self.missing, self.float = frozenset(missing), self.arrow.float64()
+        self.as_float = self.compute.CastOptions.safe(self.float)
         self.blanks = self.arrow.array(["", "NA", "n/a", *missing], self.arrow.large_string())
         self.evident: set[str] = set()
         """The decimal marks that some column leaves no doubt of."""
@@ -158,9 +159,10 @@ class _ColumnReader:
 
     def _cast(self, column: Any) -> NDArray[np.float64] | None:
         try:
-            if len(column) > _SNIFFED:
+            if len(column) > _SNIFFED and not (column[0].as_py() or "")[-1:].isdigit():
                 column[:8].cast(self.float)  # to fail early is far quicker
-            values: NDArray[np.float64] = column.cast(self.float).to_numpy(False)
+            cast = self.compute.call_function("cast", [column], self.as_float)
+            values: NDArray[np.float64] = cast.to_numpy(False)
         except self.arrow.ArrowInvalid:
             return None
         return values
@@ -168,15 +170,16 @@ class _ColumnReader:
     def _plain(self, column: Any) -> NDArray[np.float64] | None:
         """The numbers, if they have no thousands separators and only one reading."""
         compute = self.compute
-        values = None if self.missing else self._cast(column)
+        commas = "," in (column[0].as_py() or "") and column[0].as_py() not in self.missing
+        values = None if self.missing or commas else self._cast(column)
         if values is None:
             column = compute.if_else(compute.is_in(column, self.blanks), None, column)
-            values = self._cast(column)
+            values = None if commas else self._cast(column)
         if values is not None and self.delimiter != ";":
             return values
         mark = "," if values is None else "."
-        if values is None and not compute.any(compute.match_substring(column, ".")).as_py():
-            values = self._cast(compute.replace_substring(column, ",", "."))
+        if values is None and (swapped := self._with_points(column)) is not None:
+            values = self._cast(swapped)
         if values is None:
             return None
         if any(
@@ -186,6 +189,18 @@ class _ColumnReader:
             self.evident.add(mark)
             return values
         return None if self._any(column, re.escape(mark)) else values
+
+    def _with_points(self, column: Any) -> Any:
+        """The column with points for its commas, unless it has points already."""
+        valid, offsets, data = column.buffers()
+        ends = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
+        if b"." in (own := data[int(ends[0]) : int(ends[-1])].to_pybytes() if data else b""):
+            return None
+        parts = np.r_[np.zeros(column.offset, np.int64), ends - ends[0]], own.replace(b",", b".")
+        buffers = [valid if column.null_count else None, *map(self.arrow.py_buffer, parts)]
+        return self.arrow.Array.from_buffers(
+            column.type, len(column), buffers, offset=column.offset
+        )
 
     def _by_hand(self, name: str, column: Any) -> NDArray[np.float64] | None:
         """The numbers in any form that is known, each distinct cell being read once."""

@@ -112,12 +112,12 @@ def read_delimited(path: Path, encoding: str | None) -> Stored:
         raise InputError(
             f"{path} is not {kind}. Name its --encoding, or save it as CSV UTF-8."
         ) from error
-    if not (text := text.strip("\ufeff\x1a")).strip():
+    if not (text := text.strip("\ufeff\x1a")) or text.isspace():
         raise InputError(f"{path} is empty.")
     odd: dict[int, list[str]] = {}
 
     def keep(row: Any) -> str:
-        odd[row.number] = _first_rows(row.text, delimiter)[0]
+        odd[row.number] = [cell.strip() for cell in _first_rows(row.text, delimiter)[0]]
         return "skip"
 
     try:
@@ -125,31 +125,37 @@ def read_delimited(path: Path, encoding: str | None) -> Stored:
         first = _first_rows(text, delimiter)
         width = max((n, w) for w, n in Counter(len(row) for row in first if row).items())[1]
         names, reader = list(map(str, range(width))), require("pyarrow.csv", "tables")
-        data = f"{text}\n".encode()
-        table = reader.read_csv(
-            arrow.BufferReader(data),
-            reader.ReadOptions(
-                use_threads=False, block_size=min(len(data) + 1, 1 << 28), column_names=names
-            ),
-            reader.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=keep,
-            ),
-            reader.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(names, arrow.string())
-            ),
+        data = (text if text.endswith("\n") else f"{text}\n").encode()
+        as_text = reader.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(names, arrow.string())
         )
+
+        def split(in_threads: bool) -> Any:
+            block = min(len(data) // (4 if in_threads else 1) + 1, 1 << 28)
+            parsing = reader.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=b'"' in data,
+                ignore_empty_lines=False,
+                invalid_row_handler=None if in_threads else keep,
+            )
+            reading = reader.ReadOptions(
+                use_threads=in_threads, block_size=block, column_names=names
+            )
+            return reader.read_csv(arrow.BufferReader(data), reading, parsing, as_text)
+
+        try:
+            table = split(len(data) > _BLOCK)
+        except arrow.ArrowInvalid:  # a row of another length, whose number threads do not know
+            table = split(False)
     except (csv.Error, arrow.ArrowInvalid) as error:
         raise InputError(f"{path} cannot be read as a table: {error}. Check its quotes.") from error
-    return Stored([column.combine_chunks() for column in table.columns], odd, delimiter)
+    return Stored(table.columns, odd, delimiter)
 
 
 def _first_rows(text: str, delimiter: str, *, padded: bool = True) -> list[list[str]]:
     lines = (line[0] for line in re.finditer(r"[^\r\n]*(\r\n?|\n|$)", text))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded)
-    return [[cell.strip() for cell in row] for row in itertools.islice(reader, ROWS_SNIFFED)]
+    return list(itertools.islice(reader, ROWS_SNIFFED))
 
 
 def _separated(text: str) -> tuple[str, str]:
@@ -158,7 +164,8 @@ def _separated(text: str) -> tuple[str, str]:
     def agreement(delimiter: str) -> tuple[int, int]:
         """How many of the first rows share one width above 1, and that width."""
         with suppress(csv.Error):  # under a wrong separator, a wide row is one overlong cell
-            widths = Counter(len(row) for row in _first_rows(text, delimiter) if len(row) > 1)
+            rows = _first_rows(text, delimiter) if delimiter in text else []
+            widths = Counter(len(row) for row in rows if len(row) > 1)
             return max(((count, width) for width, count in widths.items()), default=(0, 0))
         return 0, 0
 
@@ -169,6 +176,15 @@ def _separated(text: str) -> tuple[str, str]:
         rows, width = agreement(" ")
         if width > 2 and rows > 2 * agreement(delimiter)[0]:
             return " ", re.sub(r"(?m)^ +| +(?=\r?$| )", "", text)
-    if _first_rows(text, delimiter) != _first_rows(text, delimiter, padded=False):
+    if (
+        '"' in text
+        and f"{delimiter} " in text
+        and (
+            [[cell.strip() for cell in row] for row in _first_rows(text, delimiter)]
+            != [
+                [cell.strip() for cell in row] for row in _first_rows(text, delimiter, padded=False)
+            ]
+        )
+    ):
         text = re.sub(rf'(?<={re.escape(delimiter)}) +"', '"', text)
     return delimiter, text

@@ -66,6 +66,37 @@ extern "C" void density(const Points& x, const Points& y, float* tops, float* su
   }
 }
 
+// The same among one set, where each point's greatest logit is its own 0, from half the pairs.
+// Each group of tiles adds to a row of `sums` (groups, N), which starts at 0.
+extern "C" void own_density(const Points& x, const Points&, float* sums, Size groups, Size width,
+                            int diagonal, int threads) {
+#pragma omp parallel num_threads(threads)
+  {
+    Pairs pairs(x, x, width, diagonal);
+    Buffer later(x.count * W);
+#pragma omp for schedule(dynamic)
+    for (Size group = 0; group < groups; group++) {
+      float* const row = sums + group * x.count;
+      for (Size first = group * TILE; first < x.count; first += groups * TILE) {
+        pairs.own(first);
+        Vector sum[2] = {};
+        for (Size other = first; other < x.count; other += CHUNK)
+          for (Size j = 0, rows = pairs.meet(other); j < rows; j++) {
+            const Vector low = power_of_two(at(pairs.logits + j * TILE), FAINT);
+            const Vector high = power_of_two(at(pairs.logits + j * TILE + W), FAINT);
+            sum[0] += low, sum[1] += high;
+            if (other + j >= first + TILE) at(later + (other + j) * W) += low + high;
+          }
+        for (Size n = 0; n < pairs.count; n++) row[first + n] = sum[n / W][n % W];
+      }
+      for (Size i = 0; i < x.count; i++) {
+        for (int n = 0; n < W; n++) row[i] += later[i * W + n];
+        at(later + i * W) = Vector{};
+      }
+    }
+  }
+}
+
 // One side's log sums and the gradient of its outputs, or nulls if it has no outputs.
 struct Pull { const float *log_sums, *gradient; };
 

@@ -12,6 +12,7 @@ from unbraid.shared.ops._centres import whitened
 from unbraid.shared.ops._compiled.library import call, record
 
 _BITS = math.log2(math.e)
+_POINTS_PER_GROUP, _MOST_GROUPS = 256, 64
 _AS_IS, _ZERO, _LEFT_OUT = range(3)  # what becomes of the pairs i = j
 
 
@@ -23,8 +24,12 @@ def _launch(kernel: str, x: Tensor, y: Tensor, diagonal: int, *arguments: Any) -
 
 def _forward(x: Tensor, y: Tensor | None, tau: float, exclude_self: bool) -> list[Tensor]:
     x, y = whitened(x, y, tau, torch.float32)
+    if y is x and not exclude_self:
+        groups = min(max(len(x) // _POINTS_PER_GROUP, 1), _MOST_GROUPS)
+        _launch("own_density", x, x, _ZERO, sums := x.new_zeros(groups, len(x)), c_int64(groups))
+        return [sums.sum(0).log_().sub_(math.log(len(x)))]
     tops, sums = x.new_empty(len(x)), x.new_empty(len(x))
-    _launch("density", x, y, _LEFT_OUT if exclude_self else _ZERO if y is x else _AS_IS, tops, sums)
+    _launch("density", x, y, _LEFT_OUT if exclude_self else _AS_IS, tops, sums)
     return [sums.log_().add_(tops, alpha=1 / _BITS).sub_(math.log(len(y) - exclude_self))]
 
 

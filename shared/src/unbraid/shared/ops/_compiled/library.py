@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_SOURCES = ("vectors.h", "slots.h", "density.h")
+_SOURCES = ("vectors.h", "slots.h", "gaussians.h", "density.h")
 _FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC")
 # Not -march=native: the nodes of a cluster may share a cache, and differ in their processors.
 _INSTRUCTIONS = {"AVX512": ("-mavx512f", "-mavx512dq", "-mfma"), "AVX2": ("-mavx2", "-mfma")}

@@ -58,22 +58,24 @@ struct Tile {
   }
 
   // The tokens' gradient, if their features' is weights (K, TILE)ᵀ @ slopes (K, parts, wide).
-  // It overwrites the columns.
+  // It may overwrite the columns.
   void scatter(const float* weights, const float* slopes, Size slots, Size count, float* out) {
     const Left left = {weights, 1, TILE};
+    const bool whole = count == TILE && wide == side.width;
+    float* const to = whole ? out : columns;
     if (side.centre) {
       float pair[TILE * TILE];
       for (Size d = 0; d < side.width; d += W) {
         product<PLAIN, false>(TILE, left, {slopes + d, 2 * wide, wide}, slots, {pair, TILE, W});
         for (int n = 0; n < TILE; n++)
-          at(columns + n * wide + d) =
+          at(to + n * wide + d) =
               at(pair + n * TILE) + 2 * at(rows + n * pitch + d) * at(pair + n * TILE + W);
       }
     } else {
       for (Size d = 0; d < side.width; d += TILE)
-        product<PLAIN, false>(TILE, left, {slopes + d, wide, W}, slots, {columns + d, wide, W});
+        product<PLAIN, false>(TILE, left, {slopes + d, wide, W}, slots, {to + d, wide, W});
     }
-    for (Size n = 0; n < count; n++)
+    for (Size n = 0; n < count && !whole; n++)
       __builtin_memcpy(out + n * side.width, columns + n * wide, 4 * side.width);
   }
 

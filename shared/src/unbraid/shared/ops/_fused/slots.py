@@ -58,7 +58,7 @@ class Features:
         out.mul_(features[..., : self.width]).baddbmm_(shares.mT, slopes[..., : self.width])
 
 
-def _both(k: Tensor, v: Tensor | None, dtype: torch.dtype, squared: bool) -> list[Features]:
+def both_sides(k: Tensor, v: Tensor | None, dtype: torch.dtype, squared: bool) -> list[Features]:
     keys = Features(k, dtype, squared)
     return [keys, keys if v is None else Features(v, dtype, squared)]
 
@@ -133,7 +133,7 @@ def _share_backward(
     return walks.backward(probes, keys, values, eps, (r, d_sums, level, d_r))
 
 
-def _or_zeros(gradient: Tensor | None, output: Tensor) -> Tensor:
+def or_zeros(gradient: Tensor | None, output: Tensor) -> Tensor:
     return torch.zeros_like(output) if gradient is None else gradient
 
 
@@ -141,7 +141,7 @@ def _attention(
     walks: Walks, q: Tensor, k: Tensor, v: Tensor | None, eps: float
 ) -> Sequence[Tensor]:
     q = q.to(working_dtype(q, k, v))
-    keys, values = _both(k, v, q.dtype, squared=False)
+    keys, values = both_sides(k, v, q.dtype, squared=False)
     return _share(walks, q, None, keys, values, eps)
 
 
@@ -149,8 +149,8 @@ def _attention_backward(
     walks: Walks, inputs: Any, outputs: Any, gradients: Any, eps: float
 ) -> list[Tensor]:
     (q, k, v), dtype = inputs, outputs[0].dtype
-    gradients = [_or_zeros(gradients[0], outputs[0]), *gradients[1:]]
-    keys, values = _both(k, v, dtype, squared=False)
+    gradients = [or_zeros(gradients[0], outputs[0]), *gradients[1:]]
+    keys, values = both_sides(k, v, dtype, squared=False)
     d_q, _, *d_tokens = _share_backward(walks, q.to(dtype), keys, values, eps, outputs, gradients)
     return [d_q, *d_tokens]
 
@@ -171,7 +171,7 @@ def _mixture(
     eps: float,
     floor: float,
 ) -> Sequence[Tensor]:
-    keys, values = _both(k, v, working_dtype(q, var, log_weight, k, v), squared=True)
+    keys, values = both_sides(k, v, working_dtype(q, var, log_weight, k, v), squared=True)
     offset, precision, probes = _gaussians(q, var, keys)
     bias = log_weight + (precision.log() - offset * offset * precision).sum(-1) / 2
     means, weight, r = _share(walks, probes, bias[..., None], keys, values, eps)
@@ -184,8 +184,8 @@ def _mixture_backward(
     walks: Walks, inputs: Any, outputs: Any, gradients: Any, eps: float, floor: float
 ) -> list[Tensor]:
     (q, var, _, k, v), (mean, spread, weight, r) = inputs, outputs
-    d_mean, d_spread = map(_or_zeros, gradients[:2], outputs[:2])
-    keys, values = _both(k, v, r.dtype, squared=True)
+    d_mean, d_spread = map(or_zeros, gradients[:2], outputs[:2])
+    keys, values = both_sides(k, v, r.dtype, squared=True)
     offset, precision, probes = _gaussians(q, var, keys)
     first = mean - values.centre
     means = torch.cat([first, torch.addcmul(spread - floor, first, first)], -1)
