@@ -24,8 +24,9 @@ FIXTURES = Path(__file__).parents[1] / "tests/fixtures/format-1"
 _PREPARE = """
 import sys, time, torch
 from unbraid import psa
-from unbraid.shared.data import Resize, open_images
+from unbraid.shared import data as readers
 from unbraid.shared.encoders import FeatureCache
+open_images, Resize = readers.open_images, getattr(readers, "Resize", None) or readers.View
 cpu, view, (data, out, run) = torch.device("cpu"), Resize(336, 336), sys.argv[1:]
 """
 _FEATURES = """

@@ -164,8 +164,10 @@ def _rank(regions: Regions) -> np.typing.NDArray[np.float64]:
 def _unlike_the_frame(features: Tensor) -> Tensor:
     """How far each cell of `(C, h, w)` is from the nearest quarter of the frame's cells."""
     grid = [min(side, _SALIENCY_GRID) for side in features.shape[1:]]
-    features = functional.adaptive_avg_pool2d(features.float(), (grid[0], grid[1]))
+    if grid != list(features.shape[1:]):
+        features = functional.adaptive_avg_pool2d(features.float(), (grid[0], grid[1]))
+    features = features.float()
     rim = [features[:, 0], features[:, -1], features[:, :, 0], features[:, :, -1]]
-    distances = torch.cdist(features.flatten(1).T, torch.cat(rim, 1).T)
+    distances = torch.cdist(features.flatten(1).T.contiguous(), torch.cat(rim, 1).T.contiguous())
     near = distances.topk(math.ceil(distances.shape[1] / 4), largest=False).values.mean(1)
     return (1.3 * (near - near.mean()) / near.std(correction=0).clamp_min(1e-6)).view(grid)

@@ -98,6 +98,7 @@ extern "C" void own_density(const Points& x, const Points&, float* sums, Size gr
 }
 
 // One side's log sums and the gradient of its outputs, or nulls if it has no outputs.
+// Gradients without log sums have been divided by their sums already.
 struct Pull { const float *log_sums, *gradient; };
 
 // out[i] = Σ_j w[i, j] (y[j] - x[i]), where w adds up each side's softmax times its gradient.
@@ -112,10 +113,8 @@ extern "C" void density_backward(const Points& x, const Points& y, const Pull& o
     for (Size first = 0; first < x.count; first += TILE) {
       pairs.own(first);
       float log_sums[TILE] = {}, gradient[TILE] = {}, total[TILE] = {};
-      if (of_x.gradient) {
-        load(of_x.log_sums + first, pairs.count, log_sums);
-        load(of_x.gradient + first, pairs.count, gradient);
-      }
+      if (of_x.log_sums) load(of_x.log_sums + first, pairs.count, log_sums);
+      if (of_x.gradient) load(of_x.gradient + first, pairs.count, gradient);
       __builtin_memset(pulled, 0, 4 * width * TILE);
       for (Size other = 0; other < y.count; other += CHUNK) {
         const Size rows = pairs.meet(other);
@@ -123,9 +122,11 @@ extern "C" void density_backward(const Points& x, const Points& y, const Pull& o
           Vector sum = {};
           for (Size j = 0; j < rows; j++) {
             Vector logit = at(pairs.logits + j * TILE + n), w = {};
-            if (of_x.gradient)
+            if (!of_x.log_sums && of_x.gradient)
+              w = (at(gradient + n) + of_y.gradient[other + j]) * power_of_two(logit, FAINT);
+            if (of_x.log_sums)
               w += at(gradient + n) * power_of_two(logit - at(log_sums + n), FAINT);
-            if (of_y.gradient)
+            if (of_y.log_sums)
               w += of_y.gradient[other + j] * power_of_two(logit - of_y.log_sums[other + j], FAINT);
             sum += at(pairs.logits + j * TILE + n) = w;
           }

@@ -46,6 +46,8 @@ def _backward(
         _launch("density_backward", a, b, diagonal, *pulls, out)
         return out
 
+    if y is x and not exclude_self:  # every sum is 1 or more, so dividing by it is safe
+        pull = record(None, d_out.div_(log_sums.exp2()))
     if y is x:
         return [gradient(x, x, pull, pull)]
     return [gradient(x, y, pull, none), gradient(y, x, none, pull)]
