@@ -39,7 +39,10 @@ class Restarts(nn.Module):
         self.register_buffer("alive", torch.ones(len(models), dtype=torch.bool))
         self.register_buffer("leader", torch.tensor(0))
         self._note()
-        self.register_load_state_dict_post_hook(lambda module, _: module._note())
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        super()._load_from_state_dict(*arguments, **options)
+        self._note()
 
     def _note(self) -> None:
         """Copy the buffers, which checkpoints keep, to where a step can read them at no cost."""

@@ -44,7 +44,7 @@ class _Grid:
         odd, columns = list(stored.odd.values()), stored.columns
         self.lengths = np.array([usual] * count + list(map(len, odd)), int)
         self.width, self.height = int(self.lengths.max()), len(self.lengths)
-        pieces = []
+        pieces: list[Any] = []
         for place in range(self.width):
             column = columns[place] if place < usual else arrow.repeat("", count)
             pieces += getattr(column, "chunks", [column])

@@ -24,8 +24,8 @@ def frozen_attention(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
     """softmax(scale q kᵀ) v of each head, with no gradient. All are `(B, N, heads, D)`."""
     suits = q.is_cpu and q.dtype == torch.bfloat16 and q.shape[-1] == _HEAD
     if not suits or isinstance(kernel := _kernel(), str):
-        heads = (x.transpose(1, 2) for x in (q, k, v))
-        return functional.scaled_dot_product_attention(*heads, scale=scale).transpose(1, 2)
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        return functional.scaled_dot_product_attention(q, k, v, scale=scale).transpose(1, 2)
     tensors = [q.contiguous(), k.contiguous(), v.contiguous(), q.new_empty(q.shape)]
     kernel.attention(
         *(ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors),
