@@ -178,8 +178,8 @@ class _ColumnReader:
         if values is not None and self.delimiter != ";":
             return values
         mark = "," if values is None else "."
-        if values is None and (swapped := self._with_points(column)) is not None:
-            values = self._cast(swapped)
+        if values is None and not compute.any(compute.match_substring(column, ".")).as_py():
+            values = self._cast(compute.replace_substring(column, ",", "."))
         if values is None:
             return None
         if any(
@@ -189,18 +189,6 @@ class _ColumnReader:
             self.evident.add(mark)
             return values
         return None if self._any(column, re.escape(mark)) else values
-
-    def _with_points(self, column: Any) -> Any:
-        """The column with points for its commas, unless it has points already."""
-        valid, offsets, data = column.buffers()
-        ends = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
-        if b"." in (own := data[int(ends[0]) : int(ends[-1])].to_pybytes() if data else b""):
-            return None
-        parts = np.r_[np.zeros(column.offset, np.int64), ends - ends[0]], own.replace(b",", b".")
-        buffers = [valid if column.null_count else None, *map(self.arrow.py_buffer, parts)]
-        return self.arrow.Array.from_buffers(
-            column.type, len(column), buffers, offset=column.offset
-        )
 
     def _by_hand(self, name: str, column: Any) -> NDArray[np.float64] | None:
         """The numbers in any form that is known, each distinct cell being read once."""
