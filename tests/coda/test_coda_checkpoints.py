@@ -86,8 +86,9 @@ def test_a_hub_id_with_a_folder_fetches_only_what_is_used(
     (found,) = model.segment(torch.rand(1, 3, 30, 20))
     files = ["config.yaml", "encoder/config.json", f"encoder/{WEIGHTS}"]
     assert [*dict.fromkeys(asked)] == [("owner/model", f"voc/{file}") for file in files]
+    asked.clear()
     assert model.generate(found.slots[None]).shape == (1, 3, 16, 16)
-    assert asked[3:] == [("owner/model", f"voc/unet/{WEIGHTS}")]
+    assert asked == [("owner/model", f"voc/unet/{WEIGHTS}")]
 
 
 def test_init_starts_from_the_checkpoint_and_resumes_without_it(

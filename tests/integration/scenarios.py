@@ -25,6 +25,7 @@ from unbraid.shared import InputError
 from unbraid.shared.data import MovingDigits, Scenes
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.launch import launched_count, launched_rank
+from unbraid.shared.report import Report
 from unbraid.shared.training import _loop
 
 # No batch divides evenly between two processes, and no held-out part fills its batches.
@@ -93,7 +94,8 @@ def data(name, folder):
 def train(scenario, folder, out, **changes):
     method, name, settings = scenario
     pipeline = {"pipeline": (folder / "pipeline").read_text()} if method is coda else {}
-    return method.train(data(name, folder), out, **COMMON | settings | pipeline | changes)
+    with mock.patch.object(Report, "figure"):  # plotting would be most of the time
+        return method.train(data(name, folder), out, **COMMON | settings | pipeline | changes)
 
 
 @contextmanager

@@ -27,7 +27,8 @@ def newest_step(run):
     return max((int(file.stem[5:]) for file in run.glob("checkpoints/step-*")), default=0)
 
 
-def test_twenty_kills_lose_nothing(photo_folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize("kills", [8, pytest.param(20, marks=pytest.mark.slow)])
+def test_kills_lose_nothing(kills, photo_folder, tmp_path, monkeypatch):
     """Every step saves, and every other kill waits for a file that is half written."""
     monkeypatch.setenv("UNBRAID_CACHE", str(tmp_path / "cache"))
     context = multiprocessing.get_context("forkserver")
@@ -52,7 +53,7 @@ def test_twenty_kills_lose_nothing(photo_folder, tmp_path, monkeypatch):
     def scratch():
         return [*run.glob(".*.partial*"), *run.glob("checkpoints/.*.partial*")]
 
-    for kill in range(20):
+    for kill in range(kills):
         before, process = newest_step(run), start(run, 100_000)
         if kill == 0:  # while the cache is being filled
             wait_for(lambda: any(tmp_path.glob("cache/features/*/*.npy")), process)

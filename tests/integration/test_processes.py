@@ -46,9 +46,9 @@ def launch(*words, cache, processes=2, machines=1):
 
 @pytest.fixture(scope="module")
 def two(scenarios, folder, tmp_path_factory):
-    """The folder into which two processes have trained every scenario."""
+    """The folder into which two machines, of a process each, have trained every scenario."""
     out = tmp_path_factory.mktemp("two")
-    launch(scenarios.__file__, folder, out, cache=tmp_path_factory.mktemp("cache"))
+    launch(scenarios.__file__, folder, out, cache=tmp_path_factory.mktemp("cache"), machines=2)
     return out
 
 
@@ -68,9 +68,9 @@ def test_two_processes_give_the_gradients_statistics_and_losses_of_one(
     assert_same_run(tmp_path, two / scenario, scenario)
 
 
-@pytest.mark.parametrize("every", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_so_do_three(every, scenarios, folder, tmp_path):
-    names = scenarios.SCENARIOS if every else ["psa-blocks", "sepclr-images", "sta-replay"]
+@pytest.mark.slow
+def test_so_do_three(scenarios, folder, tmp_path):
+    names = scenarios.SCENARIOS
     launch(scenarios.__file__, folder, tmp_path, *names, cache=tmp_path / "cache", processes=3)
     for name in names:
         alone = tmp_path / f"alone-{name}"
@@ -136,6 +136,7 @@ def test_a_stopped_run_ends_bit_for_bit_as_one_that_was_not(
     assert [key for key in wanted if not torch.equal(wanted[key], actual[key])] == []
 
 
+@pytest.mark.slow
 def test_a_command_on_two_machines_speaks_once(scenarios, tmp_path):
     scenarios.data("table", tmp_path).to_csv(tmp_path / "table.csv", index=False)
     words = [

@@ -143,7 +143,7 @@ def test_opcheck(op, backend, tied, dtype, device):
     assert set(verdicts.values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("backend", ["auto", "triton"])
+@pytest.mark.parametrize("backend", ["auto", pytest.param("triton", marks=pytest.mark.slow)])
 def test_the_ops_compile_as_one_graph(backend, device):
     def rounds(q, var, log_weight, k, v):
         step = mixture_step(q, var, log_weight, k, k, backend=backend)

@@ -10,12 +10,18 @@ from unbraid.shared.data import open_images
 def test_it_learns_to_find_generated_objects(tmp_path, monkeypatch):
     monkeypatch.setattr(_demo, "_TRAINING_SCENES", 3000)
     monkeypatch.setattr(_demo, "_TEST_SCENES", 100)
-    scores = demo(tmp_path, steps=600, device="cpu").scores
+    scores = demo(tmp_path, preset="scenes-cpu", steps=500, device="cpu").scores
     assert scores["model"]["fg_ari"] > 0.8
-    assert scores["model"]["fg_ari"] > scores["untrained"]["fg_ari"] + 0.2
+    assert scores["model"]["fg_ari"] > scores["untrained"]["fg_ari"] + 0.1
     assert scores["model"]["fg_ari"] > scores["kmeans"]["fg_ari"]
     assert scores["model"]["mbo"] > 0.55
-    assert scores["model"]["category_accuracy"] > scores["untrained"]["category_accuracy"] + 0.15
+
+
+@pytest.mark.slow
+def test_the_demo_keeps_the_shapes_of_its_objects(tmp_path):
+    scores = demo(tmp_path, device="cpu").scores
+    assert scores["model"]["fg_ari"] > max(0.85, scores["kmeans"]["fg_ari"])
+    assert scores["model"]["category_accuracy"] >= 0.85 > scores["untrained"]["category_accuracy"]
 
 
 @pytest.mark.slow

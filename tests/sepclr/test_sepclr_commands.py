@@ -204,7 +204,11 @@ def test_the_estimator_works_in_a_pipeline(cohort_table):
 
 
 @pytest.mark.parametrize(
-    ("name", "score"), [("digits-on-cifar", "delta"), ("sprites-on-digits", "mig")]
+    ("name", "score"),
+    [
+        ("digits-on-cifar", "delta"),
+        pytest.param("sprites-on-digits", "mig", marks=pytest.mark.slow),
+    ],
 )
 def test_reproduce_gives_mean_and_spread_beside_the_published(
     material, tmp_path, monkeypatch, name, score

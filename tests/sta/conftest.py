@@ -39,6 +39,13 @@ def film(path, animals, colour=(235, 235, 235), ground=(30, 30, 30), size=(200, 
     return path
 
 
+@pytest.fixture
+def few_pairs(monkeypatch):
+    """Fits the linear start, and scores the likelihood, on as little as simple footage needs."""
+    monkeypatch.setattr("unbraid.sta.model._start._LINEAR_PAIRS", 1200)
+    monkeypatch.setattr("unbraid.sta.evaluation._scores._LIKELIHOOD_CLIPS", 4)
+
+
 @pytest.fixture(scope="session")
 def arena():
     """Ways to make footage of animals whose paths are known."""

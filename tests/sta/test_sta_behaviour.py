@@ -163,7 +163,8 @@ def blobs(moves, start):
     return light[..., None, None] * np.exp(-(across[..., None, :] ** 2 + down[..., None] ** 2) / 8)
 
 
-def test_a_small_shape_that_slides_sinks_and_dims_is_taken_apart(tmp_path):
+def test_a_small_shape_that_slides_sinks_and_dims_is_taken_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr("unbraid.sta.evaluation._scores._LIKELIHOOD_CLIPS", 4)
     random = np.random.default_rng(0)
     spikes = np.repeat(random.random((50, 3, 3)) < 0.35, 4, 1)
     start = np.array([7, 7, 1]) + random.random((50, 1, 3)) * (4, 4, -0.2)
@@ -178,6 +179,7 @@ def test_a_small_shape_that_slides_sinks_and_dims_is_taken_apart(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("few_pairs")
 def test_a_signed_field_runs_both_ways(tmp_path):
     steer = np.sin(np.arange(300) / 4) * (np.arange(300) % 50 < 38)
     phase = np.cumsum(np.r_[0, steer])[:, None, None] / 5
@@ -190,6 +192,7 @@ def test_a_signed_field_runs_both_ways(tmp_path):
     assert np.median(np.abs(found.speed[found.probability > 0.5])) == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.usefixtures("few_pairs")
 def test_footage_unlike_the_training_footage_is_found_or_pointed_out(inputs, tmp_path):
     folder = inputs / "unfamiliar"
     model = sta.train(folder / "bar.mp4", tmp_path, fields=2, steps=5, latent=32)
