@@ -133,3 +133,13 @@ def test_real_volumes(material, tmp_path):
     (tmp_path / "cut.nii").write_bytes((folder / "anatomical.nii").read_bytes()[:5000])
     with pytest.raises(InputError, match=r"cut\.nii"):
         read_volume(tmp_path / "cut.nii")
+
+
+def test_a_wide_table_is_read_column_by_column_all_the_same(tmp_path):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.poisson(3, (100, 900))).add_prefix("x")
+    table["x5"], table["x400"] = random.normal(size=100).round(3), [-1, 2] * 50
+    table["x7"], table["x800"] = ["007", "12"] * 50, ["left", "right"] * 50
+    table["x500"], table["x501"] = [1.0, np.nan] * 50, ["12345678901234567", "1"] * 50
+    table.to_csv(tmp_path / "wide.csv", index=False)
+    pd.testing.assert_frame_equal(read_table(tmp_path / "wide.csv"), table)

@@ -40,7 +40,7 @@ class _Grid:
     def __init__(self, stored: _stored.Stored) -> None:
         arrow, self.compute = require("pyarrow", "tables"), require("pyarrow.compute", "tables")
         usual, count = len(stored.columns), len(stored.columns[0])
-        lines = np.setdiff1d(np.arange(count + len(stored.odd)) + 1, list(stored.odd))
+        lines = np.delete(np.arange(count + len(stored.odd) + 1), [0, *stored.odd])
         odd, columns = list(stored.odd.values()), stored.columns
         self.lengths = np.array([usual] * count + list(map(len, odd)), int)
         self.width, self.height = int(self.lengths.max()), len(self.lengths)
@@ -65,9 +65,12 @@ class _Grid:
         return list(self.flat.take(np.arange(self.width) * self.height + row).to_pylist())
 
     def column(self, column: int, rows: NDArray[np.intp]) -> Any:
+        return self.columns([column], rows)[0]
+
+    def columns(self, places: Sequence[int], rows: NDArray[np.intp]) -> list[Any]:
         if len(rows) and (np.diff(rows) == 1).all():
-            return self.flat.slice(column * self.height + rows[0], len(rows))
-        return self.flat.take(column * self.height + rows)
+            return [self.flat.slice(i * self.height + int(rows[0]), len(rows)) for i in places]
+        return [self.flat.take(i * self.height + rows) for i in places]
 
 
 def read_cells(
@@ -115,7 +118,7 @@ def read_cells(
         columns += [grid.flat.take(others * grid.height + row) for row in body]
         return Cells(_distinct(path, list(enumerate(names))), columns, others + 1, stored.delimiter)
     names = _distinct(path, [(i, header[i]) for i in kept])
-    return Cells(names, [grid.column(i, body) for i in kept], grid.lines[body], stored.delimiter)
+    return Cells(names, grid.columns(kept, body), grid.lines[body], stored.delimiter)
 
 
 def _read(path: Path, limits: Limits, encoding: str | None) -> _stored.Stored:

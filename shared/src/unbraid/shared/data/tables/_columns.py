@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +37,8 @@ _LEAST_OF_LENGTH = np.array([0, 0, *10.0 ** np.arange(1, 15), np.inf])
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # a number under either decimal mark
 _BOUND = re.compile(r"(?:[<>]=?|[≤≥]) ?(.+)|(.+)\+")
 _DRESSED_NUMBER = re.compile(r"\W*\d[\d.,．]*\W*")  # such as 5%, $5 or (5)
-_SNIFFED = 500
+_SWAP_MARKS = bytes.maketrans(b",.", b".,")
+_SNIFFED, _CELLS_AT_ONCE = 500, 1 << 15
 _MOSTLY = 0.8
 _MOST_WARNINGS = 5
 _SHORTEST_WORD = 4  # below this, case can be the meaning, as in the genotypes AA, Aa and aa
@@ -78,12 +79,14 @@ def read_table(
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror or error}.") from error
     reader = _ColumnReader(file, cells, missing)
-    table = {
-        name: reader.read(name, column, is_id=name in text or is_id_name(name))
-        for name, column in zip(cells.header, cells.columns, strict=True)
-    }
+    columns = dict(zip(cells.header, cells.columns, strict=True))
+    ids = {name for name in columns if name in text or is_id_name(name)}
+    parts = list(reader.read_plain({n: c for n, c in columns.items() if n not in ids}))
+    done = {name for part in parts for name in part.columns.tolist()}
+    rest = {n: reader.read(n, c, is_id=n in ids) for n, c in columns.items() if n not in done}
     reader.warn()
-    frame = pandas.DataFrame(table)
+    parts += [pandas.DataFrame(rest)] if rest else []
+    frame = pandas.concat(parts, axis=1)[cells.header].copy()
     known = frame.iloc[:, 0].notna().all()
     return frame if known else frame.dropna(how="all").reset_index(drop=True)
 
@@ -118,6 +121,25 @@ class _ColumnReader:
         self.doubts: list[tuple[str, str]] = []
         self.notes: list[str] = []
 
+    def read_plain(self, columns: dict[str, Any]) -> Iterator["DataFrame"]:
+        """What `read` would give for short columns of plain numbers, but many at a time."""
+        pandas, names = require("pandas", "tables"), np.array(list(columns), object)
+        width = _CELLS_AT_ONCE // len(self.lines)
+        if width < 2 or self.missing or self.delimiter == ";":
+            return
+        for start in range(0, len(names), width):
+            some = names[start : start + width]
+            cells = self.arrow.concat_arrays([columns[name] for name in some])
+            if (values := self._cast(cells)) is None:
+                values = self._cast(self._without_blanks(cells))
+            if values is None:
+                continue
+            values = values.reshape(len(some), -1)
+            plain, whole = ~_may_be_ids(cells, values), _whole(values)
+            for rows, kind in ((plain & whole, np.int64), (plain & ~whole, float)):
+                if rows.any():
+                    yield pandas.DataFrame(values[rows].astype(kind).T, columns=some[rows].tolist())
+
     def read(self, name: str, column: Any, is_id: bool) -> Any:
         """Numbers, or else text."""
         values = None if is_id else self._plain(column)
@@ -128,8 +150,7 @@ class _ColumnReader:
         if values is None:
             cells = ["" if cell in self.missing else cell for cell in column.to_pylist()]
             return self._text(_one_spelling(self.path, name, cells))
-        exact = (values == values.round()).all() and (abs(values) < 2**53).all()
-        return values.astype(np.int64) if exact else values
+        return values.astype(np.int64) if _whole(values) else values
 
     def warn(self) -> None:
         """Say what was passed over or had to be assumed."""
@@ -141,15 +162,19 @@ class _ColumnReader:
 
     def _holds_ids(self, column: Any, values: NDArray[np.float64] | None) -> bool:
         """Whether a cell has a leading zero, or more digits than a float keeps."""
-        if values is not None:
-            if (values > np.floor(values)).any():
-                return False
-            lengths = np.diff(
-                np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
-            )
-            if not (values < _LEAST_OF_LENGTH[lengths.clip(max=16)]).any():
-                return False
+        if values is not None and not _may_be_ids(column, values):
+            return False
         return self._any(column, _ID_VALUE)
+
+    def _without_blanks(self, column: Any) -> Any:
+        return self.compute.if_else(self.compute.is_in(column, self.blanks), None, column)
+
+    def _marks_swapped(self, column: Any) -> Any:
+        """The cells with points for commas, and commas for points."""
+        own = self.arrow.concat_arrays([column])  # a slice shares the bytes of the whole table
+        valid, offsets, letters = own.buffers()
+        swapped = self.arrow.py_buffer(bytes(letters or b"").translate(_SWAP_MARKS))
+        return self.arrow.Array.from_buffers(own.type, len(own), [valid, offsets, swapped])
 
     def _any(self, column: Any, pattern: str) -> bool:
         return bool(self.compute.any(self.compute.match_substring_regex(column, pattern)).as_py())
@@ -169,19 +194,25 @@ class _ColumnReader:
 
     def _plain(self, column: Any) -> NDArray[np.float64] | None:
         """The numbers, if they have no thousands separators and only one reading."""
-        compute = self.compute
         commas = "," in (column[0].as_py() or "") and column[0].as_py() not in self.missing
         values = None if self.missing or commas else self._cast(column)
+        if commas and not self.missing:  # most such columns have no blanks to look for
+            values = self._cast(self._marks_swapped(column))
+            if values is not None:
+                return self._if_certain(column, values, ",")
         if values is None:
-            column = compute.if_else(compute.is_in(column, self.blanks), None, column)
+            column = self._without_blanks(column)
             values = None if commas else self._cast(column)
         if values is not None and self.delimiter != ";":
             return values
         mark = "," if values is None else "."
-        if values is None and not compute.any(compute.match_substring(column, ".")).as_py():
-            values = self._cast(compute.replace_substring(column, ",", "."))
-        if values is None:
-            return None
+        values = self._cast(self._marks_swapped(column)) if values is None else values
+        return None if values is None else self._if_certain(column, values, mark)
+
+    def _if_certain(
+        self, column: Any, values: NDArray[np.float64], mark: str
+    ) -> NDArray[np.float64] | None:
+        """The `values` that were read with this decimal `mark`, unless it may group thousands."""
         if any(
             mark in cell and not _GROUPED.fullmatch(cell)
             for cell in column[:50].drop_null().to_pylist()
@@ -247,6 +278,21 @@ class _ColumnReader:
         )
         self.doubts.append((mark, doubt))
         return mark
+
+
+def _whole(values: NDArray[np.float64]) -> Any:
+    """Whether integers can hold each row of `values`."""
+    return ((values == values.round()) & (abs(values) < 2**53)).all(-1)
+
+
+def _may_be_ids(cells: Any, values: NDArray[np.float64]) -> Any:
+    """Whether each row of `values` has no fraction, and a number less than its text is long."""
+    round_ = ~(values > np.floor(values)).any(-1)
+    if not round_.any():
+        return round_
+    lengths = np.diff(np.frombuffer(cells.buffers()[1], np.int64, len(cells) + 1, 8 * cells.offset))
+    least = _LEAST_OF_LENGTH.take(lengths, mode="clip").reshape(values.shape)
+    return round_ & (values < least).any(-1)
 
 
 def _number(cell: str, mark: str) -> float:
