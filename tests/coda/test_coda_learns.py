@@ -36,3 +36,5 @@ def test_the_demo_finds_and_removes_objects(tmp_path):
     scores = demo(tmp_path).scores
     assert scores["model"]["fg_ari"] >= 0.85 > scores["untrained"]["fg_ari"]
     assert scores["model"]["removal"] >= 0.7 > scores["unedited"]["removal"]
+    assert scores["model"]["mbo"] >= 0.8
+    assert min(scores["model"]["retouch_removal"], scores["model"]["retouch_bringing"]) >= 0.92

@@ -71,3 +71,20 @@ def test_sepvae_learns_to_tell_targets_by_s(tmp_path):
     model = sepclr.train(cohort(), tmp_path, objective="sepvae", steps=150, widths=(32,))
     scores = model.evaluation.scores
     assert scores["model"]["group_auc"] > max(0.9, scores["untrained"]["group_auc"])
+
+
+def test_a_frozen_backbone_can_see_images_without_their_mark(tiny_dinov2, tmp_path):
+    clean, labels = (0.2 + 0.3 * torch.rand(80, 3, 1, 1)).repeat(1, 1, 8, 8), torch.arange(80) % 2
+    images = clean.clone()
+    images[1::2, :, 2:5, 2:5] += 0.4
+    small = {"image_size": 8, "widths": (8, 8), "strides": (2, 2), "batch_size": 16, "steps": 20}
+    small |= {"backbone": tiny_dinov2, "backbone_size": 56, "common_dim": 8, "score": False}
+    sepclr.train((images, labels), tmp_path / "run", frozen_common=True, removal_steps=120, **small)
+    packed = sepclr.pack(tmp_path / "run", tmp_path / "packed")
+    model = sepclr.load(packed, backbone=tiny_dinov2)
+    marked, unmarked = (model.inputs(model.read((x, labels))) for x in (images, clean))
+    wanted = model.frozen.features(unmarked, erased=False)
+    left, whole = (abs(model.frozen.features(marked, e) - wanted)[1::2].mean() for e in (True, False))
+    assert left < 0.5 * whole
+    with pytest.raises(InputError, match="--removal-steps needs --frozen-common"):
+        sepclr.train((images, labels), tmp_path / "other", removal_steps=1)

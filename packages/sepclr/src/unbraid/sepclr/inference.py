@@ -232,7 +232,7 @@ def load(
     folder.load_model(model)
     trained = TrainedSepCLR(folder, config, model.to(place), inputs, encoder)
     if config.frozen_common:
-        trained.frozen = FrozenCommon(config.override(backbone=backbone), place, lowered)
+        trained.frozen = FrozenCommon(config.override(backbone=backbone), trained.model, lowered)
         if not trained.frozen.load(folder.path, folder.step):
             raise InputError(f"{folder.path} has no common code yet. Run its train command again.")
     return trained

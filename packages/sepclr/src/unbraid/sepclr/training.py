@@ -13,6 +13,7 @@ from torch import nn
 
 from unbraid.sepclr._start import mix_with_start, start_linear
 from unbraid.sepclr.config import PRESETS, SepCLRConfig
+from unbraid.sepclr.counterfactuals._decoder import decoder_of
 from unbraid.sepclr.data.batches import group_batches, supervision
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.inputs import Inputs, Preprocessing, input_metadata
@@ -254,17 +255,23 @@ def _fit(
 
 def _freeze_common(model: TrainedSepCLR, cohort: Cohort, training: Rows, precision: str) -> None:
     """Give the model its frozen common code, which is fitted unless the run has it."""
-    run, model.frozen = model.run, (frozen := FrozenCommon(model.config, model.device, precision))
+    run, model.frozen = model.run, (frozen := FrozenCommon(model.config, model.model, precision))
+    if frozen.load(run.path, run.step):
+        return
+    if frozen.decoder is not None:
+        taught = decoder_of(
+            model, cohort.subset(np.flatnonzero(training)), model.config.removal_steps
+        )
+        frozen.decoder.load_state_dict(taught.part.state_dict())
 
     @on_main
-    def fit_once() -> None:
-        if not frozen.load(run.path, run.step):
-            rows = np.random.default_rng(0).permutation(np.flatnonzero(training))[:_FROZEN_ROWS]
-            inputs = model.inputs(some := cohort.subset(np.sort(rows)))
-            frozen.fit(inputs, model.learned_codes(inputs).salient, some.is_target)
-            frozen.save(run.path, run.step)
+    def fit_axes() -> None:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(training))[:_FROZEN_ROWS]
+        inputs = model.inputs(some := cohort.subset(np.sort(rows)))
+        frozen.fit(inputs, model.learned_codes(inputs).salient, some.is_target)
+        frozen.save(run.path, run.step)
 
-    fit_once()
+    fit_axes()
     frozen.load(run.path, run.step)
 
 

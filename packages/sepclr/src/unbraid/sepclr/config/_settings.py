@@ -121,6 +121,9 @@ class SepCLRConfig(TrainConfig, Columns):
     """The hub id or folder of frozen's DINO or DINOv2."""
     frozen_common: bool = False
     """After training, take c from --backbone's features, less what s tells of them."""
+    removal_steps: Whole = 0
+    """With --frozen-common: train the decoder of `counterfactual` for this many steps, such as
+    1500, and show the backbone each image without its salient part."""
     backbone_size: Count = 224
     """Pixels a side of the images that it sees."""
     image_size: Annotated[int, Ge(4)] = 32
@@ -210,6 +213,9 @@ class SepCLRConfig(TrainConfig, Columns):
             ),
             "--frozen-common is for images, beside an --encoder of conv or resnet18.": (
                 self.frozen_common and (kind != "images" or self.encoder == "frozen")
+            ),
+            "--removal-steps needs --frozen-common, and an --objective with two spaces.": (
+                self.removal_steps > 0 and (not self.frozen_common or self.objective == "simclr")
             ),
             "--no-scale-attributes needs --anchor-weight 0.": (
                 not self.scale_attributes and self.anchor_weight > 0

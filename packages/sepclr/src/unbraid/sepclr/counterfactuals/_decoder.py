@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.sepclr.clusters import Compass
-from unbraid.sepclr.counterfactuals._images import ImageDecoder, Pairs, Restoring
+from unbraid.sepclr.counterfactuals._images import Pairs, Restoring
 from unbraid.sepclr.counterfactuals._tables import TableDecoder
 from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.decoder import ImageDecoder
 from unbraid.sepclr.inference import TrainedSepCLR
 from unbraid.shared.config import TrainConfig
 from unbraid.shared.encoders import Features
@@ -38,7 +39,7 @@ class Decoder(nn.Module):
         self.part = (
             TableDecoder(preprocessing, salient)
             if preprocessing.kind == "table"
-            else ImageDecoder(config.common_dim + salient)
+            else ImageDecoder.of(config)
         )
         self.register_buffer("origin", torch.zeros(salient))
         self.register_buffer("unit", torch.ones(()))

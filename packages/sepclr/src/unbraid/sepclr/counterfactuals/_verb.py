@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.sepclr.counterfactuals._decoder import Decoder, decoder_of
-from unbraid.sepclr.counterfactuals._images import joint_codes
 from unbraid.sepclr.counterfactuals._tables import TableDecoder
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.exports import write_frame
+from unbraid.sepclr.decoder import joint_codes
 from unbraid.sepclr.inference import TrainedSepCLR, load
 from unbraid.shared.data import evenly_spaced
 from unbraid.shared.errors import InputError

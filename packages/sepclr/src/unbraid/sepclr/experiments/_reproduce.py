@@ -33,7 +33,7 @@ class _Experiment(NamedTuple):
 _NO_KJEM = {"independence": "none"}
 _SEPVAE = {"objective": "sepvae"}
 _FROZEN_ROW = "frozen common encoder"
-_FROZEN = {"frozen_common": True, "backbone_size": 112, "common_dim": 192}
+_FROZEN = {"frozen_common": True, "removal_steps": 1500, "backbone_size": 112, "common_dim": 192}
 _BOUNDS = {
     f"{bound} {direction}": {"independence": bound, "direction": direction}
     for bound in ("club", "vub", "l1out")

@@ -291,7 +291,7 @@ def _may_be_ids(cells: Any, values: NDArray[np.float64]) -> Any:
     if not round_.any():
         return round_
     lengths = np.diff(np.frombuffer(cells.buffers()[1], np.int64, len(cells) + 1, 8 * cells.offset))
-    least = _LEAST_OF_LENGTH.take(lengths, mode="clip").reshape(values.shape)
+    least = _LEAST_OF_LENGTH[lengths.clip(max=16)].reshape(values.shape)
     return round_ & (values < least).any(-1)
 
 

@@ -91,7 +91,8 @@ class Plan(Generic[C]):
 
     def __str__(self) -> str:
         several = f" in {processes.count()} processes" if processes.count() > 1 else ""
-        return f"{f'preset {self.preset}, ' if self.preset else ''}on {self.device}{several}"
+        settings = f"preset {self.preset}" if self.preset else "the given settings"
+        return f"{settings}, on {self.device}{several}"
 
 
 def feature_precision(device: torch.device, asked: str | None, run: Run | None) -> str:
