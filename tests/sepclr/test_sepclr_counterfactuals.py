@@ -84,7 +84,9 @@ def test_a_frozen_backbone_can_see_images_without_their_mark(tiny_dinov2, tmp_pa
     model = sepclr.load(packed, backbone=tiny_dinov2)
     marked, unmarked = (model.inputs(model.read((x, labels))) for x in (images, clean))
     wanted = model.frozen.features(unmarked, erased=False)
-    left, whole = (abs(model.frozen.features(marked, e) - wanted)[1::2].mean() for e in (True, False))
+    left, whole = (
+        abs(model.frozen.features(marked, e) - wanted)[1::2].mean() for e in (True, False)
+    )
     assert left < 0.5 * whole
     with pytest.raises(InputError, match="--removal-steps needs --frozen-common"):
         sepclr.train((images, labels), tmp_path / "other", removal_steps=1)

@@ -40,6 +40,7 @@ def test_it_finds_motions_and_pauses_in_mp4_files(tmp_path):
 
 @pytest.mark.slow
 def test_it_predicts_real_footage(material, tmp_path):
-    model = sta.train(material / "data/videos/fly_pair.mp4", tmp_path, steps=100, device="cpu")
+    video = material / "data/videos/fly_pair.mp4"
+    model = sta.train(video, tmp_path, preset="footage-cpu", steps=100, device="cpu")
     errors = {row: found["prediction_error"] for row, found in model.evaluation.scores.items()}
     assert errors["model"] < min(errors["still"], errors["shuffled"])
