@@ -212,7 +212,8 @@ def _write(folder: Path, result: Comparison, notes: list[str], skipped: Sequence
     shown = {"share of the time": result.usage, "median bout, in seconds": result.bout_seconds}
     for panel, (title, values) in zip(axes, shown.items(), strict=True):
         for number, (group, members) in enumerate(groups.items()):
-            places = np.tile(fields, members.sum()) + 0.6 * ((number + 0.5) / len(groups) - 0.5)
+            beside = np.linspace(0.1, 0.9, members.sum() + 2)[1:-1, None]  # so that none is hidden
+            places = (np.asarray(fields) + 0.8 * ((number + beside) / len(groups) - 0.5)).ravel()
             label = group.replace("$", r"\$") if panel is axes[0] else None
             panel.plot(places, values[members].ravel(), "o", alpha=0.6, ms=4, label=label)
         panel.set(ylabel=title, xlabel="field", xticks=fields)
