@@ -132,6 +132,7 @@ def _run(session: nox.Session, program: str, *words: object, **options: Any) -> 
 def _pytest(session: nox.Session) -> None:
     # Without bytecode on disk, each process that a test starts would compile torch's source again.
     variables = {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": None}
+    variables |= {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 29)}
     _run(session, "pytest", *(session.posargs or PYTEST), env=variables)
 
 

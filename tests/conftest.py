@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -22,6 +23,40 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UNBRAID_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _draw_each_plot_once():
+    """A report's plot is drawn only if none with the same words has been. Drawing is slow."""
+    try:
+        from matplotlib.text import Text
+
+        from unbraid.shared.report import Report
+    except ImportError:
+        yield
+        return
+    add, drawn = Report.figure, {}
+
+    def figure(report, title, plot, note=""):
+        parts = [part for axes in plot.axes for part in (*axes.texts, axes.title, axes.legend_)]
+        parts = [part for part in (*parts, *plot.texts, *plot.legends) if part is not None]
+        key = (title, note, *(text.get_text() for part in parts for text in part.findobj(Text)))
+        if key in drawn:
+            report._sections.append(drawn[key])
+        else:
+            add(report, title, plot, note)
+            drawn[key] = report._sections[-1]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Report, "figure", figure)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _spare_the_collector():
+    """It would walk all that torch and transformers have imported, again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

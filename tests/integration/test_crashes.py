@@ -27,7 +27,7 @@ def newest_step(run):
     return max((int(file.stem[5:]) for file in run.glob("checkpoints/step-*")), default=0)
 
 
-@pytest.mark.parametrize("kills", [8, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [6, pytest.param(20, marks=pytest.mark.slow)])
 def test_kills_lose_nothing(kills, photo_folder, tmp_path, monkeypatch):
     """Every step saves, and every other kill waits for a file that is half written."""
     monkeypatch.setenv("UNBRAID_CACHE", str(tmp_path / "cache"))

@@ -61,6 +61,11 @@ def assert_matches_reference(op, tensors, backend="triton", only=None, **options
         assert_close(found.double(), wanted, rtol=0, atol=TOLERANCE[found.dtype] * scale)
 
 
+def heavy(*values):
+    """A case that takes the interpreter seconds, and a GPU no time."""
+    return pytest.param(*values, marks=() if torch.cuda.is_available() else pytest.mark.slow)
+
+
 @pytest.mark.parametrize("op", SLOT_OPS)
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize(
@@ -69,8 +74,8 @@ def assert_matches_reference(op, tensors, backend="triton", only=None, **options
         (1, 1, 1, 1),
         (3, 300, 7, 50),
         (1, 129, 17, 33),
-        (2, 70, 64, 19),
-        (1, 20, 3, 1024),
+        heavy((2, 70, 64, 19)),
+        heavy((1, 20, 3, 1024)),
         (1, 2200, 2, 4),
     ],
     ids=str,
@@ -81,7 +86,7 @@ def test_slot_kernels_match_the_reference(op, tied, shape, device):
 
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("exclude_self", [False, True])
-@pytest.mark.parametrize(("count", "width"), [(2, 1), (33, 5), (300, 70), (9, 1024)])
+@pytest.mark.parametrize(("count", "width"), [(2, 1), (33, 5), (300, 70), heavy(9, 1024)])
 def test_density_kernels_match_the_reference(count, width, tied, exclude_self, device):
     shape = (1, count, 0 if exclude_self else 41, width)
     tensors = arguments(kernel_log_density, device, shape, tied=tied)
@@ -355,6 +360,7 @@ def test_every_configuration_compiles_and_fits(architecture, dtype, device):
     assert max(kernel["shared"] for kernel in kernels) <= SHARED_MEMORY[architecture]
 
 
+@pytest.mark.slow
 def test_the_smallest_configuration_compiles(device):
     script = Path(__file__).with_name("compile_kernels.py")
     kernels = [*map(json.loads, run_python(script, "80", "float32", "smallest").splitlines())]

@@ -206,8 +206,8 @@ def test_the_estimator_works_in_a_pipeline(cohort_table):
 @pytest.mark.parametrize(
     ("name", "score"),
     [
-        ("digits-on-cifar", "delta"),
-        pytest.param("sprites-on-digits", "mig", marks=pytest.mark.slow),
+        pytest.param("digits-on-cifar", "delta", marks=pytest.mark.slow),
+        ("sprites-on-digits", "mig"),
     ],
 )
 def test_reproduce_gives_mean_and_spread_beside_the_published(

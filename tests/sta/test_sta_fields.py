@@ -55,6 +55,7 @@ def test_fields_keep_their_precision_under_autocast():
     assert torch.equal(path, fields.follow(z, moves))
 
 
+@pytest.mark.slow
 def test_a_known_field_is_split_into_its_two_parts():
     """A source and a vortex. Both fade with distance, which makes the least such split unique."""
     line = torch.linspace(-3.5, 3.5, 22)

@@ -44,6 +44,8 @@ class SepCLRConfig(TrainConfig, Columns):
         "method": "model",
         "objective": "loss",
         "common_dim": "model",
+        "backbone": "backbone",
+        "image_size": "model",
         "crop_area": "augmentation",
         "cache": "data",
     }
