@@ -62,6 +62,15 @@ SCENARIOS = {
     "sta-digits": (sta, "digits", DIGITS),
     "sta-dense": (sta, "digits", DIGITS | {"coefficients": "dense"}),
 }
+_RARE = {
+    "psa-recombining",
+    "sepclr-critic",
+    "sepclr-volumes",
+    "sta-footage",
+    "sta-digits",
+    "sta-dense",
+}
+IN_TWO = [name for name in SCENARIOS if os.environ.get("UNBRAID_SLOW") or name not in _RARE]
 # Stopped after step 2 of 5: in an epoch, and before the stage or the term that starts at step 3.
 RESUMED = {
     "psa": SCENARIOS["psa"],
@@ -188,8 +197,8 @@ def main(folder, out):
     FeatureCache.compute = counted
     model = train(SCENARIOS["psa"], folder, out / "psa", steps=2, learning_rate=1e-9)
     FeatureCache.compute = compute
-    for name, scenario in SCENARIOS.items():
-        train(scenario, folder, out / name, steps=2, learning_rate=1e-9)
+    for name in IN_TWO:
+        train(SCENARIOS[name], folder, out / name, steps=2, learning_rate=1e-9)
     facts["scores"] = psa.evaluate(model, folder / "photos", out / "eval").scores
     cohort = train(RESUMED["sepclr"], folder, out / "scored", steps=1, score=True)
     facts["verdict"] = cohort.evaluation.verdict()

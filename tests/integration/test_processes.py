@@ -46,7 +46,7 @@ def launch(*words, cache, processes=2, machines=1):
 
 @pytest.fixture(scope="module")
 def two(scenarios, folder, tmp_path_factory):
-    """The folder into which two machines, of a process each, have trained every scenario."""
+    """The folder into which two machines, of a process each, have trained the scenarios."""
     out = tmp_path_factory.mktemp("two")
     launch(scenarios.__file__, folder, out, cache=tmp_path_factory.mktemp("cache"), machines=2)
     return out
@@ -64,6 +64,8 @@ def checkpoint(run):
 def test_two_processes_give_the_gradients_statistics_and_losses_of_one(
     scenario, two, scenarios, folder, tmp_path
 ):
+    if scenario not in scenarios.IN_TWO:
+        pytest.skip("a rarer model: set UNBRAID_SLOW=1")
     scenarios.train(scenarios.SCENARIOS[scenario], folder, tmp_path, steps=2, learning_rate=1e-9)
     assert_same_run(tmp_path, two / scenario, scenario)
 
@@ -114,7 +116,7 @@ def test_the_cache_is_built_once_and_by_both(facts):
 def test_only_the_main_process_writes(facts, two, scenarios):
     assert facts[0]["written"]
     assert facts[1]["written"] == []
-    assert all((two / name / "report.html").exists() for name in scenarios.SCENARIOS)
+    assert all((two / name / "report.html").exists() for name in scenarios.IN_TWO)
 
 
 @pytest.mark.parametrize("name", ["seed", "steps"])

@@ -117,7 +117,10 @@ def test_mistakes_end_before_training(trained, tmp_path, capsys, flags, message)
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("encoder", ["conv", "frozen", "pretrained", "own", "volumes"])
+@pytest.mark.parametrize(
+    "encoder",
+    ["conv", "frozen", pytest.param("pretrained", marks=pytest.mark.slow), "own", "volumes"],
+)
 def test_each_encoder_trains_and_comes_back_from_its_folder(tmp_path, tiny_dinov2, encoder):
     data, own = planted_cohort(24, 0), nn.Sequential(nn.Conv2d(3, 4, 5, 4), nn.ReLU())
     options = {"conv": {}, "volumes": {"image_size": 8}, "own": {"encoder": own}}.get(encoder)

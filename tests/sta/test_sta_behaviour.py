@@ -163,6 +163,7 @@ def blobs(moves, start):
     return light[..., None, None] * np.exp(-(across[..., None, :] ** 2 + down[..., None] ** 2) / 8)
 
 
+@pytest.mark.slow
 def test_a_small_shape_that_slides_sinks_and_dims_is_taken_apart(tmp_path, monkeypatch):
     monkeypatch.setattr("unbraid.sta.evaluation._scores._LIKELIHOOD_CLIPS", 4)
     random = np.random.default_rng(0)
