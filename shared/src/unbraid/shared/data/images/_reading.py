@@ -133,7 +133,8 @@ def read_pixels(
     pixels = np.empty((image.height, image.width, 3), np.uint8)
     rows = max(_STRIP // image.width, 1)  # Pillow would copy the whole of a large photo twice
     for top in range(0, image.height, rows):
-        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        with _own_limit():
+            strip = image.crop((0, top, image.width, min(top + rows, image.height)))
         pixels[top : top + rows] = np.asarray(strip)
     return torch.from_numpy(pixels).permute(2, 0, 1)
 

@@ -167,7 +167,8 @@ class _ColumnReader:
         return self._any(column, _ID_VALUE)
 
     def _without_blanks(self, column: Any) -> Any:
-        return self.compute.if_else(self.compute.is_in(column, self.blanks), None, column)
+        own = self.arrow.concat_arrays([column])  # Arrow 17's if_else garbles a slice
+        return self.compute.if_else(self.compute.is_in(own, self.blanks), None, own)
 
     def _marks_swapped(self, column: Any) -> Any:
         """The cells with points for commas, and commas for points."""
@@ -180,7 +181,8 @@ class _ColumnReader:
         return bool(self.compute.any(self.compute.match_substring_regex(column, pattern)).as_py())
 
     def _text(self, cells: Sequence[str | None]) -> Any:
-        return require("pandas", "tables").array(cells, dtype="str")
+        values = [math.nan if cell is None else cell for cell in cells]
+        return require("pandas", "tables").Series(values, dtype=str)
 
     def _cast(self, column: Any) -> NDArray[np.float64] | None:
         try:
