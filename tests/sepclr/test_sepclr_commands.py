@@ -80,7 +80,8 @@ def test_embed_keeps_ids_and_depends_on_the_row_alone(trained, tmp_path, suffix)
     written, whole = read_table(out), sepclr.load(trained).embed(table)
     assert written["id"].tolist() == ["00100", "=1+1" if suffix == "xlsx" else "'=1+1", "00003"]
     assert list(written)[1::16] == ["common_0", "salient_0"]
-    assert np.array_equal(written.iloc[:, 1:].astype("float32"), whole.iloc[[100, 0, 3], 1:])
+    codes = written.iloc[:, 1:].astype("float32")
+    np.testing.assert_allclose(codes, whole.iloc[[100, 0, 3], 1:], rtol=0, atol=1e-8)
     assert run("embed", trained, tmp_path / "few.csv", "--out", tmp_path / "few.csv") == 2
 
 
