@@ -1,10 +1,12 @@
 """The tiny runs that stand for each format version, and what they are asked.
 
-After raising `FORMAT_VERSION`, run this file once to add that version's. Older ones never change.
+After raising `FORMAT_VERSION`, run this file once to add that version's. It adds only the runs that
+are missing, so none ever changes. Paths in the runs are relative to their format's folder.
 """
 
 import contextlib
 import json
+import shutil
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -14,15 +16,50 @@ import pandas as pd
 import torch
 
 from unbraid import coda, psa, sepclr, sta
+from unbraid.shared.data import MovingDigits, Scenes
 from unbraid.shared.training import FORMAT_VERSION
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
-METHODS = {"psa": psa, "psa-blocks": psa, "coda": coda, "sepclr": sepclr, "sta": sta}
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+METHODS = {"psa": psa, "coda": coda, "sepclr": sepclr, "sta": sta}
+
+_COMMON = {"steps": 4, "batch_size": 4, "warmup_steps": 0, "device": "cpu", "precision": "fp32"}
+_SLOTS = {"preset": "scenes-cpu", "image_size": 8, "num_slots": 2, "slot_width": 4}
+_SMALL = _SLOTS | {"encoder_width": 4, "decoder_width": 4}
+_SPACES = {"widths": (4,), "common_dim": 2, "salient_dim": 2}
+_CONV = _SPACES | {"strides": (2,), "image_size": 8}
+_FROZEN = {"image_size": 16, "num_slots": 3, "slot_width": 6, "decoder_width": 4}
+SETTINGS = {
+    "psa": _SMALL,
+    "psa-blocks": _SMALL | {"decoder": "additive", "decoder_width": 2, "fade_steps": 2},
+    "psa-sprites": _SMALL | {"preset": "sprites-cpu", "slot_width": 8},
+    "psa-vit": _FROZEN | {"preset": "photos-cpu", "backbone": "vit"},
+    "psa-paste": _FROZEN | {"preset": "photos-paste-cpu", "backbone": "vit", "composites": 4},
+    "coda": _SLOTS
+    | {"encoder_width": 16, "slot_hidden": 4, "restarts": 1, "contrastive_warmup": 1},
+    "sepclr": _SPACES,
+    "sepclr-attributes": _SPACES | {"attributes": "f2"},
+    "sepclr-images": _CONV,
+    "sepclr-volumes": _CONV,
+    "sta": {"image_size": 8, "latent": 3, "width": 4, "layers": 1, "fields": 2}
+    | {"field_width": 2, "motion_width": 4},
+    "sta-behaviour": {"fields": 2, "latent": 3, "frame_rate": 10},
+}
+PACKED = {"sepclr-packed": "sepclr"}
+
+
+def method_of(name):
+    return METHODS[name.partition("-")[0]]
 
 
 def inputs(name, folder):
+    random, groups = np.random.default_rng(0), np.arange(24) % 2
+    if name in {"sepclr-images", "sepclr-volumes"}:
+        shape = (8, 8, 3) if name == "sepclr-images" else (1, 8, 8, 8)
+        return random.integers(256, size=(24, *shape)).astype(np.float32) / 255, groups
+    if name == "sta-behaviour":
+        return Path("keypoints.csv")
     with np.load(folder / "inputs.npz") as arrays:
-        if name == "sepclr":
+        if name.startswith("sepclr"):
             table = pd.DataFrame(arrays["table"]).add_prefix("f")
             return table.assign(group=["control", "case"] * (len(table) // 2))
         return arrays["clips" if name == "sta" else "images"]
@@ -30,18 +67,24 @@ def inputs(name, folder):
 
 def outputs(name, model, data):
     """Arrays that depend on every trained weight and on the run's preprocessing."""
-    if name == "sepclr":
-        return {"codes": model.embed(data).drop(columns="id").to_numpy()}
-    if name == "sta":
-        found = model.annotate(data)[0]
-        return {"probability": found.probability, "speed": found.speed, "film": model.traverse()}
+    if name.startswith("sepclr"):
+        found = {"codes": model.embed(data).drop(columns="id").to_numpy()}
+        if name in PACKED:
+            found["severity"] = sepclr.subtypes(model, data).patients["severity"].to_numpy()
+        return found
+    if name.startswith("sta"):
+        behaviour = name == "sta-behaviour"
+        found = model.annotate(data, **{"frame_rate": 10} if behaviour else {})[0]
+        film = {} if behaviour else {"film": model.traverse()}
+        return {"probability": found.probability, "speed": found.speed} | film
     if name == "psa-blocks":
         latents = model.latents(data[:2])
         return {"latents": latents, "picture": model.generate(latents[:1])}
     masks, slots = model.find(
         model.cache.compute(torch.tensor(data[0]).permute(2, 0, 1), model.view)
     )
-    found = {"masks": masks, "slots": slots, "picture": model.generate(slots[None])}
+    found = {"masks": masks, "slots": slots}
+    found |= {} if model.config.backbone else {"picture": model.generate(slots[None])}
     return found | ({"posterior": model.posterior.mean} if name == "psa" else {})
 
 
@@ -81,43 +124,68 @@ def small_pipeline(folder):
     return folder
 
 
-def make(folder):
-    from unbraid.shared.data import MovingDigits, Scenes
+def write_inputs():
+    """Those that the working folder lacks."""
+    import transformers
 
-    folder.mkdir(parents=True)
-    clips = MovingDigits.bundled().draw(12, 3, 8, 0).frames.movedim(2, -1)
-    np.savez_compressed(
-        folder / "inputs.npz",
-        images=np.stack([Scenes(8, size=8).scene(index).image for index in range(8)]),
-        table=np.random.default_rng(0).normal(size=(24, 3)).round(2),
-        clips=(255 * clips).byte().numpy(),
-    )
-    slots = {"preset": "scenes-cpu", "image_size": 8, "num_slots": 2, "slot_width": 4}
-    small = slots | {"encoder_width": 4, "decoder_width": 4}
-    settings = {
-        "psa": small,
-        "psa-blocks": small | {"decoder": "additive", "decoder_width": 2, "fade_steps": 2},
-        "coda": slots
-        | {"encoder_width": 16, "slot_hidden": 4, "restarts": 1, "contrastive_warmup": 1},
-        "sepclr": {"widths": (4,), "common_dim": 2, "salient_dim": 2},
-        "sta": {"image_size": 8, "latent": 3, "width": 4, "layers": 1, "fields": 2}
-        | {"field_width": 2, "motion_width": 4},
-    }
-    common = {"steps": 4, "batch_size": 4, "warmup_steps": 0, "device": "cpu", "precision": "fp32"}
+    torch.manual_seed(0)
+    if not Path("inputs.npz").exists():
+        clips = MovingDigits.bundled().draw(12, 3, 8, 0).frames.movedim(2, -1)
+        np.savez_compressed(
+            "inputs.npz",
+            images=np.stack([Scenes(8, size=8).scene(index).image for index in range(8)]),
+            table=np.random.default_rng(0).normal(size=(24, 3)).round(2),
+            clips=(255 * clips).byte().numpy(),
+        )
+    if not Path("vit").exists():
+        sizes = {"hidden_size": 4, "intermediate_size": 4, "image_size": 16, "patch_size": 4}
+        config = transformers.ViTConfig(num_hidden_layers=2, num_attention_heads=1, **sizes)
+        config.initializer_range = 0.5
+        transformers.ViTModel(config, add_pooling_layer=False).save_pretrained("vit")
+        statistics = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+        Path("vit/preprocessor_config.json").write_text(json.dumps(statistics) + "\n")
+    if not Path("keypoints.csv").exists():  # an animal that walks and wags its tail by turns
+        time, random = np.arange(120), np.random.default_rng(0)
+        walks = time // 20 % 2
+        points = np.cumsum(2.0 * walks)[:, None] + [10, 0, -10] + random.normal(0, 0.2, (120, 3))
+        sideways = np.outer((1 - walks) * 4 * np.sin(time), [0, 0, 1])
+        columns = {}
+        for number, point in enumerate(("nose", "back", "tail")):
+            columns |= {f"{point}.x": points[:, number], f"{point}.y": sideways[:, number]}
+        pd.DataFrame(columns).round(1).to_csv("keypoints.csv", index=False)
+
+
+def add(name, folder):
+    method, data = method_of(name), inputs(name, folder)
+    if name in PACKED:
+        method.pack(PACKED[name], name)
+    else:
+        method.train(data, name, **_COMMON, **SETTINGS[name])
+    record = Path(name, "config.json")
+    record.write_text(record.read_text().replace(f"{folder}/", ""))
+    found = outputs(name, method.load(name, device="cpu"), data)
+    lists = {key: np.asarray(a, float).round(6).tolist() for key, a in found.items()}
+    Path(f"{name}.json").write_text(json.dumps(lists) + "\n")
+    for spare in ("report.html", ".lock", ".unbraid-lock"):  # `train` writes them again
+        Path(name, spare).unlink(missing_ok=True)
+    if name == "psa-paste":  # its checkpoint is over a megabyte, and mostly zeros
+        shutil.make_archive(f"{name}/checkpoints", "zip", f"{name}/checkpoints")
+        shutil.rmtree(f"{name}/checkpoints")
+
+
+def make(folder):
+    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(folder):
+        write_inputs()
         torch.manual_seed(0)
         with mock.patch(
             "unbraid.coda.training.miniature", return_value=small_pipeline(Path(scratch))
         ):
-            for name, method in METHODS.items():
-                data = inputs(name, folder)
-                method.train(data, name, **common, **settings[name])
-                found = outputs(name, method.load(name, device="cpu"), data)
-                lists = {key: np.asarray(a, float).round(6).tolist() for key, a in found.items()}
-                Path(f"{name}.json").write_text(json.dumps(lists) + "\n")
-                for spare in ("report.html", ".lock"):  # `train` writes them again
-                    Path(name, spare).unlink(missing_ok=True)
+            for name in (*SETTINGS, *PACKED):
+                if not Path(f"{name}.json").exists():
+                    shutil.rmtree(name, ignore_errors=True)
+                    add(name, folder)
 
 
 if __name__ == "__main__":
-    make(FIXTURES.resolve() / f"format-{FORMAT_VERSION}")
+    make(FIXTURES / f"format-{FORMAT_VERSION}")

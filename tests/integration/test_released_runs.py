@@ -23,17 +23,22 @@ released = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("releas
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
-@pytest.fixture(
-    params=[(v, n) for v in range(1, FORMAT_VERSION + 1) for n in released.METHODS], ids=str
-)
-def old(request, tmp_path):
+STORED = sorted((file.parent.name, file.stem) for file in released.FIXTURES.glob("*/*.json"))
+
+
+@pytest.fixture(params=STORED, ids="/".join)
+def old(request, tmp_path, monkeypatch):
     """A run that has been moved, under another name."""
     version, name = request.param
-    folder = released.FIXTURES / f"format-{version}"
+    folder = released.FIXTURES / version
+    run = shutil.copytree(folder / name, tmp_path / "moved here")
+    if (archive := run / "checkpoints.zip").exists():
+        shutil.unpack_archive(archive, run / "checkpoints")
+    monkeypatch.chdir(folder)
     return SimpleNamespace(
         name=name,
-        method=released.METHODS[name],
-        run=shutil.copytree(folder / name, tmp_path / "moved here"),
+        method=released.method_of(name),
+        run=run,
         data=released.inputs(name, folder),
         expected=json.loads((folder / f"{name}.json").read_text()),
     )
@@ -55,8 +60,14 @@ def test_it_gives_the_same_outputs_and_unpickles_nothing(old, device, monkeypatc
 def test_it_trains_on_from_its_checkpoint(old):
     model = old.method.load(old.run)
     config = model.run.settings(type(model.config)).replace(steps=6, device="auto")
+    if old.name in released.PACKED:
+        with pytest.raises(InputError, match="packed run"):
+            old.method.train(old.data, old.run, preset=config)
+        return
+    before = model.run.history()
     further = old.method.train(old.data, old.run, preset=config)
-    assert [row["step"] for row in further.run.history()][-2:] == [4, 6]
+    assert further.run.history()[: len(before)] == before
+    assert further.run.step == 6
     assert (old.run / "report.html").exists()
 
 
