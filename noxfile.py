@@ -68,7 +68,7 @@ def lowest(session: nox.Session) -> None:
         ours = ["./shared[all]", *(f"./packages/{method}" for method in METHODS)]
         install = [UV, "pip", "install", "--quiet", "--no-config", "--no-sources"]
         session.run(*install, "--resolution=lowest-direct", *(f"--editable={p}" for p in ours))
-        session.run(*install, "hypothesis", "pytest", "pytest-xdist")
+        session.run(*install, "hypothesis", "pytest", "pytest-xdist", "tables")
         _pytest(session)
 
 

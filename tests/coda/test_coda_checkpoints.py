@@ -77,7 +77,7 @@ def test_a_hub_id_with_a_folder_fetches_only_what_is_used(
 ):
     asked = []
 
-    def download(repository, file, local_files_only):
+    def download(repository, file):
         asked.append((repository, file))
         return str(checkpoint / file.removeprefix("voc/"))
 
@@ -171,9 +171,8 @@ def test_a_hub_pipeline_that_is_partly_cached_gets_its_own_tokenizer(
     )
     (cached / "tokenizer").mkdir()
 
-    def download(repository, file, local_files_only):
-        if not local_files_only:
-            shutil.copyfile(Path(pipeline, file), cached / file)
+    def download(repository, file):
+        shutil.copyfile(Path(pipeline, file), cached / file)
         return str((cached / file).resolve(strict=True))
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)

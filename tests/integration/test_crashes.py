@@ -42,7 +42,7 @@ def test_kills_lose_nothing(kills, photo_folder, tmp_path, monkeypatch):
         return process
 
     def wait_for(condition, process):
-        deadline = time.monotonic() + 300
+        deadline = time.monotonic() + 120
         while not condition():
             assert process.is_alive()
             assert time.monotonic() < deadline
@@ -56,7 +56,7 @@ def test_kills_lose_nothing(kills, photo_folder, tmp_path, monkeypatch):
     for kill in range(kills):
         before, process = newest_step(run), start(run, 100_000)
         if kill == 0:  # while the cache is being filled
-            wait_for(lambda: any(tmp_path.glob("cache/features/*/*.npy")), process)
+            wait_for(lambda: any(tmp_path.glob("cache/*/features/*/*.npy")), process)
         else:
             wait_for(lambda before=before: newest_step(run) > before, process)
             time.sleep(chance.uniform(0, 0.05))

@@ -31,7 +31,11 @@ def hub(tmp_path, monkeypatch):
         def create_repo(self, repo, **options):
             private[repo] = options["private"]
 
-        def upload_folder(self, repo_id, folder_path, allow_patterns, **_):
+        def upload_folder(self, repo_id, folder_path, allow_patterns, delete_patterns, **_):
+            for file in [f for f in place(repo_id).rglob("*") if f.is_file()]:
+                name = file.relative_to(place(repo_id)).as_posix()
+                if any(fnmatch.fnmatch(name, pattern) for pattern in delete_patterns):
+                    file.unlink()
             for file in (f for f in folder_path.rglob("*") if f.is_file()):
                 name = file.relative_to(folder_path).as_posix()
                 if any(fnmatch.fnmatch(name, pattern) for pattern in allow_patterns):
@@ -72,7 +76,8 @@ def test_a_released_run_is_packed_pushed_and_loaded_by_its_hub_id(hub, tmp_path,
     assert command(short, "pack", run, "--out", out, "--push", "lab/model") == 0
     assert hub == {"lab/model": True}
     sent = {file.name for file in next((tmp_path / "hub").glob("*/*/*")).iterdir()}
-    assert sent - {"metrics.json", "pipeline"} == {"README.md", "config.json", "model.safetensors"}
+    optional = {"metrics.json", "pipeline", "preprocessing.safetensors"}
+    assert sent - optional == {"README.md", "config.json", "model.safetensors"}
     assert f"\n{short} " in (out / "README.md").read_text()
     assert torch.equal(answer(method.load("lab/model")), answer(method.load(run)))
     kept, before = (load_file(folder / "model.safetensors") for folder in (out, run))
@@ -118,3 +123,61 @@ def test_mistakes_are_named(hub, tmp_path):
         psa.load("nobody/nothing")
     with pytest.raises(InputError, match="is packed"):
         psa.load(psa.pack(run, tmp_path / "out")).sample()
+
+
+def test_a_second_push_leaves_nothing_of_the_first_but_the_owners_files(hub, tmp_path):
+    coda.pack(FIXTURES / "format-2/coda", tmp_path / "first", push="lab/model")
+    (remote,) = (tmp_path / "hub").glob("*/*/*")
+    (remote / "LICENSE").write_text("mine")
+    out = psa.pack(FIXTURES / "format-1/psa", tmp_path / "second", push="lab/model")
+    sent = {file.name for file in remote.rglob("*") if file.is_file()}
+    assert sent == {"LICENSE", *(file.name for file in out.glob("[!.]*"))}
+
+
+@pytest.mark.parametrize("link", ["pipeline/unet/key", "metrics.json", "pipeline/more"])
+def test_no_link_is_followed_into_a_packed_run(tmp_path, link):
+    run = shutil.copytree(FIXTURES / "format-2/coda", tmp_path / "run")
+    (private := tmp_path / "private").mkdir()
+    (private / "key").write_text("{}")
+    (run / link).unlink(missing_ok=True)
+    (run / link).symlink_to(private if link.endswith("more") else private / "key")
+    with pytest.raises(InputError, match=f"{link} leads out"):
+        coda.pack(run, tmp_path / "out")
+    with pytest.raises(InputError, match=f"{link} leads out"):
+        coda.train(Scenes(4, size=8), tmp_path / "tuned", init=run, steps=1)
+    assert not list(tmp_path.glob("[ot]*/**/key"))
+
+
+@pytest.mark.parametrize("hold_out", [0.25, 0])
+def test_a_wide_cohort_is_packed_only_if_its_data_is_public(tmp_path, hold_out):
+    values = np.random.default_rng(0).normal(size=(120, 400))
+    table = pd.DataFrame(values).add_prefix("f").assign(group=["control", "ill"] * 60)
+    sepclr.train(table, tmp_path / "run", steps=1, score=False, hold_out=hold_out)
+    with pytest.raises(InputError, match=r"who was in the cohort.*--public-data"):
+        sepclr.pack(tmp_path / "run", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    assert (
+        command("sepclr", "pack", tmp_path / "run", "--out", tmp_path / "out", "--public-data") == 0
+    )
+    assert "declared public" in (tmp_path / "out/README.md").read_text()
+    if hold_out:  # the refusal was right: this is the attack, on the packed files alone
+        kept = load_file(tmp_path / "out/preprocessing.safetensors")
+        scores = (torch.tensor(values) - kept["centre"]) / kept["scale"]
+        outside = (scores - scores @ kept["axes"] @ kept["axes"].T).norm(dim=1).numpy()
+        trained = pd.read_csv(tmp_path / "run/split.csv")["part"] == "train"
+        assert outside[trained].max() < outside[~trained].min()
+
+
+@pytest.mark.parametrize("preset", ["footage-cpu", "behaviour"])
+@pytest.mark.parametrize("room", [True, False])
+def test_a_model_that_holds_the_room_is_not_packed(scenarios, tmp_path, preset, room):
+    clips = torch.zeros(12, 6, 3, 32, 32)
+    for clip, (x, y) in zip(clips, torch.randint(4, 20, (12, 2)).tolist(), strict=True):
+        for time, frame in enumerate(clip):
+            frame[:, y : y + 6, x + time : x + time + 6] = 0.1
+    clips += 0.8 * room * Scenes(1, size=32)[0]
+    settings = {"follow": "none", "latent": 3}
+    if preset != "behaviour":
+        settings = scenarios.STA | {"image_size": 16, "linear_start": False}
+    sta.train(clips, tmp_path / "run", preset=preset, steps=1, **settings)
+    assert command("sta", "pack", tmp_path / "run", "--out", tmp_path / "out") == 2 * room

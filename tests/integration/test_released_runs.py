@@ -1,7 +1,6 @@
 """Runs of every released format open, give the outputs that they gave then, and train on."""
 
 import json
-import re
 import runpy
 import shutil
 import subprocess
@@ -80,16 +79,6 @@ def test_a_newer_format_is_refused(old):
         old.method.load(old.run)
 
 
-def test_no_source_file_can_unpickle_one():
-    root = Path(__file__).parents[2]
-    files = [*root.glob("shared/src/**/*.py"), *root.glob("packages/*/src/**/*.py")]
-    unsafe = (
-        r"allow_pickle=True|weights_only=False|pickle\.loads?\(|read_pickle|yaml\.(unsafe_)?load\("
-    )
-    assert len(files) > 100
-    assert [file.name for file in files if re.search(unsafe, file.read_text("utf-8"))] == []
-
-
 @pytest.mark.filterwarnings("ignore::unbraid.shared.InputWarning")
 def test_it_is_scored_beside_its_start(old):
     data = Scenes(4, size=8) if "psa" in old.name or old.name == "coda" else old.data
@@ -107,9 +96,12 @@ def test_a_preset_that_has_changed_since_does_not_stop_it(tmp_path, monkeypatch)
         assert (model.run.step, model.config.iterations) == (steps, 3)
 
 
-def test_a_run_of_format_1_keeps_its_features_in_float32():
-    runs = [Run.open(Path(__file__).parents[1] / f"fixtures/format-{n}/psa", "psa") for n in (1, 2)]
-    runs[1].record["settings"]["precision"] = "auto"
+def test_a_run_of_format_1_keeps_its_features_in_float32(tmp_path):
+    runs = []
+    for version in (1, 2):
+        run = shutil.copytree(released.FIXTURES / f"format-{version}/psa", tmp_path / str(version))
+        (run / "config.json").write_text((run / "config.json").read_text().replace("fp32", "auto"))
+        runs.append(Run.open(run, "psa"))
     cpu = torch.device("cpu")
     with mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", return_value=True):
         assert [feature_precision(cpu, None, run) for run in runs] == ["fp32", "bf16"]

@@ -31,7 +31,7 @@ def test_from_photos_to_a_search(photo_folder, tiny, tmp_path, capsys):
     first, name = coco["annotations"][0], coco["images"][coco["annotations"][0]["image_id"] - 1]
     y, x = np.argwhere(decode_mask(first["segmentation"], name["height"], name["width"]))[0]
     assert run("similar", out, name["file_name"], "--at", f"{x},{y}", "--count", 3) == 0
-    assert len(list((out / "similar").iterdir())) == 2
+    assert len(list((out / "similar").glob("[!.]*"))) == 2
 
     vectors = np.load(out / "objects/vectors.npy")
     listed = psa.similar(out, photo_folder / name["file_name"], (x, y), count=3)

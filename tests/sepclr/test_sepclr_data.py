@@ -100,11 +100,11 @@ def test_unknown_names_get_a_list_of_what_is_there(cohort_table, columns, messag
         read_cohort(cohort_table(40), Columns(**columns))
 
 
-def test_a_misspelt_control_is_pointed_out(cohort_table):
+def test_a_misspelt_control_is_one(cohort_table):
     table = cohort_table(40)
     table.loc[0, "group"] = "control."
-    with pytest.warns(InputWarning, match="a slip for control"):
-        read_cohort(table, Columns())
+    with pytest.warns(InputWarning, match="control. is read as control"):
+        assert not read_cohort(table, Columns()).is_target[0]
 
 
 def test_repeats_never_straddle_a_split_unannounced(cohort_table):
@@ -171,7 +171,7 @@ def test_held_out_rows_have_no_say_in_training(cohort_table, tmp_path):
     known = table.loc[training, "f1"]
     learned = first.run.record["preprocessing"]
     assert learned["fill"][1] == pytest.approx(known.median())
-    assert learned["scale"][1] == pytest.approx(known.fillna(known.median()).std(ddof=0))
+    assert learned["scale"][1] == pytest.approx(known.std(ddof=0))
 
     table.loc[~training, ["f1", "f2"]] += 5
     second = sepclr.train(table, tmp_path / "b", steps=5, score=False)
@@ -186,11 +186,11 @@ def test_every_batch_holds_both_groups_however_unequal(cohort_table):
         sepclr.PRESETS["table"],
         np.ones(1000, bool),
     )
-    samples = Inputs(config, Preprocessing.fit(cohort, rows), torch.device("cpu"))(cohort)
+    samples = Inputs(config, Preprocessing.fit(cohort, rows, "auto"), torch.device("cpu"))(cohort)
     batches = group_batches(samples, torch.zeros(1000, 0), cohort.is_target, rows, config)
     for batch, _ in map(batches, range(40)):
         assert batch.background == 5
-        assert (batch.inputs[:, 0] > 0).tolist() == [False] * 5 + [True] * 64
+        assert (batch.inputs[:, 0] >= 0).tolist() == [False] * 5 + [True] * 64
 
 
 def test_test_photos_and_digits_are_never_trained_on(material):

@@ -46,7 +46,7 @@ def test_new_patients_get_the_subtypes_of_the_run(planted, tmp_path):
         pd.read_csv(tmp_path / "s.csv", dtype={"id": str}),
         sepclr.subtypes(model, table[:400]),
     )
-    assert list(new) == ["id", "subtype", "confidence", "severity"]
+    assert list(new) == ["id", "subtype", "confidence", "severity", "clipped", "filled"]
     assert own.k == 3
     both = pd.concat([own.patients, new]).merge(patients, on="id")
     assert adjusted_rand_score(both["kind"], both["subtype"].astype(int)) > 0.95

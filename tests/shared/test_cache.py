@@ -1,4 +1,8 @@
+import ctypes
 import os
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -7,6 +11,7 @@ from unbraid.psa.cli import main
 from unbraid.shared import InputError, cache
 from unbraid.shared.data import Resize, open_images
 from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.ops._compiled import library
 
 
 @pytest.fixture
@@ -51,3 +56,34 @@ def test_what_cannot_fit_is_refused_at_once_and_can_do_without(root, photo_folde
     assert len(list(cache.entries("features"))) == 1
     monkeypatch.delenv("UNBRAID_CACHE_GB")
     assert torch.equal(FeatureCache(None).fill(images, views).batch(range(12)), computed)
+
+
+def test_the_users_own_folders_are_never_touched(tmp_path, monkeypatch):
+    monkeypatch.setenv("UNBRAID_CACHE", str(tmp_path))
+    theirs = [tmp_path / kind / f"{'a' * 64}.npz" for kind in cache.KINDS]
+    for file in theirs:
+        file.parent.mkdir()
+        file.write_text("mine")
+        os.utime(file, (1e9, 1e9))
+    mode, ours = tmp_path.stat().st_mode, old_entries(2)
+    cache.set_limit(1e-9)
+    assert main(["cache", "--clear"]) == 0
+    assert all(file.exists() for file in theirs)
+    assert not any(file.exists() for file in ours)
+    assert tmp_path.stat().st_mode == mode
+
+
+def test_it_is_private(root):
+    root.chmod(0o755)
+    assert cache.cache_folder("frames").parent.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_a_damaged_kernel_is_built_again(root, monkeypatch):
+    monkeypatch.setattr(
+        library, "ctypes", SimpleNamespace(CDLL=Path)
+    )  # loading half a library ends the process
+    whole = (path := library.build((), ("vectors.h",))).read_bytes()
+    path.write_bytes(whole[: len(whole) // 2])
+    assert library.build((), ("vectors.h",)).read_bytes() == whole
+    assert ctypes.cdll.LoadLibrary(str(path))

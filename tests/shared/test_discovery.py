@@ -10,7 +10,14 @@ from pycocotools.coco import COCO
 from torch.nn import functional
 
 from unbraid.shared.data import ArrayImages, GroundTruthMasks, Resize, open_images
-from unbraid.shared.discovery import Objects, evaluate, grid_masks, segment_to_folder, to_labels
+from unbraid.shared.discovery import (
+    Objects,
+    evaluate,
+    grid_masks,
+    segment_outputs,
+    segment_to_folder,
+    to_labels,
+)
 from unbraid.shared.discovery.exports._runs import LabelRuns
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.report import Report, Table, write_json
@@ -93,7 +100,7 @@ def test_exports_agree_with_the_photo_and_with_each_other(tmp_path):
         Image.fromarray(np.rot90(image)).save(tmp_path / "in" / name, exif=sideways)
     out = tmp_path / "out"
     out.mkdir()
-    segment_to_folder(ByChannel(), open_images(tmp_path / "in"), out)
+    segment_to_folder(ByChannel(), open_images(tmp_path / "in"), segment_outputs(out, False))
 
     coco = COCO(out / "instances.json")
     rows = list(csv.DictReader((out / "objects.csv").read_text("utf-8").splitlines()))

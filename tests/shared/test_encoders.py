@@ -65,7 +65,7 @@ def test_backbone_gives_the_patch_tokens_of_a_non_square_image(tmp_path, family)
 
 
 def test_a_backbone_that_cannot_be_loaded_is_named(tmp_path):
-    with pytest.raises(InputError, match="--backbone: cannot load"):
+    with pytest.raises(InputError, match=r"--backbone: .* has no config.json"):
         Backbone(str(tmp_path))
     transformers.BertConfig().save_pretrained(tmp_path)
     with pytest.raises(InputError, match="a bert model"):

@@ -20,11 +20,12 @@ from unbraid.shared.data import (
     open_footage,
     open_images,
     read_image,
+    read_rows,
     read_table,
     read_video,
     read_volume,
+    write_table,
 )
-from unbraid.shared.report import unescaped, write_table
 
 
 @pytest.fixture(scope="module")
@@ -263,11 +264,11 @@ def test_formulas_are_escaped_in_text_and_exact_elsewhere(tmp_path, monkeypatch)
     reading(write_table, tmp_path / "a.csv", ["id"], zip(names), says="=1+1.png")
     written = pd.read_csv(tmp_path / "a.csv", dtype=str)["id"].tolist()
     assert written == ["'=1+1.png", "-5", "'@a", "plain"]
-    assert list(map(unescaped, written)) == names
+    assert [row["id"] for row in read_rows(tmp_path / "a.csv")] == names
     for suffix in (".xlsx", ".parquet"):
         write_table(tmp_path / f"a{suffix}", ["id"], zip(names))
         assert read_table(tmp_path / f"a{suffix}")["id"].tolist() == names
-    monkeypatch.setattr("unbraid.shared.report._tables._LAST_ROW", 4)
+    monkeypatch.setattr("unbraid.shared.data.tables._writing._LAST_ROW", 4)
     with pytest.raises(InputError, match="a sheet holds"):
         write_table(tmp_path / "b.xlsx", ["id"], zip(names))
     assert not list(tmp_path.glob("*b.xlsx"))

@@ -13,7 +13,15 @@ from torch.nn import functional
 
 from unbraid.shared import InputError, InputWarning
 from unbraid.shared.data import ArrayImages, Resize, open_images, with_label_folder
-from unbraid.shared.discovery import Cues, Objects, Parse, evaluate, segment_to_folder, to_labels
+from unbraid.shared.discovery import (
+    Cues,
+    Objects,
+    Parse,
+    evaluate,
+    segment_outputs,
+    segment_to_folder,
+    to_labels,
+)
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import Limits
 from unbraid.shared.report import write_animation
@@ -103,7 +111,9 @@ def photos(tmp_path):
 @pytest.mark.parametrize("polygons", [False, True])
 def test_the_objects_are_exported_alike_in_every_format(photos, polygons):
     out = photos.parent / "out"
-    segment_to_folder(ByColour(), open_images(photos), out, polygons=polygons)
+    segment_to_folder(
+        ByColour(), open_images(photos), segment_outputs(out, False), polygons=polygons
+    )
     coco, truth = COCO(out / "objects/coco.json"), scene(THREE)[1]
     entries = coco.imgToAnns[1]
     lines = (out / "objects/yolo/a.txt").read_text().splitlines()
@@ -124,7 +134,9 @@ def test_the_objects_are_exported_alike_in_every_format(photos, polygons):
 
 @pytest.mark.parametrize("file", ["instances.json", "objects/coco.json"])
 def test_coco_files_find_their_photos_even_when_moved(photos, file):
-    segment_to_folder(ByColour(), open_images(photos), photos.parent / "out")
+    segment_to_folder(
+        ByColour(), open_images(photos), segment_outputs(photos.parent / "out", False)
+    )
     (photos.parent / "deep/er").mkdir(parents=True)
     moved = (photos.parent / "out").rename(photos.parent / "deep/er/out")
     assert evaluate(ByColour(), open_images(moved / file, "eval")).scores["model"]["mbo"] == 1
@@ -132,14 +144,14 @@ def test_coco_files_find_their_photos_even_when_moved(photos, file):
 
 def test_an_export_replaces_only_its_own_files_and_only_when_it_is_whole(photos):
     out = photos.parent / "out"
-    segment_to_folder(ByColour(), open_images(photos), out)
+    segment_to_folder(ByColour(), open_images(photos), segment_outputs(out, False))
     (out / "masks/mine.png").write_text("mine")
     images, before = open_images(photos), sorted(out.rglob("*"))
     (photos / "trip/b.png").unlink()
     with pytest.raises(InputError):
-        segment_to_folder(ByColour(), images, out)
+        segment_to_folder(ByColour(), images, segment_outputs(out, False))
     assert sorted(out.rglob("*")) == before
-    segment_to_folder(ByColour(), open_images(photos / "a.png"), out)
+    segment_to_folder(ByColour(), open_images(photos / "a.png"), segment_outputs(out, False))
     assert sorted(file.name for file in (out / "masks").iterdir()) == ["a.png.png", "mine.png"]
 
 
@@ -148,7 +160,7 @@ def test_detection_scores_are_those_of_pycocotools_on_the_export(tmp_path):
     photo, truth = scene(THREE)[0], scene([*THREE[1:], (330, 50, 30, 1)])[1]
     images = ArrayImages([photo], [truth])
     scores = evaluate(ByColour(), images).scores["model"]
-    segment_to_folder(ByColour(), images, tmp_path)
+    segment_to_folder(ByColour(), images, segment_outputs(tmp_path, False))
     found = json.loads((tmp_path / "objects/coco.json").read_text())
     from pycocotools import mask as masks
 
@@ -193,7 +205,9 @@ def test_the_frames_of_a_video_are_photos(tmp_path):
     frames = [Image.fromarray(scene([(60 + 10 * n, 150, 40, 1)])[0]) for n in range(21)]
     write_animation(tmp_path / "clip.mp4", frames, 10)
     (out := tmp_path / "out").mkdir()
-    segment_to_folder(ByColour(), open_images(tmp_path / "clip.mp4", fps=2), out)
+    segment_to_folder(
+        ByColour(), open_images(tmp_path / "clip.mp4", fps=2), segment_outputs(out, False)
+    )
     coco = COCO(out / "objects/coco.json")
     assert coco.imgs[2]["file_name"] == "clip_00000.500s.jpg"
     lefts = [entry["bbox"][0] for entry in coco.anns.values()]

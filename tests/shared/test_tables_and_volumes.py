@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unbraid.shared import InputError, InputWarning
-from unbraid.shared.data import ResizeVolume, read_table, read_volume
-from unbraid.shared.report import write_table
+from unbraid.shared.data import ResizeVolume, read_table, read_volume, write_table
 
 TEXT = ["id", "subject", "group", "site"]
 

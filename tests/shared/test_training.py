@@ -275,8 +275,8 @@ def test_damaged_and_newer_runs_are_refused(tmp_path):
 
 def test_other_peoples_folders_are_left_alone(tmp_path):
     train(tmp_path / "run")
-    (output_folder(tmp_path / "out", "masks") / "file").touch()
-    assert output_folder(tmp_path / "out", "masks") == tmp_path / "out"
+    (output_folder(tmp_path / "out", "masks").folder / "file").touch()
+    assert output_folder(tmp_path / "out", "masks").folder == tmp_path / "out"
     for claim in (
         lambda: train(tmp_path),
         lambda: train(tmp_path / "out"),

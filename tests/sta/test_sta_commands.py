@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 
 from unbraid import sta
 from unbraid.shared import InputWarning
-from unbraid.shared.data import MovingDigits, open_footage, read_video
-from unbraid.shared.report import to_picture, write_animation, write_table
+from unbraid.shared.data import MovingDigits, open_footage, read_video, write_table
+from unbraid.shared.report import to_picture, write_animation
 from unbraid.sta.cli import main
 from unbraid.sta.data.clips import Windows
 from unbraid.sta.data.splits import split_recordings
@@ -254,7 +254,7 @@ def test_annotate_replaces_its_own_tables_and_no_other(trained, videos, tmp_path
     for file in (notes, trained / "split.csv"):
         before = file.read_bytes()
         assert run("annotate", trained, videos, "--out", file) == 2
-        assert "another kind of table" in " ".join(capsys.readouterr().err.split())
+        assert "pass --overwrite" in " ".join(capsys.readouterr().err.split())
         assert file.read_bytes() == before
 
 

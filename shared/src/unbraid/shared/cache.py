@@ -56,13 +56,26 @@ class Entry(NamedTuple):
 
 
 def cache_folder(*parts: str) -> Path:
-    """A folder under `UNBRAID_CACHE`, or else under the user's cache folder."""
-    root = os.environ.get("UNBRAID_CACHE") or platformdirs.user_cache_dir("unbraid")
-    folder = Path(root).expanduser().joinpath(*parts)
+    """A folder of the cache, which only its user can read.
+
+    `UNBRAID_CACHE` may hold files of the user's, or serve several users. So the cache is a folder
+    of its own in there, and nothing outside that is ever touched.
+
+    Returns:
+        The folder, which exists.
+    """
+    root, cure = Path(platformdirs.user_cache_dir("unbraid")), "Point UNBRAID_CACHE elsewhere."
+    if chosen := os.environ.get("UNBRAID_CACHE"):
+        user = os.getuid() if hasattr(os, "getuid") else os.getlogin()
+        root = Path(chosen).expanduser() / f"unbraid-cache-{user}"
     try:
-        return make_folder(folder, "Point UNBRAID_CACHE elsewhere.")
+        if make_folder(root, cure).stat().st_mode & 0o077:
+            root.chmod(0o700)  # which fails if it is someone else's
+        return make_folder(root.joinpath(*parts), cure)
     except InputError as error:
         raise CacheError(str(error)) from error
+    except OSError as error:
+        raise CacheError(f"Cannot make the cache {root} private: {error}. {cure}") from error
 
 
 @contextmanager
@@ -109,7 +122,8 @@ def set_limit(gigabytes: float) -> None:
 
 def entries(kind: str) -> Iterator[Entry]:
     """The files of one of `KINDS`."""
-    for parent, _, names in os.walk(cache_folder() / kind):
+    folder = cache_folder() / kind
+    for parent, _, names in () if folder.is_symlink() else os.walk(folder):
         for name in names:
             with suppress(OSError):  # another command has dropped it
                 status = (path := Path(parent, name)).stat()
@@ -120,7 +134,7 @@ def touch(*paths: Path) -> None:
     """Mark entries as used just now. Nothing that a running command has used is dropped."""
     lease(cache_folder())
     for path in paths:
-        with suppress(OSError):  # the cache may be someone else's
+        with suppress(OSError):  # it may not be there yet
             os.utime(path)
 
 

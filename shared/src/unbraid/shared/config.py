@@ -159,7 +159,7 @@ class TrainConfig(Settings):
 
     FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
         {"steps", "max_minutes", "checkpoint_every", "validate_every", "log_every", "device"}
-        | {"precision", "workers", "tracker", "compile", "skip_bad"}
+        | {"precision", "workers", "tracker", "compile", "skip_bad", "overwrite"}
         | {field.name for field in dataclasses.fields(Limits)}
     )
     """Fields that may differ when a run is resumed."""
@@ -214,6 +214,8 @@ class TrainConfig(Settings):
     """Processes that load batches; 0 loads them in the training process."""
     skip_bad: bool = False
     """Go on without files that cannot be read, and list them."""
+    overwrite: bool = False
+    """Replace results that you have changed, or that Unbraid did not write."""
     max_pixels: Count = Limits.max_pixels
     """Refuse an image with more pixels than this."""
 

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from unbraid.shared.errors import InputError
 
-__all__ = ["Pretrained", "commit_of", "is_hub_id", "pinned", "quiet_logging"]
+__all__ = ["Pretrained", "at_commit", "commit_of", "is_hub_id", "pinned", "quiet_logging"]
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?")
 
@@ -38,7 +38,10 @@ def is_hub_id(name: str) -> bool:
 
 
 class Pretrained:
-    """Where a model's files are. What is on this machine is used without asking the hub.
+    """Where a model's files are.
+
+    huggingface_hub decides what is current, and falls back on its cache when it is offline. All
+    files come from the commit of the first one that is fetched.
 
     Args:
         name: A folder, or `owner/model[/folder][@revision]`.
@@ -46,14 +49,15 @@ class Pretrained:
         cure: What to tell the user when it cannot be had.
 
     Attributes:
-        name: A hub id as it is, or a folder by its whole path, so that it is found from anywhere.
+        name: A hub id without its revision, or a folder by its whole path.
     """
 
     def __init__(self, name: str, flag: str = "", cure: str = "") -> None:
         folder = Path(name).expanduser()
         self.name = str(folder.resolve()) if folder.is_dir() else name
-        has_revision = "@" in name and not folder.exists() and is_hub_id(name)
-        self._id, _, self._revision = name.partition("@") if has_revision else (self.name, "", "")
+        self._revision = ""
+        if is_hub_id(name) and not folder.exists():
+            self.name, _, self._revision = name.partition("@")
         self._prefix, self._cure = f"{flag}: " if flag else "", cure
 
     def file(self, file: str, cure: str | None = None) -> Path:
@@ -67,15 +71,15 @@ class Pretrained:
             return folder / file
         import huggingface_hub
 
-        owner, model, *inside = self._id.strip("/").split("/")
+        owner, model, *inside = self.name.strip("/").split("/")
         place = f"{owner}/{model}", "/".join([*inside, file])
-        return Path(
-            self._fetch(
-                lambda **options: huggingface_hub.hf_hub_download(*place, **options),
-                f"{self.name} is no folder, and the hub gives no {file}",
-                cure,
-            )
+        path = self._fetch(
+            lambda **options: Path(huggingface_hub.hf_hub_download(*place, **options)),
+            f"{self.name} is no folder, and the hub gives no {file}",
+            cure,
         )
+        self._revision = commit_of(path) or self._revision
+        return Path(path)
 
     def folder(self) -> Path:
         """Its folder. Of a hub's model, all that lies there is downloaded."""
@@ -83,15 +87,13 @@ class Pretrained:
             return Path(self.name).expanduser()
         import huggingface_hub
 
-        owner, model, *inside = self._id.strip("/").split("/")
+        owner, model, *inside = self.name.strip("/").split("/")
         wanted = "/".join([*inside, "*"])
 
         def download(**options: Any) -> Path:
             root = huggingface_hub.snapshot_download(
                 f"{owner}/{model}", allow_patterns=wanted, **options
             )
-            if options["local_files_only"]:  # an earlier download may have taken one file only
-                Path(root, *inside, "model.safetensors").stat()
             return Path(root, *inside)
 
         return Path(
@@ -102,7 +104,7 @@ class Pretrained:
         """Call a `from_pretrained` of transformers or diffusers on it."""
         part = f"the {options['subfolder']} of " if "subfolder" in options else ""
         return self._fetch(
-            lambda **more: from_pretrained(self._id, **options, **more),
+            lambda **more: from_pretrained(self.name, **options, **more),
             f"cannot load {part}{self.name}",
             self._cure,
         )
@@ -120,11 +122,9 @@ class Pretrained:
 
     def _fetch(self, load: Callable[..., Any], what: str, cure: str) -> Any:
         pin = {"revision": self._revision} if self._revision else {}
-        with suppress(Exception):  # not on this machine yet; the hub's clients raise many types
-            return load(local_files_only=True, **pin)
         try:
-            return load(local_files_only=False, **pin)
-        except Exception as error:
+            return load(**pin)
+        except Exception as error:  # the hub's clients raise many types
             if known := _diagnosis(error):
                 raise InputError(
                     f"{self._prefix}{self.name} is no folder here, and cannot be fetched: {known}."
@@ -137,6 +137,11 @@ def commit_of(file: Path) -> str | None:
     """The hub's commit that a fetched file comes from. One in a plain folder has none."""
     parts = file.parts
     return parts[parts.index("snapshots") + 1] if "snapshots" in parts[:-1] else None
+
+
+def at_commit(name: str, commit: str | None) -> str:
+    """A hub id at a commit that was recorded for it. A folder stays as it is."""
+    return pinned(name, commit) if is_hub_id(name) else name
 
 
 def pinned(name: str, revision: str | None) -> str:

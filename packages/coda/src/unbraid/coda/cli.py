@@ -104,7 +104,8 @@ def _train(
         data: A folder of images, a COCO, VOC, MOVi or CLEVR folder, or an .npz or HDF5 file.
         out: The run folder: new, empty, or the run to resume.
         preset: finetune, photos-cpu, scenes-cpu, voc, coco, movi-c or movi-e. Its settings replace
-            the defaults shown here. By default it suits the data and the device.
+            the defaults shown here. By default it suits the data, and for photos on a GPU
+            it is finetune.
     """
     coda.train(data, out, preset=preset, **given_flags(config))
     print_results([], out)
@@ -224,7 +225,14 @@ def _retouch(
     elif changes.remove or changes.keep or changes.bring or changes.other:
         raise InputError("With --edits, the table chooses the objects. Leave the other flags out.")
     else:
-        trained.retouch_folder(image, edits, out, strength=strength, max_pixels=changes.max_pixels)
+        trained.retouch_folder(
+            image,
+            edits,
+            out,
+            strength=strength,
+            max_pixels=changes.max_pixels,
+            overwrite=changes.overwrite,
+        )
     print(f"Wrote {out}")
 
 

@@ -238,4 +238,4 @@ PRESETS: Mapping[str, CODAConfig] = MappingProxyType(
         ),
     }
 )
-"""Named settings. `train` picks one by the data, the device and any --pipeline or --init."""
+"""Named settings. `train` picks one by the data and any --init."""

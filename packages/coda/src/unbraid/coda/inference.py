@@ -38,6 +38,7 @@ from unbraid.shared.discovery import (
     Objects,
     Segmentation,
     check_changes,
+    edit_outputs,
     merge_targets,
 )
 from unbraid.shared.encoders import FeatureCache
@@ -134,7 +135,7 @@ class TrainedCODA(Editor):
         if self._decoder is None:
             check_width(self.pipeline, self.weights)
             decoder = Decoder.of(self.pipeline, self.config)
-            check_unet(decoder.denoiser, self.pipeline, self.weights)
+            check_unet(decoder.denoiser, self.pipeline, self.weights, self.config)
             self.weights.fill_denoiser(decoder.denoiser)
             decoder.denoiser.to(self.device)
             decoder.autoencoder.to(self.device)
@@ -202,6 +203,7 @@ class TrainedCODA(Editor):
         bring: Sequence[Choice] = (),
         strength: float = STRENGTH,
         max_pixels: int = Limits.max_pixels,
+        overwrite: bool = False,
     ) -> Retouched:
         """Remove objects or bring some in, and leave every other pixel as it is.
 
@@ -214,16 +216,19 @@ class TrainedCODA(Editor):
             bring: A list of its objects to add, each where it lies in its own photo.
             strength: How much of the region is drawn anew, from above 0 to 1.
             max_pixels: Larger image files are refused.
+            overwrite: Replace files that have been changed, or that Unbraid did not write.
 
         Returns:
             The `picture` at the photo's own size, and the `region` `(H, W)` that may have changed.
         """
-        path = check_changes(image, out, remove, keep, other, bring)
+        check_changes(remove, keep, other, bring)
+        outputs = edit_outputs(out, overwrite, image, other)
         limits = Limits(max_pixels=max_pixels)
         plan = plan_retouch(self, image, remove, keep, other, bring, limits)
         (result,) = carry_out(self, [plan], strength)
-        if path is not None:
-            result.save(path)
+        if outputs is not None:
+            with outputs.writing_file() as path:
+                result.save(path)
         return result
 
     def retouch_folder(
@@ -234,6 +239,7 @@ class TrainedCODA(Editor):
         *,
         strength: float = STRENGTH,
         max_pixels: int = Limits.max_pixels,
+        overwrite: bool = False,
     ) -> Path:
         """Make one retouched photo for each row of a table.
 
@@ -243,11 +249,14 @@ class TrainedCODA(Editor):
             out: A new or empty folder, or one that this wrote before.
             strength: As for `retouch`.
             max_pixels: Larger image files are refused.
+            overwrite: Replace files that have been changed, or that Unbraid did not write.
 
         Returns:
             That folder, which holds `images/`, `regions/` and `edits.csv`.
         """
-        return retouch_folder(self, folder, edits, out, strength, Limits(max_pixels=max_pixels))
+        return retouch_folder(
+            self, folder, edits, out, strength, Limits(max_pixels=max_pixels), overwrite
+        )
 
 
 def _merged(masks: Tensor, cosine: float | None) -> Tensor:
@@ -310,8 +319,6 @@ def load(
     cache = feature_cache(
         config, place, weights.run, feature_precision(place, precision, weights.run)
     )
-    if cache.backbone is not None and weights.backbone_fingerprint is not None:
-        cache.backbone.expect(weights.backbone_fingerprint)
     model = new_model(config, cache, torch.zeros(weights.register_count, weights.width))
     weights.fill_encoder(model)
     return TrainedCODA(weights, config, model.to(place), cache)

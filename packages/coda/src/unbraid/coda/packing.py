@@ -16,6 +16,8 @@ def pack(
     *,
     push: str | None = None,
     public: bool = False,
+    public_data: bool = False,
+    overwrite: bool = False,
 ) -> Path:
     """Write what is needed to use a run, with a model card, and nothing of its training rows.
 
@@ -24,6 +26,8 @@ def pack(
         out: A new or empty folder, or one that this wrote before.
         push: Then upload it to this `owner/model` on the Hugging Face hub.
         public: Make a new repository public. By default it is private.
+        public_data: The training data is public, so the run may give it away.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
 
     Returns:
         The folder, which `load` and every verb take.
@@ -33,6 +37,8 @@ def pack(
         out,
         push=push,
         public=public,
+        public_data=public_data,
+        overwrite=overwrite,
         use="coda retouch {} photo.jpg --remove 320,240 --out edited.png",
         files=[KEPT_PIPELINE],
         entries=["registers"],

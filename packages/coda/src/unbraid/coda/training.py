@@ -33,7 +33,7 @@ from unbraid.shared.errors import InputError, heard
 from unbraid.shared.hub import pinned
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
-from unbraid.shared.report import Checked, Summary
+from unbraid.shared.report import Checked, Summary, check_outputs
 from unbraid.shared.training import (
     Epochs,
     Plan,
@@ -71,7 +71,7 @@ def train(
     Args:
         data: A path in a known layout, an array or tensor of images, or a torch data set.
         out: A new or empty folder, or the run to resume.
-        preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
+        preset: A name in `PRESETS`, or a whole config. By default it suits the data.
         **settings: Fields of `CODAConfig` that replace the preset's.
 
     Returns:
@@ -98,15 +98,20 @@ def train(
 
     if config.pipeline == MINIATURE and config.backbone is not None:
         log.warning(CANNOT_DRAW_PHOTOS)
-    cache = feature_cache(
-        config, device, plan.begun or (start.run if start else None), plan.feature_precision
+    recorded = config.replace(
+        backbone=plan.backbone(config.backbone),
+        pipeline=plan.backbone(config.pipeline, "unet"),
+        revision=None if plan.begun else config.revision,
     )
-    pipeline = _pipeline(config, path, start)
+    cache = feature_cache(
+        recorded, device, plan.begun or (start.run if start else None), plan.feature_precision
+    )
+    pipeline = _pipeline(recorded, path, start)
     cache.on_disk = config.cache
     model = new_model(config, cache, _first_registers(config, pipeline, path, start))
     decoder = Decoder.of(pipeline, config)
     view = replace(encoder_view(config), crop=config.crop)
-    metadata = {"preset": plan.preset, **discovery.input_metadata(checked, view, cache.backbone)}
+    metadata = {**plan.metadata, **discovery.input_metadata(checked, view, cache.backbone)}
     origin = MINIATURE if config.pipeline == MINIATURE else pipeline.name
     metadata["backbones"] |= {
         "unet": {
@@ -119,9 +124,7 @@ def train(
     if start is not None:
         metadata["init_commit"] = start.commit
         check_width(pipeline, start)
-        check_unet(decoder.denoiser, pipeline, start)
-        if cache.backbone is not None and start.backbone_fingerprint is not None:
-            cache.backbone.expect(start.backbone_fingerprint)
+        check_unet(decoder.denoiser, pipeline, start, config)
         start.fill_encoder(model)
         start.fill_denoiser(decoder.denoiser)
     metadata |= {"registers": list(model.registers.shape), "summary": summary.lines}
@@ -168,6 +171,7 @@ def check(
         The summary, and the page's path.
     """
     plan = Plan("coda", PRESETS, out, preset, settings)
+    outputs = check_outputs(out, plan.config.overwrite)
     with heard() as notes:
         images = discovery.open_for_training(data, plan)
         config = plan.resolve_config(lambda: _suitable_preset(images, plan))
@@ -175,7 +179,7 @@ def check(
         checked = check_images(images, skip_bad=config.skip_bad)
     summary = Summary(discovery.summarise(checked, config), notes).planned(plan)
     view = replace(encoder_view(config), crop=config.crop)
-    return discovery.write_check(out, checked.images, view, summary)
+    return discovery.write_check(outputs, checked.images, view, summary)
 
 
 def _suitable_preset(images: ImageSet, plan: Plan[CODAConfig]) -> str:
@@ -186,11 +190,12 @@ def _suitable_preset(images: ImageSet, plan: Plan[CODAConfig]) -> str:
         if not is_miniature(source.pipeline):
             return "finetune"
         return "scenes-cpu" if source.backbone is None else "photos-cpu"
-    if on_gpu and pipeline not in {None, MINIATURE}:
-        return "coco"
     if not discovery.wants_backbone(images, settings):
         return "scenes-cpu"
-    return "finetune" if on_gpu and pipeline is None else "photos-cpu"
+    # The authors' weights are the only ones that can draw photos, and tuning them takes a GPU.
+    return (
+        "finetune" if on_gpu and pipeline is None and "backbone" not in settings else "photos-cpu"
+    )
 
 
 def _for_processes(config: CODAConfig, plan: Plan[CODAConfig]) -> CODAConfig:
@@ -253,6 +258,8 @@ def _pipeline(config: CODAConfig, path: Path, start: Weights | None) -> Pipeline
     if (path / KEPT_PIPELINE).exists():
         return Pipeline(str(path / KEPT_PIPELINE))
     if start is not None and is_miniature(start.config.pipeline):
+        if start.run is not None:  # its pipeline is about to be copied
+            start.run.refuse_links()
         return Pipeline(start.config.pipeline)
     return Pipeline(str(miniature(config.device)))
 

@@ -17,6 +17,7 @@ from unbraid.shared.cli import (
     Exporting,
     Flags,
     ImagePath,
+    Overwrite,
     RunFolder,
     SplitReading,
     eval_folder,
@@ -32,6 +33,7 @@ from unbraid.shared.cli import (
 )
 from unbraid.shared.config import Precision
 from unbraid.shared.errors import InputError, Limits
+from unbraid.shared.storage import inside
 
 __all__ = ["main"]
 
@@ -105,7 +107,7 @@ def _train(
         out: The run folder: new, empty, or the run to resume.
         preset: photos-paste-cpu, photos-cpu or scenes-cpu, or their -gpu; additive; or the papers'
             clevr, objectsroom, voc or discs. Its settings replace the defaults shown here. By
-            default it suits the data and the device.
+            default it suits the data.
         seeds: Train one run from each, as OUT/seed-S, for compare.
     """
     if seeds:
@@ -220,6 +222,7 @@ def _similar(
     out: Path | None = None,
     device: str = "auto",
     max_pixels: int = Limits.max_pixels,
+    overwrite: Overwrite = False,
 ) -> None:
     """List the objects that are most like one, and show them on a contact sheet.
 
@@ -232,9 +235,16 @@ def _similar(
         device: auto, cpu, cuda, cuda:N or mps.
         max_pixels: Refuse an image with more pixels than this.
     """
-    out = out or folder / "similar" / f"{photo.stem}-{re.sub(r'[^0-9]+', '-', at)}.jpg"
+    out = out or inside(folder, f"similar/{photo.stem}-{re.sub(r'[^0-9]+', '-', at)}.jpg")
     found = psa.similar(
-        folder, photo, at, count=count, out=out, device=device, max_pixels=max_pixels
+        folder,
+        photo,
+        at,
+        count=count,
+        out=out,
+        device=device,
+        max_pixels=max_pixels,
+        overwrite=overwrite,
     )
     rows = [[str(m.id), m.image, f"{m.similarity:.3f}", ",".join(map(str, m.box))] for m in found]
     print_table(["id", "image", "similarity", "left,top,width,height"], rows, "")
@@ -267,7 +277,12 @@ def _compare(
 
 
 def _sample(
-    run: RunFolder, out: Path, model: Flags[_Drawing], count: int = 16, independent: bool = False
+    run: RunFolder,
+    out: Path,
+    model: Flags[_Drawing],
+    count: int = 16,
+    independent: bool = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Compose new scenes from the slots of the training images.
 
@@ -277,7 +292,7 @@ def _sample(
         count: How many.
         independent: Draw each slot from the aggregate posterior, as the paper does.
     """
-    _with_slots(run, model).sample(count, out, independent=independent)
+    _with_slots(run, model).sample(count, out, independent=independent, overwrite=overwrite)
     print(f"Wrote {out}")
 
 

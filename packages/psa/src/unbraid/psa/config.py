@@ -367,4 +367,4 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
         ),
     }
 )
-"""Named settings. `train` picks one by the data, the device and the decoder."""
+"""Named settings. `train` picks one by the data and the decoder."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 import torch
@@ -12,6 +13,7 @@ from unbraid.shared.data import ImageSet, Resize
 from unbraid.shared.discovery import Evaluation, TrainedSegmenter
 from unbraid.shared.encoders import FeatureCache, Features
 from unbraid.shared.errors import InputError
+from unbraid.shared.places import references
 from unbraid.shared.report import Report
 from unbraid.shared.training import (
     Epochs,
@@ -58,11 +60,11 @@ class Trained(TrainedSegmenter):
         config = self.config.replace(seed=(self.config.seed + 1) % 2**32)
         return type(self)(self.run, config, self.model, self.cache)
 
-    def record(self) -> dict[str, Any]:
+    def record(self, beside: Path) -> dict[str, Any]:
         """Where the run is, and the settings that `load` may have changed."""
         names = ("masks", "prune", "merge", "merge_cost", "num_slots", "seed")
         changes = {name: getattr(self.config, name) for name in names}
-        return {"run": str(self.run.path.resolve()), "load": changes}
+        return {"run": references(self.run.path, beside), "load": changes}
 
     def initialised(self, images: ImageSet) -> Self:
         """The same run after its closed-form start, and before its first gradient step."""

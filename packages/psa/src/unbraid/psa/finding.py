@@ -14,6 +14,7 @@ from unbraid.shared.data import ImageSet, check_images, open_images
 from unbraid.shared.discovery import JUDGED, Match, Segmentation
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import InputError, Limits
+from unbraid.shared.places import locations
 from unbraid.shared.training import pick_device, pick_precision
 
 __all__ = ["Match", "find", "similar"]
@@ -37,6 +38,7 @@ def find(
     skip_bad: bool = False,
     max_pixels: int = Limits.max_pixels,
     max_annotation_mb: int = Limits.max_annotation_mb,
+    overwrite: bool = False,
 ) -> Path | list[Segmentation]:
     """Find the objects in photos, with no run and no training.
 
@@ -57,6 +59,7 @@ def find(
         skip_bad: Go on without files that cannot be read.
         max_pixels: Refuse an image with more pixels than this.
         max_annotation_mb: Refuse a file of annotations of more megabytes than this.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
 
     Returns:
         The folder `out`. Without one, the labels `(H, W)` and slots `(K, D)` of each photo.
@@ -65,13 +68,14 @@ def find(
     config = PRESETS["photos-paste-cpu"].override(**settings, backbone=backbone, seed=seed)
     limits = Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb)
     place, images = pick_device(device), open_images(data, split=split, fps=fps, limits=limits)
+    outputs = None if out is None else discovery.segment_outputs(out, overwrite)
     checked = check_images(images, skip_bad=skip_bad)
     cache = FeatureCache.of(config.backbone, place, config.feature_kinds)
     cache.as_in(None, pick_precision(precision, place))
     finder = ObjectFinder(config, cache, checked.images)
-    if out is None:
+    if outputs is None:
         return finder.segment(checked.images)
-    return finder.write(checked, out, polygons, judge, skip_bad)
+    return finder.write(checked, outputs, polygons, judge, skip_bad)
 
 
 def similar(
@@ -83,6 +87,7 @@ def similar(
     out: str | os.PathLike[str] | None = None,
     device: str = "auto",
     max_pixels: int = Limits.max_pixels,
+    overwrite: bool = False,
 ) -> list[Match]:
     """Search the objects that `find` or `segment` has written for those most like one.
 
@@ -94,22 +99,39 @@ def similar(
         out: A picture for their contact sheet. Their table goes beside it, as CSV.
         device: For a photo that has to be segmented first.
         max_pixels: Refuse an image with more pixels than this.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
 
     Returns:
         The nearest objects, nearest first.
     """
     limits = Limits(max_pixels=max_pixels)
 
-    def reopen(record: Mapping[str, Any], images: ImageSet) -> discovery.Finder:
+    def reopen(record: Mapping[str, Any], beside: Path, images: ImageSet) -> discovery.Finder:
         if "run" in record:
-            return load(record["run"], device=device, **record["load"])
+            return load(_model(record["run"], beside), device=device, **record["load"])
         if "find" not in record:
             raise InputError(
                 f"That pixel is on none of the objects in {folder}, and psa did not find those. "
                 "Choose a pixel of one that objects/table.csv lists."
             )
-        config = PRESETS["photos-paste-cpu"].replace(**record["find"])
+        config = PRESETS["photos-paste-cpu"].replace(
+            **record["find"] | {"backbone": _model(record["find"]["backbone"], beside)}
+        )
         cache = FeatureCache.of(config.backbone, pick_device(device), config.feature_kinds)
         return ObjectFinder(config, cache, images)
 
-    return discovery.search(folder, photo, at, count=count, out=out, limits=limits, reopen=reopen)
+    return discovery.search(
+        folder, photo, at, count=count, out=out, limits=limits, overwrite=overwrite, reopen=reopen
+    )
+
+
+def _model(recorded: str | list[str], beside: Path) -> str:
+    """A hub id as it is, or the folder that some references stand for."""
+    if isinstance(recorded, str):
+        return recorded
+    if not (found := locations(recorded, beside)):
+        raise InputError(
+            f"The model that found the objects in {beside} is no longer where it was, or on this "
+            "machine. Choose a pixel of an object that table.csv lists."
+        )
+    return str(found[0])

@@ -62,12 +62,9 @@ def load(
     family.check_changes(trained, config)
     if backbone is not None and trained.backbone is None:
         raise InputError(f"--backbone: {folder.path} was trained on pixels, and has no backbone.")
-    with folder.reading():
-        frozen = folder.record["backbones"]["features"] if trained.backbone else {}
-    cache = FeatureCache.of(backbone or frozen.get("id"), place, config.feature_kinds)
+    frozen = folder.backbone() if trained.backbone else None
+    cache = FeatureCache.of(backbone or frozen, place, config.feature_kinds)
     cache.as_in(folder.record, feature_precision(place, precision, folder))
-    if cache.backbone is not None:
-        cache.backbone.expect(frozen["fingerprint"])
     model = family.trained.new_model(config, cache)
     folder.load_model(model)
     loaded: TrainedPSA | TrainedBlocks = family.trained(folder, config, model.to(place), cache)

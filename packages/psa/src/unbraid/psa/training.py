@@ -18,7 +18,7 @@ from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import heard
 from unbraid.shared.processes import together
 from unbraid.shared.progress import log
-from unbraid.shared.report import Checked, Summary
+from unbraid.shared.report import Checked, Summary, check_outputs
 from unbraid.shared.training import (
     Plan,
     Run,
@@ -45,7 +45,7 @@ def train(
     Args:
         data: A path in a known layout, an array or tensor of images, or a torch data set.
         out: A new or empty folder, or the run to resume.
-        preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
+        preset: A name in `PRESETS`, or a whole config. By default it suits the data.
         **settings: Fields of `PSAConfig` that replace the preset's.
 
     Returns:
@@ -57,12 +57,12 @@ def train(
     images, inputs = checked.images, checked.by_name()
     corrected = {} if config.labelled is None else _digests(open_labelled(config))
     summary.announce(plan)
-    cache = FeatureCache.of(config.backbone, device, config.feature_kinds)
+    cache = FeatureCache.of(plan.backbone(config.backbone), device, config.feature_kinds)
     cache.on_disk = config.cache
     cache.as_in(plan.begun.record if plan.begun else None, plan.feature_precision)
     model = family.trained.new_model(config, cache)
     view = Resize(config.image_size, config.image_size)
-    metadata = {"preset": plan.preset, **discovery.input_metadata(checked, view, cache.backbone)}
+    metadata = {**plan.metadata, **discovery.input_metadata(checked, view, cache.backbone)}
     metadata["summary"] = summary.lines
     if corrected:
         both = checked.fingerprint + "".join(corrected.values())
@@ -99,9 +99,11 @@ def check(
     Returns:
         The summary, and the page's path.
     """
-    config, checked, summary = _read(data, plan := Plan("psa", PRESETS, out, preset, settings))
+    plan = Plan("psa", PRESETS, out, preset, settings)
+    outputs = check_outputs(out, plan.config.overwrite)
+    config, checked, summary = _read(data, plan)
     view = Resize(config.image_size, config.image_size)
-    return discovery.write_check(out, checked.images, view, summary.planned(plan))
+    return discovery.write_check(outputs, checked.images, view, summary.planned(plan))
 
 
 def _read(
@@ -145,7 +147,7 @@ def train_seeds(
     """
     check_seeds(PSAConfig(), seeds, settings)
     return run_seeds(
-        output_folder(out, "seeds"),
+        output_folder(out, "seeds", settings.get("overwrite", False)).folder,
         seeds,
         lambda seed, place: train(data, place, preset=preset, seed=seed, **settings),
     )
@@ -157,8 +159,8 @@ def _suitable_preset(images: ImageSet, plan: Plan[PSAConfig]) -> str:
         return "additive-conv" if large else "additive"
     photos = discovery.wants_backbone(images, plan.settings)
     if photos and not plan.settings.keys() & {"features", "feature_encoder"}:
-        return f"photos-paste-{plan.size}"
-    return f"{'photos' if photos else 'scenes'}-{plan.size}"
+        return "photos-paste-cpu"
+    return "photos-cpu" if photos else "scenes-cpu"
 
 
 def _with_scaled_warmup(config: PSAConfig, plan: Plan[PSAConfig]) -> PSAConfig:

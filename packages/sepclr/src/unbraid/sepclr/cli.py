@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import Positional, arg
 
@@ -41,7 +41,7 @@ _Data = Annotated[Positional[tuple[Path, ...]], arg(metavar="DATA")]
 
 @dataclass(frozen=True, kw_only=True)
 class _Reading(Reading):
-    """How files are read."""
+    """How files are read and written."""
 
     max_voxels: Count = Limits.max_voxels
     """Refuse a volume with more voxels than this."""
@@ -77,7 +77,7 @@ def _train(
         out: The run folder: new, empty, or the run to resume.
         preset: cohort or table; photos, medical or volumes, each with -cpu or -gpu;
             digits-on-cifar, celeba, chexpert or odir. Its settings replace the defaults shown here.
-            By default it suits the data and the device.
+            By default it suits the data.
     """
     model = sepclr.train(data, out, preset=preset, **given_flags(config))
     if model.evaluation is not None:
@@ -158,7 +158,7 @@ def _embed(
         backbone: Another place that holds the run's frozen backbone.
         precision: Of that backbone. By default the quickest, or fp32 if the run had that.
     """
-    columns = {name: value for name, value in (("id", id), ("path", path)) if value is not None}
+    columns = _given(id=id, path=path)
     model = sepclr.load(run, device=device, backbone=backbone, precision=precision)
     table = model.embed(data, out, **asdict(reading), **given_flags(layout), **columns)
     print(f"Wrote {len(table)} rows to {out}")
@@ -193,7 +193,7 @@ def _subtypes(
     """
     from unbraid.sepclr.subtyping import evidence_table
 
-    columns = {name: value for name, value in (("id", id), ("path", path)) if value is not None}
+    columns = _given(id=id, path=path)
     model = sepclr.load(run, device=device, backbone=backbone, precision=precision)
     options = asdict(reading) | given_flags(layout) | columns
     found = sepclr.subtypes(model, data, out, k=k, **options)
@@ -257,6 +257,10 @@ def _reproduce(
     settings, out = given_flags(config), out or Path("runs", name)
     table = reproduce(name, out, data=data, study=study, seeds=seeds, preset=preset, **settings)
     print_results([table], out)
+
+
+def _given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def _show(result: "Evaluation", out: Path) -> None:

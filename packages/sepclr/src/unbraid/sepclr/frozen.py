@@ -15,11 +15,19 @@ from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.decoder import ImageDecoder, restored
 from unbraid.sepclr.model import TwoSpaces
 from unbraid.shared.encoders import Backbone, Features
+from unbraid.shared.hub import at_commit
 from unbraid.shared.progress import track
 from unbraid.shared.training import load_weights, read_tensors, seeded, write_tensors
 
 _FILE, _DECODER = "common.safetensors", "decoder/"
 _CLUSTERS, _ERASED, _AT_ONCE = 48, 20, 16
+
+
+def recorded_backbone(folder: Path, name: str) -> str:
+    """The backbone `name`, at the commit that any common code in a run's folder was fitted with."""
+    if not (folder / _FILE).exists():
+        return name
+    return at_commit(name, read_tensors(folder / _FILE, metadata_only=True)[1].get("commit"))
 
 
 class FrozenCommon:

@@ -11,10 +11,10 @@ from torch import nn
 
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.data.cohort import Cohort
-from unbraid.sepclr.data.exports import check_export, export, only_path
+from unbraid.sepclr.data.exports import export, export_outputs, only_path
 from unbraid.sepclr.data.inputs import Inputs, Preprocessing, describe_missing
 from unbraid.sepclr.data.reading import read_cohort
-from unbraid.sepclr.frozen import FrozenCommon
+from unbraid.sepclr.frozen import FrozenCommon, recorded_backbone
 from unbraid.sepclr.model import TwoSpaces, load_pretrained, new_model
 from unbraid.sepclr.results import Evaluation
 from unbraid.shared.config import Precision
@@ -156,20 +156,27 @@ class TrainedSepCLR:
         )
 
     def embed(
-        self, data: Any, out: str | os.PathLike[str] | None = None, **options: Any
+        self,
+        data: Any,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        overwrite: bool = False,
+        **options: Any,
     ) -> pd.DataFrame:
         """Encode samples.
 
         Args:
             data: Whatever `train` takes. It needs no groups.
             out: A .csv, .tsv, .xlsx or .parquet file to write too; or for AnnData an .h5ad, which
-                is a copy with `X_common` and `X_salient` in its `obsm`.
+                is a copy with `X_common` and `X_salient` in its `obsm`. Any rows with values that
+                were clipped or filled in are listed beside it, in `NAME.repairs.csv` or the like.
+            overwrite: Replace files that have been changed, or that Unbraid did not write.
             **options: Those of `read`.
 
         Returns:
             A row per sample, with the columns `id`, `common_0`... and `salient_0`...
         """
-        path = None if out is None else check_export(out, data, ["id", "common_0"])
+        outputs = None if out is None else export_outputs(out, data, "repairs", overwrite)
         cohort = self.read(data, labelled=False, **options)
         if note := describe_missing(cohort):
             log.info(note)
@@ -182,9 +189,12 @@ class TrainedSepCLR:
             ],
             axis=1,
         )
-        if path is not None:
+        repairs = self.inputs.preprocessing.repairs(cohort)
+        repaired = pd.DataFrame({"id": cohort.ids, **repairs})
+        repaired = repaired[repaired.iloc[:, 1:].any(axis=1)]
+        if outputs is not None:
             obsm = {"X_common": codes.common, "X_salient": codes.salient}
-            export(path, data, cohort, table, obsm, {})
+            export(outputs, data, cohort, (table, repaired), obsm, repairs)
         return table
 
 
@@ -213,7 +223,7 @@ def load(
     config = folder.settings(SepCLRConfig)
     with folder.reading():
         own, frozen = folder.record["own_encoder"], folder.record["backbones"].get("features")
-    preprocessing = Preprocessing.load(folder, config)
+    preprocessing = Preprocessing.load(folder)
     if own and encoder is None:
         raise InputError(
             f"{folder.path} was trained with your own {own}. In Python, pass one as `encoder`."
@@ -221,18 +231,17 @@ def load(
     if backbone is not None and not (frozen or config.frozen_common):
         raise InputError(f"--backbone: {folder.path} was trained without one. Leave the flag out.")
     inputs = Inputs(
-        config.replace(backbone=backbone or frozen["id"]) if frozen else config,
+        config.replace(backbone=backbone or folder.backbone()) if frozen else config,
         preprocessing,
         place,
     )
     inputs.cache.as_in(folder.record, lowered := feature_precision(place, precision, folder))
-    if inputs.cache.backbone is not None:
-        inputs.cache.backbone.expect(frozen["fingerprint"])
     model = new_model(config, inputs.shape, encoder)
     folder.load_model(model)
     trained = TrainedSepCLR(folder, config, model.to(place), inputs, encoder)
     if config.frozen_common:
-        trained.frozen = FrozenCommon(config.override(backbone=backbone), trained.model, lowered)
+        name = backbone or recorded_backbone(folder.path, config.backbone)
+        trained.frozen = FrozenCommon(config.replace(backbone=name), trained.model, lowered)
         if not trained.frozen.load(folder.path, folder.step):
             raise InputError(f"{folder.path} has no common code yet. Run its train command again.")
     return trained

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 from unbraid.sepclr.config import SepCLRConfig
+from unbraid.sepclr.data.inputs import Preprocessing
+from unbraid.sepclr.evaluation import exposure
 from unbraid.sepclr.subtyping import Reference
 from unbraid.shared.packing import pack_run
 from unbraid.shared.training import Run, read_tensors, write_tensors
@@ -17,6 +19,8 @@ def pack(
     *,
     push: str | None = None,
     public: bool = False,
+    public_data: bool = False,
+    overwrite: bool = False,
 ) -> Path:
     """Write what is needed to use a run, with a model card, and nothing of its training rows.
 
@@ -25,6 +29,8 @@ def pack(
         out: A new or empty folder, or one that this wrote before.
         push: Then upload it to this `owner/model` on the Hugging Face hub.
         public: Make a new repository public. By default it is private.
+        public_data: The training data is public, so the run may give it away.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
 
     Returns:
         The folder, which `load` and every verb take.
@@ -32,12 +38,15 @@ def pack(
     opened = Run.open(run, "sepclr")
 
     def add_pooled(folder: Path) -> None:
+        Preprocessing.load(opened).save(folder)
         if (reference := Reference.load(opened.path, opened.step)) is not None:
             reference.pooled(opened.settings(SepCLRConfig).seed).save(folder, opened.step)
         if (common := opened.path / "common.safetensors").exists():
             axes, facts = read_tensors(common)
             write_tensors(
-                folder / common.name, axes, {n: facts[n] for n in ("step", "fingerprint")}
+                folder / common.name,
+                axes,
+                {n: facts[n] for n in ("step", "fingerprint", "commit") if n in facts},
             )
 
     return pack_run(
@@ -45,8 +54,10 @@ def pack(
         out,
         push=push,
         public=public,
+        public_data=public_data,
+        overwrite=overwrite,
+        exposure=exposure,
         use="sepclr subtypes {} DATA --out subtypes.csv",
-        files=["preprocessing.safetensors"],
         entries=["own_encoder"],
         finish=add_pooled,
     )

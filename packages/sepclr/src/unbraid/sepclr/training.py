@@ -20,6 +20,7 @@ from unbraid.sepclr.data.inputs import Inputs, Preprocessing, input_metadata
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.data.split import (
     Rows,
+    dependencies,
     fingerprint,
     fold_of,
     row_hashes,
@@ -27,9 +28,9 @@ from unbraid.sepclr.data.split import (
     training_rows,
 )
 from unbraid.sepclr.data.summary import add_samples, summarise
-from unbraid.sepclr.evaluation import evaluate_cohort, keep_reference, write_curves, write_folds
+from unbraid.sepclr.evaluation import evaluate_cohort, keep_reference, write_curves
 from unbraid.sepclr.evaluation import score as score_split
-from unbraid.sepclr.frozen import FrozenCommon
+from unbraid.sepclr.frozen import FrozenCommon, recorded_backbone
 from unbraid.sepclr.inference import TrainedSepCLR
 from unbraid.sepclr.model import ResidualBranch, TwoSpaces, load_pretrained, new_model
 from unbraid.sepclr.objective import Objective
@@ -39,12 +40,13 @@ from unbraid.shared.encoders import Features
 from unbraid.shared.errors import heard, warn
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
-from unbraid.shared.report import Checked, Summary, check_page
-from unbraid.shared.training import Plan, Run, fit, mean_losses, seeded
+from unbraid.shared.report import Checked, Summary, check_outputs, check_page
+from unbraid.shared.training import Plan, Run, fit, mean_losses, output_folder, seeded
 
 __all__ = ["check", "train"]
 
 _VALIDATION_BATCHES, _FROZEN_ROWS = 4, 6000
+_TABLES = ("subtypes.csv", "folds.csv")
 
 
 @together()
@@ -63,7 +65,7 @@ def train(
         data: A path or paths in a known layout, a DataFrame, `(samples, labels)`, a mapping like an
             .npz file's, or a torch data set of `(sample, label)`.
         out: A new or empty folder, or the run to resume.
-        preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
+        preset: A name in `PRESETS`, or a whole config. By default it suits the data.
         encoder: The name of an encoder, or a module of your own from a batch to vectors.
         score: Score the held-out rows for the report, and keep the result as `evaluation`.
         **settings: Fields of `SepCLRConfig` that replace the preset's.
@@ -84,10 +86,14 @@ def train(
     Run.resumable(plan.path, "sepclr", config)
 
     summary.announce(plan)
-    metadata = {"preset": plan.preset, "summary": summary.lines}
+    metadata = {**plan.metadata, "summary": summary.lines}
 
     def fitted(rows: Rows, prepared: Preprocessing, path: Path) -> TrainedSepCLR:
-        inputs = Inputs(config, prepared, plan.device)
+        if (before := Run.resumable(path, "sepclr", config)) is not None:
+            prepared = Preprocessing.load(before)
+        inputs = Inputs(
+            config.replace(backbone=plan.backbone(config.backbone)), prepared, plan.device
+        )
         inputs.cache.as_in(plan.begun.record if plan.begun else None, plan.feature_precision)
         model = _fit(cohort, rows, config, path, inputs, plan.device, module, metadata)
         if config.frozen_common:
@@ -96,18 +102,19 @@ def train(
 
     trained, scored = fitted(training, preprocessing, plan.path), []
     fresh = trained.run.needs_report() or folds is not None
+    if fresh:
+        output_folder(trained.run, "eval")
     for fold in range(config.folds) if folds is not None else ():
         log.info(f"Fold {fold + 1} of {config.folds}.")
         rows = training_rows(replace(cohort, given_split=np.asarray(folds) != fold), 0, 0)
         path = plan.path / "folds" / f"{fold + 1}-of-{config.folds}"
-        scored.append(
-            score_split(fitted(rows, Preprocessing.fit(cohort, rows, config), path), cohort)
-        )
+        prepared = Preprocessing.fit(cohort, rows, config.transform, module is None)
+        scored.append(score_split(fitted(rows, prepared, path), cohort))
     p_value = math.nan
-    if scored:
-        write_folds(plan.path / "folds.csv", scored)
     if score and not training.all():
-        result = evaluate_cohort(trained, cohort, trained.run if fresh else None, folds=scored)
+        # Without --folds, a run that has been cross-validated keeps that report.
+        outputs = trained.run.results if fresh or not trained.run.has("folds.csv") else None
+        result = evaluate_cohort(trained, cohort, outputs, folds=scored, if_changed=not fresh)
         trained.evaluation, p_value = result, result.finding.p_value
     elif fresh:
         write_curves(trained.run, cohort)
@@ -134,9 +141,12 @@ def check(
         The summary, and the page's path.
     """
     plan = _plan(out, preset, settings)
+    outputs = check_outputs(out, plan.config.overwrite)
     config, cohort, _, preprocessing, summary = _read(data, plan, preset, own_encoder=False)
     return check_page(
-        out, summary.planned(plan), lambda page: add_samples(page, cohort, preprocessing, config)
+        outputs,
+        summary.planned(plan),
+        lambda page: add_samples(page, cohort, preprocessing, config),
     )
 
 
@@ -155,9 +165,6 @@ def _read(
 ) -> tuple[SepCLRConfig, Cohort, Rows, Preprocessing, Summary]:
     """The settings that suit the data; the data; its training rows; and what those teach."""
     columns, begun = plan.config, plan.begun
-    if begun and begun.first_format == 1 and not columns.features:
-        # Today's rules would find other features in some tables.
-        columns = columns.replace(features=begun.record["preprocessing"]["features"])
     with heard() as notes:
         cohort = read_cohort(
             data,
@@ -168,10 +175,10 @@ def _read(
         )
         config = _settle(cohort, plan, preset, own_encoder)
         training = training_rows(cohort, config.hold_out, config.split_seed)
-        preprocessing = Preprocessing.fit(cohort, training, config)
-        for slip in preprocessing.scaling.slips(cohort) if preprocessing.scaling else ():
-            cohort.notes.append(slip)
-            warn(f"{cohort.origin}: {slip}")
+        preprocessing = Preprocessing.fit(cohort, training, config.transform, not own_encoder)
+        for doubt in preprocessing.arrays.doubts(cohort) if preprocessing.arrays else ():
+            cohort.notes.append(doubt)
+            warn(f"{cohort.origin}: {doubt}")
     facts = summarise(cohort, training, preprocessing)
     facts += [note for note in cohort.notes if not any(note in said for said in notes)]
     return config, cohort, training, preprocessing, Summary(facts, notes)
@@ -185,11 +192,12 @@ def _settle(
     tables = "table" if needs_mlp or settings.get("encoder") == "mlp" else "cohort"
     family = {"images": "photos" if cohort.schema.colour else "medical", "volumes": "volumes"}
     config = plan.resolve_config(
-        lambda: tables if cohort.kind == "table" else f"{family[cohort.kind]}-{plan.size}"
+        lambda: tables if cohort.kind == "table" else f"{family[cohort.kind]}-cpu"
     )
     if config.view_size and "image_size" in settings and "view_size" not in settings:
         usual = preset if isinstance(preset, SepCLRConfig) else PRESETS[str(plan.preset)]
-        config = config.replace(view_size=config.view_size * config.image_size // usual.image_size)
+        view_size = (usual.view_size or usual.image_size) * config.image_size // usual.image_size
+        config = config.replace(view_size=view_size)
     config.check(cohort.kind)
     return config
 
@@ -216,16 +224,20 @@ def _fit(
         "origin": cohort.origin,
         "rows": len(cohort),
         "fingerprint": fingerprint(cohort, training),
+        "depends": dependencies(cohort),
         "skipped": cohort.skipped,
     }
     metadata = {**metadata, "data": data, **input_metadata(inputs, encoder)}
-    with Run.start(path, "sepclr", config, inputs=row_hashes(cohort), metadata=metadata) as run:
+    with Run.start(
+        path, "sepclr", config, inputs=row_hashes(cohort), metadata=metadata, results=_TABLES
+    ) as run:
         if run.finished(config):
             run.load_model(model)
             _mix(model, run, config, lambda: inputs(cohort), cohort.is_target, training)
             return TrainedSepCLR(run, config, model.to(device), inputs, encoder)
-        save_split(path / "split.csv", cohort, training)
-        inputs.preprocessing.save(path)
+        if not on_main(lambda: run.progressed)():
+            save_split(path / "split.csv", cohort, training)
+            inputs.preprocessing.save(path)
         samples = inputs(cohort)
 
         def start() -> None:
@@ -255,7 +267,9 @@ def _fit(
 
 def _freeze_common(model: TrainedSepCLR, cohort: Cohort, training: Rows, precision: str) -> None:
     """Give the model its frozen common code, which is fitted unless the run has it."""
-    run, model.frozen = model.run, (frozen := FrozenCommon(model.config, model.model, precision))
+    run, config = model.run, model.config
+    config = config.replace(backbone=recorded_backbone(run.path, config.backbone))
+    model.frozen = frozen = FrozenCommon(config, model.model, precision)
     if frozen.load(run.path, run.step):
         return
     if frozen.decoder is not None:

@@ -1,6 +1,7 @@
 """When each field is on, and the tables that say so."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,11 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unbraid.shared.data import VIDEO_SUFFIXES
-from unbraid.shared.report import check_table_path, write_table
-from unbraid.shared.storage import atomic
+from unbraid.shared.data import VIDEO_SUFFIXES, table_outputs, write_table
+from unbraid.shared.outputs import Outputs
+from unbraid.shared.places import relative_path
 
-__all__ = ["AnimalAnnotation", "Annotation", "Bout", "animal_of", "check_tables", "write_tables"]
+__all__ = [
+    "AnimalAnnotation",
+    "Annotation",
+    "Bout",
+    "animal_of",
+    "annotation_outputs",
+    "write_tables",
+]
 
 _COLUMNS = ("video", "seconds", "field", "probability", "speed")
 _BORIS_OFF = ("visualize_spectrogram", "visualize_waveform", "close_behaviors_between_videos")
@@ -99,18 +107,25 @@ def animal_of(annotation: Annotation) -> int:
     return annotation.animal if isinstance(annotation, AnimalAnnotation) else 0
 
 
-def check_tables(path: Path) -> Path:
-    """Refuse a place that `write_tables` could not write to. Returns that of the bouts."""
-    check_table_path(path, _COLUMNS)
-    check_table_path(beside := path.with_suffix(f".bouts{path.suffix}"), Bout._fields)
-    return beside
+def annotation_outputs(out: str | os.PathLike[str], videos: Any, overwrite: bool) -> Outputs:
+    """Claim the three files of `write_tables`."""
+    beside = [f".bouts{Path(out).suffix}", ".boris"]
+    return table_outputs(out, beside=beside, sources=[videos], overwrite=overwrite)
 
 
 def write_tables(
-    path: Path, annotations: Iterable[Annotation], *, followed: bool, origin: str
-) -> tuple[Path, Path]:
-    """Write a row per pair and field; the bouts beside it; and those as a project for BORIS."""
-    beside, bouts = check_tables(path), list[tuple[Bout, int]]()
+    outputs: Outputs,
+    annotations: Iterable[Annotation],
+    *,
+    followed: bool,
+    origin: str,
+    assumed_rate: float | None,
+) -> None:
+    """Write a row per pair and field; the bouts beside it; and those as a project for BORIS.
+
+    If the seconds rest on an `assumed_rate` of frames, all three say so.
+    """
+    bouts, assumed = list[tuple[Bout, int]](), [] if assumed_rate is None else [assumed_rate]
     videos: dict[str, tuple[float, float]] = {}
     fields = 0
 
@@ -127,14 +142,21 @@ def write_tables(
                 rest = [animal_of(found)] * followed + [_cell(values[pair]) for values in more]
                 numbers = (v[pair].round(4).tolist() for v in (found.probability, found.speed))
                 for field, (chance, speed) in enumerate(zip(*numbers, strict=True)):
-                    yield [found.video, seconds, field, chance, speed, *rest]
+                    yield [found.video, seconds, field, chance, speed, *rest, *assumed]
 
-    write_table(path, _COLUMNS + _FOLLOWED * followed, rows())
-    lines = ([*b[:2], *(round(n, 4) for n in b[2:]), *[animal] * followed] for b, animal in bouts)
-    write_table(beside, Bout._fields + _FOLLOWED[:1] * followed, lines)
-    with atomic(path.with_suffix(".boris")) as scratch:
-        scratch.write_text(json.dumps(_project(bouts, videos, fields, Path(origin))))
-    return path, beside
+    last = ("assumed_frame_rate",) * len(assumed)
+    with outputs.writing() as stage:
+        table, beside, boris = (stage / name for name in outputs.names)
+        write_table(table, _COLUMNS + _FOLLOWED * followed + last, rows())
+        lines = (
+            [*b[:2], *(round(n, 4) for n in b[2:]), *[animal] * followed, *assumed]
+            for b, animal in bouts
+        )
+        write_table(beside, Bout._fields + _FOLLOWED[:1] * followed + last, lines)
+        project = _project(bouts, videos, fields, Path(origin), outputs.folder)
+        if assumed_rate is not None:
+            project["project_description"] += f", at an assumed {assumed_rate:g} frames a second"
+        boris.write_text(json.dumps(project))
 
 
 def _cell(value: float) -> float | None:
@@ -146,6 +168,7 @@ def _project(
     videos: Mapping[str, tuple[float, float]],
     fields: int,
     origin: Path,
+    folder: Path,
 ) -> dict[str, Any]:
     """A state event for each field, a subject for each animal, an observation for each video."""
     events: dict[str, list[list[Any]]] = {video: [] for video in videos}
@@ -159,11 +182,12 @@ def _project(
     for video, (seconds, fps) in videos.items():
         file = (origin / video if origin.is_dir() else origin).resolve()
         playable = file.is_file() and file.suffix.lower() in VIDEO_SUFFIXES
+        place = relative_path(file, folder) or file.name
         facts = {"length": seconds, "fps": fps, "hasVideo": True, "hasAudio": False}
-        media = {name: {str(file): value} for name, value in facts.items()} | {"offset": {"1": 0}}
+        media = {name: {place: value} for name, value in facts.items()} | {"offset": {"1": 0}}
         observations[video] = {
             "type": "MEDIA" if playable else "LIVE",
-            "file": {str(n): [str(file)] * (playable and n == 1) for n in range(1, 9)},
+            "file": {str(n): [place] * (playable and n == 1) for n in range(1, 9)},
             **({"media_info": media} if playable else {}),
             "events": sorted(events[video]),
             "date": "",

@@ -3,21 +3,25 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unbraid.shared.data import Decoding
+from unbraid.shared.data import ARRAY_SUFFIXES, Decoding, Footage
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.training import Run
-from unbraid.sta.annotations import Annotation, check_tables, write_tables
+from unbraid.sta.annotations import Annotation, annotation_outputs, write_tables
 from unbraid.sta.config import STAConfig
+from unbraid.sta.following import Followed, holds_keypoints
 from unbraid.sta.results import Evaluation
 
 __all__ = ["Annotator"]
+
+Read = TypeVar("Read", Footage, Followed)
 
 
 class Annotator(ABC):
@@ -56,20 +60,24 @@ class Annotator(ABC):
         """
         return list(self.annotations(self.read(videos, **reading)))
 
-    def export(self, videos: Any, out: str | os.PathLike[str], **reading: Any) -> tuple[Path, Path]:
+    def export(
+        self, videos: Any, out: str | os.PathLike[str], *, overwrite: bool = False, **reading: Any
+    ) -> tuple[Path, Path]:
         """Write a row per frame pair and field to the table `out`, and the bouts beside it.
 
         Args:
             videos: A path, an array or a data set; or what `read` has returned.
             out: A .csv, .tsv or .xlsx file.
+            overwrite: Replace files that have been changed, or that Unbraid did not write.
             **reading: Those of `read`.
 
         Returns:
             The paths of both tables. A project for BORIS lies beside them.
         """
-        check_tables(path := Path(out).expanduser())
-        read = self.read(videos, **reading)
-        return write_tables(path, self.annotations(read), followed=self.follows, origin=read.origin)
+        outputs, read = annotation_outputs(out, videos, overwrite), self.read(videos, **reading)
+        found, rate = self.annotations(read), read.assumed_rate
+        write_tables(outputs, found, followed=self.follows, origin=read.origin, assumed_rate=rate)
+        return outputs.path, outputs.folder / outputs.names[1]
 
     def decoding(self, frame_rate: float | None = None) -> Decoding:
         """How new footage is read.
@@ -82,12 +90,20 @@ class Annotator(ABC):
         """
         return Decoding.of(self.run.record, frame_rate is not None)
 
-    def _check_timing(self, read: Any) -> None:
-        if self._timed and not read.timed:
-            warn(
-                f"The frames of {read.origin} have no timestamps, and are taken to be "
-                f"{self.fps:g} a second, as in training. If they are not, give --frame-rate."
-            )
+    def _timing(self, read: Read, videos: Any, frame_rate: float | None) -> Read:
+        """Say which rate stands in for one that `videos` lack."""
+        stored = isinstance(videos, str | os.PathLike) and (
+            holds_keypoints(videos) or Path(videos).suffix.lower() not in ARRAY_SUFFIXES
+        )
+        if frame_rate is not None or read.clocked or not (stored or self._timed):
+            return read
+        rate = self.config.frame_rate or self.fps
+        note = (
+            f"The frames of {read.origin} are taken to be {rate:g} a second, as in training, since "
+            "no timestamps are used. If they are not, all times are wrong: give --frame-rate."
+        )
+        warn(note)
+        return replace(read, assumed_rate=rate, notes=[note, *read.notes])
 
     def _moves(
         self, fields: int | Sequence[int] | None, speed: float | Sequence[float], steps: int

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import Positional, arg
 
@@ -12,6 +12,7 @@ from unbraid import sta
 from unbraid.shared.cli import (
     DataPath,
     Flags,
+    Overwrite,
     Reading,
     RunFolder,
     eval_folder,
@@ -122,7 +123,7 @@ def _eval(
         device: auto, cpu, cuda, cuda:N or mps.
     """
     out = out or eval_folder(run, [data])
-    tables = {"labels": labels, "signals": signals, "subjects": subjects}
+    tables: dict[str, Any] = {"labels": labels, "signals": signals, "subjects": subjects}
     trained = sta.load(run, device=device)
     result = sta.evaluate(trained, data, out, split=split, **tables, **asdict(reading))
     print_results([result.table()], out)
@@ -201,6 +202,7 @@ def _traverse(
     part: Literal["both", "potential", "rotational"] = "both",
     max_pixels: int = Limits.max_pixels,
     device: str = "auto",
+    overwrite: Overwrite = False,
 ) -> None:
     """Apply one field or several to a frame, and write the film.
 
@@ -225,6 +227,7 @@ def _traverse(
         part=part,
         out=out,
         max_pixels=max_pixels,
+        overwrite=overwrite,
     )
     print(f"Wrote {out}")
 

@@ -5,20 +5,21 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from unbraid.shared.data import existing
+from unbraid.shared.data import Footage, existing
 from unbraid.shared.errors import InputError, warn
-from unbraid.shared.report import Report, Table, add_skipped, new_figure, write_json, write_table
-from unbraid.shared.training import output_folder
+from unbraid.shared.outputs import Outputs
+from unbraid.shared.report import Report, Table, add_skipped, new_figure
+from unbraid.shared.training import RESULTS, output_folder
 from unbraid.sta.annotations import Annotation, animal_of
 from unbraid.sta.annotator import Annotator
 from unbraid.sta.data.tables import ANIMAL, SUBJECT, column, needed, read_about
+from unbraid.sta.following import Followed
 from unbraid.sta.inference import load
 
 __all__ = ["Comparison", "compare"]
@@ -87,6 +88,8 @@ def compare(
     videos: Any,
     groups: str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,
+    *,
+    overwrite: bool = False,
     **reading: Any,
 ) -> Comparison:
     """Measure each animal's behaviours, and test whether groups of animals differ in them.
@@ -97,6 +100,7 @@ def compare(
         groups: A table of `video` and `group`. With `animal`, each animal of a video has its own
             row. With `subject`, a subject's videos count as one animal.
         out: A folder for the tables and `report.html`.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
         **reading: As `TrainedSTA.read` takes.
 
     Returns:
@@ -104,7 +108,8 @@ def compare(
     """
     trained = run if isinstance(run, Annotator) else load(run)
     existing(groups)
-    folder = None if out is None else output_folder(out, "compare")
+    names = [*RESULTS, "usage.csv", "transitions.csv", "tests.csv"]
+    outputs = None if out is None else output_folder(out, "compare", overwrite, names)
     read = trained.read(videos, **reading)
     members = _members(trained.annotate(read), groups)
     labels = np.unique([group for _, group in members], return_inverse=True)[1]
@@ -118,8 +123,8 @@ def compare(
     if ways < 2 / _LEVEL:
         notes.append(f"Groups of {sizes} animals are too small for any difference to be a finding.")
         warn(notes[0])
-    if folder is not None:
-        _write(folder, result, notes + read.notes[:20], read.skipped)
+    if outputs is not None:
+        _write(outputs, result, notes + read.notes[:20], read)
     return result
 
 
@@ -180,30 +185,34 @@ def _measured(annotations: Sequence[Annotation]) -> tuple[Any, Any, Any]:
     return on.mean(0), np.array([np.median(own) if own else np.nan for own in lengths]), transitions
 
 
-def _write(folder: Path, result: Comparison, notes: list[str], skipped: Sequence[str]) -> None:
+def _write(
+    outputs: Outputs, result: Comparison, notes: list[str], read: Footage | Followed
+) -> None:
     fields, groups = range(len(result.p)), result.groups
     seconds = np.where(np.isnan(result.bout_seconds), np.array(None), result.bout_seconds.round(4))
     shares, leaving = result.usage.round(6).tolist(), result.transitions.sum(2).tolist()
+    assumed = [] if read.assumed_rate is None else [read.assumed_rate]
     usage = (
-        [*who, k, shares[n][k], leaving[n][k], seconds[n, k]]
+        [*who, k, shares[n][k], leaving[n][k], seconds[n, k], *assumed]
         for n, who in enumerate(result.subjects)
         for k in fields
     )
     header = ["subject", "group", "field", "usage", "transitions_out", "median_bout_seconds"]
-    write_table(folder / "usage.csv", header, usage)
+    header += ["assumed_frame_rate"] * len(assumed)
     steps = (
         [*result.subjects[n], one, other, int(result.transitions[n, one, other])]
         for n, one, other in np.argwhere(result.transitions).tolist()
     )
-    write_table(folder / "transitions.csv", ["subject", "group", "from", "to", "count"], steps)
     tests = [
         [k, float(result.p[k]), float(result.corrected[k]), int(k in result.findings)]
         for k in fields
     ]
-    write_table(folder / "tests.csv", ["field", "p", "corrected_p", "finding"], tests)
-    write_json(
-        folder / "metrics.json", {f"field {k}": {"p": p, "corrected_p": c} for k, p, c, _ in tests}
-    )
+    tables: dict[str, Any] = {
+        "usage.csv": (header, usage),
+        "transitions.csv": (["subject", "group", "from", "to", "count"], steps),
+        "tests.csv": (["field", "p", "corrected_p", "finding"], tests),
+    }
+    scores = {f"field {k}": {"p": p, "corrected_p": c} for k, p, c, _ in tests}
 
     report = Report(f"STA: {len(groups)} groups compared", result.verdict())
     report.warnings += notes
@@ -227,5 +236,5 @@ def _write(folder: Path, result: Comparison, notes: list[str], skipped: Sequence
         panel.set(xlabel="to field", ylabel="from field", xticks=fields, yticks=fields)
         panel.set_title(group, parse_math=False)
     report.figure("Transitions", figure, "The share of a field's bouts that each field follows.")
-    add_skipped(report, skipped)
-    report.save(folder / "report.html")
+    add_skipped(report, read.skipped)
+    report.publish(outputs, scores, tables)

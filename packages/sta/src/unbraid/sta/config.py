@@ -276,4 +276,4 @@ PRESETS: Mapping[str, STAConfig] = MappingProxyType(
         ),
     }
 )
-"""Named settings. `train` picks among them by the data and the device."""
+"""Named settings. `train` picks among them by the data."""

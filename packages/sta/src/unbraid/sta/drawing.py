@@ -11,9 +11,9 @@ from PIL import Image
 
 from unbraid.shared.data import Reel, open_reels
 from unbraid.shared.errors import InputError
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.progress import track
 from unbraid.shared.report import label_colours, to_picture, write_frames
-from unbraid.shared.storage import atomic, check_not_source, check_output_file
 from unbraid.sta.annotations import AnimalAnnotation, Annotation
 from unbraid.sta.annotator import Annotator
 from unbraid.sta.inference import load
@@ -29,6 +29,7 @@ def overlay(
     out: str | os.PathLike[str],
     *,
     keypoints: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
     **reading: Any,
 ) -> Path:
     """Write a video at its own size, with each animal's trail, its heading and its fields.
@@ -38,14 +39,14 @@ def overlay(
         video: One video, one folder of frames, or one sequence as an array.
         out: An .mp4 file.
         keypoints: For a run that was trained on keypoints, those of this video.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
         **reading: As `TrainedSTA.read` takes.
 
     Returns:
         The path of `out`.
     """
     trained = run if isinstance(run, Annotator) else load(run)
-    check_output_file(path := Path(out).expanduser(), (".mp4",))
-    check_not_source(path, video)
+    outputs = Outputs.file(out, [".mp4"], sources=[video], overwrite=overwrite)
     config = trained.config.override(**{k: reading.get(k) for k in ("frame_rate", "max_pixels")})
     reels = open_reels(
         video,
@@ -57,9 +58,9 @@ def overlay(
     if len(reels.reels) > 1:
         raise InputError(f"{reels.origin} holds {len(reels.reels)} videos. Give one.")
     annotations = trained.annotate(video if keypoints is None else keypoints, **reading)
-    with atomic(path) as scratch, scratch.open("wb") as file:
+    with outputs.writing_file() as path, path.open("wb") as file:
         write_frames(file, _drawn(reels.reels[0], annotations), trained.fps)
-    return path
+    return outputs.path
 
 
 def _drawn(reel: Reel, annotations: Sequence[Annotation]) -> Iterator[Image.Image]:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -13,18 +12,13 @@ from unbraid.shared.config import choose
 from unbraid.shared.data import Footage, Recording, open_footage
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.progress import track
-from unbraid.shared.report import (
-    check_animation_path,
-    write_animation,
-)
-from unbraid.shared.storage import check_not_source
 from unbraid.shared.training import Run, pick_device
 from unbraid.sta.annotations import Annotation, Bout
 from unbraid.sta.annotator import Annotator
 from unbraid.sta.behaviour.inference import TrainedBehaviour
 from unbraid.sta.calibration import unfamiliar, usual_speeds
 from unbraid.sta.config import STAConfig
-from unbraid.sta.data.frames import film, one_frame
+from unbraid.sta.data.frames import film_outputs, one_frame, write_film
 from unbraid.sta.model import MOST_SPEED, SequenceVAE, new_model
 
 __all__ = ["Annotation", "Bout", "TrainedSTA", "load"]
@@ -72,7 +66,6 @@ class TrainedSTA(Annotator):
             limits=Limits(max_pixels=max_pixels),
             decoding=self.decoding(frame_rate),
         )
-        self._check_timing(footage)
         for recording in footage.recordings:
             if not 0.9 < recording.cached.aspect / self.aspect < 1.1:
                 warn(
@@ -80,7 +73,7 @@ class TrainedSTA(Annotator):
                     "sees it stretched. Crop it to match."
                 )
                 break
-        return footage
+        return self._timing(footage, videos, frame_rate)
 
     def annotations(self, read: Footage) -> Iterator[Annotation]:
         """Annotate what `read` has returned, one video at a time."""
@@ -127,6 +120,7 @@ class TrainedSTA(Annotator):
         part: Part = "both",
         out: str | os.PathLike[str] | None = None,
         max_pixels: int = Limits.max_pixels,
+        overwrite: bool = False,
     ) -> Tensor:
         """Apply fields to a frame.
 
@@ -140,15 +134,14 @@ class TrainedSTA(Annotator):
             part: Follow only ∇u, or only r.
             out: Also write a .gif or .mp4.
             max_pixels: Larger frames are refused.
+            overwrite: Replace files that have been changed, or that Unbraid did not write.
 
         Returns:
             `(steps + 1, 3, size, size)` in 0..1, the decoded frame first.
         """
         steps = self.clip_steps if steps is None else steps
         moves = self._moves(fields, speed, steps) * torch.tensor(choose("--part", part, _PARTS))
-        if out is not None:
-            check_animation_path(out := Path(out).expanduser())
-            check_not_source(out, frame)
+        outputs = film_outputs(out, frame, overwrite)
         pixels, aspect = (
             (self.model.example, self.aspect)
             if frame is None
@@ -157,9 +150,9 @@ class TrainedSTA(Annotator):
         start = pixels.to(self.device).expand(len(moves), -1, -1, -1)
         unit = self.model.unit * torch.from_numpy(self.usual_speeds).to(self.model.unit)
         films = self.model.play(start, moves.to(self.device) * unit[:, None]).cpu()
-        if out is not None:
+        if outputs is not None:
             titles = [f"field {k}" for k in range(len(films))] if fields is None else []
-            write_animation(out, film(films, aspect, titles), min(self.fps, 10))
+            write_film(outputs, films, aspect, titles, self.fps)
         return torch.cat(films.unbind(), -1)
 
 

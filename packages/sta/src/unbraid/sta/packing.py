@@ -5,8 +5,9 @@ from pathlib import Path
 
 import torch
 
-from unbraid.shared.packing import Weights, pack_run
+from unbraid.shared.packing import Weights, pack_run, scene_exposure
 from unbraid.shared.training import Run
+from unbraid.sta.following import CROP
 
 __all__ = ["pack"]
 
@@ -17,6 +18,8 @@ def pack(
     *,
     push: str | None = None,
     public: bool = False,
+    public_data: bool = False,
+    overwrite: bool = False,
 ) -> Path:
     """Write what is needed to use a run, with a model card, and nothing of its training rows.
 
@@ -25,6 +28,8 @@ def pack(
         out: A new or empty folder, or one that this wrote before.
         push: Then upload it to this `owner/model` on the Hugging Face hub.
         public: Make a new repository public. By default it is private.
+        public_data: The training data is public, so the run may give it away.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
 
     Returns:
         The folder, which `load` and every verb take.
@@ -34,6 +39,9 @@ def pack(
         out,
         push=push,
         public=public,
+        public_data=public_data,
+        overwrite=overwrite,
+        exposure=_exposure,
         use="sta annotate {} VIDEOS --out motions.csv",
         files=["speeds.json"],
         scrub=_pooled,
@@ -47,3 +55,14 @@ def _pooled(weights: Weights) -> Weights:
     histories = torch.zeros_like(weights["examples"])
     histories[:, -1] = 1
     return weights | {"examples": histories}
+
+
+def _exposure(run: Run) -> str | None:
+    """A model of whole frames holds their background. One of followed subjects has none."""
+    weights = run.weights()
+    if "backdrop" in weights:
+        return scene_exposure([weights["mean"], weights["backdrop"]])
+    whole = run.record["preprocessing"]["view"] == "none"
+    return scene_exposure(
+        [(weights["mean"] + weights["build"]).view(1, CROP, CROP)] if whole else []
+    )

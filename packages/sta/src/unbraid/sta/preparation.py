@@ -17,7 +17,8 @@ from unbraid.shared.data import (
 )
 from unbraid.shared.errors import InputError, heard, warn
 from unbraid.shared.progress import log
-from unbraid.shared.report import SAMPLES_SHOWN, Checked, Report, Summary, check_page
+from unbraid.shared.report import SAMPLES_SHOWN, Checked, Report, Summary, check_outputs, check_page
+from unbraid.shared.storage import digest_of
 from unbraid.shared.training import Plan, Run
 from unbraid.sta.behaviour.inference import follow
 from unbraid.sta.behaviour.training import takes
@@ -39,7 +40,6 @@ from unbraid.sta.following import Followed, Survey, holds_keypoints, survey
 __all__ = ["Prepared", "check", "prepare"]
 
 _GENERATED_FPS, _BEHAVIOUR_FPS = 10.0, 30.0
-_GPU_PRESETS = {"digits": "mnist", "grid": "shapes3d", None: "footage-gpu"}
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ def check(
     Returns:
         The summary, and the page's path.
     """
-    prepared = prepare(data, plan := Plan("sta", PRESETS, out, preset, settings), resuming=False)
+    plan = Plan("sta", PRESETS, out, preset, settings)
+    outputs = check_outputs(out, plan.config.overwrite)
+    prepared = prepare(data, plan, resuming=False)
 
     def add_samples(page: Report) -> None:
         if prepared.followed is not None:
@@ -89,7 +91,7 @@ def check(
             ]
             page.gallery("Samples", [""] * clips.shape[1], rows)
 
-    return check_page(out, prepared.summary.planned(plan), add_samples)
+    return check_page(outputs, prepared.summary.planned(plan), add_samples)
 
 
 def prepare(data: Any, plan: Plan[STAConfig], *, resuming: bool = True) -> Prepared:
@@ -117,18 +119,18 @@ def prepare(data: Any, plan: Plan[STAConfig], *, resuming: bool = True) -> Prepa
             prepared = _generated(generator, config)
     summary = Summary(prepared.summary.facts, notes)
     metadata: dict[str, Any] = prepared.metadata | {
-        "preset": plan.preset,
+        **plan.metadata,
         "backbones": {},
         "summary": summary.lines,
     }
+    spans = [(r.digest, *place) for r, *place in (prepared.parts or {}).get("train", [])]
+    metadata["data"]["depends"] = {"which frames are held out": digest_of(spans)}
     return replace(prepared, metadata=metadata, summary=summary)
 
 
 def _parts(data: Any, plan: Plan[STAConfig]) -> tuple[Any, Any]:
     """What to train on, and any part of the data that is meant for validation."""
-    if generator_kind(data) or (
-        plan.begun and plan.begun.first_format == 1
-    ):  # format 1 knew no parts
+    if generator_kind(data):
         return data, None
     used = footage_part(data, "train", plan.config.split)
     if used is data or plan.config.split is not None:
@@ -143,7 +145,7 @@ def _survey(data: Any, config: STAConfig) -> Survey:
 
 def _suitable_preset(data: Any, plan: Plan[STAConfig], look: Callable[[], Survey]) -> str:
     kind, asked = generator_kind(data), plan.settings
-    usual = f"{kind or 'footage'}-cpu" if plan.size == "cpu" else _GPU_PRESETS[kind]
+    usual = f"{kind or 'footage'}-cpu"
     named = {
         name for name in asked.keys() & BEHAVIOUR_SETTINGS if asked[name] not in {"none", False}
     }
@@ -178,7 +180,12 @@ def _generated(generator: KnownMotions, config: STAConfig) -> Prepared:
         raise InputError(f"Nothing of {generator.origin} is left to train on. Lower --hold-out.")
     metadata = {
         "data": {"origin": generator.origin, "fingerprint": generator.fingerprint, "skipped": []},
-        "preprocessing": {"fps": config.fps or _GENERATED_FPS, "aspect": 1.0, "timed": False},
+        "preprocessing": {
+            "fps": config.fps or _GENERATED_FPS,
+            "aspect": 1.0,
+            "timed": False,
+            "retime": False,
+        },
     }
     summary = f"Clips of {', '.join(generator.motions)} from {generator.origin}."
     return Prepared(config, metadata, Summary([summary], []), used, held_out)
@@ -272,7 +279,7 @@ def _summary(
         f"Held out: {unseen if unseen is not None and not held else f'{held} frames'}.",
     ]
     if not read.timed:
-        facts.append("Some have no clock, so their rate is assumed; --frame-rate gives it.")
+        facts.append(f"Some have no clock, so {read.fps:g} a second is assumed; see --frame-rate.")
     if isinstance(levels := read.decoded.get("brightness"), tuple):
         facts.append(f"Brightness: {levels[0]:g} is black and {levels[1]:g} white in all.")
     return Summary(facts, [])

@@ -44,7 +44,7 @@ def train(
         data: A path in a known layout; an array, list or data set of sequences; or a generator
             such as `MovingDigits`.
         out: A new or empty folder, or the run to resume.
-        preset: A name in `PRESETS`, or a whole config. By default it suits the data and device.
+        preset: A name in `PRESETS`, or a whole config. By default it suits the data.
         **settings: Fields of `STAConfig` that replace the preset's.
 
     Returns:
@@ -81,7 +81,7 @@ def train(
     model = new_model(config)
     with Run.start(path, "sta", config, inputs=prepared.hashes, metadata=metadata) as run:
         if prepared.parts:
-            write_split(path / "split.csv", prepared.parts)
+            write_split(run, prepared.parts)
         if run.finished(config):
             run.load_model(model)
         else:
@@ -96,7 +96,7 @@ def train(
         trained = TrainedSTA(run, config, model.to(plan.device))
         if run.needs_report():
             trained.evaluation = evaluate_clips(
-                trained, held_out or used, run, unseen=held_out is not None, taught=used
+                trained, held_out or used, run.results, unseen=held_out is not None, taught=used
             )
     return trained
 
@@ -106,7 +106,7 @@ def _train_behaviour(prepared: Prepared, path: Path) -> TrainedBehaviour:
     assert followed is not None
     assert parts is not None
     with Run.start(path, "sta", config, inputs=prepared.hashes, metadata=prepared.metadata) as run:
-        write_split(path / "split.csv", parts)
+        write_split(run, parts)
         if not run.finished(config):
             fit_behaviour(run, config, followed, stretches(followed, parts["train"]))
         trained = TrainedBehaviour(run, config)
@@ -117,7 +117,9 @@ def _train_behaviour(prepared: Prepared, path: Path) -> TrainedBehaviour:
                 followed = follow(prepared.unseen, config, *reading)
                 spans = [Span(take, 0, take.length) for take in takes(followed)]
             scored = stretches(followed, spans or parts["train"])
-            trained.evaluation = evaluate_tracks(trained, followed, scored, run, unseen=bool(spans))
+            trained.evaluation = evaluate_tracks(
+                trained, followed, scored, run.results, unseen=bool(spans)
+            )
     return trained
 
 

@@ -74,9 +74,12 @@ def run_command(
             )
     except SystemExit as request:
         return int(request.code or 0)
-    except (InputError, TrainingError, OSError) as error:
+    except (InputError, TrainingError) as error:
         print_error(str(error))
         return 2 if isinstance(error, InputError) else 1
+    except OSError as error:
+        print_error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        return 1
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise

@@ -13,11 +13,15 @@ from tyro.conf import Positional, arg
 from unbraid.shared.cli._app import typed_words
 from unbraid.shared.config import Count, Settings, flag
 from unbraid.shared.errors import Limits
+from unbraid.shared.storage import inside
 
 RunFolder = Annotated[Positional[Path], arg(metavar="RUN")]
 DataPath = Annotated[Positional[Path], arg(metavar="DATA")]
 ImagePath = Annotated[Positional[Path], arg(metavar="IMAGE")]
 ExperimentName = Annotated[Positional[str], arg(metavar="NAME")]
+Overwrite = Annotated[
+    bool, arg(help="Replace files that you have changed, or that Unbraid did not write.")
+]
 
 
 def eval_folder(run: Path, data: Sequence[Path]) -> Path:
@@ -25,10 +29,10 @@ def eval_folder(run: Path, data: Sequence[Path]) -> Path:
     from unbraid.shared.training import workspace
 
     flags = list(itertools.dropwhile(lambda word: not word.startswith("--"), typed_words()))
+    flags = [word for word in flags if word != "--overwrite"]
     key = repr(([str(path.resolve()) for path in data], flags)).encode(errors="replace")
-    return (
-        workspace(run) / "eval" / f"{data[0].resolve().stem}-{hashlib.sha256(key).hexdigest()[:6]}"
-    )
+    name = f"eval/{data[0].resolve().stem}-{hashlib.sha256(key).hexdigest()[:6]}"
+    return inside(workspace(run), name)
 
 
 def print_next(*words: object) -> None:
@@ -43,12 +47,13 @@ def print_next(*words: object) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Reading(Settings):
-    """How files are read."""
+    """How files are read and written."""
 
     skip_bad: bool = False
     """Go on without files that cannot be read, and list them."""
     max_pixels: Count = Limits.max_pixels
     """Refuse an image with more pixels than this."""
+    overwrite: Overwrite = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +97,7 @@ class Changes:
     """Write only the edited picture."""
     max_pixels: int = Limits.max_pixels
     """Refuse an image with more pixels than this."""
+    overwrite: Overwrite = False
 
     def done(self, out: Path) -> str:
         """What to tell the user afterwards."""

@@ -46,6 +46,9 @@ def terminal() -> Iterator[None]:
 
     Of launched processes, only the main one speaks.
     """
+    for stream in (sys.stdout, sys.stderr):  # a pipe on Windows cannot carry δ
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     with ExitStack() as stack:
         handler = logging.NullHandler() if launched_rank() else _Stderr()
         if launched_rank():

@@ -37,7 +37,8 @@ from unbraid.shared.data.synthetic._scenes import Scene, Scenes
 from unbraid.shared.data.tables._anndata import read_anndata, write_anndata
 from unbraid.shared.data.tables._columns import TABLE_SUFFIXES, read_table
 from unbraid.shared.data.tables._keypoints import Keypoints, keypoint_files, read_keypoints
-from unbraid.shared.data.tables._marks import is_id_name, is_unknown
+from unbraid.shared.data.tables._marks import is_id_name, is_missing, is_unknown
+from unbraid.shared.data.tables._writing import read_rows, table_outputs, write_table
 from unbraid.shared.data.video._footage import each_reel, open_footage
 from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, Frame, read_video
 from unbraid.shared.data.video._recordings import Decoding, Footage, Recording, Reel, Reels
@@ -96,6 +97,7 @@ __all__ = [
     "footage_part",
     "grid_folder",
     "is_id_name",
+    "is_missing",
     "is_unknown",
     "kept_brightness",
     "keypoint_files",
@@ -110,11 +112,14 @@ __all__ = [
     "read_keypoints",
     "read_labels",
     "read_mnist",
+    "read_rows",
     "read_table",
     "read_video",
     "read_volume",
     "series_folders",
+    "table_outputs",
     "with_label_folder",
     "without_labels",
     "write_anndata",
+    "write_table",
 ]

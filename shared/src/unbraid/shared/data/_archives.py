@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from unbraid.shared.cache import building, cache_folder, make_room, touch
-from unbraid.shared.errors import InputError, Limits, check_size, require
+from unbraid.shared.data._hdf5 import open_hdf5
+from unbraid.shared.errors import InputError, Limits, check_size
 from unbraid.shared.storage import atomic, file_stamp
 
 ARRAY_SUFFIXES = frozenset({".npz", ".npy", ".h5", ".hdf5"})
@@ -36,7 +37,7 @@ class ArrayFile:
         if self._kind == ".npz":
             with zipfile.ZipFile(self.path) as archive:
                 return [name.removesuffix(".npy") for name in archive.namelist()]
-        with require("h5py", "hdf5").File(self.path) as file:
+        with open_hdf5(self.path) as file:
             return [name for name, item in file.items() if hasattr(item, "shape")]
 
     def _unreadable(self, error: Exception) -> InputError:
@@ -99,7 +100,7 @@ class _Hdf5Array:
 
     def _data(self) -> Any:
         if os.getpid() not in self._opened:
-            self._opened[os.getpid()] = require("h5py", "hdf5").File(self._path)[self._name]
+            self._opened[os.getpid()] = open_hdf5(self._path)[self._name]
         return self._opened[os.getpid()]
 
     def __getitem__(self, index: Any) -> Any:

@@ -7,6 +7,7 @@ from unbraid.shared.discovery._editor import (
     SlottedPhoto,
     check_changes,
     choice_numbers,
+    edit_outputs,
     visible_slots,
 )
 from unbraid.shared.discovery._finder import Cues, Finder, Objects, merge_targets, to_labels
@@ -22,7 +23,7 @@ from unbraid.shared.discovery._photos import (
 from unbraid.shared.discovery._segmenter import Segmentation, Segmenter, TrainedSegmenter
 from unbraid.shared.discovery.exports._collection import Match
 from unbraid.shared.discovery.exports._search import search
-from unbraid.shared.discovery.exports._segment import segment_to_folder
+from unbraid.shared.discovery.exports._segment import segment_outputs, segment_to_folder
 from unbraid.shared.discovery.objects._parse import Parse
 from unbraid.shared.discovery.scoring._baselines import grid_masks, kmeans_masks
 from unbraid.shared.discovery.scoring._evaluate import evaluate, preview
@@ -49,6 +50,7 @@ __all__ = [
     "add_properties",
     "check_changes",
     "choice_numbers",
+    "edit_outputs",
     "evaluate",
     "grid_masks",
     "hold_out",
@@ -59,6 +61,7 @@ __all__ = [
     "open_for_training",
     "preview",
     "search",
+    "segment_outputs",
     "segment_to_folder",
     "summarise",
     "to_labels",

@@ -3,7 +3,6 @@
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -15,8 +14,8 @@ from unbraid.shared.data import open_images
 from unbraid.shared.discovery._finder import to_labels
 from unbraid.shared.discovery._segmenter import TrainedSegmenter
 from unbraid.shared.errors import InputError, Limits
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.report import PICTURE_SUFFIXES, paint_labels, to_picture
-from unbraid.shared.storage import atomic, check_not_source, check_output_file
 
 Choice = int | tuple[int, int] | str
 """An object, by its slot or by a pixel `(x, y)` of it. As text, `3` or `320,240`."""
@@ -112,25 +111,24 @@ def choice_numbers(flag: str, choice: Choice) -> list[int]:
 
 
 def check_changes(
-    image: Any,
-    out: str | os.PathLike[str] | None,
-    remove: Sequence[Choice],
-    keep: Sequence[Choice],
-    other: Any,
-    bring: Sequence[Choice],
-) -> Path | None:
-    """Refuse arguments of an edit that cannot go together. Returns where to write it."""
+    remove: Sequence[Choice], keep: Sequence[Choice], other: Any, bring: Sequence[Choice]
+) -> None:
+    """Refuse arguments of an edit that cannot go together."""
     if any(isinstance(given, str | int) for given in (remove, keep, bring)):
         raise InputError("Give objects as a list, such as [3] or [(320, 240)].")
     if remove and keep:
         raise InputError("--remove and --keep say the same in two ways. Give one of them.")
     if bool(bring) != (other is not None):
         raise InputError("--bring and --other go together: the objects, and the photo they are in.")
-    path = None if out is None else Path(out).expanduser()
-    if path is not None:
-        check_output_file(path, PICTURE_SUFFIXES)
-        check_not_source(path, image, other)
-    return path
+
+
+def edit_outputs(
+    out: str | os.PathLike[str] | None, overwrite: bool, *photos: Any
+) -> Outputs | None:
+    """Claim any picture that an edit of `photos` is written to."""
+    if out is None:
+        return None
+    return Outputs.file(out, PICTURE_SUFFIXES, sources=photos, overwrite=overwrite)
 
 
 class Editor(TrainedSegmenter):
@@ -154,6 +152,7 @@ class Editor(TrainedSegmenter):
         bring: Sequence[Choice] = (),
         alone: bool = False,
         max_pixels: int = Limits.max_pixels,
+        overwrite: bool = False,
     ) -> Edit:
         """Draw a photo again from its slots, with and without some changes to them.
 
@@ -166,11 +165,13 @@ class Editor(TrainedSegmenter):
             bring: A list of its objects to add. With `remove`, that swaps.
             alone: See `out`.
             max_pixels: Larger image files are refused.
+            overwrite: Replace files that have been changed, or that Unbraid did not write.
 
         Returns:
             The photo, its numbered slots, its plain reconstruction and the edit.
         """
-        path = check_changes(image, out, remove, keep, other, bring)
+        check_changes(remove, keep, other, bring)
+        outputs = edit_outputs(out, overwrite, image, other)
         limits = Limits(max_pixels=max_pixels)
         photo = SlottedPhoto(self, image, limits)
         slots, plain = photo.slots, photo.visible
@@ -187,9 +188,9 @@ class Editor(TrainedSegmenter):
         drawn = self.generate(slots.expand(2, -1, -1), torch.stack([plain, changed]))
 
         result = _pictures(photo, drawn)
-        if path is not None:
-            with atomic(path) as scratch:
-                (result.edited if alone else result.side_by_side()).save(scratch, quality=95)
+        if outputs is not None:
+            with outputs.writing_file() as path:
+                (result.edited if alone else result.side_by_side()).save(path, quality=95)
         return result
 
 

@@ -20,6 +20,7 @@ from unbraid.shared.data import (
 )
 from unbraid.shared.encoders import Backbone
 from unbraid.shared.errors import InputError, Limits, warn
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.report import SAMPLES_SHOWN, Checked, check_page, to_picture
 from unbraid.shared.training import Plan, Run
 
@@ -66,16 +67,14 @@ def summarise(checked: CheckedImages, config: DiscoveryConfig) -> list[str]:
     return lines
 
 
-def write_check(
-    out: str | os.PathLike[str], images: ImageSet, view: Resize, summary: list[str]
-) -> Checked:
+def write_check(outputs: Outputs, images: ImageSet, view: Resize, summary: list[str]) -> Checked:
     """The page of `check`: some images beside what the model will see of them."""
     rows = []
     for index in evenly_spaced(len(images), SAMPLES_SHOWN):
         pixels = images.pixels(index)
         rows.append((images.name(index), [to_picture(pixels), to_picture(view(pixels))]))
     return check_page(
-        out, summary, lambda page: page.gallery("Samples", ["file", "model's view"], rows)
+        outputs, summary, lambda page: page.gallery("Samples", ["file", "model's view"], rows)
     )
 
 

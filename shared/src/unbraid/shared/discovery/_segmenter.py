@@ -18,12 +18,12 @@ from unbraid.shared.data import (
     open_images,
 )
 from unbraid.shared.discovery._finder import Objects
-from unbraid.shared.discovery.exports._segment import segment_to_folder
+from unbraid.shared.discovery.exports._segment import segment_outputs, segment_to_folder
 from unbraid.shared.discovery.objects._parse import Parse
 from unbraid.shared.discovery.scoring._stability import JUDGED
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import InputError, Limits
-from unbraid.shared.training import output_folder
+from unbraid.shared.outputs import Outputs
 
 
 class Segmentation(NamedTuple):
@@ -64,8 +64,8 @@ class Segmenter(ABC):
         """The same model with the next seed, for its slots' noise."""
         return self
 
-    def record(self) -> dict[str, Any]:
-        """What an export says of this model, so that it can be made again."""
+    def record(self, beside: Path) -> dict[str, Any]:
+        """What an export in `beside` says of this model, so that it can be made again."""
         return {}
 
     def segment(
@@ -101,6 +101,7 @@ class Segmenter(ABC):
         skip_bad: bool = False,
         max_pixels: int = Limits.max_pixels,
         max_annotation_mb: int = Limits.max_annotation_mb,
+        overwrite: bool = False,
     ) -> Path:
         """Do what the `segment` command does.
 
@@ -114,13 +115,17 @@ class Segmenter(ABC):
             skip_bad: Go on without files that cannot be read.
             max_pixels: Refuse an image with more pixels than this.
             max_annotation_mb: Refuse a file of annotations of more megabytes than this.
+            overwrite: Replace files that have been changed, or that Unbraid did not write.
 
         Returns:
             That folder.
         """
         limits = Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb)
-        checked = check_images(self._open(data, split, fps, limits), skip_bad=skip_bad)
-        return self.write(checked, out, polygons, judge, skip_bad)
+        images = self._open(data, split, fps, limits)
+        outputs = segment_outputs(out, overwrite)
+        return self.write(
+            check_images(images, skip_bad=skip_bad), outputs, polygons, judge, skip_bad
+        )
 
     def _open(self, data: Any, split: str | None, fps: float | None, limits: Limits) -> ImageSet:
         return open_images(data, split=split, fps=fps, limits=limits, brightness=self.brightness)
@@ -128,7 +133,7 @@ class Segmenter(ABC):
     def write(
         self,
         checked: CheckedImages,
-        out: str | os.PathLike[str],
+        outputs: Outputs,
         polygons: bool,
         judge: int,
         skip_bad: bool = False,
@@ -136,20 +141,19 @@ class Segmenter(ABC):
         """`export`, of images that have been checked."""
         if judge < 0:
             raise InputError(f"--judge cannot be {judge}: it is a count of photos.")
-        folder = output_folder(out, "segment")
         segment_to_folder(
             self,
             checked.images,
-            folder,
+            outputs,
             skipped=checked.skipped,
             skip_bad=skip_bad,
             polygons=polygons,
             reseeded=self.reseeded(),
             judged=judge,
-            record=self.record(),
+            record=self.record(outputs.folder / "objects"),
             keep_features=self.keeps_features,
         )
-        return folder
+        return outputs.folder
 
 
 class TrainedSegmenter(Segmenter):

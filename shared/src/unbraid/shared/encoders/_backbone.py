@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unbraid.shared.encoders._fingerprint import fingerprint
-from unbraid.shared.errors import InputError, require, warn
+from unbraid.shared.errors import InputError, require
 from unbraid.shared.hub import Pretrained, commit_of, quiet_logging
 from unbraid.shared.ops._compiled.attention import frozen_attention
 
@@ -52,7 +52,7 @@ class Backbone(nn.Module):
         super().__init__()
         source = Pretrained(name, "--backbone", _CURE)
         self.name = source.name
-        self.kinds = tuple(kinds)
+        self.kinds, self.commit = tuple(kinds), commit_of(source.file("config.json"))
         self.vit = _load(source).requires_grad_(False).eval()
         self._projections = {
             kind: [layer for name, layer in self.vit.named_modules() if re.match(pattern, name)][-1]
@@ -62,7 +62,6 @@ class Backbone(nn.Module):
         self.width: int = sum(1 if k == "attention" else self.vit.config.hidden_size for k in kinds)
         self.fingerprint = fingerprint(self.vit)
         """A hash of the weights."""
-        self.commit = commit_of(source.file("config.json"))
         self.offset, self.precision = 0.0, "fp32"
         self._remember_positions(self.vit.embeddings.interpolate_pos_encoding)
         plain = self.vit.config.model_type == "vit"
@@ -75,8 +74,8 @@ class Backbone(nn.Module):
 
     def normalise_as(self, record: Mapping[str, Any]) -> None:
         """Take the statistics that a run was trained with, from its `config.json`."""
-        kept = record["backbones"].get("features", {})
-        self._normalise(kept.get("mean", IMAGENET_MEAN), kept.get("std", IMAGENET_STD))
+        kept = record["backbones"]["features"]
+        self._normalise(kept["mean"], kept["std"])
 
     def resize_positions_as_dinov2(self) -> None:
         """Resize the position embeddings as DINOv2's makers do: by the factor (n + 0.1) / 37."""
@@ -182,10 +181,12 @@ class Backbone(nn.Module):
         return facts | dict(zip(("mean", "std"), self.statistics, strict=True))
 
     def expect(self, fingerprint: str) -> None:
-        """Warn unless these are the weights that a run was trained on."""
+        """Refuse any weights but those that a run was trained on."""
         if fingerprint != self.fingerprint:
-            message = f"{self.name} has other weights than the backbone this run was trained on."
-            warn(message)
+            raise InputError(
+                f"{self.name} has other weights than the backbone that this run was trained on, "
+                "so its answers would be wrong. Give --backbone a copy of the run's own."
+            )
 
 
 def _attend(_: nn.Module, q: Tensor, k: Tensor, v: Tensor, *__: Any, **options: Any) -> Any:

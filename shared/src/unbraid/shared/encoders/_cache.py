@@ -58,6 +58,7 @@ class FeatureCache:
         if self.backbone is None:
             return
         if record is not None:
+            self.backbone.expect(record["backbones"]["features"]["fingerprint"])
             self.backbone.normalise_as(record)
         self.backbone.lower(precision)
         if precision != "fp32" and self.backbone.mean.is_cuda:

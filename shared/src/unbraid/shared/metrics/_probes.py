@@ -60,7 +60,9 @@ def linear_probe(
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    x, y, test_x, test_y = (np.asarray(a) for a in (fit_codes, fit_values, test_codes, test_values))
+    # In float32, the spread of a coordinate that is all but dead can round to zero.
+    x, test_x = np.asarray(fit_codes, float), np.asarray(test_codes, float)
+    y, test_y = np.asarray(fit_values), np.asarray(test_values)
     units = np.arange(len(test_y)) if subjects is None else np.asarray(subjects)
     if categorical:
         fit, test = np.isin(y, test_y), np.isin(test_y, y)

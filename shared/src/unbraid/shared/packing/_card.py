@@ -8,7 +8,9 @@ from typing import Any
 from unbraid.shared.config import flag
 
 
-def model_card(record: Mapping[str, Any], step: int, scores: Mapping[str, Any], use: str) -> str:
+def model_card(
+    record: Mapping[str, Any], step: int, scores: Mapping[str, Any], use: str, public_data: bool
+) -> str:
     """The README of a packed run, with the hub's front matter."""
     method, counts = record["method"], record["data"].items()
     size = ", ".join(f"{count:,} {name}" for name, count in counts if isinstance(count, int))
@@ -32,6 +34,8 @@ def model_card(record: Mapping[str, Any], step: int, scores: Mapping[str, Any], 
         "Weights, settings, the names of columns and categories, and statistics of the whole data, "
         "such as means. It has no checkpoints, file names, ids, or codes of single rows. Weights "
         "that were fitted to few rows can still give something of those away."
+        + " The data was declared public, so that was not measured."
+        * public_data
     ]
     settings = ([flag(name), value] for name, value in record["settings"].items())
     return "\n".join([*lines, "", "## Settings", "", *_table(["flag", "value"], settings), ""])

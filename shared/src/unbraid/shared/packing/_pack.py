@@ -12,16 +12,25 @@ from torch import Tensor
 
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.hub import is_hub_id
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.packing._card import model_card
-from unbraid.shared.report import replacing, write_json
+from unbraid.shared.report import write_json
 from unbraid.shared.storage import make_folder
-from unbraid.shared.training import FORMAT_VERSION, Run, read_tensors, write_tensors
+from unbraid.shared.training import FORMAT_VERSION, Run, write_tensors
 
-_KEPT = ("method", "seed", "preset", "versions", "preprocessing", "backbones")
+_KEPT = ("method", "seed", "preset", "versions", "preprocessing", "backbones", "float32_features")
 _COUNTS = ("images", "rows", "frames")
 _FILES = ("phenotypes", "labelled", "subjects")  # settings that name the user's files
 _MODELS = ("backbone", "pipeline", "init", "pretrained")  # these may name the user's folders
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# All that a packed run of any method can hold. A push removes these from the hub, and no others.
+_CONTENTS = (
+    *("config.json", "README.md", "metrics.json", "speeds.json", "pipeline/*"),
+    *(
+        f"{name}.safetensors"
+        for name in ("model", "initial", "preprocessing", "subtypes", "common")
+    ),
+)
 
 Weights = dict[str, Tensor]
 
@@ -30,9 +39,12 @@ def pack_run(
     run: Run,
     out: str | os.PathLike[str],
     *,
-    push: str | None = None,
-    public: bool = False,
+    push: str | None,
+    public: bool,
+    public_data: bool,
+    overwrite: bool,
     use: str,
+    exposure: Callable[[Run], str | None] = lambda _: None,
     files: Collection[str] = (),
     entries: Collection[str] = (),
     scrub: Callable[[Weights], Weights] = dict,
@@ -45,7 +57,10 @@ def pack_run(
         out: A new or empty folder, or one that this wrote before.
         push: Then upload it to this `owner/model` on the hub.
         public: Make a new repository public.
+        public_data: Pack it whatever `exposure` says.
+        overwrite: Replace files that have been changed.
         use: A command that applies it, with `{}` for its name.
+        exposure: Measures what the copy would give away of the data, and says so if it is much.
         files: More files or folders of the run to copy, if it has them.
         entries: More of `config.json` to keep.
         scrub: Replaces the tensors that hold single rows.
@@ -56,13 +71,18 @@ def pack_run(
     """
     if push is not None and not _REPO.fullmatch(push):
         raise InputError(f"--push takes a name such as owner/model, not {push}.")
-    weights, folder = run.weights(), _claim(Path(out).expanduser())
-    record = _record(run, entries)
-    with replacing(folder) as stage:
+    run.refuse_links()
+    weights = run.weights()
+    if not public_data and (leak := exposure(run)):
+        raise InputError(
+            f"{run.path} is not packed: {leak} If the data is public, pass --public-data."
+        )
+    outputs, record = _claim(Path(out).expanduser(), overwrite), _record(run, entries)
+    with outputs.writing() as stage:
         write_json(stage / "config.json", record)
         write_tensors(stage / "model.safetensors", scrub(weights), {"step": run.step})
-        if (initial := run.path / "initial.safetensors").exists():
-            write_tensors(stage / initial.name, scrub(read_tensors(initial)[0]), {"step": 0})
+        if (initial := run.initial_weights()) is not None:
+            write_tensors(stage / "initial.safetensors", scrub(initial), {"step": 0})
         for name in (name for name in ("metrics.json", *files) if (run.path / name).exists()):
             (shutil.copytree if (run.path / name).is_dir() else shutil.copy)(
                 run.path / name, stage / name
@@ -70,25 +90,25 @@ def pack_run(
         if finish is not None:
             finish(stage)
         scores = json.loads(file.read_bytes()) if (file := stage / "metrics.json").exists() else {}
-        card = model_card(record, run.step, scores, use.format(push or "RUN"))
+        card = model_card(record, run.step, scores, use.format(push or "RUN"), public_data)
         (stage / "README.md").write_text(card, "utf-8")
         written = [
             file.relative_to(stage).as_posix() for file in stage.rglob("*") if file.is_file()
         ]
     if push is not None:
-        _upload(folder, written, push, public)
-    return folder
+        _upload(outputs.folder, written, push, public)
+    return outputs.folder
 
 
-def _claim(folder: Path) -> Path:
+def _claim(folder: Path, overwrite: bool) -> Outputs:
     if folder.is_file():
         raise InputError(f"--out: {folder} is a file. Give a folder.")
     config = folder / "config.json"
-    if any(folder.glob("[!.]*")) and not (
-        config.is_file() and b'"packed": true' in config.read_bytes()
-    ):
+    packed = config.is_file() and b'"packed": true' in config.read_bytes()
+    if any(folder.glob("[!.]*")) and not packed and (config.exists() or not overwrite):
         raise InputError(f"--out: {folder} holds other files. Choose a new or empty folder.")
-    return make_folder(folder)
+    names = [name for name in _CONTENTS if "*" not in name]
+    return Outputs(make_folder(folder), names, overwrite).check()
 
 
 def _record(run: Run, entries: Collection[str]) -> dict[str, Any]:
@@ -104,8 +124,8 @@ def _record(run: Run, entries: Collection[str]) -> dict[str, Any]:
     settings |= {name: _shareable(settings[name]) for name in _MODELS if settings.get(name)}
     return {
         "format_version": FORMAT_VERSION,
-        "first_format_version": run.first_format,
         "packed": True,
+        "given": [],
         **record,
         "settings": settings,
         "data": {"origin": "data that is not shared", "fingerprint": "", "skipped": [], **counts},
@@ -128,7 +148,11 @@ def _upload(folder: Path, names: list[str], repo: str, public: bool) -> None:
     try:
         api.create_repo(repo, private=not public, exist_ok=True)
         api.upload_folder(
-            repo_id=repo, folder_path=folder, allow_patterns=names, commit_message="Add the model"
+            repo_id=repo,
+            folder_path=folder,
+            allow_patterns=names,
+            delete_patterns=list(_CONTENTS),
+            commit_message="Add the model",
         )
     except Exception as error:  # the hub's clients raise many types
         cause = str(error).strip().partition("\n")[0][:200]

@@ -1,11 +1,10 @@
 """Figures, the HTML report, and exports."""
 
-from unbraid.shared.report._animations import check_animation_path, write_animation, write_frames
-from unbraid.shared.report._check import SAMPLES_SHOWN, Checked, Summary, check_page
+from unbraid.shared.report._animations import ANIMATION_SUFFIXES, write_animation, write_frames
+from unbraid.shared.report._check import SAMPLES_SHOWN, Checked, Summary, check_outputs, check_page
 from unbraid.shared.report._coco import CocoWriter, encode_mask, outlines
 from unbraid.shared.report._exports import write_arrays, write_json, write_mask
 from unbraid.shared.report._figures import curves, new_figure
-from unbraid.shared.report._folders import replacing
 from unbraid.shared.report._page import Report, Table
 from unbraid.shared.report._pictures import (
     PICTURE_SUFFIXES,
@@ -18,9 +17,9 @@ from unbraid.shared.report._pictures import (
 )
 from unbraid.shared.report._runs import add_run, add_skipped
 from unbraid.shared.report._seeds import mean_scores, score_table, summarise_seeds
-from unbraid.shared.report._tables import check_table_path, unescaped, write_table
 
 __all__ = [
+    "ANIMATION_SUFFIXES",
     "PICTURE_SUFFIXES",
     "SAMPLES_SHOWN",
     "Checked",
@@ -30,9 +29,8 @@ __all__ = [
     "Table",
     "add_run",
     "add_skipped",
-    "check_animation_path",
+    "check_outputs",
     "check_page",
-    "check_table_path",
     "curves",
     "encode_mask",
     "label_colours",
@@ -40,12 +38,10 @@ __all__ = [
     "new_figure",
     "outlines",
     "paint_labels",
-    "replacing",
     "score_table",
     "summarise_seeds",
     "tinted",
     "to_picture",
-    "unescaped",
     "write_animation",
     "write_arrays",
     "write_frames",
@@ -53,5 +49,4 @@ __all__ = [
     "write_json",
     "write_mask",
     "write_sheet",
-    "write_table",
 ]

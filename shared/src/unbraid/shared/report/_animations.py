@@ -8,20 +8,17 @@ from typing import BinaryIO
 from PIL import Image
 
 from unbraid.shared.errors import require
-from unbraid.shared.storage import atomic, check_output_file
+from unbraid.shared.storage import atomic, make_folder
+
+ANIMATION_SUFFIXES = (".gif", ".mp4")
 
 _LARGE = 400_000  # pixels
 _LEAST_MILLISECONDS = 20  # browsers play shorter GIF frames slowly
 
 
-def check_animation_path(path: Path) -> None:
-    """Refuse a place that `write_animation` could not write to, before the work that fills it."""
-    check_output_file(path, (".gif", ".mp4"))
-
-
 def write_animation(path: Path, frames: Sequence[Image.Image], fps: float) -> None:
     """Write a looping GIF or an H.264 MP4, by the suffix."""
-    check_animation_path(path)
+    make_folder(path.parent)
     with atomic(path) as scratch, scratch.open("wb") as file:
         (write_gif if path.suffix.lower() == ".gif" else write_frames)(file, frames, fps)
 

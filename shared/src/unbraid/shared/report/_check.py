@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.progress import log
 from unbraid.shared.report._page import Report, Table
 from unbraid.shared.training import output_folder
@@ -50,16 +51,19 @@ class Checked(NamedTuple):
     report: Path
 
 
+def check_outputs(out: str | os.PathLike[str], overwrite: bool) -> Outputs:
+    """Claim `report.html` in `out`; or `check.html`, if that is a run's folder."""
+    if ((folder := Path(out).expanduser()) / "config.json").exists():
+        return Outputs(folder, ["check.html"], overwrite).check()
+    return output_folder(folder, "check", overwrite, ["report.html"])
+
+
 def check_page(
-    out: str | os.PathLike[str], summary: list[str], add_samples: Callable[[Report], None]
+    outputs: Outputs, summary: list[str], add_samples: Callable[[Report], None]
 ) -> Checked:
-    """Write `report.html` in `out`; or `check.html`, if that is a run's folder."""
+    """Write the page."""
     report = Report("What was read", "Nothing has been trained.")
     report.table("Summary", Table([], [[line] for line in summary]))
     add_samples(report)
-    folder = Path(out).expanduser()
-    is_run = (folder / "config.json").exists()
-    report.save(
-        path := folder / "check.html" if is_run else output_folder(out, "check") / "report.html"
-    )
-    return Checked(summary, path)
+    report.publish(outputs)
+    return Checked(summary, outputs.path)

@@ -2,15 +2,19 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from PIL import Image
 
+from unbraid.shared.data import write_table
+from unbraid.shared.outputs import Outputs
+from unbraid.shared.places import hide_folders
 from unbraid.shared.processes import on_main
 from unbraid.shared.report._animations import write_gif
+from unbraid.shared.report._exports import write_json
 from unbraid.shared.storage import atomic
 
 if TYPE_CHECKING:
@@ -64,16 +68,35 @@ class Report:
         )
 
     @on_main
+    def publish(
+        self,
+        outputs: Outputs,
+        scores: Mapping[str, Any] | None = None,
+        tables: Mapping[str, tuple[Sequence[str], Iterable[Sequence[Any]]]] | None = None,
+    ) -> None:
+        """Write the page, any `metrics.json`, and the header and rows of more tables by name."""
+        with outputs.writing_file() as path:
+            if scores is not None:
+                write_json(path.with_name("metrics.json"), scores)
+            for name, (header, rows) in (tables or {}).items():
+                write_table(path.with_name(name), header, rows)
+            self.save(path)
+
     def save(self, path: Path) -> None:
-        """Write the page."""
+        """Write the page. It may be passed on, so it shows no folder of this machine."""
         import jinja2
 
         template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-        page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
+        page = jinja2.Template(template, autoescape=True, trim_blocks=True, finalize=_shown).render(
             title=self.title, summary=self.summary, warnings=self.warnings, sections=self._sections
         )
         with atomic(path) as scratch:
             scratch.write_text(page, "utf-8", "backslashreplace")
+
+
+def _shown(value: Any) -> Any:
+    is_text = isinstance(value, str) and not value.startswith("data:image/")
+    return hide_folders(value) if is_text else value
 
 
 def _thumbnail(picture: Image.Image | Sequence[Image.Image]) -> dict[str, Any]:

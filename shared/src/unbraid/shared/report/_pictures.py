@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from unbraid.shared.storage import atomic, check_output_file
+from unbraid.shared.storage import atomic
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 
@@ -34,7 +34,6 @@ def write_sheet(path: Path, pictures: Tensor) -> None:
     """Write `(N, 3, H, W)` in 0..1 as one picture of about √N rows, enlarged if they are small."""
     from torchvision.utils import make_grid  # it takes a second to import
 
-    check_output_file(path, PICTURE_SUFFIXES)
     sheet = to_picture(make_grid(pictures, math.ceil(len(pictures) ** 0.5), 1, pad_value=1))
     times = max(_LEAST_SIDE // max(pictures.shape[2:]), 1)
     with atomic(path) as scratch:

@@ -1,11 +1,10 @@
 """Tables of scores, and the results of an experiment over several seeds."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from unbraid.shared.report._exports import write_json
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.report._page import Report, Table
 
 Scores = Mapping[str, float]
@@ -51,7 +50,7 @@ def mean_scores(runs: Sequence[Scores], names: Iterable[str]) -> dict[str, float
 
 
 def summarise_seeds(
-    folder: Path,
+    outputs: Outputs,
     title: str,
     results: Mapping[str, Sequence[Scores]],
     headings: Mapping[str, str],
@@ -64,7 +63,7 @@ def summarise_seeds(
     """Write `metrics.json` and `report.html`, with means and spreads beside published figures.
 
     Args:
-        folder: Where they go.
+        outputs: Where they go.
         title: The experiment's name.
         results: Each row's scores, per seed.
         headings: The scores to show, and what to call them.
@@ -79,8 +78,7 @@ def summarise_seeds(
     seeds = seeds or max(map(len, results.values()))
     caption = "One seed." if seeds == 1 else f"Mean and standard deviation over {seeds} seeds."
     table = score_table(metrics, headings, caption, downwards=downwards)
-    write_json(folder / "metrics.json", metrics)
     report = report or Report(title, "The runs are in the folders beside this page.")
     report.table("Scores", table)
-    report.save(folder / "report.html")
+    report.publish(outputs, metrics)
     return table

@@ -18,10 +18,12 @@ from unbraid.shared.training.runs._experiments import check_seeds, run_rows, run
 from unbraid.shared.training.runs._fetching import workspace
 from unbraid.shared.training.runs._outputs import output_folder
 from unbraid.shared.training.runs._plan import Plan, feature_precision
-from unbraid.shared.training.runs._run import FORMAT_VERSION, Run
+from unbraid.shared.training.runs._run import RESULTS, Run
+from unbraid.shared.training.runs.migrations import FORMAT_VERSION
 
 __all__ = [
     "FORMAT_VERSION",
+    "RESULTS",
     "BatchShard",
     "Batches",
     "Epochs",

@@ -1,6 +1,5 @@
 """Scoring a model beside its baselines."""
 
-import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -14,10 +13,11 @@ from unbraid.shared.discovery import Evaluation
 from unbraid.shared.encoders import fingerprint
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.metrics import SegmentationProtocol
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
 from unbraid.shared.report import write_json
-from unbraid.shared.storage import make_folder
+from unbraid.shared.storage import digest_of, inside, make_folder
 from unbraid.shared.training import Run, output_folder
 
 _CUDA_SAMPLES, _OTHER_SAMPLES = 5000, 100
@@ -39,6 +39,7 @@ def evaluate(
     skip_bad: bool = False,
     max_pixels: int = Limits.max_pixels,
     max_annotation_mb: int = Limits.max_annotation_mb,
+    overwrite: bool = False,
 ) -> Evaluation:
     """Score masks, property prediction and drawn pictures on the validation part of `data`.
 
@@ -57,6 +58,7 @@ def evaluate(
         skip_bad: Go on without files that cannot be read.
         max_pixels: Refuse an image with more pixels than this.
         max_annotation_mb: Refuse a file of annotations of more megabytes than this.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
 
     Returns:
         The scores beside the baselines, and any warnings.
@@ -83,7 +85,7 @@ def evaluate(
             raise InputError(f"{error} Leave --samples out.") from error
         notes.append(str(error))
         warn(notes[-1])
-    folder = None if out is None else output_folder(out, "eval")
+    outputs = None if out is None else output_folder(out, "eval", overwrite)
 
     earlier = model.before_training(images)
     result = discovery.evaluate(
@@ -93,29 +95,34 @@ def evaluate(
         discovery.add_properties(result, {"model": model, **earlier}, images)
     if features and (count := min(samples, len(images))) > 1:
         work = None
-        if folder is not None:  # drawing may take hours
-            write_json(folder / "metrics.json", result.scores)
-            log.info(f"The scores of the masks are in {folder / 'metrics.json'}.")
-            work = _work_folder(folder, model, (checked.fingerprint, count, protocol, features[0]))
+        if outputs is not None:  # drawing may take hours
+            _keep_scores(outputs, result)
+            facts = checked.fingerprint, count, protocol, features[0]
+            work = _work_folder(outputs.folder, model, facts)
         add_quality(result, model, images, count, features, work)
         if count < _TRUSTED_SAMPLES:
             notes.append(
                 f"The Fréchet distance of {count} pictures is far too high to set beside "
                 "a published one. The kernel distance has no such bias."
             )
-    if folder is not None:
-        write_json(Path(folder, "metrics.json"), result.scores)
+    if outputs is not None:
         summary = f"Evaluated on {images.origin}."
-        path = folder / "report.html"
-        write_report(model, result, path, summary, notes, checked.skipped, draw=samples > 0)
-        on_main(shutil.rmtree)(folder / _DRAWN, ignore_errors=True)
+        write_report(model, result, outputs, summary, notes, checked.skipped, draw=samples > 0)
+        on_main(shutil.rmtree)(outputs.folder / _DRAWN, ignore_errors=True)
     return result
+
+
+@on_main
+def _keep_scores(outputs: Outputs, result: Evaluation) -> None:
+    with outputs.writing() as stage:
+        write_json(stage / "metrics.json", result.scores)
+    log.info(f"The scores of the masks are in {outputs.folder / 'metrics.json'}.")
 
 
 def _work_folder(folder: Path, model: TrainedCODA, facts: object) -> Path:
     """Where the features of drawn pictures wait, so that the same command can go on from them."""
     key = repr((facts, model.config, fingerprint(model.model.encoder), model.batch_size))
-    return make_folder(folder / _DRAWN / hashlib.sha256(key.encode()).hexdigest()[:16])
+    return make_folder(inside(folder, f"{_DRAWN}/{digest_of(key)[:16]}"))
 
 
 def _samples(model: TrainedCODA, asked: int | None) -> int:

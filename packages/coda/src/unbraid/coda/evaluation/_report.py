@@ -13,6 +13,7 @@ from unbraid.coda.pretrained.miniature import CANNOT_DRAW_PHOTOS, is_miniature
 from unbraid.shared import discovery
 from unbraid.shared.data import ImageSet, Resize
 from unbraid.shared.discovery import Evaluation, Example
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
 from unbraid.shared.report import Report, add_run, add_skipped, new_figure, to_picture
@@ -28,15 +29,15 @@ def write_training_report(model: TrainedCODA, images: ImageSet, held_out: bool) 
     masks, summary = discovery.preview(
         model, model.before_training(images), images, held_out, "coda"
     )
-    path, skipped = model.run.path / "report.html", model.run.record["data"]["skipped"]
-    write_report(model, masks, path, summary, [], skipped, draw=draws_quickly(model))
+    outputs, skipped = model.run.results, model.run.record["data"]["skipped"]
+    write_report(model, masks, outputs, summary, [], skipped, draw=draws_quickly(model))
 
 
 @on_main
 def write_report(
     model: TrainedCODA,
     result: Evaluation,
-    path: Path,
+    outputs: Outputs,
     summary: str,
     notes: Sequence[str],
     skipped: Sequence[str],
@@ -66,7 +67,7 @@ def write_report(
         add_skipped(report, skipped)
     else:
         add_run(report, model.run, skipped)
-    report.save(path)
+    report.publish(outputs, result.scores or None)
 
 
 def _add_drawings(report: Report, model: TrainedCODA, examples: Sequence[Example]) -> list[str]:

@@ -1,6 +1,7 @@
 """The demo: find and remove generated shapes through the miniature pipeline."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from unbraid.coda.evaluation import write_report
@@ -10,7 +11,7 @@ from unbraid.shared import discovery
 from unbraid.shared.data import Scenes
 from unbraid.shared.discovery import Evaluation, add_properties
 from unbraid.shared.processes import on_main, together
-from unbraid.shared.report import to_picture, write_json
+from unbraid.shared.report import to_picture
 
 _OBJECTS = (2, 3)
 _TRAINING_SCENES, _TEST_SCENES = 4096, 300
@@ -34,9 +35,7 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     model = train(images, out, preset=preset or "scenes-cpu", **settings)
     assert model.run is not None
     folder, test = model.run.path, Scenes(_TEST_SCENES, objects=_OBJECTS, seed=1000)
-    test.save(folder / "test.npz")
-    for index in range(2):
-        on_main(to_picture(test.pixels(index)).save)(folder / f"scene-{index}.png")
+    _keep(test, folder)
 
     earlier = model.before_training(test)
     result = discovery.evaluate(model, test, earlier=earlier, seed=model.config.seed)
@@ -59,10 +58,18 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
         "The same measure for `retouch`, with each object chosen by a pixel; and for bringing one "
         "in from the next scene. `sketch` is the smooth fill, or the paste, that it starts from.",
     )
-    write_json(folder / "metrics.json", result.scores)
     summary = "Evaluated on unseen generated scenes."
-    write_report(model, result, folder / "report.html", summary, [], [], draw=True)
+    write_report(model, result, model.run.results, summary, [], [], draw=True)
     return result
+
+
+@on_main
+def _keep(test: Scenes, folder: Path) -> None:
+    if not (folder / "test.npz").exists():
+        test.save(folder / "test.npz")
+    for index in range(2):
+        if not (picture := folder / f"scene-{index}.png").exists():
+            to_picture(test.pixels(index)).save(picture)
 
 
 def first_object() -> str:

@@ -81,22 +81,25 @@ def reproduce(
     source = None if data is None else existing(data)
     if source is not None:  # now, and not after days of training
         _check_scoring(source, base.replace(**settings))
-    folder = output_folder(out, name)
+    outputs = output_folder(out, name, settings.get("overwrite", False))
 
     def run(row: str, seed: int, place: Path) -> dict[str, float]:
         chosen = {**settings, **rows[row], "seed": seed}
         if source is None:
             return demo(place, **chosen).scores["model"]
         model = train(source, place, preset=name, **chosen)
-        return evaluate(model, source, place / "test", protocol="coda", samples=0).scores["model"]
+        scored = evaluate(
+            model, source, place / "test", protocol="coda", samples=0, overwrite=outputs.overwrite
+        )
+        return scored.scores["model"]
 
     if source is None:
         headings = _HEADINGS | {"category_accuracy": "shape", "removal": "removal"}
     else:
         headings = {key: text for key, text in (_HEADINGS | _CLASS).items() if key in published}
-    results = run_rows(folder, rows, seeds, run)
+    results = run_rows(outputs.folder, rows, seeds, run)
     return summarise_seeds(
-        folder, name, results, headings, {"published": published} if data else {}
+        outputs, name, results, headings, {"published": published} if data else {}
     )
 
 

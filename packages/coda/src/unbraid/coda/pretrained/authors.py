@@ -54,7 +54,6 @@ class AuthorsCheckpoint:
     """A folder, or a hub id with a subfolder. The U-Net's file is fetched only for a denoiser."""
 
     run = None
-    backbone_fingerprint = None
 
     def __init__(self, name: str) -> None:
         self.name, self._source = name, Pretrained(name, cure=_CURE)

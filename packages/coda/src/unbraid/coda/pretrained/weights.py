@@ -37,16 +37,11 @@ class RunWeights:
         config = run.settings(CODAConfig)
         with run.reading():
             self.register_count, self.width = map(int, run.record["registers"])
-            frozen = run.record["backbones"]
-            features = frozen["features"] if config.backbone else {"id": None, "fingerprint": None}
-            self.backbone_fingerprint: str | None = features["fingerprint"]
-            pipeline = frozen["unet"]["id"]
-            self.config = config.replace(
-                backbone=features["id"],
-                pipeline=str(run.path.resolve() / KEPT_PIPELINE)
-                if pipeline == MINIATURE
-                else pipeline,
-            )
+        pipeline = run.backbone("unet")
+        self.config = config.replace(
+            backbone=run.backbone() if config.backbone else None,
+            pipeline=str(run.path.resolve() / KEPT_PIPELINE) if pipeline == MINIATURE else pipeline,
+        )
 
     def fill_encoder(self, model: SlotDiffusion) -> None:
         """Set the slot encoder and the registers of a model that has no denoiser yet."""
@@ -97,8 +92,13 @@ def check_width(pipeline: Pipeline, weights: Weights) -> None:
         )
 
 
-def check_unet(denoiser: Denoiser, pipeline: Pipeline, weights: Weights) -> None:
-    """Warn unless the pipeline's untouched U-Net is the one that a run was trained on."""
+def check_unet(
+    denoiser: Denoiser, pipeline: Pipeline, weights: Weights, config: CODAConfig
+) -> None:
+    """Refuse a U-Net that has changed since a run was trained on it, unless it was asked for."""
     frozen = weights.run.record["backbones"]["unet"] if weights.run else None
     if frozen and frozen["fingerprint"] != fingerprint(denoiser.unet):
-        warn(f"{pipeline.name} has another U-Net than {weights.name} was trained on.")
+        message = f"{pipeline.name} has another U-Net than {weights.name} was trained on."
+        if config.pipeline == weights.config.pipeline:
+            raise InputError(f"{message} Give --pipeline a copy of the run's own.")
+        warn(message)

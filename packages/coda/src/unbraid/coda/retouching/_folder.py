@@ -10,11 +10,10 @@ from PIL import Image
 
 from unbraid.coda.retouching._drawing import carry_out
 from unbraid.coda.retouching._plan import plan_retouch
-from unbraid.shared.data import existing, read_table
+from unbraid.shared.data import existing, read_table, write_table
 from unbraid.shared.discovery import check_changes, choice_numbers
 from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.progress import track
-from unbraid.shared.report import replacing, write_table
 from unbraid.shared.training import output_folder
 
 
@@ -38,6 +37,7 @@ def retouch_folder(
     out: str | os.PathLike[str],
     strength: float,
     limits: Limits,
+    overwrite: bool,
 ) -> Path:
     """What `TrainedCODA.retouch_folder` does. Every row is checked before any is drawn."""
     root = existing(folder)
@@ -59,24 +59,26 @@ def retouch_folder(
     for number, row in enumerate(rows):
         with _blaming(edits, number):
             edit = _Edit.of(root, *row)
-            check_changes(edit.image, None, edit.remove, edit.keep, edit.other, edit.bring)
+            check_changes(edit.remove, edit.keep, edit.other, edit.bring)
             for choice in (*edit.remove, *edit.keep, *edit.bring) or [""]:
                 choice_numbers("The object", choice)
 
-    place, lines = output_folder(out, "retouch"), []
-    with replacing(place) as stage:
+    names = [f"{number + 1:06d}-{Path(row[0]).stem}.png" for number, row in enumerate(rows)]
+    files = [f"{kind}/{name}" for kind in ("images", "regions") for name in names]
+    outputs, lines = output_folder(out, "retouch", overwrite, ["edits.csv", *files]), []
+    with outputs.writing() as stage:
         for kind in ("images", "regions"):
             (stage / kind).mkdir()
         for number, row in track(enumerate(rows), "Retouching", len(rows)):
             with _blaming(edits, number):
                 plan = plan_retouch(model, *_Edit.of(root, *row), limits)
             (result,) = carry_out(model, [plan], strength)
-            name = f"{number + 1:06d}-{Path(row[0]).stem}.png"
+            name = names[number]
             result.save(stage / "images" / name)
             Image.fromarray(result.region).save(stage / "regions" / name)
             lines.append([name, *row])
         write_table(stage / "edits.csv", ["file", *_Edit._fields], lines)
-    return place
+    return outputs.folder
 
 
 @contextmanager

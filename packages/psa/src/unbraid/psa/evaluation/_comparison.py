@@ -12,6 +12,7 @@ from unbraid.psa.inference import family_of, load
 from unbraid.shared.data import ImageSet, Resize, check_images, evenly_spaced, open_images
 from unbraid.shared.discovery import Parse
 from unbraid.shared.errors import InputError, Limits, warn
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.progress import log
 from unbraid.shared.report import (
     Report,
@@ -22,10 +23,8 @@ from unbraid.shared.report import (
     paint_labels,
     score_table,
     to_picture,
-    write_json,
-    write_table,
 )
-from unbraid.shared.training import output_folder
+from unbraid.shared.training import RESULTS, output_folder
 
 Scores = dict[str, float]
 
@@ -72,6 +71,7 @@ def compare(
     skip_bad: bool = False,
     max_pixels: int = Limits.max_pixels,
     max_annotation_mb: int = Limits.max_annotation_mb,
+    overwrite: bool = False,
 ) -> Comparison:
     """Compare every two of `runs`, and each with the true factors if `data` has them.
 
@@ -86,6 +86,7 @@ def compare(
         skip_bad: Go on without files that cannot be read.
         max_pixels: Refuse an image with more pixels than this.
         max_annotation_mb: Refuse a file of annotations of more megabytes than this.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
 
     Returns:
         The scores of each pair, and their means.
@@ -105,7 +106,8 @@ def compare(
     images = selected(images, config)
     chosen = evenly_spaced(len(images), max_images)
     checked = check_images(images.subset(chosen), skip_bad=skip_bad, masks=images.has_truth)
-    images, folder = checked.images, None if out is None else output_folder(out, "compare")
+    images, names = checked.images, [*RESULTS, "comparison.csv"]
+    outputs = None if out is None else output_folder(out, "compare", overwrite, names)
 
     family = family_of(config)
     if any(model.config.has_blocks != config.has_blocks for model in models.values()):
@@ -124,8 +126,8 @@ def compare(
         {name: value for name, value in contrast.items() if value is not None},
         len(images),
     )
-    if folder is not None:
-        _write(folder, result, models, images, checked.skipped)
+    if outputs is not None:
+        _write(outputs, result, models, images, checked.skipped)
     return result
 
 
@@ -148,7 +150,7 @@ def _open(runs: Sequence[Trained | str | os.PathLike[str]], device: str) -> dict
 
 
 def _write(
-    folder: Path,
+    outputs: Outputs,
     result: Comparison,
     models: Mapping[str, Trained],
     images: ImageSet,
@@ -156,9 +158,8 @@ def _write(
 ) -> None:
     names = list(next(iter(result.pairs.values())))
     rows = [[*pair, *(round(s[name], 4) for name in names)] for pair, s in result.pairs.items()]
-    write_table(folder / "comparison.csv", ["first", "second", *names], rows)
+    tables = {"comparison.csv": (["first", "second", *names], rows)}
     contrast = {name: {"contrast": value} for name, value in result.contrast.items()}
-    write_json(folder / "metrics.json", result.scores | contrast)
 
     report = Report(f"PSA: {len(models)} runs compared", f"On {images.origin}.")
     for row, scores in result.scores.items():
@@ -191,4 +192,4 @@ def _write(
             "Compositional contrast", score_table(contrast, {"contrast": "contrast"}, note)
         )
     add_skipped(report, skipped)
-    report.save(folder / "report.html")
+    report.publish(outputs, result.scores | contrast, tables)

@@ -1,7 +1,6 @@
 """Scoring a run beside its baselines."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from unbraid.psa.data import selected
@@ -13,7 +12,6 @@ from unbraid.shared.discovery import Evaluation
 from unbraid.shared.errors import Limits
 from unbraid.shared.metrics import SegmentationProtocol
 from unbraid.shared.processes import together
-from unbraid.shared.report import write_json
 from unbraid.shared.training import Run, output_folder
 
 
@@ -30,6 +28,7 @@ def evaluate(
     skip_bad: bool = False,
     max_pixels: int = Limits.max_pixels,
     max_annotation_mb: int = Limits.max_annotation_mb,
+    overwrite: bool = False,
 ) -> Evaluation:
     """Score a run on the validation part of `data`, or on all of it if it has no parts.
 
@@ -46,6 +45,7 @@ def evaluate(
         skip_bad: Go on without files that cannot be read.
         max_pixels: Refuse an image with more pixels than this.
         max_annotation_mb: Refuse a file of annotations of more megabytes than this.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
 
     Returns:
         The scores beside the baselines, and any warnings.
@@ -63,15 +63,14 @@ def evaluate(
         limits=Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb),
     )
     images = checked.images
-    folder = None if out is None else output_folder(out, "eval")
+    outputs = None if out is None else output_folder(out, "eval", overwrite)
 
     earlier, config = model.before_training(images), model.config
     result = discovery.evaluate(model, images, protocol=protocol, earlier=earlier, seed=config.seed)
     if config.decoder == "sprite" and images.has_truth:  # only its slots are meant to hold shapes
         discovery.add_properties(result, {"model": model, **earlier}, images)
     family_of(model.config).add_scores(result, model, images)
-    if folder is not None:
-        write_json(Path(folder, "metrics.json"), result.scores)
+    if outputs is not None:
         summary = f"Evaluated on {images.origin}."
-        write_report(model, result, folder / "report.html", summary, notes, checked.skipped)
+        write_report(model, result, outputs, summary, notes, checked.skipped)
     return result

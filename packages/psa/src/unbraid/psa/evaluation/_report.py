@@ -1,13 +1,13 @@
 """The report of a run, after training or evaluation."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from unbraid.psa.family import Trained
 from unbraid.psa.inference import family_of
 from unbraid.shared import discovery
 from unbraid.shared.data import ImageSet
 from unbraid.shared.discovery import Evaluation
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
 from unbraid.shared.report import Report, add_run
@@ -20,14 +20,14 @@ def write_training_report(model: Trained, images: ImageSet, held_out: bool) -> N
         model, model.before_training(images), images, held_out, "psa"
     )
     skipped = model.run.record["data"]["skipped"]
-    write_report(model, result, model.run.path / "report.html", summary, [], skipped)
+    write_report(model, result, model.run.results, summary, [], skipped)
 
 
 @on_main
 def write_report(
     model: Trained,
     result: Evaluation,
-    path: Path,
+    outputs: Outputs,
     summary: str,
     notes: Sequence[str],
     skipped: Sequence[str],
@@ -46,4 +46,4 @@ def write_report(
         more = f" Masks from the {source}." if title == "Segmentation" else ""
         report.table(title, table._replace(caption=table.caption + more))
     add_run(report, run, skipped)
-    report.save(path)
+    report.publish(outputs, result.scores or None)

@@ -12,7 +12,8 @@ from unbraid.psa.blocks import TrainedBlocks, block_scores
 from unbraid.psa.config import PRESETS
 from unbraid.psa.training import train
 from unbraid.shared.data import Discs
-from unbraid.shared.report import Report, Table, new_figure, score_table, to_picture, write_json
+from unbraid.shared.outputs import Outputs
+from unbraid.shared.report import Report, Table, new_figure, score_table, to_picture
 from unbraid.shared.training import run_rows
 
 SEEDS, VARIED = (0, 1, 2, 3, 4), ("decoder", "blocks")
@@ -24,7 +25,7 @@ _TRAINING_IMAGES, _TEST_IMAGES, _CORNER_IMAGES = 4096, 4000, 500
 _HEADINGS = {"latent_matching": "latent matching", "rmse": "RMSE", "corner_rmse": "RMSE, corner"}
 
 
-def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Table:
+def run(outputs: Outputs, seeds: Sequence[int], settings: Mapping[str, Any]) -> Table:
     """Train both decoders on each data set from every seed."""
     size = BASE.replace(**settings).image_size
     corner = Discs(_CORNER_IMAGES, "corner", size=size, seed=2)
@@ -46,7 +47,7 @@ def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Tabl
             scores["corner_rmse"] = block_scores(model, corner)["model"]["rmse"]
         return scores
 
-    results = run_rows(folder, rows, seeds, scored)
+    results = run_rows(outputs.folder, rows, seeds, scored)
     medians = {
         row: {name: statistics.median(scores[name] for scores in runs) for name in runs[0]}
         for row, runs in results.items()
@@ -56,7 +57,6 @@ def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Tabl
         for row, runs in results.items()
         for seed, scores in zip(seeds, runs, strict=True)
     }
-    write_json(folder / "metrics.json", medians | each)
 
     report = Report(
         "Additive decoders", f"Two discs at {size} px. Pictures are of seed {seeds[0]}."
@@ -79,7 +79,7 @@ def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Tabl
     table = score_table(medians, _HEADINGS, f"Medians over {len(seeds)} seeds, on new images.")
     report.table("Scores", table)
     report.table("Every seed", score_table(each, _HEADINGS))
-    report.save(folder / "report.html")
+    report.publish(outputs, medians | each)
     return table
 
 

@@ -8,7 +8,7 @@ from unbraid.psa.evaluation import evaluate
 from unbraid.psa.training import train
 from unbraid.shared.data import Scenes
 from unbraid.shared.discovery import Evaluation
-from unbraid.shared.processes import together
+from unbraid.shared.processes import on_main, together
 
 _TRAINING_SCENES, _TEST_SCENES = 16_384, 500
 
@@ -29,6 +29,6 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     if preset is None and not (Path(out).expanduser() / "config.json").exists():
         preset = "sprites-cpu"
     model = train(images, out, preset=preset, **settings)
-    test = model.run.path / "test.npz"
-    Scenes(_TEST_SCENES, seed=1000).save(test)
+    if not on_main((test := model.run.path / "test.npz").exists)():
+        Scenes(_TEST_SCENES, seed=1000).save(test)
     return evaluate(model, test, model.run)

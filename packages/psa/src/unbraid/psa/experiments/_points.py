@@ -15,6 +15,7 @@ from unbraid.psa.layers import Mixture, ProbabilisticSlotAttention
 from unbraid.psa.slots import aggregate_posterior
 from unbraid.shared.config import TrainConfig
 from unbraid.shared.metrics import slot_mcc, slot_r2
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import normal_like
 from unbraid.shared.report import Report, Table, new_figure, summarise_seeds
 from unbraid.shared.training import Epochs, Losses, Run, Sampled, fit, run_seeds, seeded
@@ -74,7 +75,7 @@ class PointModel(nn.Module):
         return Losses(error / (2 * _NOISE**2) - prior - self.log_blur.sum(), {"error": error})
 
 
-def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Table:
+def run(outputs: Outputs, seeds: Sequence[int], settings: Mapping[str, Any]) -> Table:
     """Train a model per seed, and compare their slots on new sets."""
     sets, test = point_sets(_EXAMPLES, 0), point_sets(_EXAMPLES, 1)
 
@@ -92,7 +93,7 @@ def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Tabl
             fit(model, Sampled(sets.__getitem__, order), config, started)
         return before, slots(model)
 
-    before, after = zip(*run_seeds(folder, seeds, before_and_after), strict=True)
+    before, after = zip(*run_seeds(outputs.folder, seeds, before_and_after), strict=True)
     results = {
         row: [
             dict(zip(_HEADINGS, (*slot_mcc(a.mean, b.mean), slot_r2(a.mean, b.mean)), strict=True))
@@ -111,7 +112,7 @@ def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Tabl
     )
     published = {"published": {"smcc": 0.93, "smcc_std": 0.04, "r2": 0.5, "r2_std": 0.08}}
     return summarise_seeds(
-        folder, "", results, _HEADINGS, published, report=report, seeds=len(seeds)
+        outputs, "", results, _HEADINGS, published, report=report, seeds=len(seeds)
     )
 
 

@@ -32,5 +32,7 @@ def reproduce(
     check_seeds(experiment.BASE, seeds, settings, experiment.VARIED)
     if name != "additive" and len(seeds) < 2:
         raise InputError(f"--seeds: {name} compares runs, so it needs two or more.")
-    table: Table = experiment.run(output_folder(out, name), seeds, settings)
+    table: Table = experiment.run(
+        output_folder(out, name, settings.get("overwrite", False)), seeds, settings
+    )
     return table

@@ -11,7 +11,9 @@ from unbraid.psa.slots import pruning_scores
 from unbraid.psa.training import train
 from unbraid.shared import discovery
 from unbraid.shared.data import Scenes
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.report import Report, Table, summarise_seeds
+from unbraid.shared.storage import inside
 from unbraid.shared.training import run_rows
 
 SEEDS, VARIED = (0, 1, 2), ("variant", "decoder")
@@ -37,7 +39,7 @@ _PRUNING: dict[str, Any] = {"prune": 0.01, "merge": 1.0}
 _TRAINING_SCENES, _TEST_SCENES = 16_384, 300
 
 
-def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Table:
+def run(outputs: Outputs, seeds: Sequence[int], settings: Mapping[str, Any]) -> Table:
     """Train every variant from every seed, and compare the seeds of each."""
     images, test = Scenes(_TRAINING_SCENES, seed=0).in_memory(), Scenes(_TEST_SCENES, seed=1000)
     counted = Scenes(_TEST_SCENES, objects=(1, 6), seed=1001)
@@ -49,8 +51,9 @@ def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Tabl
 
     results: dict[str, list[dict[str, float]]] = {}
     examples: dict[str, list[discovery.Example]] = {}
-    for row, models in run_rows(folder, _ROWS, seeds, trained).items():
-        pairs = compare(models, test, models[0].run.path.parent / "comparison").pairs
+    for row, models in run_rows(outputs.folder, _ROWS, seeds, trained).items():
+        place = inside(models[0].run.path.parent, "comparison")
+        pairs = compare(models, test, place, overwrite=outputs.overwrite).pairs
         results[row] = [scores for (first, _), scores in pairs.items() if first.startswith("seed")]
         for model in models:
             masks = discovery.evaluate(model, test, baselines=False)
@@ -69,4 +72,4 @@ def run(folder: Path, seeds: Sequence[int], settings: Mapping[str, Any]) -> Tabl
         for row in zip(*examples.values(), strict=True)
     ]
     report.gallery("Masks", ["image", "truth", *examples], rows, "The first seed's attention.")
-    return summarise_seeds(folder, "", results, _HEADINGS, {}, report=report, seeds=len(seeds))
+    return summarise_seeds(outputs, "", results, _HEADINGS, {}, report=report, seeds=len(seeds))

@@ -1,6 +1,7 @@
 """Applying the paste encoder: from a run, or with no training at all."""
 
 import copy
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -12,6 +13,8 @@ from unbraid.psa.slots import TrainedPSA, slot_noise
 from unbraid.shared.data import ImageSet, Resize, evenly_spaced
 from unbraid.shared.discovery import Cues, Objects, Segmenter
 from unbraid.shared.encoders import GENERAL, FeatureCache, Prior
+from unbraid.shared.hub import at_commit
+from unbraid.shared.places import references
 
 _PHOTOS_FOR_PRIOR = 32
 
@@ -74,12 +77,16 @@ class ObjectFinder(Segmenter):
         other.config = self.config.replace(seed=(self.config.seed + 1) % 2**32)
         return other
 
-    def record(self) -> dict[str, Any]:
+    def record(self, beside: Path) -> dict[str, Any]:
         """The settings that `find` takes."""
         assert self.cache.backbone is not None
         names = ("num_slots", "merge_cost", "image_size", "seed")
         settings = {name: getattr(self.config, name) for name in names}
-        return {"find": settings | {"backbone": self.cache.backbone.name}}
+        name, commit = self.cache.backbone.name, self.cache.backbone.commit
+        backbone = (
+            references(Path(name), beside) if Path(name).is_dir() else at_commit(name, commit)
+        )
+        return {"find": settings | {"backbone": backbone}}
 
 
 def _components(model: SlotAutoencoder) -> Components:

@@ -2,7 +2,6 @@
 
 import functools
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,7 +20,7 @@ from unbraid.psa.model import (
 )
 from unbraid.psa.slots._posterior import load_posterior
 from unbraid.psa.slots._scenes import compose
-from unbraid.shared.discovery import Editor, Objects
+from unbraid.shared.discovery import Editor, Objects, edit_outputs
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import InputError
 from unbraid.shared.report import write_sheet
@@ -92,7 +91,7 @@ class TrainedPSA(Trained, Editor):
         if self.config.backbone is not None:
             raise InputError(
                 f"{self.run.path} decodes frozen features, so it cannot draw pictures. Train with "
-                "--preset scenes-cpu or scenes-gpu, which decode pixels, or use coda."
+                "--preset scenes-cpu, which decodes pixels, or use coda."
             )
         slots = slots.to(self._noise)
         keep = torch.ones(slots.shape[:2]).bool() if keep is None else keep
@@ -116,6 +115,7 @@ class TrainedPSA(Trained, Editor):
         out: str | os.PathLike[str] | None = None,
         *,
         independent: bool = False,
+        overwrite: bool = False,
     ) -> Tensor:
         """Compose new scenes, with as many objects as the training images have.
 
@@ -124,13 +124,14 @@ class TrainedPSA(Trained, Editor):
             out: A file for a sheet of them.
             independent: Take K independent draws of `posterior` for each, as the paper does. That
                 gives few objects. The noa and transformer decoders always do.
+            overwrite: Replace files that have been changed, or that Unbraid did not write.
 
         Returns:
             `(count, 3, H, W)` in 0..1.
         """
         if count < 1:
             raise InputError(f"--count cannot be {count}: it should be at least 1.")
-        decoder = self.model.decoder
+        decoder, outputs = self.model.decoder, edit_outputs(out, overwrite)
         with seeded(self.config.seed):
             if independent or not isinstance(decoder, MaskedDecoder) or self.config.backbone:
                 slots = self.posterior.sample((count, self.num_slots))
@@ -139,8 +140,9 @@ class TrainedPSA(Trained, Editor):
                 known = means.unflatten(0, (-1, self.run.settings(PSAConfig).num_slots))
                 slots = compose(known, lambda scenes: decoder(scenes.to(self.device)), count)
         pictures = torch.cat([self.generate(scene[None]) for scene in slots])
-        if out is not None:
-            write_sheet(Path(out).expanduser(), pictures)
+        if outputs is not None:
+            with outputs.writing_file() as path:
+                write_sheet(path, pictures)
         return pictures
 
     def variant(self, **changes: Any) -> "TrainedPSA":

@@ -112,7 +112,6 @@ PRESETS: Mapping[str, SepCLRConfig] = MappingProxyType(
             noise=0.5,
         ),
         "cohort": _PHOTOS.replace(
-            transform="auto",
             encoder="residual",
             widths=(64,),
             common_dim=16,
@@ -149,4 +148,4 @@ PRESETS: Mapping[str, SepCLRConfig] = MappingProxyType(
         "odir": SepCLRConfig(**_PAPER_MEDICAL, infoless_weight=100),
     }
 )
-"""Named settings. `train` picks among the first eight by the data and the device."""
+"""Named settings. `train` picks one by the data."""

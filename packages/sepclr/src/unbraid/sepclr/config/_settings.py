@@ -66,9 +66,9 @@ class SepCLRConfig(TrainConfig, Columns):
     """Sets who is held out. It is apart from --seed, so that seeds can be compared on one split."""
     folds: Whole = 0
     """Also cross-validate in this many folds of subjects, so that each is scored once."""
-    transform: Literal["auto", "counts", "log", "none", "standard"] = "standard"
-    """What is done to a table. auto takes logs of counts and of skewed columns; counts, log and
-    none say which. All four scale robustly; standard uses plain means and spreads."""
+    transform: Literal["auto", "counts", "log", "none"] = "auto"
+    """What is done to a table before it is scaled. auto takes logs of counts and of skewed columns;
+    counts, log and none say which."""
 
     method: Literal["sepclr", "pca", "cpca", "gcpca", "linear"] = "sepclr"
     """Or a rival: PCA, contrastive or generalised contrastive PCA, or residual's linear start."""
@@ -227,7 +227,7 @@ class SepCLRConfig(TrainConfig, Columns):
                 self.folds > 0 and not (self.hold_out or self.split_column)
             ),
             "--adjust and --transform are for tables of features.": (
-                kind != "table" and (bool(self.adjust) or self.transform != "standard")
+                kind != "table" and (bool(self.adjust) or self.transform != "auto")
             ),
             f"--method {self.method} has no --attributes or --objective.": (
                 self.method != "sepclr" and (bool(self.attributes) or self.objective != "sepclr")

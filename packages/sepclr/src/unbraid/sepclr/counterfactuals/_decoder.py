@@ -19,6 +19,7 @@ from unbraid.shared.config import TrainConfig
 from unbraid.shared.encoders import Features
 from unbraid.shared.errors import InputError
 from unbraid.shared.progress import log
+from unbraid.shared.storage import inside
 from unbraid.shared.training import Run, fit, seeded, workspace
 
 STEPS = 1500
@@ -37,7 +38,7 @@ class Decoder(nn.Module):
         config, preprocessing = model.config, model.inputs.preprocessing
         salient = len(config.attributes) or config.salient_dim
         self.part = (
-            TableDecoder(preprocessing, salient)
+            TableDecoder(preprocessing.scaling, salient)
             if preprocessing.kind == "table"
             else ImageDecoder.of(config)
         )
@@ -52,7 +53,7 @@ class Decoder(nn.Module):
 
 def decoder_of(model: TrainedSepCLR, cohort: Cohort, steps: int | None) -> Decoder:
     """Open the decoder of this model, or else train one on `cohort`, for `steps` if of images."""
-    folder = workspace(model.run.path) / f"decoder-{model.run.step}"
+    folder = inside(workspace(model.run.path), f"decoder-{model.run.step}")
     with seeded(model.config.seed):
         decoder = Decoder(model)
     begun = Run.open(folder, _METHOD) if (folder / "config.json").exists() else None

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.features import dense
-from unbraid.sepclr.data.inputs import Preprocessing
+from unbraid.sepclr.data.scaling import Scaling
 
 Floats = NDArray[np.float64]
 
@@ -20,35 +20,27 @@ class TableDecoder(nn.Module):
     """Says how each feature changes with s. The rest of a row is left as it is.
 
     Args:
-        preprocessing: The run's.
+        scaling: The run's.
         salient: The width of s.
     """
 
     slopes: Tensor
 
-    def __init__(self, preprocessing: Preprocessing, salient: int) -> None:
+    def __init__(self, scaling: Scaling, salient: int) -> None:
         super().__init__()
-        self.preprocessing, scaling = preprocessing, preprocessing.scaling
-        self.kept = np.arange(len(preprocessing.features)) if scaling is None else scaling.kept
+        self.scaling, self.kept = scaling, scaling.kept
         self.register_buffer("slopes", torch.zeros(salient, len(self.kept), dtype=torch.float64))
-
-    def scores(self, cohort: Cohort) -> Floats:
-        """The features that the model uses, as it scales them: `(M, K)`."""
-        if (scaling := self.preprocessing.scaling) is not None:
-            return scaling.scores(cohort.samples)
-        return self.preprocessing.standardise(dense(cohort.samples)).double().numpy()
 
     def fit(self, cohort: Cohort, salient: NDArray[Any]) -> None:
         """By least squares, from the rows' codes `(M, D)`."""
-        ridge = Ridge(1e-4 * len(salient) * salient.var(0).mean()).fit(salient, self.scores(cohort))
+        scores = self.scaling.scores(cohort.samples)
+        ridge = Ridge(1e-4 * len(salient) * salient.var(0).mean()).fit(salient, scores)
         self.slopes.copy_(torch.from_numpy(ridge.coef_.reshape(len(self.kept), -1).T.copy()))
 
     def moved(self, cohort: Cohort, change: NDArray[Any]) -> tuple[Floats, Cohort]:
         """The features `(M, K)` in the user's units once s is `change` further; and that cohort."""
-        scores, known = self.scores(cohort) + change @ self.slopes.cpu().numpy(), self.preprocessing
-        if (scaling := known.scaling) is None:
-            values = scores * known.scale + known.mean
-            return values, replace(cohort, samples=values)
+        scaling = self.scaling
+        scores = scaling.scores(cohort.samples) + change @ self.slopes.cpu().numpy()
         values = scores * np.nan_to_num(scaling.scale, posinf=0) + scaling.centre
         logged = np.isfinite(scaling.offset)
         values[:, logged] = (np.exp(values[:, logged]) - scaling.offset[logged]).clip(0)

@@ -19,7 +19,7 @@ from unbraid.sepclr.decoder import joint_codes
 from unbraid.sepclr.inference import TrainedSepCLR, load
 from unbraid.shared.data import evenly_spaced
 from unbraid.shared.errors import InputError
-from unbraid.shared.report import Report, Table, replacing, to_picture
+from unbraid.shared.report import Report, Table, to_picture
 from unbraid.shared.training import output_folder
 
 _AT_ONCE, _SHOWN = 32, 16
@@ -32,6 +32,7 @@ class Counterfactuals(NamedTuple):
     Attributes:
         patients: A row for each: `id`; `donor`, whose salient part it is given; and its `severity`
             and `severity_removed`, where 1 is as far from the controls' mean as the median control.
+            A table adds how many of its values were `clipped`, and how many `filled` in.
         original: Images as the model sees them, `(N, 3, H, W)` in 0..1; or a DataFrame of the
             features that it uses, in your units and with missing cells filled in.
         removed: The same without the salient part.
@@ -52,6 +53,7 @@ def counterfactual(
     swap: str | None = None,
     count: int = 1000,
     steps: int | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> Counterfactuals:
     """Show patients with their salient part removed, and swapped for another's.
@@ -65,6 +67,7 @@ def counterfactual(
         swap: The id of the patient whose part all are given. By default each gets the next one's.
         count: The most patients to take, from the first on.
         steps: Of the decoder for images. By default 1,500; more go on from there.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
         **options: Those of `TrainedSepCLR.read`.
 
     Returns:
@@ -78,7 +81,8 @@ def counterfactual(
         raise InputError("--objective simclr has one space, and so no salient part.")
     if count < 1 or (steps is not None and steps < 1):
         raise InputError("--count and --steps should be at least 1.")
-    folder = None if out is None else output_folder(out, "counterfactual")
+    names = ["report.html", "patients.csv", *(f"{kind}.csv" for kind in _KINDS)]
+    outputs = None if out is None else output_folder(out, "counterfactual", overwrite, names)
     cohort = model.read(data, labelled=None, **options)
     if not len(rows := np.flatnonzero(cohort.is_target)[:count]):
         raise InputError(f"{cohort.origin} has only controls, who have no salient part.")
@@ -91,9 +95,9 @@ def counterfactual(
     made, codes = make(model, decoder, patients, donors)
     table = pd.DataFrame({"id": patients.ids, "donor": np.resize(donors.ids, len(rows))})
     table["severity"], table["severity_removed"] = map(decoder.compass.severity, codes)
-    found = Counterfactuals(table, *made)
-    if folder is not None:
-        with replacing(folder) as stage:
+    found = Counterfactuals(table.assign(**model.inputs.preprocessing.repairs(patients)), *made)
+    if outputs is not None:
+        with outputs.writing() as stage:
             _write(stage, found)
     return found
 

@@ -29,6 +29,8 @@ class Schema:
     colour: bool | None = None
     """Whether its images were in colour."""
     brightness: Brightness | None = None
+    left_out: list[str] = field(default_factory=list)
+    """The groups that `--target` left out of training."""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """Finding the columns that the user means, and reading them."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,16 +11,16 @@ from numpy.typing import NDArray
 
 from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.sources import Source, as_text
-from unbraid.sepclr.data.suspects import fences
+from unbraid.sepclr.data.suspects import code_bounds, outliers, without_codes
 from unbraid.shared.data import is_id_name
 from unbraid.shared.errors import InputError, warn
 
-_CONTROLS = re.compile(r"controls?|background|healthy|normal|hc|0|false|no[_ -].*", re.IGNORECASE)
 _GROUPS = ("group", "labels")
 _SUBJECTS = ("subject", "subject_id", "patient_id", "participant_id")
 _PEOPLE = re.compile(r"subj|patient|participant|person|donor|mouse|animal|^folder$", re.IGNORECASE)
 _PLACES = re.compile(r"site|centre|center|scanner|batch|plate|hospital", re.IGNORECASE)
 _MOST_CODES = 12  # a column of whole numbers with no more values than this is taken for categories
+_FEWEST_SUBJECTS = 6  # of a side: four to train on, and two to hold out
 
 
 class Attribute(NamedTuple):
@@ -46,10 +45,6 @@ def listed(names: Iterable[str], most: int = 30) -> str:
     return ", ".join(shown)
 
 
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold().strip(" .,;").removesuffix("s")
-
-
 class CohortTable:
     """A source's table, with the columns that the user named looked up."""
 
@@ -59,6 +54,8 @@ class CohortTable:
         """What was left out or repaired, for the report."""
         self.optional = False
         """Whether it may lack controls, or targets, as a table of new patients does."""
+        self.left_out: list[str] = []
+        """The groups that `--target` has left out."""
         self._mask_codes()
         self.path = None
         if source.samples is None and source.matrix is None and not columns.features:
@@ -155,21 +152,24 @@ class CohortTable:
             warn(f"{self.origin}: ids repeat; {name} is on {count} rows.{kept}")
         return ids
 
-    def warn_of_repeats(self) -> None:
-        """Point out a column that looks like one of subjects with several rows each."""
-        for name in self.rows.columns:
-            if name not in (self.id, *self.covariates) and (
-                is_id_name(name) or _PEOPLE.search(name)
-            ):
-                count = self.rows[name].nunique()
-                if (
-                    _MOST_CODES < count < self.rows[name].count()
-                    and self.rows[name].dtype.kind != "f"
-                ):
-                    warn(
-                        f"{self.origin}: {name} has {count} values on {len(self.rows)} rows. If "
-                        f"they are subjects, pass --subject {name}, or the scores will be too good."
+    def find_repeats(self, is_target: NDArray[np.bool_], features: Sequence[str]) -> None:
+        """Take a column whose heading names people, and whose values repeat, for the subjects'.
+
+        If it is none, keeping its rows together costs little. If it is, scores would be too good.
+        """
+        taken = {*self.roles(), *features}
+        for name in (name for name in self.rows.columns if name not in taken):
+            column = self.rows[name]
+            named = (is_id_name(name) or _PEOPLE.search(name)) and column.dtype.kind != "f"
+            if named and column.notna().all() and _MOST_CODES < column.nunique() < len(column):
+                fewest = min(column[side].nunique() for side in (is_target, ~is_target))
+                if fewest >= _FEWEST_SUBJECTS:
+                    self.subject = name
+                    self.warn(
+                        f"{name} has {column.nunique()} values on {len(column)} rows, so it is "
+                        "taken for --subject, and its rows stay on one side of every split."
                     )
+                    return
 
     def subjects(self) -> NDArray[np.str_]:
         """Each row's subject, after any `--subject-pattern`."""
@@ -183,68 +183,6 @@ class CohortTable:
                 raise InputError(f"--subject-pattern {pattern} matches nothing in {value}.")
         return np.array([match[match.lastindex or 0] for match in matches if match])
 
-    def groups(self) -> tuple[NDArray[np.str_], NDArray[np.bool_]]:
-        """Each row's group, and whether that is a target. Rows outside `--target` are dropped."""
-        if self.group is None:
-            raise InputError(
-                f"{self.origin} has no groups. Name their column with --group, or keep each "
-                f"group's files in a subfolder. They may be in a table of --phenotypes, and if "
-                f"features are in rows, pass --transpose. Its columns are {listed(self.rows, 12)}."
-            )
-        lenient = self.columns.target or self.optional
-        stored = as_text(self.rows[self.group]) if lenient else self.text(self.group)
-        if (unknown := np.flatnonzero(stored == "NA")).size and not lenient:
-            self.warn(f"{self.row_name(unknown[0])} is in the group NA, which counts as a group.")
-        class_names = self.rows.attrs.get("class_names", {}) if self.group == "labels" else {}
-        names = {str(number): name for number, name in class_names.items()}
-        groups = np.array([names.get(value, value) for value in stored])
-        sizes = Counter(groups.tolist())
-        census = f"Its groups are {listed(f'{name} ({n})' for name, n in sizes.items())}."
-
-        wanted = list(self.columns.background)
-        if self.optional:
-            known = {names.get(value, value).casefold() for value in wanted}
-            controls = [
-                g for g in sizes if (g.casefold() in known if known else _CONTROLS.fullmatch(g))
-            ]
-            if self.columns.target:
-                used = np.isin(groups, [*controls, *self.columns.target, ""])
-                self.rows, groups = self.rows[used], groups[used]
-            return groups, ~np.isin(groups, controls)
-        if not wanted:
-            wanted = [name for name in sizes if _CONTROLS.fullmatch(name)]
-            if not wanted and "0" in names:
-                wanted = [names["0"]]
-                warn(f"{self.origin}: label 0, {wanted[0]}, is taken for the --background.")
-            if len(wanted) != 1:
-                raise InputError(
-                    f"--background: say which group of {self.origin} is the controls. {census}"
-                )
-
-        def meant(flag: str, values: Sequence[str]) -> Iterator[str]:
-            for name in (names.get(value, value.strip()) for value in values):
-                alike = [group for group in sizes if group.casefold() == name.casefold()]
-                if not alike:
-                    raise InputError(f"{flag}: {self.origin} has no group {name}. {census}")
-                yield from [name] if name in sizes else alike
-
-        background = set(meant("--background", wanted))
-        if targets := set(meant("--target", self.columns.target)):
-            if targets & background:
-                raise InputError(f"--target: {min(targets & background)} is the background.")
-            used = np.isin(groups, [*background, *targets])
-            self.notes += [f"{(~used).sum()} row(s) of other groups were left out."] * (
-                not used.all()
-            )
-            self.rows, groups = self.rows[used], groups[used]
-            sizes = Counter(groups.tolist())
-        if background == set(sizes):
-            raise InputError(f"{self.origin} has no group besides the background. {census}")
-        for name in sizes.keys() - background:
-            for twin in (control for control in background if _plain(control) == _plain(name)):
-                warn(f"{self.origin}: {name} counts as a target group. Is it a slip for {twin}?")
-        return groups, ~np.isin(groups, list(background))
-
     def attributes(
         self, groups: NDArray[np.str_], is_target: NDArray[np.bool_]
     ) -> dict[str, Attribute]:
@@ -253,32 +191,40 @@ class CohortTable:
         if self.group and len(set(groups[is_target])) > 1:
             found[self.group] = Attribute(groups, np.ones(len(groups), bool), True, True)
         for name in (*self.salient, *self.covariates):
-            found.setdefault(name, self.attribute(name))
+            found.setdefault(name, self._winsorised(name))
         return found
 
+    def _winsorised(self, name: str) -> Attribute:
+        """A number far beyond the rest of its column becomes the furthest of the others."""
+        attribute = self.attribute(name)
+        if attribute.categorical or not (far := outliers(attribute.values)).any():
+            return attribute
+        self.warn(
+            f"{name} is {attribute.values[far][0]:g} in {self.row_name(int(far.argmax()))}, far "
+            f"beyond the other rows. {far.sum()} such cell(s) are clipped."
+        )
+        usual = attribute.values[attribute.known & ~far]
+        return attribute._replace(values=attribute.values.clip(usual.min(), usual.max()))
+
     def attribute(self, name: str, categorical: bool | None = None) -> Attribute:
-        """One column, as categories or as numbers. A number that cannot be true is unknown."""
+        """One column, as categories or as numbers. A code such as -999 is unknown."""
         column = self.rows[name]
         if categorical is None:
             present = column.dropna()
-            coded = present.nunique() <= _MOST_CODES or _PLACES.search(name)
+            few = present.nunique() <= _MOST_CODES or _PLACES.search(name)
             categorical = (
                 name in self.categorical
                 or column.dtype.kind not in "iuf"
-                or bool(coded and (present % 1 == 0).all())
+                or bool(few and (present % 1 == 0).all())
             )
         if categorical:
             text = as_text(column)
             return Attribute(text, text != "", True, name in self.salient)
         values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-        low, high = fences(values)
-        if (wild := np.flatnonzero((values < low) | (values > high))).size:
-            self.warn(self.describe_wild(name, wild, values))
-        return Attribute(values, (values >= low) & (values <= high), False, name in self.salient)
-
-    def describe_wild(self, name: str, rows: NDArray[np.intp], values: NDArray[Any]) -> str:
-        """Name the cells that lie far beyond the rest of their column."""
-        return (
-            f"{name} is {values[rows[0]]:g} in {self.row_name(rows[0])}, which looks like a slip "
-            f"or a code for no value. {len(rows)} such cell(s) count as missing."
-        )
+        measured = without_codes(values, code_bounds(values))
+        if (coded := np.flatnonzero(np.isnan(measured) & ~np.isnan(values))).size:
+            self.warn(
+                f"{name} is {values[coded[0]]:g} in {self.row_name(coded[0])}, which is taken for "
+                f"a code for no value. {len(coded)} such cell(s) count as missing."
+            )
+        return Attribute(measured, np.isfinite(measured), False, name in self.salient)

@@ -1,7 +1,7 @@
 """Giving results back in the form that the data came in."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from unbraid.sepclr.data.cohort import Cohort
-from unbraid.shared.data import write_anndata
+from unbraid.shared.data import table_outputs, write_anndata, write_table
 from unbraid.shared.errors import InputError
-from unbraid.shared.report import check_table_path, write_table
-from unbraid.shared.storage import check_not_source, make_folder
+from unbraid.shared.outputs import Outputs
 
 
 def only_path(data: Any) -> Path | None:
@@ -21,31 +20,34 @@ def only_path(data: Any) -> Path | None:
     return Path(single).expanduser() if isinstance(single, str | os.PathLike) else None
 
 
-def check_export(out: str | os.PathLike[str], data: Any, columns: Sequence[str]) -> Path:
-    """Refuse a place that `export` could not write to, before the work that fills it."""
-    path, source = Path(out).expanduser(), only_path(data)
-    if path.suffix.lower() != ".h5ad":
-        check_table_path(path, columns)
-    elif source is None or source.suffix.lower() != ".h5ad":
+def export_outputs(out: str | os.PathLike[str], data: Any, side: str, overwrite: bool) -> Outputs:
+    """Claim a table or an .h5ad, and the table `NAME.side` beside it, before the work."""
+    suffix, source = Path(out).suffix.lower(), only_path(data)
+    if suffix == ".h5ad" and (source is None or source.suffix.lower() != ".h5ad"):
         raise InputError("--out: an .h5ad is a copy of the data, so that must be an .h5ad too.")
-    check_not_source(path, source)
-    make_folder(path.parent)
-    return path
+    beside = [f".{side}{suffix.replace('.h5ad', '.csv')}"]
+    return table_outputs(out, ".h5ad", beside=beside, sources=[source], overwrite=overwrite)
 
 
 def export(
-    path: Path,
+    outputs: Outputs,
     data: Any,
     cohort: Cohort,
-    table: pd.DataFrame,
+    tables: tuple[pd.DataFrame, pd.DataFrame],
     obsm: Mapping[str, NDArray[Any]],
     obs: Mapping[str, NDArray[Any]],
 ) -> None:
-    """Write the `table`; or else `obsm` and `obs`, which have a row per row of `cohort`."""
-    if path.suffix.lower() == ".h5ad":
-        write_anndata(Path(only_path(data) or ""), path, cohort.places, obsm, obs)
-    else:
-        write_frame(path, table)
+    """Write the first table, and beside it the second unless that is empty.
+
+    An .h5ad gets `obsm` and `obs` in place of the first. They have a row per row of `cohort`.
+    """
+    with outputs.writing_file() as path:
+        if path.suffix.lower() == ".h5ad":
+            write_anndata(Path(only_path(data) or ""), path, cohort.places, obsm, obs)
+        else:
+            write_frame(path, tables[0])
+        if len(tables[1]):
+            write_frame(path.with_name(outputs.names[1]), tables[1])
 
 
 def write_frame(path: Path, table: pd.DataFrame) -> None:

@@ -54,7 +54,8 @@ def read_features(
     for name, kinds in levels.items():
         text = _spelt(table, name, kinds)
         flags = (text[:, None] == np.array(kinds)).astype(float)
-        values.append(np.where(text[:, None] == "", np.nan, flags))
+        unknown = (text == "") | (~flags.any(1) & (len(kinds) > 1))
+        values.append(np.where(unknown[:, None], np.nan, flags))
         names += [f"{name}={kind}" for kind in kinds]
     return FeatureTable(np.ascontiguousarray(np.hstack(values)), names, columns, levels)
 
@@ -158,7 +159,10 @@ def _spelt(table: CohortTable, name: str, kinds: Sequence[str]) -> NDArray[np.st
     if len(kinds) == 1 and kinds[0].lower() in _YES:
         return np.where(np.isin(np.char.lower(text), [*_YES, "1"]), kinds[0], text)
     if len(new := set(text.tolist()) - {"", *kinds}) > (len(kinds) == 1):
-        table.warn(f"{name} holds {listed(sorted(new), 9)}; the run knows {listed(kinds, 9)}.")
+        note = f"{name} holds {listed(sorted(new), 9)}; the run knows {listed(kinds, 9)}"
+        if len(kinds) == 1:
+            raise InputError(f"{table.origin}: {note} and one other. Spell them as in training.")
+        table.warn(f"{note}. The others count as missing.")
     return text
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,94 +14,90 @@ from torch import Tensor, nn
 
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.data.cohort import Cohort, Kind, Schema
-from unbraid.sepclr.data.features import dense
 from unbraid.sepclr.data.scaling import Scaling
+from unbraid.sepclr.data.suspects import outliers
 from unbraid.sepclr.model import Flattened
 from unbraid.shared.data import ImageSet, Resize, ResizeVolume, kept_brightness
 from unbraid.shared.encoders import Backbone, FeatureCache, Features
-from unbraid.shared.errors import InputError, warn
+from unbraid.shared.errors import InputError
 from unbraid.shared.processes import on_main
-from unbraid.shared.training import Run, read_tensors, write_tensors
+from unbraid.shared.training import Run, write_tensors
 
 _FILE = "preprocessing.safetensors"
 _FEWEST_COMPARED = 5
 _FROZEN_GRID = 4
-_MOST_CLIPPED = 0.05
-_CLIP = 10.0  # standard deviations; one mistyped cell must not swamp a batch
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """What was learned from the training rows. It is kept in `config.json`."""
+    """What was learned from the training rows.
+
+    Attributes:
+        kind: Of the data.
+        features: Their names, for a table.
+        fill: Each feature's median as it was given, to notice other units by. It may be empty.
+        scale: Its standard deviation, likewise.
+        schema: How the cohort was read.
+        arrays: For a table, its `scaling`.
+    """
 
     kind: Kind
     features: list[str]
     fill: list[float]
-    """Each feature's median, which stands in for a missing value."""
-    mean: list[float]
     scale: list[float]
-    schema: Schema = field(default_factory=Schema)
-    scaling: Scaling | None = None
-    """With this, the three lists only serve to notice other units, and may be empty."""
+    schema: Schema
+    arrays: Scaling | None = None
 
     @classmethod
     def fit(
-        cls, cohort: Cohort, training: NDArray[np.bool_], config: SepCLRConfig | None = None
+        cls, cohort: Cohort, training: NDArray[np.bool_], transform: str, reduce: bool = True
     ) -> "Preprocessing":
-        """Look at the training rows alone."""
+        """Look at the training rows alone. The last two arguments are those of `Scaling.fit`."""
         if isinstance(cohort.samples, ImageSet):
-            return cls(cohort.kind, [], [], [], [], cohort.schema)
-        scaling = None
-        if config and (config.transform != "standard" or config.adjust or config.encoder != "mlp"):
-            scaling = Scaling.fit(cohort, training, config.transform)
-            if scaling.library or len(scaling.kept) < len(cohort.features):
-                return cls("table", cohort.features, [], [], [], cohort.schema, scaling)
-        rows = dense(cohort.samples[training])
-        if scaling is not None:
-            rows = np.where((rows < scaling.bounds[0]) | (rows > scaling.bounds[1]), np.nan, rows)
-        fill = np.nanmedian(np.where(np.isnan(rows).all(0), 0, rows), 0)
-        rows = np.where(np.isnan(rows), fill, rows)
-        # A feature that never varied has scale 0, and is passed over whatever it holds later.
-        scale = np.where(np.ptp(rows, axis=0) > 0, rows.std(0), 0)
-        if not scale.any():
-            raise InputError(f"No feature of {cohort.origin} varies among the training rows.")
-        lists = fill.tolist(), rows.mean(0).tolist(), scale.tolist()
-        return cls("table", cohort.features, *lists, cohort.schema, scaling)
+            return cls(cohort.kind, [], [], [], cohort.schema)
+        scaling = Scaling.fit(cohort, training, transform, reduce)
+        if scaling.library or len(scaling.kept) < len(cohort.features):
+            return cls("table", cohort.features, [], [], cohort.schema, scaling)
+        rows = scaling.measured(cohort.samples[training])
+        rows[np.apply_along_axis(outliers, 0, rows)] = np.nan
+        rows[:, np.isnan(rows).all(0)] = 0
+        usual = np.nanmedian(rows, 0).tolist(), np.nanstd(rows, 0).tolist()
+        return cls("table", cohort.features, *usual, cohort.schema, scaling)
 
     @classmethod
-    def load(cls, run: Run, config: SepCLRConfig) -> "Preprocessing":
+    def load(cls, run: Run) -> "Preprocessing":
         """What `record` and `save` wrote."""
         with run.reading():
             saved = dict(run.record["preprocessing"])
-            known = saved.pop("schema", {"columns": saved["features"], "id": config.id})
-            schema = Schema(**known, brightness=kept_brightness(run.record))
-            saved.pop("brightness", None)
-            design = saved.pop("design", None)
-            self = cls(**saved, schema=schema)
-        if design is None:
+            schema = Schema(**saved["schema"], brightness=kept_brightness(run.record))
+            self = cls(saved["kind"], saved["features"], saved["fill"], saved["scale"], schema)
+        if self.kind != "table":
             return self
-        arrays = {name: t.numpy() for name, t in read_tensors(run.path / _FILE)[0].items()}
-        return replace(self, scaling=Scaling(**arrays, design=design))
+        arrays = {name: tensor.numpy() for name, tensor in run.tensors(_FILE).items()}
+        return replace(self, arrays=Scaling(**arrays, design=saved["design"]))
+
+    @property
+    def scaling(self) -> Scaling:
+        """That of a table."""
+        assert self.arrays is not None
+        return self.arrays
 
     def record(self) -> dict[str, Any]:
         """Its part of `config.json`."""
-        saved = {name: value for name, value in vars(self).items() if name != "scaling"}
-        design = {} if self.scaling is None else {"design": self.scaling.design}
-        schema = asdict(self.schema)
-        return saved | {"brightness": schema.pop("brightness"), "schema": schema} | design
+        saved = {name: value for name, value in vars(self).items() if name != "arrays"}
+        schema, design = asdict(self.schema), self.arrays.design if self.arrays else {}
+        return saved | {"brightness": schema.pop("brightness"), "schema": schema, "design": design}
 
     @on_main
     def save(self, folder: Path) -> None:
         """Write the arrays, which are too large for `config.json`."""
-        if self.scaling is not None:
-            tensors = {k: torch.tensor(v.copy()) for k, v in self.scaling.arrays().items()}
+        if self.arrays is not None:
+            tensors = {k: torch.tensor(v.copy()) for k, v in self.arrays.arrays().items()}
             write_tensors(folder / _FILE, tensors, {})
 
-    def plain(self, cohort: Cohort) -> NDArray[Any]:
-        """A table's rows as the linear rivals take them, `(M, P)`."""
-        if self.scaling is None:
-            return self.standardise(dense(cohort.samples)).numpy()
-        return self.scaling(cohort)
+    def repairs(self, cohort: Cohort) -> dict[str, NDArray[np.intp]]:
+        """Those of `Scaling.repairs`. Images have none."""
+        return {} if self.arrays is None else self.arrays.repairs(cohort)
 
     def doubts(self, cohort: Cohort) -> Iterator[str]:
         """How new data differs from the training rows in more than its content."""
@@ -109,9 +105,10 @@ class Preprocessing:
         if None not in colours and colours[0] != colours[1]:
             then, now = ("in colour" if colour else "grey" for colour in colours)
             yield f"The run was trained on images that are {then}, and these are {now}."
-        if self.scaling is not None:
-            yield from self.scaling.slips(cohort)
-        if not self.scale or sparse.issparse(cohort.samples) or cohort.kind != "table":
+        if cohort.kind != "table" or self.arrays is None:
+            return
+        yield from self.arrays.doubts(cohort)
+        if not self.scale or sparse.issparse(cohort.samples):
             return
         odd = (i for i, values in enumerate(cohort.samples.T) if self._in_other_units(i, values))
         for column in itertools.islice(odd, 5):
@@ -131,18 +128,6 @@ class Preprocessing:
             return bool(not 1 / 2 < middle / usual < 2 and abs(middle - usual) > 3 * spread)
         return bool(low > 4 * (usual + spread) or high < min(usual or spread, spread) / 4)
 
-    def standardise(self, values: NDArray[np.float64]) -> Tensor:
-        """Impute and scale `(M, F)`."""
-        centred = np.where(np.isnan(values), self.fill, values) - self.mean
-        scale = np.where(np.array(self.scale) > 0, self.scale, np.inf)
-        scores = centred / scale
-        for column in np.flatnonzero((abs(scores) > _CLIP).mean(0) > _MOST_CLIPPED)[:5]:
-            warn(
-                f"Many values of {self.features[column]} lie over {_CLIP:g} standard deviations "
-                "from the training rows', and are clipped. Are they in the same units?"
-            )
-        return torch.from_numpy(scores.clip(-_CLIP, _CLIP)).float()
-
 
 class Inputs:
     """Prepares cohorts for one model. Making it fetches the frozen backbone, if there is one."""
@@ -156,8 +141,7 @@ class Inputs:
         self.shape: tuple[int, ...] = (3, size, size)
         self.whitens = config.encoder == "residual" and config.method == "sepclr"
         if preprocessing.kind == "table":
-            scaling = preprocessing.scaling
-            self.shape = (len(preprocessing.features if scaling is None else scaling.origin),)
+            self.shape = (len(preprocessing.scaling.origin),)
         elif preprocessing.kind == "volumes":
             self.view, self.shape = ResizeVolume(size), (1, size, size, size)
         elif config.encoder == "frozen":
@@ -178,8 +162,8 @@ class Inputs:
             )
         if isinstance(cohort.samples, ImageSet):
             return self.cache.fill(cohort.samples, [self.view])
-        rows, scaling = self.preprocessing.plain(cohort), self.preprocessing.scaling
-        if self.whitens and scaling is not None:
+        rows = (scaling := self.preprocessing.scaling)(cohort)
+        if self.whitens and scaling.whitener.size:
             rows = (rows - scaling.origin) @ scaling.whitener
         return _Rows(torch.from_numpy(rows).float())
 

@@ -14,6 +14,7 @@ from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.cohort import Cohort, Kind, Schema
 from unbraid.sepclr.data.columns import CohortTable, listed
 from unbraid.sepclr.data.features import FeatureTable, read_features
+from unbraid.sepclr.data.groups import read_groups
 from unbraid.sepclr.data.sources import GIVEN_ARRAYS, Source, files_of, join_phenotypes, open_source
 from unbraid.sepclr.data.suspects import names_subjects
 from unbraid.shared.data import (
@@ -52,7 +53,7 @@ def read_cohort(
         table.find_optional()
     groups, is_target = np.full(len(table.rows), ""), np.full(len(table.rows), labelled is None)
     if labelled or (labelled is None and table.group):
-        groups, is_target = table.groups()
+        groups, is_target = read_groups(table, schema.left_out if schema else ())
 
     kind: Kind = "table"
     features, skipped, colour = FeatureTable(None, [], [], {}), [], None
@@ -70,20 +71,17 @@ def read_cohort(
         if labelled and not table.subject:
             features = _find_subjects(table, features, is_target, keep=schema is not None)
 
+    if labelled and not table.subject:
+        table.find_repeats(is_target, features.columns)
     ids, values = table.ids(), features.values if samples is None else samples
     subjects = table.subjects() if labelled is not False and table.subject else ids
     if labelled:
-        if not table.subject:
-            table.warn_of_repeats()
         subjects = _join_copies(table, subjects, digests, _telling(values))
     if both := sorted(set(subjects[is_target]) & set(subjects[~is_target])):
         warn(f"{source.origin}: {listed(both)} is in both groups. Its rows are kept together.")
     attributes = table.attributes(groups, is_target) if labelled else {}
     kinds = schema.adjusted if schema else {}
-    adjusters = {
-        name: table.attribute(name, kinds[name]) if name in kinds else attributes[name]
-        for name in table.adjusted
-    }
+    adjusters = {name: table.attribute(name, kinds.get(name)) for name in table.adjusted}
     adjusted = {name: adjuster.categorical for name, adjuster in adjusters.items()}
     return Cohort(
         *(source.origin, kind, values, features.names, ids, digests, skipped),
@@ -93,7 +91,15 @@ def read_cohort(
         np.char.lower(table.text(table.split)) == "train" if table.split else None,
         table.rows.index.to_numpy(),
         adjusters,
-        Schema(features.columns, features.levels, adjusted, table.id, colour, brightness),
+        Schema(
+            features.columns,
+            features.levels,
+            adjusted,
+            table.id,
+            colour,
+            brightness,
+            table.left_out,
+        ),
         table.roles(),
         list(dict.fromkeys(table.notes)),
     )

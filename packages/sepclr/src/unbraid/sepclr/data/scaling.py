@@ -12,15 +12,18 @@ from unbraid.sepclr.clusters import subject_means
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.columns import listed
 from unbraid.sepclr.data.features import dense
-from unbraid.sepclr.data.suspects import fences
+from unbraid.sepclr.data.suspects import code_bounds, outliers, without_codes
 from unbraid.sepclr.linear import whitener
-from unbraid.shared.errors import InputError, warn
+from unbraid.shared.errors import InputError
 
 Floats = NDArray[np.float64]
 
 _FITTED_ROWS, _BLOCK_CELLS = 10_000, 4_000_000
 _MOST_FEATURES, _MOST_PLAIN, _COMPONENTS = 2000, 128, 64
-_SKEWED, _TAIL, _CLIP = 1.0, 0.01, 10.0
+_SKEWED, _TAIL = 1.0, 0.01
+_CLIP = 10.0  # spreads; one mistyped cell must not swamp a cohort
+_LIKE_A_TYPO = 60.0  # spreads; real markers seldom go so far once they are logged
+_ADJUSTER_RANGE = 4.0  # standard deviations, within which a number such as 999 is no code
 _FEWEST_COUNTED = 50
 _RIDGE, _MANY_LEVELS = 0.1, 5
 
@@ -32,7 +35,7 @@ class Scaling:
     Attributes:
         library: The total that each row of counts is brought to, or 0.
         kept: The features' places, `(K,)`.
-        bounds: Values outside these count as missing, `(2, K)`.
+        bounds: Outside these, a code such as -999 counts as missing, `(2, K)`.
         offset: A feature x becomes log(x + offset), unless this is NaN.
         fill: Stands in for a missing value.
         centre: Is subtracted.
@@ -40,7 +43,7 @@ class Scaling:
         effects: Of the columns of `design`, `(D, K)`.
         axes: The principal components, less any offsets of sites, `(K, P)`; or empty.
         origin: The controls' mean, `(P,)`.
-        whitener: By the controls' covariance, `(P, P)`.
+        whitener: By the controls' covariance, `(P, P)`; or empty.
         design: For each column of `--adjust`, its categories, or its mean and spread.
     """
 
@@ -58,8 +61,13 @@ class Scaling:
     design: Mapping[str, list[Any]]
 
     @classmethod
-    def fit(cls, cohort: Cohort, training: NDArray[np.bool_], transform: str) -> "Scaling":
-        """Look at up to 10,000 training rows, half of them from each side."""
+    def fit(
+        cls, cohort: Cohort, training: NDArray[np.bool_], transform: str, reduce: bool = True
+    ) -> "Scaling":
+        """Look at up to 10,000 training rows, half of them from each side.
+
+        Without `reduce`, every feature keeps its own column, as a user's encoder expects.
+        """
         from sklearn.utils.extmath import randomized_svd
 
         random, sides = np.random.default_rng(0), (cohort.is_target, ~cohort.is_target)
@@ -72,14 +80,16 @@ class Scaling:
         if counted and np.nanmin(_stored(samples), initial=0) < 0:
             raise InputError(f"--transform counts: {cohort.origin} has negative values.")
         library = np.array(np.median(_totals(samples)) if counted else 0.0)
-        kept = _most_variable(samples, float(library))
+        kept = _most_variable(samples, float(library)) if reduce else np.arange(samples.shape[1])
         blank = {field.name: np.zeros(0) for field in fields(cls)}
         self = cls(**blank | {"library": library, "kept": kept, "design": _design(some, controls)})  # type: ignore[arg-type]
 
         values = self.in_units(samples)
         wide = np.array([[-np.inf], [np.inf]]).repeat(len(kept), 1)
-        bounds = wide if counted else np.array([fences(column) for column in values.T]).T
-        values = np.where((values < bounds[0]) | (values > bounds[1]), np.nan, values)
+        bounds = wide if counted else np.array([code_bounds(column) for column in values.T]).T
+        values = without_codes(values, bounds)
+        far = np.zeros(values.shape, bool) if counted else np.apply_along_axis(outliers, 0, values)
+        values[far] = np.nan
         values[:, np.isnan(values).all(0)] = 0
         offset = np.array([1 if counted else _offset(column, transform) for column in values.T])
         values = _logged(values, offset)
@@ -91,12 +101,14 @@ class Scaling:
             raise InputError(f"No feature of {cohort.origin} varies among the training rows.")
         self = replace(self, bounds=bounds, offset=offset, fill=fill, centre=fill, scale=scale)
 
-        scores = self.scores(samples)
-        design = self._regressors(some, quiet=True)
+        scores, design = self.scores(samples), self._regressors(some)
+        # The controls define what is usual, and a typo among them would hide a whole feature.
+        scores[far & controls[:, None]] = 0
+        design = np.where(abs(design) < _CLIP, design, 0)
         effects = _ridge(design[controls], scores[controls])
         scores -= design @ effects
         axes = np.zeros(0)
-        if len(kept) > _MOST_PLAIN:
+        if reduce and len(kept) > _MOST_PLAIN:
             count = min(_COMPONENTS, len(scores) - 1)
             axes = randomized_svd(scores - scores.mean(0), count, random_state=0)[2].T
             scores = scores @ axes
@@ -104,43 +116,68 @@ class Scaling:
             clear = np.eye(len(left)) - left @ left.T
             axes, scores = axes @ clear if axes.size else clear, scores @ clear
         origin = scores[controls].mean(0)
-        return replace(
-            self, effects=effects, axes=axes, origin=origin, whitener=whitener(scores[controls])
-        )
+        white = whitener(scores[controls]) if reduce else np.zeros(0)
+        return replace(self, effects=effects, axes=axes, origin=origin, whitener=white)
 
     def in_units(self, samples: Any) -> Floats:
         """The kept features `(M, K)` in the user's units. Counts are those of an equal library."""
         values = dense(samples[:, self.kept])
         return values * (self.library / _totals(samples))[:, None] if self.library else values
 
-    def without_slips(self, samples: Any) -> Floats:
-        """The same, with NaN for what lies out of bounds."""
-        values = self.in_units(samples)
-        return np.where((values < self.bounds[0]) | (values > self.bounds[1]), np.nan, values)
+    def measured(self, samples: Any) -> Floats:
+        """The same, with NaN for each code for no value."""
+        return without_codes(self.in_units(samples), self.bounds)
 
     def __call__(self, cohort: Cohort) -> Floats:
         """Logged, scaled, adjusted and reduced, but not yet whitened: `(M, P)`."""
-        design, parts = self._regressors(cohort), []
-        for rows in _blocks(len(cohort), len(self.kept)):
-            scores = self.scores(cohort.samples[rows]) - design[rows] @ self.effects
-            parts.append(scores @ self.axes if self.axes.size else scores)
-        return np.concatenate(parts)
+        blocks = self.adjusted(cohort)
+        return np.concatenate([part @ self.axes if self.axes.size else part for part in blocks])
 
-    def slips(self, cohort: Cohort) -> Iterator[str]:
-        """Name the cells that count as missing because they lie far beyond the training rows."""
+    def adjusted(self, cohort: Cohort) -> Iterator[Floats]:
+        """The `scores` less the effects of `--adjust`, a block of rows at a time."""
+        design = np.nan_to_num(self._regressors(cohort)).clip(-_CLIP, _CLIP)
+        for rows in _blocks(len(cohort), len(self.kept)):
+            yield self.scores(cohort.samples[rows]) - design[rows] @ self.effects
+
+    def repairs(self, cohort: Cohort) -> dict[str, NDArray[np.intp]]:
+        """How many values of each row are `clipped`, and how many `filled` in: each `(M,)`."""
+        clipped, filled = np.zeros((2, len(cohort)), np.intp)
+        for rows in _blocks(len(cohort), len(self.kept)):
+            values = self.measured(cohort.samples[rows])
+            unloggable = (values < 0) & np.isfinite(self.offset)
+            clipped[rows] = (unloggable | (abs(self._unclipped(values)) > _CLIP)).sum(1)
+            filled[rows] = np.isnan(values).sum(1)
+        for columns in self._covariates(cohort):
+            clipped += (abs(columns) > _CLIP).any(1)
+            filled += np.isnan(columns).any(1)
+        return {"clipped": clipped, "filled": filled}
+
+    def doubts(self, cohort: Cohort) -> Iterator[str]:
+        """Name the cells that are taken for codes or look like typos, and unknown categories."""
+        for name, known in self.design.items():
+            adjuster = cohort.adjusters[name]
+            if adjuster.categorical and (new := set(adjuster.values[adjuster.known]) - set(known)):
+                yield (
+                    f"--adjust: no training control has {name} {listed(sorted(new), 9)}, so its "
+                    "effect is unknown and stays in. Those rows are flagged as filled."
+                )
         if sparse.issparse(cohort.samples) or self.library:
             return
-        values = cohort.samples[:, self.kept]
-        wild = (values < self.bounds[0]) | (values > self.bounds[1])
-        for column in np.flatnonzero(wild.any(0))[:5]:
-            row = wild[:, column].argmax()
-            yield (
-                f"{cohort.features[self.kept[column]]} is {values[row, column]:g} in "
-                f"{cohort.row_name(row)}, which looks like a slip or a code for no value. "
-                f"{wild[:, column].sum()} such cell(s) count as missing."
-                + " Are they in the same units?"
-                * int(wild[:, column].mean() > 0.05)
-            )
+        values, measured = self.in_units(cohort.samples), self.measured(cohort.samples)
+        kinds = {
+            "is taken for a code for no value. {} such cell(s) count as missing.": (
+                np.isnan(measured) & ~np.isnan(values)
+            ),
+            "is far beyond the training rows: a typo, or not in the same units? {} such cell(s) "
+            "are clipped, and flagged.": (abs(self._unclipped(measured)) > _LIKE_A_TYPO),
+        }
+        for text, cells in kinds.items():
+            for column in np.flatnonzero(cells.any(0))[:5]:
+                row, count = int(cells[:, column].argmax()), cells[:, column].sum()
+                yield (
+                    f"{cohort.features[self.kept[column]]} is {values[row, column]:g} in "
+                    f"{cohort.row_name(row)}, which {text.format(count)}"
+                )
 
     def describe(self, features: list[str]) -> str:
         """What is done, in words."""
@@ -165,26 +202,27 @@ class Scaling:
 
     def scores(self, samples: Any) -> Floats:
         """The kept features `(M, K)`, logged, imputed and scaled."""
-        values = _logged(self.without_slips(samples), self.offset)
-        values = np.where(np.isnan(values), self.fill, values)
-        return np.asarray((values - self.centre) / self.scale).clip(-_CLIP, _CLIP)
+        return self._unclipped(self.measured(samples)).clip(-_CLIP, _CLIP)
 
-    def _regressors(self, cohort: Cohort, quiet: bool = False) -> Floats:
-        """`(M, D)`. An unknown value is 0, and so gets the average effect."""
-        parts = [np.zeros((len(cohort), 0))]
+    def _unclipped(self, measured: Floats) -> Floats:
+        values = _logged(measured.copy(), self.offset)
+        return np.asarray(
+            (np.where(np.isnan(values), self.fill, values) - self.centre) / self.scale
+        )
+
+    def _regressors(self, cohort: Cohort) -> Floats:
+        """`(M, D)`, with NaN for what is unknown."""
+        return np.hstack([np.zeros((len(cohort), 0)), *self._covariates(cohort)])
+
+    def _covariates(self, cohort: Cohort) -> Iterator[Floats]:
         for name, known in self.design.items():
-            adjuster = cohort.adjusters[name]
-            if not adjuster.categorical:
-                scores = (adjuster.values - known[0]) / known[1]
-                parts.append(np.where(adjuster.known, scores, 0)[:, None])
-                continue
-            parts.append((adjuster.values[:, None] == np.array(known)).astype(float))
-            if not quiet and (new := set(adjuster.values[adjuster.known]) - set(known)):
-                warn(
-                    f"--adjust: no training control has {name} {listed(sorted(new), 9)}, so its "
-                    "effect is unknown and stays in."
-                )
-        return np.hstack(parts)
+            values = cohort.adjusters[name].values[:, None]
+            if cohort.adjusters[name].categorical:
+                flags = values == np.array(known)
+                yield np.where(flags.any(1, keepdims=True), flags, np.nan)
+            else:
+                bounds = known[0] + _ADJUSTER_RANGE * known[1] * np.array([-1, 1])
+                yield (without_codes(values, bounds) - known[0]) / known[1]
 
 
 def _blocks(count: int, width: int) -> Iterator[slice]:
@@ -252,6 +290,7 @@ def _design(cohort: Cohort, controls: NDArray[np.bool_]) -> dict[str, list[Any]]
     found: dict[str, list[Any]] = {}
     for name, adjuster in cohort.adjusters.items():
         known = adjuster.values[adjuster.known & controls]
+        known = known if adjuster.categorical else known[~outliers(known)]
         if len(np.unique(known)) < 2:
             raise InputError(f"--adjust: {name} does not vary among the training controls.")
         found[name] = (

@@ -1,7 +1,5 @@
 """Which rows are trained on, and which are scored."""
 
-import csv
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.sepclr.data.cohort import Cohort
+from unbraid.shared.data import read_rows, write_table
 from unbraid.shared.errors import InputError, warn
-from unbraid.shared.report import unescaped, write_table
+from unbraid.shared.storage import digest_of
 from unbraid.shared.training import Run
 
 Rows = NDArray[np.bool_]
@@ -63,10 +62,22 @@ def fold_of(cohort: Cohort, count: int, seed: int) -> NDArray[np.intp]:
 
 
 def fingerprint(cohort: Cohort, training: Rows) -> str:
-    """A hash of all that training depends on."""
+    """A hash of the samples, their sides and parts, and any attributes that supervise."""
     supervision = [cohort.attributes[name].values.tolist() for name in cohort.supervised]
-    facts = (cohort.digests, cohort.is_target.tolist(), training.tolist(), supervision)
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
+    return digest_of(cohort.digests, cohort.is_target.tolist(), training.tolist(), supervision)
+
+
+def dependencies(cohort: Cohort) -> dict[str, str]:
+    """A hash of each thing that the model depends on beyond the `fingerprint`."""
+    first_rows = np.unique(cohort.subjects, return_index=True, return_inverse=True)[1:]
+    return {
+        "the names of the features": digest_of(cohort.features),
+        "which rows are one subject's": digest_of(first_rows[0][first_rows[1]].tolist()),
+        **{
+            f"the column {name} of --adjust": digest_of(column.values.tolist())
+            for name, column in cohort.adjusters.items()
+        },
+    }
 
 
 def row_hashes(cohort: Cohort) -> dict[str, str]:
@@ -79,7 +90,9 @@ def save_split(path: Path, cohort: Cohort, training: Rows) -> None:
     """Write a row per sample: its id, subject, group, part and hash."""
     parts = np.where(training, "train", "held_out")
     columns = (cohort.ids, cohort.subjects, cohort.groups, parts, cohort.digests)
-    write_table(path, ("id", "subject", "group", "part", "hash"), zip(*columns, strict=True))
+    write_table(
+        path, ("id", "subject", "group", "part", "hash"), zip(*columns, strict=True), quiet=True
+    )
 
 
 def _saved_split(run: Run) -> list[tuple[bool, str, str]]:
@@ -89,9 +102,7 @@ def _saved_split(run: Run) -> list[tuple[bool, str, str]]:
         return []
     path = run.path / "split.csv"
     try:
-        with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
-            rows = csv.DictReader(file)
-            return [(r["part"] == "train", r["hash"], unescaped(r["subject"])) for r in rows]
+        return [(r["part"] == "train", r["hash"], r["subject"]) for r in read_rows(path)]
     except (OSError, KeyError) as error:
         raise InputError(
             f"{path} is missing or damaged, so the training rows are unknown."

@@ -39,7 +39,7 @@ def summarise(cohort: Cohort, training: Rows, preprocessing: Preprocessing) -> l
             lines.append(f"The {name} of some: {listed(dict.fromkeys(found), 9)}.")
     else:
         lines.append(f"Features: {listed(cohort.features, 12)}.")
-    if preprocessing.scaling is not None:
+    if cohort.kind == "table":
         lines.append(preprocessing.scaling.describe(cohort.features))
     return [*lines, *filter(None, [describe_missing(cohort)])]
 
@@ -63,12 +63,8 @@ def add_samples(
         page.gallery("Samples", header, list(zip(names, pictures, strict=True)))
         return
     samples, scaling = cohort.samples[rows], preprocessing.scaling
-    values, features = dense(samples), np.array(cohort.features)
-    if scaling is None:
-        scores = preprocessing.standardise(values).numpy()
-    else:
-        values, features = values[:, scaling.kept], features[scaling.kept]
-        scores = scaling.scores(samples)
+    values, features = dense(samples)[:, scaling.kept], np.array(cohort.features)[scaling.kept]
+    scores = scaling.scores(samples)
     lines = [
         [name, *(f"{value:g} → {score:+.1f}" for value, score in zip(*pair, strict=True))]
         for name, *pair in zip(names, values[:, :_COLUMNS], scores[:, :_COLUMNS], strict=True)

@@ -7,30 +7,41 @@ import pandas as pd
 from numpy.typing import NDArray
 
 _FAR, _FEWEST_VALUES = 30, 10
-_CODES = (-9999, -999, -99, -9, 999, 9999, 99999)
+_CODES = (-999999, -99999, -9999, -999, -99, -9, 999, 9999, 99999, 999999)
 _MOST_CODES = 30
 _FEWEST_SUBJECTS, _ALIKE = 6, 0.7
 
 
-def fences(values: NDArray[Any]) -> tuple[float, float]:
-    """The bounds beyond which a number `(M,)` is a slip, or a code for no value.
+def code_bounds(values: NDArray[Any]) -> tuple[float, float]:
+    """The range of a column `(M,)`, outside which a number such as -999 is a code for no value."""
+    distinct = np.unique(values[np.isfinite(values) & ~np.isin(values, _CODES)])
+    if not len(distinct):
+        return -np.inf, np.inf
+    skip = 2 if len(distinct) >= _FEWEST_VALUES else 0  # so that a typo does not widen it
+    low, high = distinct[[skip, -skip - 1]].tolist()
+    span = high - low
+    return max(low - 2 * span, 0) if low >= 0 else low - span, high + 2 * span
 
-    They are set by the distinct values, so a code is found however often it occurs.
-    """
+
+def without_codes(values: NDArray[Any], bounds: Any) -> NDArray[np.float64]:
+    """`(M, ...)` with NaN for each code that lies outside the `bounds` of its column."""
+    values = np.array(values, float)
+    outside = (values < bounds[0]) | (values > bounds[1])
+    values[outside] = np.where(np.isin(values[outside], _CODES), np.nan, values[outside])
+    return values
+
+
+def outliers(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """The numbers of a column `(M,)` that lie too far out to have a say in its statistics."""
     distinct = np.unique(values[np.isfinite(values)])
     if len(distinct) < _FEWEST_VALUES:
-        return -np.inf, np.inf
+        return np.zeros(len(values), bool)
     skip = max(len(distinct) // 20, 2)
     low, middle, high = distinct[[skip, len(distinct) // 2, -skip - 1]]
     reach = _FAR * max(high - middle, middle - low)
     # A column that spans orders of magnitude may well span a few more.
-    bounds = [middle - reach, max(middle + reach, high * high / low if low > 0 else -np.inf)]
-    least, next_least, next_most, most = distinct[[0, 1, -2, -1]]
-    if least in _CODES[:4] and (next_least >= 0 or next_least - least > next_most - next_least):
-        bounds[0] = max(bounds[0], (least + next_least) / 2)
-    if most in _CODES[4:] and most - next_most > 2 * (next_most - next_least):
-        bounds[1] = min(bounds[1], (most + next_most) / 2)
-    return float(bounds[0]), float(bounds[1])
+    most = max(middle + reach, high * high / low if low > 0 else -np.inf)
+    return np.asarray((values < middle - reach) | (values > most))
 
 
 def is_date(values: NDArray[Any]) -> bool:

@@ -6,8 +6,9 @@ from unbraid.sepclr.evaluation._evaluate import (
     held_out_scores,
     keep_reference,
 )
+from unbraid.sepclr.evaluation._exposure import exposure
 from unbraid.sepclr.evaluation._report import write_curves
-from unbraid.sepclr.evaluation._scoring import Scored, score, write_folds
+from unbraid.sepclr.evaluation._scoring import Scored, score
 from unbraid.sepclr.results import Evaluation
 
 __all__ = [
@@ -15,9 +16,9 @@ __all__ = [
     "Scored",
     "evaluate",
     "evaluate_cohort",
+    "exposure",
     "held_out_scores",
     "keep_reference",
     "score",
     "write_curves",
-    "write_folds",
 ]

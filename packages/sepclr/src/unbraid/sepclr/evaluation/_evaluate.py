@@ -1,8 +1,9 @@
 """Scoring a run: what each space knows, beside baselines, and whether to believe it."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,20 +18,22 @@ from unbraid.sepclr.evaluation._confounds import (
     header_warnings,
     missingness_warnings,
 )
+from unbraid.sepclr.evaluation._exposure import EXPOSURE, save_exposure
 from unbraid.sepclr.evaluation._probing import cell_scores, probe_all
-from unbraid.sepclr.evaluation._report import write_report
-from unbraid.sepclr.evaluation._scoring import Scored, parts, pooled, score, scored_rows
+from unbraid.sepclr.evaluation._report import build_report
+from unbraid.sepclr.evaluation._scoring import Scored, fold_table, parts, pooled, score, scored_rows
 from unbraid.sepclr.inference import Embedding, TrainedSepCLR, load
 from unbraid.sepclr.linear import RIVALS
 from unbraid.sepclr.results import Evaluation, Finding, Subtypes, best_evidence
 from unbraid.sepclr.subtyping import Reference
 from unbraid.shared.metrics import dci, mig, one_thread
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
-from unbraid.shared.report import write_json, write_table
-from unbraid.shared.training import Run, output_folder
+from unbraid.shared.training import RESULTS, Run, output_folder
 
 _LEAST_AUC_GAIN, _LEAST_DELTA_GAIN = 0.01, 1.0
+_ROUNDING = 1e-3  # what another processor may change in a score
 _RIVAL_MARGIN, _LEAST_RIVAL_AUC = 0.02, 0.65
 
 
@@ -41,6 +44,7 @@ def evaluate(
     out: str | os.PathLike[str] | Run | None = None,
     *,
     new_subjects: bool = False,
+    overwrite: bool = False,
     **options: Any,
 ) -> Evaluation:
     """Score a run on the subjects of `data` that it was not trained on.
@@ -50,13 +54,16 @@ def evaluate(
         data: Whatever `train` takes.
         out: A folder for `metrics.json`, `report.html` and any `subtypes.csv`.
         new_subjects: Names shared with the run's subjects are a coincidence.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
         **options: Those of `TrainedSepCLR.read`, such as other `probe` or `covariates` columns.
 
     Returns:
         The scores beside the baselines, and any warnings.
     """
     model = run if isinstance(run, TrainedSepCLR) else load(run)
-    return evaluate_cohort(model, model.read(data, **options), out, new_subjects)
+    names = [*RESULTS, "subtypes.csv"]
+    outputs = None if out is None else output_folder(out, "eval", overwrite, names)
+    return evaluate_cohort(model, model.read(data, **options), outputs, new_subjects)
 
 
 @on_main
@@ -73,12 +80,12 @@ def held_out_scores(model: TrainedSepCLR, cohort: Cohort) -> dict[str, float]:
 def evaluate_cohort(
     model: TrainedSepCLR,
     whole: Cohort,
-    out: str | os.PathLike[str] | Run | None,
+    outputs: Outputs | None,
     new_subjects: bool = False,
     folds: Sequence[Scored] = (),
+    if_changed: bool = False,
 ) -> Evaluation:
     """`evaluate`, for a cohort that has been read. Any `folds` give the scores and the finding."""
-    folder = None if out is None else output_folder(out, "eval")
     log.info("Probing both spaces and the baselines.")
     own = score(model, whole, new_subjects)
     cohort, split, codes = own.cohort, own.split, own.codes
@@ -117,9 +124,10 @@ def evaluate_cohort(
     )
     for warning in warnings:
         log.warning(warning)
-    if folder is not None:
-        _write(folder, result, cohort, split)
-        write_report(folder / "report.html", model, result, own, whole)
+    # A finished run keeps its report, unless that would now show other scores.
+    if outputs is not None and not (if_changed and _already_written(outputs, scores)):
+        tables = _subtype_table(result, own) | ({"folds.csv": fold_table(folds)} if folds else {})
+        build_report(model, result, own, whole).publish(outputs, scores, tables)
     return result
 
 
@@ -128,13 +136,14 @@ def keep_reference(
     model: TrainedSepCLR, whole: Cohort, training: Rows, p_value: float, *, anew: bool
 ) -> None:
     """Keep in the run what `subtypes` needs to sort new patients as it does those of `whole`."""
-    if not anew and Reference.load(model.run.path, model.run.step):
+    if not anew and Reference.load(model.run.path, model.run.step) and model.run.has(EXPOSURE):
         return
     rows = scored_rows(whole, ProbeSplit(training, ~training, ""))
     cohort = whole.subset(rows)
     salient = model.learned_codes(model.inputs(cohort)).salient
     options: dict[str, Any] = {"rigid": model.config.rigid, "p_value": p_value}
     Reference.of(salient, cohort, ~training[rows], **options).save(model.run.path, model.run.step)
+    save_exposure(model, cohort, training[rows], salient)
 
 
 def _better_rival(
@@ -199,11 +208,21 @@ def _subtype_scores(
     return scores
 
 
-def _write(folder: Path, result: Evaluation, cohort: Cohort, split: ProbeSplit) -> None:
-    write_json(folder / "metrics.json", result.scores)
-    (folder / "subtypes.csv").unlink(missing_ok=True)
-    if result.subtypes is not None and result.subtypes.believable:
-        target = cohort.is_target
-        columns = (cohort.ids[target], result.subtypes.labels, split.test[target].astype(int))
-        rows = zip(*(column.tolist() for column in columns), strict=True)
-        write_table(folder / "subtypes.csv", ["id", "subtype", "held_out"], rows)
+def _already_written(outputs: Outputs, scores: Mapping[str, Mapping[str, float]]) -> bool:
+    """Whether `metrics.json` has the model's scores. A column to probe may have been corrected."""
+    with suppress(OSError, ValueError, KeyError):
+        kept = json.loads((outputs.folder / "metrics.json").read_bytes())["model"]
+        pairs = [(kept[name] or 0, np.nan_to_num(value)) for name, value in scores["model"].items()]
+        return bool(np.ptp(pairs, axis=1).max() <= _ROUNDING)
+    return False
+
+
+def _subtype_table(result: Evaluation, scored: Scored) -> dict[str, Any]:
+    if result.subtypes is None or not result.subtypes.believable:
+        return {}
+    target = scored.cohort.is_target
+    columns = {"id": scored.cohort.ids[target], "subtype": result.subtypes.labels}
+    columns |= {"held_out": scored.split.test[target].astype(int)}
+    columns |= {name: counts[target] for name, counts in scored.repairs.items()}
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return {"subtypes.csv": (list(columns), rows)}

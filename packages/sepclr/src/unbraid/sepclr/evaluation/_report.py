@@ -1,7 +1,6 @@
 """The report of a run, after training or evaluation."""
 
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -26,9 +25,7 @@ from unbraid.shared.training import Run
 _MOST_POINTS, _QUERIES, _NEIGHBOURS, _FEATURES_SHOWN = 1500, 6, 5, 15
 
 
-def write_report(
-    path: Path, model: TrainedSepCLR, result: Evaluation, scored: Scored, whole: Cohort
-) -> None:
+def build_report(model: TrainedSepCLR, result: Evaluation, scored: Scored, whole: Cohort) -> Report:
     """The verdict and warnings, pictures of both spaces, scores, subtypes, then the training."""
     cohort, split, inputs, codes = scored.cohort, scored.split, scored.inputs, scored.codes
     report = Report(f"SepCLR: {model.run.path.resolve().name}", result.verdict())
@@ -64,7 +61,7 @@ def write_report(
         )
         report.table("Disentanglement", Table(["score", "model"], gaps, caption))
     add_run(report, model.run, cohort.skipped)
-    report.save(path)
+    return report
 
 
 def _add_subtypes(report: Report, model: TrainedSepCLR, result: Evaluation, cohort: Cohort) -> None:
@@ -76,7 +73,7 @@ def _add_subtypes(report: Report, model: TrainedSepCLR, result: Evaluation, coho
         labels[cohort.is_target] = result.subtypes.labels
         report.figure(
             "Markers",
-            heat_map(find_markers(cohort, labels, model.inputs.preprocessing)),
+            heat_map(find_markers(cohort, labels, model.inputs.preprocessing.scaling)),
             "The features that best tell each subtype from the other targets. Red is higher than "
             "in those, and blue lower. `sepclr subtypes` writes them all, in your units.",
         )
@@ -88,7 +85,7 @@ def write_curves(run: Run, cohort: Cohort) -> None:
     """The report of a run that was not scored."""
     report = Report(f"SepCLR: {run.path.resolve().name}", "Not scored; `sepclr eval` does that.")
     add_run(report, run, cohort.skipped)
-    report.save(run.path / "report.html")
+    report.publish(run.results)
 
 
 def _add_neighbours(
@@ -127,13 +124,11 @@ def _drivers(model: TrainedSepCLR, cohort: Cohort, split: ProbeSplit, inputs: Fe
         outputs = model.model(batch).salient.sum(0)
         slopes = [torch.autograd.grad(out, batch, retain_graph=True)[0].cpu() for out in outputs]
     scaling, names = model.inputs.preprocessing.scaling, np.array(cohort.features)
-    if scaling is None:
-        values = inputs.batch(list(range(len(cohort))))
-    else:  # back through the whitening and the components, to the features themselves
-        back = scaling.whitener if model.inputs.whitens else np.eye(len(scaling.origin))
-        whole = torch.from_numpy(back @ scaling.axes.T if scaling.axes.size else back).float()
-        slopes, names = [slope @ whole for slope in slopes], names[scaling.kept]
-        values = torch.from_numpy(scaling.scores(cohort.samples)).float()
+    # Back through the whitening and the components, to the features themselves.
+    steps = [scaling.whitener] * model.inputs.whitens + [scaling.axes.T]
+    for step in (torch.from_numpy(step).float() for step in steps if step.size):
+        slopes = [slope @ step for slope in slopes]
+    names, values = names[scaling.kept], torch.from_numpy(scaling.scores(cohort.samples)).float()
     effect = torch.stack([slope.square().mean(0) for slope in slopes]).sum(0) * values[rows].var(0)
     shares = effect / effect.sum().clamp_min(1e-30)
     controls, targets = (values[torch.from_numpy(s)] for s in (~cohort.is_target, cohort.is_target))

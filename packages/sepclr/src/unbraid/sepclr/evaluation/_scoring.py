@@ -1,7 +1,6 @@
 """One model's scores on one split, beside those of every baseline; and their mean over folds."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from unbraid.sepclr.subtyping import Reference
 from unbraid.shared.encoders import Features
 from unbraid.shared.metrics import Probe, one_thread
 from unbraid.shared.processes import on_main
-from unbraid.shared.report import mean_scores, write_table
+from unbraid.shared.report import mean_scores
 
 _MOST_ROWS = 4000  # of each side in each part; more would cost time, and change no conclusion
 _MOST_KINDS = 20
@@ -39,6 +38,7 @@ class Scored(NamedTuple):
     split: ProbeSplit
     inputs: Features
     codes: Embedding
+    repairs: dict[str, NDArray[np.intp]]
 
 
 def scored_rows(cohort: Cohort, split: ProbeSplit) -> NDArray[np.intp]:
@@ -68,7 +68,7 @@ def score(model: TrainedSepCLR, whole: Cohort, new_subjects: bool = False) -> Sc
     codes = {row: one.encode(inputs) for row, one in models.items()}
     dims = (codes["model"].common.shape[1], codes["model"].salient.shape[1])
     vectors = (
-        model.inputs.preprocessing.plain(cohort) if cohort.kind == "table" else flattened(inputs)
+        model.inputs.preprocessing.scaling(cohort) if cohort.kind == "table" else flattened(inputs)
     )
     rivals = fit_linear(RIVALS, vectors[split.fit & ~target], vectors[split.fit & target], dims)
     for row, rival in rivals.items():
@@ -92,7 +92,8 @@ def score(model: TrainedSepCLR, whole: Cohort, new_subjects: bool = False) -> Sc
     guesses = [c._replace(probe=c.probe._replace(score=c.probe.chance)) for c in cells["model"]]
     scores["chance"] = cell_scores(guesses) | {"group_auc": 0.5}
     scores["chance"] |= {key: 0.0 for key in scores["model"] if key.startswith("ari_")}
-    return Scored(scores, cells, findings["model"], cohort, split, inputs, codes["model"])
+    repairs = model.inputs.preprocessing.repairs(cohort)
+    return Scored(scores, cells, findings["model"], cohort, split, inputs, codes["model"], repairs)
 
 
 def _recovery(
@@ -141,12 +142,13 @@ def _combined(p_values: NDArray[Any]) -> float:
     return float(stats.norm.sf(scores.sum() / np.sqrt(2 * len(scores))))
 
 
-def write_folds(path: Path, folds: Sequence[Scored]) -> None:
-    """Write each sample's severity under the model that did not train on it."""
-    rows = []
+def fold_table(folds: Sequence[Scored]) -> tuple[list[str], list[tuple[Any, ...]]]:
+    """The header and rows of each sample's severity under the model that did not train on it."""
+    rows: list[tuple[Any, ...]] = []
     for number, fold in enumerate(folds, 1):
         cohort, salient, test = fold.cohort, fold.codes.salient, fold.split.test
         severity = Compass.of(salient[~cohort.is_target & ~test]).severity(salient)
-        columns = (cohort.ids, cohort.subjects, cohort.groups, severity)
-        rows += [(*row, number) for row in zip(*(c[test].tolist() for c in columns), strict=True)]
-    write_table(path, ("id", "subject", "group", "severity", "fold"), rows)
+        columns: tuple[Any, ...] = (cohort.ids, cohort.subjects, cohort.groups, severity)
+        columns += (np.full(len(cohort), number), *fold.repairs.values())
+        rows += zip(*(column[test].tolist() for column in columns), strict=True)
+    return ["id", "subject", "group", "severity", "fold", *folds[0].repairs], rows

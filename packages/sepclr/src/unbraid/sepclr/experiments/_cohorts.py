@@ -11,7 +11,9 @@ from unbraid.sepclr.linear import RIVALS
 from unbraid.sepclr.training import train
 from unbraid.shared.data import list_files, read_table
 from unbraid.shared.errors import InputError, InputWarning, warn
-from unbraid.shared.report import Report, Table, write_json
+from unbraid.shared.outputs import Outputs
+from unbraid.shared.report import Report, Table
+from unbraid.shared.storage import inside
 
 ROWS = ("model", "initialised", "untrained", *RIVALS, "chance")
 
@@ -79,16 +81,18 @@ def find_cohorts(folder: Path) -> dict[str, Any]:
 
 
 def compare_methods(
-    folder: Path, data: Path, seeds: Sequence[int], settings: Mapping[str, Any]
+    outputs: Outputs, data: Path, seeds: Sequence[int], settings: Mapping[str, Any]
 ) -> Table:
-    """Cross-validate on each cohort, and write `metrics.json` and `report.html` in `folder`."""
+    """Cross-validate on each cohort, and write `metrics.json` and `report.html`."""
     results: dict[str, dict[str, dict[str, float]]] = {}
     for name, cohort in find_cohorts(data).items():
         study, runs = STUDIES[name], []
         for seed in seeds:
             options = {"folds": 3, **study.flags, **settings, "seed": seed, "split_seed": seed}
             with warnings.catch_warnings(action="ignore", category=InputWarning):
-                evaluation = train(cohort, folder / f"{name}-{seed}", **options).evaluation
+                evaluation = train(
+                    cohort, inside(outputs.folder, f"{name}-{seed}"), **options
+                ).evaluation
             assert evaluation is not None
             runs.append(evaluation.scores)
         keys = {
@@ -104,10 +108,9 @@ def compare_methods(
             np.mean([r["model"]["subtypes"] > 0 for r in runs])
         )
     table = _table(results, len(seeds))
-    write_json(folder / "metrics.json", results)
     report = Report("Real cohorts", "The runs are in the folders beside this page.")
     report.table("Scores", table)
-    report.save(folder / "report.html")
+    report.publish(outputs, results)
     return table
 
 

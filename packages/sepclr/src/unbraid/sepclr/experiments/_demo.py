@@ -10,7 +10,7 @@ from unbraid.sepclr.config import PRESETS
 from unbraid.sepclr.evaluation import Evaluation
 from unbraid.sepclr.training import train
 from unbraid.shared.errors import InputError
-from unbraid.shared.processes import together
+from unbraid.shared.processes import on_main, together
 from unbraid.shared.report import write_arrays
 
 _SAMPLES, _SIDE = 6000, 32
@@ -82,6 +82,7 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     if settings.get("hold_out") == 0:
         raise InputError("--hold-out must be above 0, or the demo has nothing to score.")
     model = train(arrays, out, preset=preset or _CONFIG, **settings)
-    write_arrays(model.run.path / "data.npz", **arrays)
+    if not on_main((kept := model.run.path / "data.npz").exists)():
+        write_arrays(kept, **arrays)
     assert model.evaluation is not None
     return model.evaluation

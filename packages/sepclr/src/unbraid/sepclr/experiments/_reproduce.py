@@ -159,14 +159,15 @@ def reproduce(
     """
     if name == "cohorts":
         check_seeds(PRESETS["cohort"], seeds, settings, [])
-        return compare_methods(output_folder(out, name), Path(data).expanduser(), seeds, settings)
+        outputs = output_folder(out, name, settings.get("overwrite", False))
+        return compare_methods(outputs, Path(data).expanduser(), seeds, settings)
     experiment = choose("NAME", name, _EXPERIMENTS)
     rows = choose("--study", study, experiment.studies)
     preset = preset or _USUAL_PRESET[study]
     base = choose("--preset", preset, experiment.presets)
     check_seeds(base, seeds, settings, [name for row in rows.values() for name in row])
     arrays = experiment.data(Path(data))
-    folder = output_folder(out, f"{name} {study} {preset}")
+    outputs = output_folder(out, f"{name} {study} {preset}", settings.get("overwrite", False))
 
     def run(row: str, seed: int, place: Path) -> dict[str, float]:
         options = {**experiment.columns, **settings, **rows[row], "seed": seed}
@@ -174,16 +175,16 @@ def reproduce(
             warnings.filterwarnings("ignore", ".*repeat another's data")  # photos are reused
             score = row == "model" and study == "main"
             if study == "frozen":  # one run has both common codes
-                place = folder / "model" / place.name
+                place = outputs.folder / "model" / place.name
             model = train(arrays, place, preset=base, score=score, **options)
             model.frozen = model.frozen if row == _FROZEN_ROW else None
             scores = model.evaluation.scores["model"] if model.evaluation else None
             return scores or held_out_scores(model, model.read(arrays))
 
-    results = run_rows(folder, rows, seeds, run)
+    results = run_rows(outputs.folder, rows, seeds, run)
     published = {
         row: dict(zip(experiment.headings, values, strict=False))
         for row, values in experiment.published.items()
     }
     title = f"{name}: {study} study, {preset} preset"
-    return summarise_seeds(folder, title, results, experiment.headings, published)
+    return summarise_seeds(outputs, title, results, experiment.headings, published)

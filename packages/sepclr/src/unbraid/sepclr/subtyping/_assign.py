@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from unbraid.sepclr.data.cohort import Cohort
-from unbraid.sepclr.data.exports import check_export, export, write_frame
+from unbraid.sepclr.data.exports import export, export_outputs
 from unbraid.sepclr.inference import TrainedSepCLR, load
 from unbraid.sepclr.results import FINDING_LEVEL, Evidence, best_evidence
 from unbraid.sepclr.subtyping._markers import find_markers
 from unbraid.sepclr.subtyping._reference import Pooled, Reference
 from unbraid.shared.errors import InputError
-from unbraid.shared.report import Table, check_table_path
+from unbraid.shared.report import Table
 
 
 class Subtyping(NamedTuple):
@@ -23,7 +23,8 @@ class Subtyping(NamedTuple):
     Attributes:
         patients: A row per target: `id`; `subtype`, from 0 for the commonest; `confidence`, the
             probability of that subtype; and `severity`, where 1 is as far from the controls' mean
-            as the median control. Without subtypes, those two columns are empty.
+            as the median control. Without subtypes, those two columns are empty. A table adds
+            how many of the row's values were `clipped`, and how many `filled` in.
         markers: A row per subtype, comparison and feature. It is empty for images.
         k: The number of subtypes, or 0.
         evidence: For each k that was tried.
@@ -43,6 +44,7 @@ def subtypes(
     out: str | os.PathLike[str] | None = None,
     *,
     k: int | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> Subtyping:
     """Sort patients into the subtypes of the run's own cohort, which mean the same for any data.
@@ -51,18 +53,16 @@ def subtypes(
         run: A trained model, or its folder.
         data: Whatever `train` takes. Without groups, every row is taken for a target.
         out: A .csv, .tsv, .xlsx or .parquet file; the markers go beside it, as `NAME.markers.csv`
-            or the like. For AnnData it may be an .h5ad: a copy with three more columns of `obs`.
+            or the like. For AnnData it may be an .h5ad: a copy with more columns of `obs`.
         k: The number of subtypes. By default the evidence picks one, or none.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
         **options: Those of `TrainedSepCLR.read`.
 
     Returns:
         Each target's subtype, the markers, and the evidence.
     """
     model = run if isinstance(run, TrainedSepCLR) else load(run)
-    if out is not None:
-        path = check_export(out, data, ["id", "subtype", "severity"])
-        beside = path.with_suffix(f".markers{path.suffix.lower().replace('.h5ad', '.csv')}")
-        check_table_path(beside, ["subtype", "feature"])
+    outputs = None if out is None else export_outputs(out, data, "markers", overwrite)
     cohort = model.read(data, labelled=None, **options)
     if not cohort.is_target.any():
         raise InputError(f"{cohort.origin} has only controls, who have no subtypes.")
@@ -74,6 +74,7 @@ def subtypes(
     target, labels = cohort.is_target, np.full(len(cohort), -1)
     found = {name: np.full(len(cohort), np.nan) for name in ("subtype", "confidence")}
     found["severity"] = reference.compass.severity(codes)
+    found |= model.inputs.preprocessing.repairs(cohort)
     if count:
         points = reference.compass.directions(codes[target])
         chances = reference.partition(count, seed).probabilities(points)
@@ -81,16 +82,13 @@ def subtypes(
         found["confidence"][target] = chances.max(1)
     patients = pd.DataFrame({"id": cohort.ids, **found})[target].reset_index(drop=True)
     patients["subtype"] = patients["subtype"].astype("Int64")
-    has_markers = count and cohort.kind == "table"
-    markers = (
-        find_markers(cohort, labels, model.inputs.preprocessing) if has_markers else pd.DataFrame()
-    )
-    if out is not None:
-        export(path, data, cohort, patients, {}, found)
-        if has_markers:
-            write_frame(beside, markers)
-        else:
-            beside.unlink(missing_ok=True)
+    markers = pd.DataFrame()
+    if count and cohort.kind == "table":
+        if model.config.target and np.isin(cohort.groups, model.config.target).any():
+            labels[target & ~np.isin(cohort.groups, model.config.target)] = -2
+        markers = find_markers(cohort, labels, model.inputs.preprocessing.scaling)
+    if outputs is not None:
+        export(outputs, data, cohort, (patients, markers), {}, found)
     return Subtyping(patients, markers, count, evidence, verdict)
 
 

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from unbraid.sepclr.data.cohort import Cohort
-from unbraid.sepclr.data.features import dense
-from unbraid.sepclr.data.inputs import Preprocessing
+from unbraid.sepclr.data.scaling import Scaling
 
 COLUMNS = (
     *("subtype", "against", "feature", "direction", "effect_size", "p_value", "corrected_p"),
@@ -18,31 +17,29 @@ COLUMNS = (
 _MOST_ROWS = 1500  # of each subtype
 
 
-def find_markers(
-    cohort: Cohort, labels: NDArray[Any], preprocessing: Preprocessing
-) -> pd.DataFrame:
+def find_markers(cohort: Cohort, labels: NDArray[Any], scaling: Scaling) -> pd.DataFrame:
     """Compare each subtype with the other targets and with any controls, feature by feature.
 
     Args:
         cohort: A table.
-        labels: The subtype of each row, `(M,)`, and -1 for a control.
-        preprocessing: The run's.
+        labels: The subtype of each row, `(M,)`, and -1 for a control and -2 to leave it out.
+        scaling: The run's.
 
     Returns:
         A row per subtype, comparison and feature, with the strongest first. `effect_size` is
         Cliff's δ between subjects, `p_value` is Mann and Whitney's, and `corrected_p` is
         Benjamini and Hochberg's over the whole table. Medians and means are in the user's units.
     """
-    random, scaling, found = np.random.default_rng(0), preprocessing.scaling, []
-    names = np.array(cohort.features)[slice(None) if scaling is None else scaling.kept]
+    random, found = np.random.default_rng(0), []
+    names = np.array(cohort.features)[scaling.kept]
 
     def subjects(members: NDArray[np.bool_]) -> pd.DataFrame:
         rows = np.sort(random.permutation(np.flatnonzero(members))[:_MOST_ROWS])
         samples = cohort.samples[rows]
-        values = dense(samples) if scaling is None else scaling.without_slips(samples)
+        values = scaling.measured(samples)
         return pd.DataFrame(values).groupby(cohort.subjects[rows]).mean()
 
-    controls = subjects(labels < 0)
+    controls = subjects(labels == -1)
     for label in np.unique(labels[labels >= 0]).tolist():
         own, others = subjects(labels == label), subjects((labels >= 0) & (labels != label))
         for against, rest in (("other targets", others), ("controls", controls)):

@@ -12,8 +12,6 @@ from torch import Tensor
 from unbraid.shared.config import choose
 from unbraid.shared.data import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Decoding, open_reels
 from unbraid.shared.errors import InputError, Limits, warn
-from unbraid.shared.report import check_animation_path, write_animation
-from unbraid.shared.storage import check_not_source
 from unbraid.shared.training import Run
 from unbraid.sta.annotations import AnimalAnnotation, Annotation
 from unbraid.sta.annotator import Annotator
@@ -21,7 +19,7 @@ from unbraid.sta.behaviour.model import SwitchingFields
 from unbraid.sta.behaviour.paths import REST, States, marginals, viterbi
 from unbraid.sta.behaviour.steps import DELAYS, Stretch, smoothed, whole
 from unbraid.sta.config import STAConfig
-from unbraid.sta.data.frames import film
+from unbraid.sta.data.frames import film_outputs, write_film
 from unbraid.sta.following import (
     CROP,
     Floats,
@@ -127,8 +125,7 @@ class TrainedBehaviour(Annotator):
         followed = follow(
             videos, config, self.view, self.fps, self._points, self.decoding(frame_rate)
         )
-        self._check_timing(followed)
-        return followed
+        return self._timing(followed, videos, frame_rate)
 
     def annotations(self, read: Followed) -> Iterator[Annotation]:
         """Annotate what `read` has returned, one animal of one video at a time."""
@@ -170,6 +167,7 @@ class TrainedBehaviour(Annotator):
         part: str = "both",
         out: str | os.PathLike[str] | None = None,
         max_pixels: int = Limits.max_pixels,
+        overwrite: bool = False,
     ) -> Tensor:
         """Let fields move a pose.
 
@@ -183,15 +181,14 @@ class TrainedBehaviour(Annotator):
             part: Follow only the `potential` or the `rotational` part of each field.
             out: Also write a .gif or .mp4.
             max_pixels: Larger frames are refused.
+            overwrite: Replace files that have been changed, or that Unbraid did not write.
 
         Returns:
             `(steps + 1, 3, size, size)` in 0..1, the first pose first.
         """
         moves = self._moves(fields, speed, self.clip_steps if steps is None else steps)[..., 0]
         choose("--part", part, _PARTS)
-        if out is not None:
-            check_animation_path(out := Path(out).expanduser())
-            check_not_source(out, frame)
+        outputs = film_outputs(out, frame, overwrite)
         given = None if frame is None else self._history(frame, seconds, max_pixels)
         played = []
         for own in moves.double().numpy():
@@ -200,9 +197,9 @@ class TrainedBehaviour(Annotator):
                 self._drawn(self.fields.play(typical if given is None else given, own, part))
             )
         films = torch.stack(played)
-        if out is not None:
+        if outputs is not None:
             titles = [f"field {k}" for k in range(len(films))] if fields is None else []
-            write_animation(out, film(films, self.aspect, titles), min(self.fps, 10))
+            write_film(outputs, films, self.aspect, titles, self.fps)
         return torch.cat(films.unbind(), -1)
 
     def _history(self, frame: Any, seconds: float, max_pixels: int) -> Floats:

@@ -19,7 +19,8 @@ from unbraid.shared.data import (
     read_video,
 )
 from unbraid.shared.errors import InputError
-from unbraid.shared.report import to_picture
+from unbraid.shared.outputs import Outputs
+from unbraid.shared.report import ANIMATION_SUFFIXES, to_picture, write_animation
 from unbraid.sta.config import STAConfig
 
 _HEIGHT, _GAP, _TITLE = 240, 4, 20
@@ -58,7 +59,16 @@ def shown(frame: Tensor, aspect: float, height: int) -> Image.Image:
     return to_picture(frame).resize(size, Image.Resampling.BICUBIC)
 
 
-def film(films: Tensor, aspect: float, titles: Sequence[str]) -> list[Image.Image]:
+def film_outputs(out: str | os.PathLike[str] | None, frame: Any, overwrite: bool) -> Outputs | None:
+    """Claim any film that a traversal of `frame` is written to."""
+    if out is None:
+        return None
+    return Outputs.file(out, ANIMATION_SUFFIXES, sources=[frame], overwrite=overwrite)
+
+
+def write_film(
+    outputs: Outputs, films: Tensor, aspect: float, titles: Sequence[str], fps: float
+) -> None:
     """Enlarge `(N, T, 3, size, size)`, and play the N side by side, under any titles."""
     pictures, top = [], _TITLE if titles else 0
     for moment in films.unbind(1):
@@ -70,4 +80,5 @@ def film(films: Tensor, aspect: float, titles: Sequence[str]) -> list[Image.Imag
         for place, title in enumerate(titles):
             ImageDraw.Draw(picture).text((place * stride + _GAP, 2), title, "black", font_size=14)
         pictures.append(picture)
-    return pictures
+    with outputs.writing_file() as path:
+        write_animation(path, pictures, min(fps, 10))

@@ -1,6 +1,5 @@
 """Which frames are trained on, and which are held out."""
 
-import csv
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from unbraid.shared.data import read_rows, write_table
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.processes import on_main
-from unbraid.shared.storage import atomic
+from unbraid.shared.training import Run
 from unbraid.sta.data.clips import Span
 
 _MANY_RECORDINGS = 10
@@ -58,53 +58,49 @@ def split_recordings(
 
 
 @on_main
-def write_split(path: Path, parts: Mapping[str, Sequence[Span]]) -> None:
-    """Keep which frames were trained on."""
-    with (
-        atomic(path) as scratch,
-        scratch.open("w", newline="", encoding="utf-8", errors="replace") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow(["video", "hash", "part", "first_frame", "frames"])
-        for part, spans in parts.items():
-            writer.writerows([r.name, r.digest, part, *place] for r, *place in spans)
+def write_split(run: Run, parts: Mapping[str, Sequence[Span]]) -> None:
+    """Keep which frames are trained on, unless the run has that already."""
+    if not (run.progressed and run.has("split.csv")):
+        rows = ([r.name, r.digest, part, *place] for part in parts for r, *place in parts[part])
+        header = ["video", "hash", "part", "first_frame", "frames"]
+        write_table(run.path / "split.csv", header, rows, quiet=True)
 
 
 def trained_videos(path: Path) -> list[str]:
     """The names of the videos that the split at `path` trained on."""
-    with path.open(newline="", encoding="utf-8") as file:
-        return [*{row["video"]: 0 for row in csv.DictReader(file) if row["part"] == "train"}]
+    return [*{row["video"]: 0 for row in read_rows(path) if row["part"] == "train"}]
 
 
 def unseen_spans(path: Path, recordings: Sequence[Any]) -> list[Span]:
     """All of `recordings`, less the frames that the split at `path` trained on."""
     known: dict[str, list[tuple[int, int]]] = {}
     trained_whole = set()
-    ends: dict[str, int] = {}
+    named: dict[tuple[str, int], str] = {}
     try:
-        with path.open(newline="", encoding="utf-8") as file:
-            for row in csv.DictReader(file):
-                place = int(row["first_frame"]), int(row["frames"])
-                known.setdefault(row["hash"], []).extend([place] * (row["part"] == "held_out"))
-                ends[row["video"]] = max(ends.get(row["video"], 0), sum(place))
-                if row["part"] == "train":
-                    trained_whole.add((row["hash"], *place))
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        for row in read_rows(path):
+            place = int(row["first_frame"]), int(row["frames"])
+            known.setdefault(row["hash"], []).extend([place] * (row["part"] == "held_out"))
+            named[row["video"], sum(place)] = row["hash"]
+            if row["part"] == "train":
+                trained_whole.add((row["hash"], *place))
+    except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{path} is missing or damaged. Run `sta train` again.") from error
-    doubtful = [
-        r.name
+    # Another version of a decoder may round the pixels otherwise.
+    twins = {
+        r.digest: (r.name, named[r.name, r.length])
         for r in recordings
-        if Path(r.name).suffix and r.digest not in known and ends.get(r.name) == r.length
-    ]
-    if doubtful:  # another version of a decoder may round its pixels otherwise
+        if Path(r.name).suffix and r.digest not in known and (r.name, r.length) in named
+    }
+    if twins:
         warn(
-            f"{len(doubtful)} video(s), such as {doubtful[0]}, have the name and length of one "
-            "that the run was given, but other pixels, and are scored whole. If they are the same "
-            "footage, the scores include frames that were trained on."
+            f"{len(twins)} video(s), such as {min(twins.values())[0]}, have the name and length of "
+            "one that the run was given, but other pixels. The frames that may have been trained "
+            "on are not scored. If this is other footage, rename it."
         )
+    digests = [twins[r.digest][1] if r.digest in twins else r.digest for r in recordings]
     return [
         Span(recording, *place)
-        for recording in recordings
-        if (recording.digest, 0, recording.length) not in trained_whole
-        for place in dict.fromkeys(known.get(recording.digest, [(0, recording.length)]))
+        for recording, digest in zip(recordings, digests, strict=True)
+        if (digest, 0, recording.length) not in trained_whole
+        for place in dict.fromkeys(known.get(digest, [(0, recording.length)]))
     ]

@@ -1,17 +1,15 @@
 """Scoring a run of behaviours."""
 
 import copy
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from unbraid.shared.errors import InputWarning
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
-from unbraid.shared.report import write_json
-from unbraid.shared.training import Run, output_folder
 from unbraid.sta.behaviour.inference import TrainedBehaviour, read_track
 from unbraid.sta.behaviour.model import SwitchingFields
 from unbraid.sta.behaviour.paths import REST
@@ -30,15 +28,14 @@ def evaluate_tracks(
     trained: TrainedBehaviour,
     followed: Followed,
     scored: Sequence[Stretch],
-    out: str | os.PathLike[str] | Run | None,
+    outputs: Outputs | None,
     *,
     unseen: bool,
     labels: Table | None = None,
     signals: Table | None = None,
 ) -> Evaluation:
     """Score on some stretches of `followed`, and write the report."""
-    folder, model = None if out is None else output_folder(out, "eval"), trained.fields
-    start = copy.copy(trained)
+    model, start = trained.fields, copy.copy(trained)
     start.fields = SwitchingFields.from_tensors(
         trained.run.initial_weights() or trained.run.weights()
     )
@@ -73,9 +70,8 @@ def evaluate_tracks(
     for problem in problems:
         log.warning(problem)
     result = Evaluation(scores, {}, problems, caption)
-    if folder is not None:
-        write_json(folder / "metrics.json", scores)
-        write_report(folder, trained, result, followed, annotations)
+    if outputs is not None:
+        write_report(outputs, trained, result, followed, annotations)
     return result
 
 

@@ -1,7 +1,6 @@
 """The report of a run of behaviours."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from unbraid.shared.data import evenly_spaced
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.report import Report, Table, add_run, label_colours, new_figure
 from unbraid.sta.annotations import Annotation, Bout
 from unbraid.sta.behaviour.inference import TrainedBehaviour
@@ -20,7 +20,7 @@ _TRACKS, _MOMENTS, _TIMELINES, _COLUMNS = 6, 8, 24, 1200
 
 
 def write_report(
-    folder: Path,
+    outputs: Outputs,
     trained: TrainedBehaviour,
     result: Evaluation,
     followed: Followed,
@@ -58,7 +58,7 @@ def write_report(
     add_following(report, followed)
     report.table("Scores", result.table())
     add_run(report, run, followed.skipped)
-    report.save(folder / "report.html")
+    report.publish(outputs, result.scores)
 
 
 def add_following(report: Report, followed: Followed) -> None:

@@ -10,9 +10,9 @@ import torch
 
 from unbraid.shared.data import footage_part
 from unbraid.shared.errors import InputError, InputWarning, warn
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
-from unbraid.shared.report import write_json
 from unbraid.shared.training import Run, load_weights, output_folder, seeded
 from unbraid.sta.annotator import Annotator
 from unbraid.sta.behaviour.fitting import ANIMAL, PERSON, Sample
@@ -61,6 +61,7 @@ def evaluate(
     signals: Table | None = None,
     subjects: Table | None = None,
     split: str | None = None,
+    overwrite: bool = False,
     **reading: Any,
 ) -> Evaluation:
     """Score `run` on the part of `data` that it did not train on.
@@ -73,6 +74,7 @@ def evaluate(
         signals: A table of `video`, `seconds` and any numbers, to correlate them with.
         subjects: A table of `video` and `subject`. No subject that was trained on is scored.
         split: The part of the data to score, or `all`. By default `val/` or `test/`.
+        overwrite: Replace files that have been changed, or that Unbraid did not write.
         **reading: As `TrainedSTA.read` takes.
 
     Returns:
@@ -80,6 +82,7 @@ def evaluate(
     """
     trained = run if isinstance(run, Annotator) else load(run)
     config, facts = trained.config, trained.run.record["data"]
+    outputs = None if out is None else output_folder(out, "eval", overwrite)
     if not generator_kind(data):
         data = footage_part(data, "eval", split)
     elif (labels, signals, subjects) != (None, None, None) or config.exclusive:
@@ -89,7 +92,7 @@ def evaluate(
         spans, unseen = _scored(trained, takes(followed), subjects)
         scored = stretches(followed, spans)
         return evaluate_tracks(
-            trained, followed, scored, out, unseen=unseen, labels=labels, signals=signals
+            trained, followed, scored, outputs, unseen=unseen, labels=labels, signals=signals
         )
     assert isinstance(trained, TrainedSTA)
     more = None
@@ -110,7 +113,7 @@ def evaluate(
         source = Windows(footage, spans, trained.clip_steps)
         if labels is not None or signals is not None:
             more = _against_tables(trained, source, data, reading, labels, signals)
-    return evaluate_clips(trained, source, out, unseen=unseen, more=more)
+    return evaluate_clips(trained, source, outputs, unseen=unseen, more=more)
 
 
 def _scored(
@@ -162,14 +165,13 @@ def _against_tables(
 def evaluate_clips(
     trained: TrainedSTA,
     source: ClipSource,
-    out: str | os.PathLike[str] | Run | None,
+    outputs: Outputs | None,
     *,
     unseen: bool,
     more: tuple[Scores, str] | None = None,
     taught: ClipSource | None = None,
 ) -> Evaluation:
     """Score on all of `source`, and write the report. A linear start is refitted to `taught`."""
-    folder = None if out is None else output_folder(out, "eval")
     log.info("Scoring the model and the baselines.")
     model, (clips, places) = trained.model, source.survey(_CLIPS)
     measured = measure(model, source, clips)
@@ -212,9 +214,8 @@ def evaluate_clips(
     result = Evaluation(
         scores, measured.matched, problems, f"{more[1]} {caption}" if more else caption
     )
-    if folder is not None:
-        write_json(folder / "metrics.json", scores)
-        write_report(folder, trained, result, source, clips, places, measured.motion, fields)
+    if outputs is not None:
+        write_report(outputs, trained, result, source, clips, places, measured.motion, fields)
     return result
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from unbraid.shared.data import Clips, evenly_spaced
 from unbraid.shared.errors import InputWarning
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.report import Report, Table, add_run, new_figure
 from unbraid.sta.data.clips import ClipSource, Windows
 from unbraid.sta.data.frames import shown
@@ -31,7 +31,7 @@ _TIMELINES, _TIMELINE_CLIPS, _TIMELINE_COLUMNS = 4, 24, 1200
 
 
 def write_report(
-    folder: Path,
+    outputs: Outputs,
     trained: TrainedSTA,
     result: Evaluation,
     source: ClipSource,
@@ -107,7 +107,7 @@ def write_report(
     report.table("Fields", _field_table(names, fields._replace(speed=fields.speed / usual)))
     report.table("Scores", result.table())
     add_run(report, run, footage.skipped if footage else ())
-    report.save(folder / "report.html")
+    report.publish(outputs, result.scores)
 
 
 def _busiest(motion: Motion, field: int, source: ClipSource) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from unbraid.shared.data import MovingDigits
-from unbraid.shared.processes import together
+from unbraid.shared.processes import on_main, together
 from unbraid.shared.report import write_arrays
 from unbraid.sta.config import STAConfig
 from unbraid.sta.evaluation import Evaluation, evaluate
@@ -35,11 +35,12 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     frames, spikes, speeds = (held_out or digits).draw(
         _SAVED_CLIPS, config.clip_steps, config.image_size, seed=0
     )
-    write_arrays(
-        trained.run.path / "test.npz",
-        sequences=(frames * 255).round().byte().movedim(2, -1).numpy(),
-        spikes=np.asarray(spikes),
-        speeds=np.asarray(speeds),
-        motions=digits.motions,
-    )
+    if not on_main((kept := trained.run.path / "test.npz").exists)():
+        write_arrays(
+            kept,
+            sequences=(frames * 255).round().byte().movedim(2, -1).numpy(),
+            spikes=np.asarray(spikes),
+            speeds=np.asarray(speeds),
+            motions=digits.motions,
+        )
     return trained.evaluation or evaluate(trained, digits)

@@ -67,7 +67,7 @@ def reproduce(
     check_seeds(PRESETS[base], seeds, settings, ["coefficients", "rival"])
     jitter = PRESETS[base].replace(**settings).digit_jitter
     used, test = _digits(data, jitter) if name == "mnist" else (_grid(existing(data)),) * 2
-    folder = output_folder(out, f"{name} {preset}")
+    outputs = output_folder(out, f"{name} {preset}", settings.get("overwrite", False))
 
     def run(row: str, seed: int, place: Path) -> dict[str, float]:
         chosen = rows[row] | settings
@@ -76,13 +76,14 @@ def reproduce(
             chosen |= rows[row] | {"fields": min(_RIVAL_AXES, config.latent)}
         model = train(used, place, preset=base, seed=seed, **chosen)
         scored = model.evaluation if used is test else None
-        return (scored or evaluate(model, test, place / "test")).scores["model"]
+        scored = scored or evaluate(model, test, place / "test", overwrite=outputs.overwrite)
+        return scored.scores["model"]
 
-    results = run_rows(folder, rows, seeds, run)
+    results = run_rows(outputs.folder, rows, seeds, run)
     names = dict.fromkeys(score for runs in results.values() for scores in runs for score in scores)
     headings = {n: n.replace("_", " ") for n in names if "equivariance_error_" not in n}
     title = f"{name}: {preset} preset"
-    return summarise_seeds(folder, title, results, headings, {}, downwards=True)
+    return summarise_seeds(outputs, title, results, headings, {}, downwards=True)
 
 
 def _digits(data: str | os.PathLike[str], jitter: float) -> tuple[Any, Any]:

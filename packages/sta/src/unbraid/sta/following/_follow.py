@@ -54,7 +54,7 @@ def follow_reels(source: Reels, view: str, animals: int, skip_bad: bool = False)
 
     done, bad = each_reel(source, work, "Following" if view != "none" else "Decoding", skip_bad)
     result = Followed([], source.fps, source.origin, source.timed, view, bad, [*source.notes])
-    result = dataclasses.replace(result, decoded=source.decoded)
+    result = dataclasses.replace(result, decoded=source.decoded, clocked=source.clocked)
     for name, index in done:
         with np.load(index) as file:
             stored = dict(file)

@@ -87,6 +87,8 @@ class Followed:
         grounds: For a few recordings by name, a picture of the ground and the scale it is at.
         points: The names of the keypoints, if that is what the poses are.
         decoded: As in `Reels`.
+        clocked: As in `Reels`.
+        assumed_rate: As in `Footage`.
     """
 
     tracks: list[Track]
@@ -98,7 +100,9 @@ class Followed:
     notes: list[str] = field(default_factory=list)
     grounds: dict[str, tuple[Image.Image, float]] = field(default_factory=dict)
     points: tuple[str, ...] = ()
-    decoded: Mapping[str, Any] = field(default_factory=dict)
+    decoded: Mapping[str, Any] = field(default_factory=lambda: {"retime": False})
+    clocked: bool = False
+    assumed_rate: float | None = None
 
     @property
     def digests(self) -> dict[str, str]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Bounds = tuple[float, float]
 Brightness = Bounds | Literal["fit", "each"]
 """The values that become black and white; `fit` takes them from the data set, and `each` from every
-sample's own extremes, as runs of format 1 do."""
+sample's own extremes."""
 
 _SMALLEST = 4  # pixels a side; in fewer, one pixel is no stray
 
@@ -92,5 +92,5 @@ def unit_range(values: NDArray[Any], bounds: Bounds | None = None) -> NDArray[np
 
 def kept_brightness(record: Mapping[str, Any]) -> Brightness:
     """That of a run, from its `config.json`. One that met no deep data leaves it to new data."""
-    kept = record.get("preprocessing", {}).get("brightness", "each")
+    kept = record["preprocessing"].get("brightness")
     return "each" if kept == "each" else (kept[0], kept[1]) if kept else "fit"

@@ -20,6 +20,11 @@ from unbraid.shared.data.images._brightness import Brightness, to_unit, unit_ran
 from unbraid.shared.data.images._scientific import dicom_values, is_tiff, open_dicom, open_tiff
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, check_size, warn
 
+# Pillow goes by content, and would hand PostScript to Ghostscript to run.
+_FORMATS = frozenset(
+    {"JPEG", "MPO", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "DIB", "GIF", "JPEG2000", "PPM"}
+    | {"TGA"}
+)
 _HEIC = frozenset({".heic", ".heif", ".hif"})
 IMAGE_SUFFIXES = _HEIC | {
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
@@ -192,6 +197,8 @@ def _opened(path: Path, limits: Limits) -> Iterator[ImageFile.ImageFile]:
         with _own_limit():
             image = Image.open(path)
         with image:
+            if image.format not in _FORMATS:
+                raise InputError(f"{path} holds {image.format}, which is not read. Convert it.")
             check_size(path, image.size, "pixels", limits)
             yield image
     except InputError:

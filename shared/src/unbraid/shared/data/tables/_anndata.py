@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from unbraid.shared.data._hdf5 import open_hdf5
 from unbraid.shared.errors import InputError, Limits, check_size, require
 from unbraid.shared.storage import atomic
 
@@ -30,7 +31,7 @@ class AnnotatedMatrix(NamedTuple):
 def read_anndata(path: Path, layer: str | None, limits: Limits) -> AnnotatedMatrix:
     """Read X, or a `layer`, or with `raw` the raw matrix. A sparse one stays sparse."""
     try:
-        with require("h5py", "hdf5").File(path, "r") as file:
+        with open_hdf5(path) as file:
             places = {"X": "X", "raw": "raw/X"} | {n: f"layers/{n}" for n in file.get("layers", ())}
             places = {name: place for name, place in places.items() if place in file}
             if (name := layer or "X") not in places:
@@ -86,7 +87,9 @@ def write_anndata(
     h5py = require("h5py", "hdf5")
     with atomic(out) as scratch:
         shutil.copyfile(source, scratch)
-        with h5py.File(scratch, "r+") as file:
+        # Through a Python file, HDF5 reports a full disk as an error, and does not crash.
+        open_hdf5(scratch, "r+").close()
+        with scratch.open("r+b") as copy, h5py.File(copy, "r+") as file:
             table = file["obs"]
             names = list(dict.fromkeys([*table.attrs["column-order"], *obs]))
             table.attrs["column-order"] = np.array(names, h5py.string_dtype())

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.shared.data._files import list_files
+from unbraid.shared.data._hdf5 import open_hdf5, read_frame
 from unbraid.shared.data.tables._columns import read_table
 from unbraid.shared.errors import InputError, Limits, check_size, require, warn
 
@@ -48,7 +50,7 @@ def _holds_keypoints(path: Path) -> bool:
     h5py = require("h5py", "hdf5")
     if path.suffix.lower() == ".slp" or not h5py.is_hdf5(path):
         return path.suffix.lower() == ".slp"
-    with h5py.File(path) as file:
+    with open_hdf5(path) as file:
         return "node_names" in file or any("pandas_type" in file[key].attrs for key in file)
 
 
@@ -72,17 +74,20 @@ def read_keypoints(path: Path, limits: Limits) -> Keypoints:
 def _read(path: Path, limits: Limits) -> Keypoints:
     pandas = require("pandas", "tables")
     if path.suffix.lower() == ".slp":
+        open_hdf5(path).close()
         labels = require("sleap_io", "keypoints").load_slp(str(path), open_videos=False)
         if len(labels.videos) > 1:
             warn(f"{path} holds {len(labels.videos)} videos; only the first is read.")
         points = np.asarray(labels.numpy(), float).swapaxes(0, 1)
         return Keypoints(tuple(labels.skeleton.node_names), points, None)
     if path.suffix.lower() != ".csv":
-        with require("h5py", "hdf5").File(path) as file:
+        with open_hdf5(path) as file:
             if "node_names" in file:
                 return _sleap_analysis(file, path, limits)
-        require("tables", "keypoints")
-        return _deeplabcut(pandas.read_hdf(path))
+            frames = [group for group in file.values() if "pandas_type" in group.attrs]
+            if len(frames) != 1:
+                raise ValueError(f"it holds {len(frames)} tables, and not one")
+            return _deeplabcut(read_frame(frames[0], limits))
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         starts = [re.split(r"[,;\t]", line)[0].strip('"') for line in itertools.islice(file, 4)]
         file.seek(0)
@@ -91,15 +96,15 @@ def _read(path: Path, limits: Limits) -> Keypoints:
         return _long_table(read_table(path, max_cells=limits.max_cells), path, limits)
     header, decimal = list(range(starts.index("coords") + 1)), "," if separator == ";" else "."
     table = pandas.read_csv(path, sep=separator, header=header, index_col=0, decimal=decimal)
-    return _deeplabcut(table.astype(float))
+    return _deeplabcut({label: table[label].to_numpy(float) for label in table})
 
 
-def _deeplabcut(table: Any) -> Keypoints:
+def _deeplabcut(table: Mapping[tuple[str, ...], NDArray[np.float64]]) -> Keypoints:
     """Columns are (scorer, [individual,] body part, coordinate). `single` holds landmarks."""
-    columns = {(c[1] if len(c) == 4 else "", *c[-2:]): table[c].to_numpy(float) for c in table}
+    columns = {(c[1] if len(c) == 4 else "", *c[-2:]): table[c] for c in table}
     animals = list(dict.fromkeys(animal for animal, _, _ in columns if animal != "single"))
     names = tuple(dict.fromkeys(name for animal, name, _ in columns if animal != "single"))
-    usual = np.ones(len(table))
+    usual = np.ones_like(next(iter(table.values())))
     kinds = ("x", "y", "likelihood")
     values = np.array(
         [[[columns.get((a, n, k), usual) for k in kinds] for n in names] for a in animals]

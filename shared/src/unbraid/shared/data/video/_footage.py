@@ -64,7 +64,16 @@ def open_footage(
 
     recordings, bad = each_reel(source, decode, "Decoding", skip_bad)
     notes = [note for recording in recordings for note in recording.cached.notes] + source.notes
-    facts = (source.fps, source.origin, source.timed, (), bad, notes, source.decoded)
+    facts = (
+        source.fps,
+        source.origin,
+        source.timed,
+        (),
+        bad,
+        notes,
+        source.decoded,
+        source.clocked,
+    )
     return _told(Footage(recordings, *facts))
 
 

@@ -5,7 +5,7 @@ import os
 import uuid
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from unbraid.shared.cache import cache_folder, touch, writing_cache
 from unbraid.shared.data.images._resize import Resize
 from unbraid.shared.errors import InputError
 from unbraid.shared.processes import on_main
-from unbraid.shared.storage import atomic
+from unbraid.shared.storage import atomic, scratch_for
 
 _RECIPE = 3  # raise this when decoding or resizing changes its results
 
@@ -108,7 +108,8 @@ def _write(
     notes: list[str] = []
     times: list[float] = []
     ends, digests = [0], []
-    try:
+    with scratch_for(scratch, folder), ExitStack() as tidy:
+        tidy.callback(scratch.unlink, missing_ok=True)
         with scratch.open("wb") as file:
             for reel in reels(notes.append):
                 digest = hashlib.sha256()
@@ -125,8 +126,6 @@ def _write(
         path = scratch.replace(
             folder / f"{hashlib.sha256(''.join(digests).encode()).hexdigest()}.rgb"
         )
-    finally:
-        scratch.unlink(missing_ok=True)
     return CachedFrames(
         path, size, np.diff(ends), np.array(digests), np.array(times), aspect, tuple(notes)
     )

@@ -199,7 +199,9 @@ def _opened(path: Path, limits: Limits) -> Iterator[Any]:
     av = require("av", "video")
     try:
         # As an open file, so that FFmpeg never takes a name with a colon or a % for a pattern.
-        with path.open("rb") as file, av.open(file, metadata_errors="replace") as container:
+        # With no protocol allowed, a playlist cannot open other files or addresses.
+        options = {"metadata_errors": "replace", "container_options": {"protocol_whitelist": "-"}}
+        with path.open("rb") as file, av.open(file, **options) as container:
             cover = av.stream.Disposition.attached_pic
             stream = next((s for s in container.streams.video if not s.disposition & cover), None)
             if stream is None:

@@ -31,9 +31,7 @@ class Decoding(NamedTuple):
     @classmethod
     def of(cls, record: Mapping[str, Any], rate_given: bool = False) -> "Decoding":
         """That of a run. Its own frame rate applies to files only if it did so in training."""
-        return cls(
-            kept_brightness(record), rate_given or record["preprocessing"].get("retime", False)
-        )
+        return cls(kept_brightness(record), rate_given or record["preprocessing"]["retime"])
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,12 @@ class Reels:
     notes: list[str] = field(default_factory=list)
     arrays: Mapping[str, Any] | None = None
     """If they come from arrays: those, with any true spikes."""
-    decoded: Mapping[str, Any] = field(default_factory=lambda: {"brightness": None})
+    decoded: Mapping[str, Any] = field(
+        default_factory=lambda: {"brightness": None, "retime": False}
+    )
     """What `Decoding.of` reads in a run's preprocessing."""
+    clocked: bool = False
+    """Whether all have times of their own, and those are used."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,13 @@ class Footage:
     """The names of the true motions, where the data has them."""
     skipped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    decoded: Mapping[str, Any] = field(default_factory=lambda: {"brightness": None})
+    decoded: Mapping[str, Any] = field(
+        default_factory=lambda: {"brightness": None, "retime": False}
+    )
+    clocked: bool = False
+    """As in `Reels`."""
+    assumed_rate: float | None = None
+    """The frame rate that a run has put in place of a missing one."""
 
     @property
     def fingerprint(self) -> str:

@@ -93,9 +93,9 @@ def open_reels(
         )
     retimed = any(source.is_video and source.rate for source in sources.values())
     timed = all(source.is_video or source.rate for source in sources.values())
-    return Reels(
-        reels, fps, str(path), timed, notes, None, {"brightness": levels, "retime": retimed}
-    )
+    clocked = timed and not (frame_rate and any(source.rate for source in sources.values()))
+    decoded = {"brightness": levels, "retime": retimed}
+    return Reels(reels, fps, str(path), timed, notes, None, decoded, clocked)
 
 
 class _Source(NamedTuple):

@@ -1,6 +1,5 @@
 """Reading `objects/` back, to search it and to show it."""
 
-import csv
 import json
 import os
 from pathlib import Path
@@ -11,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from unbraid.shared.data import ImageFiles, decode_mask, existing
+from unbraid.shared.data import ImageFiles, decode_mask, existing, read_rows
 from unbraid.shared.errors import InputError, Limits
-from unbraid.shared.report import unescaped
+from unbraid.shared.outputs import refuse_unfinished
+from unbraid.shared.places import locations
+from unbraid.shared.storage import inside
 
 _TILE, _CAPTION, _PER_ROW = 160, 18, 6
 
@@ -48,15 +49,13 @@ class Collection:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         given = existing(folder)
         self.folder = given if (given / "vectors.npy").exists() else given / "objects"
+        refuse_unfinished(self.folder.parent, "objects/coco.json")
         try:
             coco = json.loads((self.folder / "coco.json").read_bytes())
             self.vectors: NDArray[np.float32] = np.load(self.folder / "vectors.npy")
-            with (self.folder / "table.csv").open(
-                newline="", encoding="utf-8", errors="surrogateescape"
-            ) as file:
-                rows = list(csv.DictReader(file))
+            rows = read_rows(self.folder / "table.csv")
             self.groups = np.array([int(row["group"]) for row in rows], np.intp)
-            self._crops = [self.folder / unescaped(row["crop"]) for row in rows]
+            self._crops = [row["crop"] for row in rows]
             self.info: dict[str, Any] = coco["info"]
             self._images = {image["id"]: image for image in coco["images"]}
             self._objects: list[dict[str, Any]] = coco["annotations"]
@@ -77,7 +76,7 @@ class Collection:
     def locate(self, photo: Path) -> tuple[Path, str | None]:
         """A photo's file, by its path or by its name here; and that name, if it is listed."""
         names = {image["file_name"] for image in self._images.values()}
-        for root in (self.folder / place for place in self.info.get("image_roots", [])):
+        for root in locations(self.info.get("image_roots", []), self.folder):
             if not photo.exists() and photo.as_posix() in names and (root / photo).exists():
                 return root / photo, photo.as_posix()
             for name in (name for name in names if Path(name).name == photo.name):
@@ -88,7 +87,7 @@ class Collection:
     def photos(self, limits: Limits) -> ImageFiles | None:
         """The photos that are listed, if they are still where they were."""
         names = [image["file_name"] for image in self._images.values()]
-        roots = (self.folder / place for place in self.info.get("image_roots", []))
+        roots = locations(self.info.get("image_roots", []), self.folder)
         return next((ImageFiles(r, names, limits) for r in roots if (r / names[0]).exists()), None)
 
     def at(self, name: str | None, x: int, y: int) -> int | None:
@@ -108,15 +107,18 @@ class Collection:
         order = [int(i) for i in np.argsort(-cosines, kind="stable")[: count + 1] if i != but]
         return [
             Match(
-                i + 1, self.name(i), float(cosines[i]), (*self._objects[i]["bbox"],), self._crops[i]
+                i + 1, self.name(i), float(cosines[i]), (*self._objects[i]["bbox"],), self._crop(i)
             )
             for i in order[:count]
         ]
 
+    def _crop(self, index: int) -> Path:
+        return inside(self.folder, self._crops[index])
+
     def tile(self, index: int) -> Image.Image:
         """An object's crop as `tile` shows it."""
         left, top, width, height = self._objects[index]["bbox"]
-        with Image.open(self._crops[index]) as crop:
+        with Image.open(self._crop(index), formats=["JPEG"]) as crop:
             crop.draft("RGB", (2 * _TILE, 2 * _TILE))
             return tile(crop, self.mask(index)[top : top + height, left : left + width])
 

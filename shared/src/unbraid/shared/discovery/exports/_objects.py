@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from unbraid.shared.data import write_table
 from unbraid.shared.discovery.exports._groups import group_vectors
 from unbraid.shared.discovery.exports._runs import LabelRuns
 from unbraid.shared.discovery.objects._parse import Segments
-from unbraid.shared.report import CocoWriter, outlines, write_jpeg, write_table
+from unbraid.shared.report import CocoWriter, outlines, write_jpeg
 
 COLUMNS = (
     *("id", "image", "image_id", "score", "group", "area"),

@@ -8,13 +8,13 @@ from typing import Any
 import cv2
 import numpy as np
 
-from unbraid.shared.data import ImageSet, open_images
+from unbraid.shared.data import ImageSet, open_images, write_table
 from unbraid.shared.discovery._finder import Finder
 from unbraid.shared.discovery.exports._collection import Collection, Match, contact_sheet, tile
 from unbraid.shared.discovery.objects._parse import Parse
 from unbraid.shared.errors import InputError, Limits, warn
-from unbraid.shared.report import PICTURE_SUFFIXES, check_table_path, to_picture, write_table
-from unbraid.shared.storage import atomic, check_not_source, check_output_file
+from unbraid.shared.outputs import Outputs
+from unbraid.shared.report import PICTURE_SUFFIXES, to_picture
 
 _COLUMNS = ("id", "image", "similarity", "left", "top", "width", "height", "crop")
 
@@ -27,7 +27,8 @@ def search(
     count: int,
     out: str | os.PathLike[str] | None,
     limits: Limits,
-    reopen: Callable[[Mapping[str, Any], ImageSet], Finder],
+    overwrite: bool,
+    reopen: Callable[[Mapping[str, Any], Path, ImageSet], Finder],
 ) -> list[Match]:
     """The objects in `folder` that are most like the one at a pixel of `photo`."""
     if count < 1:
@@ -36,11 +37,10 @@ def search(
     if not len(objects):
         raise InputError(f"{objects.folder} holds no objects to search.")
     file, name = objects.locate(Path(photo).expanduser())
-    sheet = None if out is None else Path(out).expanduser()
-    if sheet is not None:
-        check_output_file(sheet, PICTURE_SUFFIXES)
-        check_not_source(sheet, file)
-        check_table_path(sheet.with_suffix(".csv"), _COLUMNS)
+    sheet = None
+    if out is not None:
+        options: dict[str, Any] = {"beside": [".csv"], "sources": [file], "overwrite": overwrite}
+        sheet = Outputs.file(out, PICTURE_SUFFIXES, **options)
     images = open_images(file, limits=limits)
     if len(images) > 1:
         raise InputError(f"{photo} holds {len(images)} images. Give one photo.")
@@ -50,7 +50,9 @@ def search(
     if (index := objects.at(name, x, y)) is not None:
         vector, query = objects.vectors[index], objects.tile(index)
     else:  # a photo or a segment that the folder does not list
-        model = reopen(objects.info.get("model", {}), objects.photos(limits) or images)
+        model = reopen(
+            objects.info.get("model", {}), objects.folder, objects.photos(limits) or images
+        )
         segments = Parse(model, model.cache.compute(pixels, model.view), pixels).segments
         segment = int(segments.labels[y, x])
         if not segments.objects[segment]:
@@ -61,11 +63,20 @@ def search(
         query = tile(to_picture(pixels[window]), mask[window])
     matches = objects.nearest(vector, count, but=index)
     if sheet is not None:
-        rows = [[m.id, m.image, round(m.similarity, 4), *m.box, str(m.crop)] for m in matches]
-        write_table(sheet.with_suffix(".csv"), _COLUMNS, rows)
+        rows = [
+            [
+                m.id,
+                m.image,
+                round(m.similarity, 4),
+                *m.box,
+                m.crop.relative_to(objects.folder).as_posix(),
+            ]
+            for m in matches
+        ]
         tiles = [(f"id {m.id}: {m.similarity:.2f}", objects.tile(m.id - 1)) for m in matches]
-        with atomic(sheet) as scratch:
-            contact_sheet([("searched for", query), *tiles]).save(scratch, quality=92)
+        with sheet.writing_file() as path:
+            write_table(path.with_suffix(".csv"), _COLUMNS, rows)
+            contact_sheet([("searched for", query), *tiles]).save(path, quality=92)
     return matches
 
 

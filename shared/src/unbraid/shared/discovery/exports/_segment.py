@@ -1,10 +1,8 @@
 """Applying a model to many images, and writing what it finds."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from unbraid.shared.data import ImageSet, describe_error, evenly_spaced, raise_or_skip
+from unbraid.shared.data import ImageSet, describe_error, evenly_spaced, raise_or_skip, write_table
 from unbraid.shared.discovery._finder import Finder
 from unbraid.shared.discovery.exports._objects import ObjectWriter, inside_path
 from unbraid.shared.discovery.exports._report import write_report
@@ -21,16 +19,16 @@ from unbraid.shared.discovery.exports._runs import LabelRuns
 from unbraid.shared.discovery.objects._parse import Parse
 from unbraid.shared.discovery.scoring._stability import JUDGED, judge
 from unbraid.shared.errors import InputError
+from unbraid.shared.outputs import Outputs
+from unbraid.shared.places import hide_folders, references
 from unbraid.shared.progress import track
 from unbraid.shared.report import (
     CocoWriter,
-    replacing,
     tinted,
     write_jpeg,
     write_mask,
-    write_table,
 )
-from unbraid.shared.training import keeping_memory
+from unbraid.shared.training import keeping_memory, output_folder
 
 _COLUMNS = (
     *("image", "image_id", "slot", "area", "area_fraction", "centre_x", "centre_y"),
@@ -38,10 +36,21 @@ _COLUMNS = (
 )
 
 
+_FILES = (
+    *("objects/coco.json", "objects/table.csv", "objects/vectors.npy", "report.html"),
+    *("instances.json", "objects.csv", "slots.npy", "skipped.txt"),
+)
+
+
+def segment_outputs(out: str | os.PathLike[str], overwrite: bool) -> Outputs:
+    """Claim the folder of `find` or `segment`."""
+    return output_folder(out, "segment", overwrite, _FILES)
+
+
 def segment_to_folder(
     model: Finder,
     images: ImageSet,
-    out: Path,
+    outputs: Outputs,
     *,
     skipped: Sequence[str] = (),
     skip_bad: bool = False,
@@ -51,12 +60,12 @@ def segment_to_folder(
     record: Mapping[str, Any] | None = None,
     keep_features: bool = True,
 ) -> None:
-    """Write the masks, tables, objects and report of `images` in place of the last ones in `out`.
+    """Write the masks, tables, objects and report of `images` in place of the last ones.
 
     Args:
         model: What finds the objects.
         images: They have been checked.
-        out: A folder that exists.
+        outputs: From `segment_outputs`.
         skipped: Why each file that is not among them was left out.
         skip_bad: Also go on without a file that cannot be read when its turn comes.
         polygons: Give the objects in `objects/coco.json` polygons, and not run lengths.
@@ -65,18 +74,20 @@ def segment_to_folder(
         record: What `objects/coco.json` says of the model.
         keep_features: Leave the model's inputs in the cache.
     """
-    source, skipped = images.folder or Path(images.origin), list(skipped)
+    source, skipped, out = images.folder or Path(images.origin), list(skipped), outputs.folder
     if source.resolve().is_relative_to(out.resolve()) and source.exists():
         raise InputError(f"--out: {out} holds the images themselves. Choose another folder.")
     count, verdicts, chosen = len(images), [], set(evenly_spaced(len(images), judged))
     photos = images.folder or out / "images"
     names = [images.name(i) if images.folder else _copy_name(images.name(i)) for i in range(count)]
-    info = {"image_roots": _roots(photos, out / "objects"), "model": dict(record or {})}
-    with replacing(out, lambda: _unlisted_results(out)) as stage:
+    info = {"image_roots": references(photos, out / "objects"), "model": dict(record or {})}
+    own = (inside_path(images.name(index)) for index in range(count))
+    outputs.check(file for name in own for file in (f"masks/{name}.png", f"overlays/{name}.jpg"))
+    with outputs.writing() as stage:
+        found: list[NDArray[np.float32]] = []
         rows: list[list[Any]] = []
-        done = 0
         with (
-            CocoWriter(stage / "instances.json", {"image_roots": _roots(photos, out)}) as coco,
+            CocoWriter(stage / "instances.json", {"image_roots": references(photos, out)}) as coco,
             ObjectWriter(stage / "objects", names, info, polygons) as objects,
             ThreadPoolExecutor(1) as helper,
             keeping_memory(),
@@ -89,15 +100,12 @@ def segment_to_folder(
                     inputs = model.cache.get(images, index, model.view, pixels, keep=keep_features)
                 except InputError as error:
                     skipped.append(describe_error(error, skip_bad=skip_bad))
-                    left = count if done else count - index
+                    left = count if found else count - index
                     raise_or_skip(skipped[-1:], left, images.origin, skip_bad=skip_bad)
                     continue
                 parse = Parse(model, inputs, pixels)
                 (masks, vectors), labels, photo = parse.found, parse.labels, parse.edges.photo
-                if not done:
-                    shape = (count, *vectors.shape)
-                    slots = np.lib.format.open_memmap(stage / "slots.npy", "w+", np.float32, shape)
-                slots[done], done = vectors.numpy(), done + 1
+                found.append(vectors.numpy().copy())
                 written = [
                     helper.submit(write_mask, stage / "masks" / f"{inside_path(name)}.png", labels),
                     helper.submit(
@@ -116,23 +124,12 @@ def segment_to_folder(
                 for job in written:
                     job.result()
             objects.finish(seed=0)
-        slots.flush()
-        if done < count:
-            slots = np.array(slots[:done])  # type: ignore[assignment]
-            np.save(stage / "slots.npy", slots)
-        del slots
+        np.save(stage / "slots.npy", np.stack(found, dtype=np.float32))
         if skipped:
-            text = "\n".join([*skipped, ""])
+            text = hide_folders("\n".join([*skipped, ""]))
             (stage / "skipped.txt").write_text(text, "utf-8", "surrogateescape")
         write_table(stage / "objects.csv", _COLUMNS, rows, quote_text=False)
-        write_report(stage, images.origin, done, verdicts, skipped)
-
-
-def _roots(photos: Path, beside: Path) -> list[str]:
-    """Where the photos are from a COCO file's folder; and outright, in case that is moved."""
-    with suppress(ValueError):  # on another drive
-        return [os.path.relpath(photos.resolve(), beside.resolve()), str(photos.resolve())]
-    return [str(photos.resolve())]
+        write_report(stage, images.origin, len(found), verdicts, skipped)
 
 
 def _copy_name(name: str) -> str:
@@ -148,15 +145,6 @@ def _save(path: Path, picture: Image.Image) -> None:
 def _overlay(path: Path, labels: Tensor, photo: NDArray[np.uint8]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_jpeg(path, tinted(labels.numpy(), photo), 90)
-
-
-def _unlisted_results(out: Path) -> list[str]:
-    """What release 0.1 wrote, which kept no list of its files."""
-    with suppress(OSError, ValueError, KeyError):
-        images = json.loads((out / "instances.json").read_bytes())["images"]
-        names = [inside_path(image["file_name"]) for image in images]
-        return ["skipped.txt", *(f for n in names for f in (f"masks/{n}.png", f"overlays/{n}.jpg"))]
-    return []
 
 
 def _objects(coco: CocoWriter, image: int, runs: LabelRuns, masks: Tensor) -> Iterator[list[float]]:

@@ -49,7 +49,9 @@ def build(instructions: tuple[str, ...], sources: tuple[str, ...] = _SOURCES) ->
     command = [*shlex.split(os.environ.get("CXX", "g++")), *_FLAGS, *instructions, "-x", "c++", "-"]
     recipe = f"{source}{command}{platform.machine()}{platform.libc_ver()}"
     path = cache_folder("kernels") / f"{hashlib.sha256(recipe.encode()).hexdigest()[:32]}.so"
-    if not path.exists():
+    # Loading a damaged library ends the process, so each carries its hash after its last byte.
+    stored = path.read_bytes() if path.exists() else b""
+    if hashlib.sha256(stored[:-32]).digest() != stored[-32:]:
         with atomic(path) as scratch:
             subprocess.run(
                 [*command, "-o", scratch],
@@ -59,6 +61,8 @@ def build(instructions: tuple[str, ...], sources: tuple[str, ...] = _SOURCES) ->
                 capture_output=True,
                 check=True,
             )
+            built = scratch.read_bytes()
+            scratch.write_bytes(built + hashlib.sha256(built).digest())
     return ctypes.CDLL(str(path))
 
 

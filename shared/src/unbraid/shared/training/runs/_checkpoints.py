@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from unbraid.shared.errors import InputError, TrainingError, warn
+from unbraid.shared.errors import InputError, warn
 from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic
 
@@ -36,17 +36,14 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[s
         for name, tensor in tensors.items()
     }
     text = json.dumps(metadata)
-    try:
-        with atomic(path) as scratch:
-            scratch.touch()
-            mode = scratch.stat().st_mode
+    with atomic(path) as scratch:
+        scratch.touch()
+        mode = scratch.stat().st_mode
+        try:
             save_file(copies, scratch, {"facts": text, "crc32": _checksum(copies, text)})
-            scratch.chmod(mode)  # safetensors makes its files private to their owner
-    except (OSError, SafetensorError) as error:
-        raise TrainingError(
-            f"Cannot write {path}: {error}. Earlier checkpoints are intact; free some space and "
-            "run the same command again."
-        ) from error
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        scratch.chmod(mode)  # safetensors makes its files private to their owner
 
 
 def read_tensors(path: Path, *, metadata_only: bool = False) -> tuple[dict[str, Tensor], Any]:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from unbraid.shared.config import TrainConfig, flag
 from unbraid.shared.errors import InputError
 from unbraid.shared.progress import log
+from unbraid.shared.storage import inside
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ def run_seeds(folder: Path, seeds: Sequence[int], run: Callable[[int, Path], T])
     done = []
     for seed in seeds:
         log.info(f"{folder.name}, seed {seed}")
-        done.append(run(seed, folder / f"seed-{seed}"))
+        done.append(run(seed, inside(folder, f"seed-{seed}")))
     return done
 
 
@@ -41,6 +42,6 @@ def run_rows(
 ) -> dict[str, list[T]]:
     """`run(row, seed, its folder)` for each row and seed."""
     return {
-        row: run_seeds(folder / re.sub(r"\W+", "-", row.lower()), seeds, partial(run, row))
+        row: run_seeds(inside(folder, re.sub(r"\W+", "-", row.lower())), seeds, partial(run, row))
         for row in rows
     }

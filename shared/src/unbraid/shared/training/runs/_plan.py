@@ -10,8 +10,9 @@ import torch
 from unbraid.shared import processes
 from unbraid.shared.config import TrainConfig, choose, current_names
 from unbraid.shared.errors import InputError
+from unbraid.shared.hub import at_commit
 from unbraid.shared.training._devices import check_setup, pick_precision
-from unbraid.shared.training.runs._run import FORMAT_VERSION, Run
+from unbraid.shared.training.runs._run import Run
 
 C = TypeVar("C", bound=TrainConfig)
 
@@ -28,7 +29,7 @@ class Plan(Generic[C]):
 
     Attributes:
         preset: Its name, or None for a whole config.
-        begun: The run that is in the folder already.
+        begun: The run that is in the folder already, if it has got anywhere.
     """
 
     def __init__(
@@ -44,13 +45,13 @@ class Plan(Generic[C]):
         self.settings = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in given.items()}
         self.preset: str | None = None
         before = Run.open(self.path, method) if (self.path / "config.json").exists() else None
-        self.begun = before
+        self.begun = before if before and before.progressed else None
         if preset is None or isinstance(preset, str):
             begun = None if before is None else before.record.get("preset")
             self.preset = preset or begun
             base = choose("--preset", self.preset or next(iter(presets)), presets)
-            if before and before.first_format < FORMAT_VERSION and begun and begun == self.preset:
-                base = _as_trained(before, base)
+            if self.begun and begun and begun == self.preset:
+                base = _as_trained(self.begun, base)
         else:
             base = preset
         self._undecided = preset is None and self.preset is None
@@ -81,13 +82,18 @@ class Plan(Generic[C]):
     @property
     def feature_precision(self) -> str:
         """That of any frozen backbone: `fp32`, `bf16` or `fp16`."""
-        old = self.begun is not None and self.begun.first_format == 1
-        return "fp32" if old else pick_precision(self.config.precision, self.device)
+        exact = self.begun is not None and self.begun.record["float32_features"]
+        return "fp32" if exact else pick_precision(self.config.precision, self.device)
 
     @property
-    def size(self) -> str:
-        """`cpu` or `gpu`, as the names of presets end."""
-        return "cpu" if self.device.type == "cpu" else "gpu"
+    def metadata(self) -> dict[str, Any]:
+        """What the run's `config.json` should say of how its settings were chosen."""
+        return {"preset": self.preset, "given": sorted(self.settings)}
+
+    def backbone(self, name: str | None, role: str = "features") -> str | None:
+        """A frozen model's name; for a run that goes on, at the commit that it began with."""
+        frozen = self.begun.record["backbones"].get(role) if self.begun else None
+        return at_commit(name, frozen["commit"]) if name and frozen else name
 
     def __str__(self) -> str:
         several = f" in {processes.count()} processes" if processes.count() > 1 else ""
@@ -97,14 +103,13 @@ class Plan(Generic[C]):
 
 def feature_precision(device: torch.device, asked: str | None, run: Run | None) -> str:
     """The precision of a loaded run's frozen backbone, unless another is `asked` for."""
-    if asked is None and run is not None:
-        exact = run.first_format == 1 or run.record["settings"].get("precision") == "fp32"
-        asked = "fp32" if exact else None
+    if asked is None and run is not None and run.record["float32_features"]:
+        asked = "fp32"
     return pick_precision(asked or "auto", device)
 
 
 def _as_trained(run: Run, preset: C) -> C:
-    """The run's own settings, which stand for its preset as that was. The machine's are today's."""
-    free = TrainConfig.FREE_ON_RESUME - {"steps"}
-    machine = {name: getattr(preset, name) for name in free if hasattr(preset, name)}
-    return run.settings(type(preset)).replace(**machine)
+    """The preset as it was when the run began: its settings, less the flags that it was given."""
+    today = TrainConfig.FREE_ON_RESUME - {"steps"} | {*run.record["given"]}
+    values = {name: getattr(preset, name) for name in today if hasattr(preset, name)}
+    return run.settings(type(preset)).replace(**values)

@@ -5,13 +5,13 @@ import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from unbraid.shared.config import TrainConfig, flag
-from unbraid.shared.storage import atomic
+from unbraid.shared.data import read_rows, write_table
 
-_FILE, _NAMES_SHOWN = "inputs.csv", 3
-_TEXT: dict[str, Any] = {"newline": "", "encoding": "utf-8", "errors": "surrogateescape"}
+INPUTS = "inputs.csv"
+
+_NAMES_SHOWN = 3
 
 
 def changed_settings(before: TrainConfig, now: TrainConfig) -> list[str]:
@@ -25,15 +25,14 @@ def changed_settings(before: TrainConfig, now: TrainConfig) -> list[str]:
 
 def write_inputs(folder: Path, inputs: Mapping[str, str]) -> None:
     """Keep the name and hash of each input."""
-    with atomic(folder / _FILE) as scratch, scratch.open("w", **_TEXT) as file:
-        csv.writer(file).writerows([("name", "hash"), *inputs.items()])
+    write_table(folder / INPUTS, ("name", "hash"), inputs.items(), quiet=True)
 
 
 def changed_inputs(folder: Path, now: Mapping[str, str]) -> str:
     """Which inputs are new, gone or altered since `write_inputs`."""
     before: dict[str, str] = {}
-    with suppress(OSError, ValueError, csv.Error), (folder / _FILE).open(**_TEXT) as file:
-        before = dict(list(csv.reader(file))[1:])
+    with suppress(OSError, KeyError, csv.Error):
+        before = {row["name"]: row["hash"] for row in read_rows(folder / INPUTS)}
     if not before or not now:
         return "its content differs"
     kinds = {

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import PackageNotFoundError
 from importlib.metadata import version as installed_version
@@ -15,25 +15,30 @@ from filelock import FileLock, Timeout
 from torch import Tensor, nn
 
 from unbraid.shared import processes
-from unbraid.shared.config import TrainConfig
+from unbraid.shared.config import TrainConfig, flag
 from unbraid.shared.data import OUTPUT_MARKER
 from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory
+from unbraid.shared.hub import at_commit
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
-from unbraid.shared.storage import atomic, make_folder
+from unbraid.shared.storage import atomic, digest_of, file_digest, make_folder, refuse_links
 from unbraid.shared.training.runs._agreement import check_agreement
 from unbraid.shared.training.runs._checkpoints import load_weights, read_tensors, write_tensors
 from unbraid.shared.training.runs._fetching import run_folder
-from unbraid.shared.training.runs._resuming import changed_inputs, changed_settings, write_inputs
+from unbraid.shared.training.runs._resuming import (
+    INPUTS,
+    changed_inputs,
+    changed_settings,
+    write_inputs,
+)
+from unbraid.shared.training.runs.migrations import FORMAT_VERSION, migrate, set_results_aside
 
 C = TypeVar("C", bound=TrainConfig)
 
-FORMAT_VERSION = 2
-"""The version of the run folders that this code writes, and the newest that it reads.
+RESULTS = ("report.html", "metrics.json")
 
-Raise it when a run gains a file or a setting, or when a preset changes.
-"""
-
+_STARTS = ("init", "pretrained")  # settings that may name a folder of first weights
 _INITIAL = "initial.safetensors"
 _LIBRARIES = (
     "unbraid-shared",
@@ -47,11 +52,19 @@ _LIBRARIES = (
 
 
 class Run:
-    """A run folder. `record` is its `config.json`."""
+    """A run folder.
+
+    Attributes:
+        record: Its `config.json`, in today's format.
+        results: Its report, and the scores and tables that go with that.
+    """
 
     def __init__(self, path: Path, record: dict[str, Any]) -> None:
         self.path, self.record = path, record
         self._weights, self._log = path / "model.safetensors", path / "log.jsonl"
+        self.results = Outputs(path, RESULTS)
+        self._migrated: dict[str, dict[str, Tensor]] = {}
+        self._fetched = False
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], method: str) -> "Run":
@@ -70,6 +83,7 @@ class Run:
             cause = "has no config.json" if folder.exists() else "does not exist"
             raise InputError(f"{folder} {cause}. Give a folder made by `{method} train`.")
         run = cls(folder, {})
+        run._fetched = folder != Path(path).expanduser()
         with run.reading():
             run.record = json.loads(file.read_bytes())
             version = int(run.record["format_version"])
@@ -79,6 +93,7 @@ class Run:
                 f"{FORMAT_VERSION}. Upgrade Unbraid."
             )
         with run.reading():
+            run.record, run._migrated = migrate(run.record)
             maker, _ = run.record["method"], run.record["data"]["fingerprint"]
         if maker != method:
             raise InputError(f"{folder} is a run of {maker}, not of {method}.")
@@ -99,10 +114,29 @@ class Run:
         """Whether `pack` wrote it, so that it knows nothing of its training rows."""
         return bool(self.record.get("packed"))
 
+    def refuse_links(self) -> None:
+        """Refuse links that lead out of the folder. The hub's own cache is made of such links."""
+        if not self._fetched:
+            refuse_links(self.path)
+
+    def backbone(self, role: str = "features") -> str:
+        """The folder of a frozen model, or its hub id at the commit that the run was trained on."""
+        with self.reading():
+            frozen = self.record["backbones"][role]
+            return at_commit(frozen["id"], frozen["commit"])
+
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        """What one of its safetensors files holds."""
+        return self._migrated.get(name) or read_tensors(self.path / name)[0]
+
+    def has(self, name: str) -> bool:
+        """Whether it has such a file."""
+        return name in self._migrated or (self.path / name).exists()
+
     @property
-    def first_format(self) -> int:
-        """The format version in which the run was begun. Its preset is that release's."""
-        return int(self.record.get("first_format_version", self.record["format_version"]))
+    def progressed(self) -> bool:
+        """Whether it has a checkpoint or a model. If not, nothing is lost by starting anew."""
+        return any(self.path.glob("checkpoints/step-*.safetensors")) or self.step > 0
 
     @classmethod
     def resumable(cls, path: Path, method: str, config: TrainConfig) -> "Run | None":
@@ -114,11 +148,10 @@ class Run:
         run = cls.open(path, method)
         if run.packed:
             raise InputError(f"{path} is a packed run, which cannot go on. Choose another --out.")
-        if not any(path.glob("checkpoints/step-*.safetensors")):
-            if not run.step:
-                return None  # it stopped before it had anything to lose
-            if run.step < config.steps:
-                raise InputError(f"{path} has no checkpoint to go on from. Choose another --out.")
+        if not run.progressed:
+            return None
+        if run.step < config.steps and not any(path.glob("checkpoints/step-*.safetensors")):
+            raise InputError(f"{path} has no checkpoint to go on from. Choose another --out.")
         changes = changed_settings(run.settings(type(config)), config)
         if config.steps < run.step:
             changes.append(f"{run.step} steps done (now --steps {config.steps})")
@@ -140,6 +173,7 @@ class Run:
         inputs: Mapping[str, str] | None = None,
         *,
         metadata: Mapping[str, Any] | None = None,
+        results: Sequence[str] = (),
     ) -> Iterator["Run"]:
         """Create or resume a run, and keep other commands out of it during the block.
 
@@ -150,7 +184,9 @@ class Run:
             facts: An alias of `metadata`.
             inputs: A hash of each file or row by its name, to say which of them have changed.
             metadata: Joins `config.json`. Its `data` entry has a `fingerprint`, which a resumed run
-                must share, and an `origin` for messages.
+                must share, and an `origin` for messages. Under `depends`, it may have hashes of
+                other things that must not change, each by the name that a message would use.
+            results: The files that the method may write beside its report and scores.
 
         Yields:
             The run.
@@ -158,7 +194,7 @@ class Run:
         metadata = metadata or facts or {}
         with processes.together(), ExitStack() as held:
             try:
-                run = cls._claim(held, path, method, config, metadata, inputs or {})
+                run = cls._claim(held, path, method, config, metadata, inputs or {}, results)
                 if processes.count() > 1:
                     check_agreement(path, config, metadata["data"]["fingerprint"])
                 yield run
@@ -182,40 +218,73 @@ class Run:
         config: TrainConfig,
         metadata: Mapping[str, Any],
         inputs: Mapping[str, str],
+        more_results: Sequence[str],
     ) -> "Run":
         cls.resumable(path, method, config)
+        refuse_links(path)
         held.enter_context(_locked(make_folder(path)))
         for folder in (path, path / "checkpoints"):  # what a killed command was writing
             for scratch in (*folder.glob(".*.partial*"), *folder.glob(".tmp??????")):
                 scratch.unlink()
         run = cls.resumable(path, method, config)
-        if run and run.record["data"]["fingerprint"] != metadata["data"]["fingerprint"]:
+        data = dict(metadata["data"])
+        data["depends"] = {**data.get("depends", {}), **_start_hashes(config)}
+        if run is not None:
+            run._refuse_changes(data, metadata, inputs)
+        results = Outputs(path, [*RESULTS, *more_results], config.overwrite)
+        finished = run is not None and run.step >= config.steps
+        if not (finished and results.path.exists()):
+            set_results_aside(results)
+            results.check()
+        if run is None or not finished:
+            run = cls._write(path, method, config, {**metadata, "data": data}, run)
+            if inputs and not (run.progressed and run.has(INPUTS)):
+                write_inputs(path, inputs)
+        run.results = results
+        return run
+
+    def _refuse_changes(
+        self, data: Mapping[str, Any], metadata: Mapping[str, Any], inputs: Mapping[str, str]
+    ) -> None:
+        before, cure = self.record["data"], "to resume it, or choose another --out."
+        trained = f"{self.path} was trained on other data ({before.get('origin')}, as it was then)"
+        if before["fingerprint"] != data["fingerprint"]:
             raise InputError(
-                f"{path} was trained on other data ({run.record['data'].get('origin')}, as it was "
-                f"then): {changed_inputs(path, inputs)}. Use that data to resume it, or choose "
-                "another --out."
+                f"{trained}: {changed_inputs(self.path, inputs)}. Use that data {cure}"
             )
-        if run and _hashes(run.record) != _hashes(metadata):
+        for name, digest in before.get("depends", {}).items():
+            if data["depends"].get(name, digest) != digest:
+                raise InputError(f"{trained}: {name} changed. Put that back {cure}")
+        if _hashes(self.record) != _hashes(metadata):
             raise InputError(
-                f"{path} was trained on a backbone with other weights. Put those back to "
-                "resume it, or choose another --out."
+                f"{self.path} was trained on a backbone with other weights. Put those back {cure}"
             )
-        if run is not None and run.step >= config.steps:
-            return run
+
+    @classmethod
+    def _write(
+        cls,
+        path: Path,
+        method: str,
+        config: TrainConfig,
+        metadata: Mapping[str, Any],
+        before: "Run | None",
+    ) -> "Run":
+        for name, tensors in before._migrated.items() if before else ():
+            write_tensors(path / name, tensors, {})
         record = {
             "format_version": FORMAT_VERSION,
-            "first_format_version": run.first_format if run else FORMAT_VERSION,
+            "float32_features": config.precision == "fp32",
+            "given": [],
+            **(before.record if before else {}),
             "method": method,
             "seed": config.seed,
-            "settings": dataclasses.asdict(config),
+            "settings": {k: v for k, v in dataclasses.asdict(config).items() if k != "overwrite"},
             "versions": _versions(method),
             **metadata,
         }
         text = json.dumps(record, indent=2) + "\n"
         with atomic(path / "config.json") as scratch:
             scratch.write_text(text)
-        if inputs:
-            write_inputs(path, inputs)
         return cls(path, json.loads(text))
 
     def settings(self, kind: type[C]) -> C:
@@ -242,8 +311,7 @@ class Run:
     @on_main
     def save_model(self, model: nn.Module, step: int) -> None:
         """Write `model.safetensors`, and drop the report and scores of the model before it."""
-        for name in ("report.html", "metrics.json"):
-            (self.path / name).unlink(missing_ok=True)
+        self.results.discard()
         write_tensors(self._weights, model.state_dict(), {"step": step})
 
     @on_main
@@ -252,7 +320,7 @@ class Run:
         write_tensors(self.path / _INITIAL, model.state_dict(), {"step": 0})
 
     def initial_weights(self) -> dict[str, Tensor] | None:
-        """What `save_initial` kept. A run that was begun in format 1 has none."""
+        """What `save_initial` kept, if anything."""
         return read_tensors(self.path / _INITIAL)[0] if (self.path / _INITIAL).exists() else None
 
     @on_main
@@ -305,6 +373,18 @@ def _what_is_kept(path: Path) -> str:
     newest = max(path.glob("checkpoints/step-*.safetensors"), default=None)
     kept = f"The last checkpoint, {newest}, is intact" if newest else "Nothing was saved"
     return f"{kept}. If the disk is full, free some space and run the same command again."
+
+
+def _start_hashes(config: TrainConfig) -> dict[str, str]:
+    """Of the first weights that come from a folder, as long as that is still there."""
+    hashes = {}
+    for name in (name for name in _STARTS if getattr(config, name, None)):
+        folder = Path(getattr(config, name)).expanduser()
+        if files := sorted(
+            [*folder.glob("model.safetensors"), *folder.glob("*/*model.safetensors")]
+        ):
+            hashes[f"the weights of {flag(name)}"] = digest_of(*map(file_digest, files))
+    return hashes
 
 
 def _hashes(metadata: Mapping[str, Any]) -> list[str]:

@@ -30,6 +30,7 @@ from unbraid.shared.data.images.layouts._layout import (
     first_part,
 )
 from unbraid.shared.errors import InputError, Limits, check_size, require, warn
+from unbraid.shared.places import locations
 
 
 class CocoImages(ImageFiles):
@@ -173,8 +174,10 @@ def _locate(annotations: Path, names: list[str]) -> tuple[Path, list[str]]:
     # Our own exports say where their photos are, at the start of the file.
     with annotations.open("rb") as file:
         ours = b'"image_roots"' in file.read(64)
-    recorded = [here / root for root in stream(annotations, "info.image_roots")] if ours else []
-    places = [*(Path(os.path.normpath(root.absolute())) for root in recorded), *places]
+    places = [*locations(stream(annotations, "info.image_roots") if ours else (), here), *places]
+    if all(Path(name).is_absolute() for name in names) and Path(names[0]).is_file():
+        root = Path(os.path.commonpath([Path(name).parent for name in names]))
+        return root, [Path(name).relative_to(root).as_posix() for name in names]
     for dropped in range(max(name.count("/") for name in names[:20]) + 1):
         short = [name.split("/", dropped)[-1] for name in names]
         for place in places if len(set(short)) == len(short) else ():

@@ -2,81 +2,74 @@
 
 import csv
 import math
+import os
 import re
-import zipfile
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from unbraid.shared.errors import InputError, require, warn
+from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main
-from unbraid.shared.storage import atomic, check_output_file
+from unbraid.shared.storage import atomic
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _LAST_ROW, _LAST_COLUMN = 1_048_576, 16_384  # of a sheet in Excel
 _SIGNED_NUMBER = re.compile(r"[+-]([\d.]+([eE][+-]?\d+)?)?")
 
 
-def check_table_path(path: Path, columns: Sequence[str] = ()) -> None:
-    """Refuse a place that `write_table` could not write to, before the work that fills it.
-
-    A table that is there is refused too if it lacks any of `columns`: it is the user's own.
-    """
-    check_output_file(path, (*_DELIMITERS, ".xlsx", ".parquet"))
-    if path.suffix.lower() == ".xlsx":
-        require("openpyxl", "tables")
-    if path.suffix.lower() == ".parquet":
-        require("pyarrow", "tables")
-    if columns and path.exists() and path.stat().st_size and {*columns} - {*_header(path)}:
-        raise InputError(f"--out: {path} exists and holds another kind of table. Choose another.")
-
-
-def _header(path: Path) -> Sequence[Any]:
-    with suppress(OSError, KeyError, ValueError, csv.Error, zipfile.BadZipFile):
-        if path.suffix.lower() == ".parquet":
-            return list(require("pyarrow.parquet", "tables").read_schema(path).names)
-        if path.suffix.lower() == ".xlsx":
-            with closing(require("openpyxl", "tables").load_workbook(path, read_only=True)) as book:
-                return next(book.active.values, ())
-        with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-            return next(csv.reader(file, delimiter=_DELIMITERS[path.suffix.lower()]), ())
-    return ()
+def table_outputs(out: str | os.PathLike[str], *more_suffixes: str, **options: Any) -> Outputs:
+    """`Outputs.file`, for a table that `write_table` can write."""
+    if library := {".xlsx": "openpyxl", ".parquet": "pyarrow"}.get(Path(out).suffix.lower()):
+        require(library, "tables")
+    return Outputs.file(out, (*_DELIMITERS, ".xlsx", ".parquet", *more_suffixes), **options)
 
 
 @on_main
 def write_table(
-    path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], *, quote_text: bool = True
+    path: Path,
+    header: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    *,
+    quote_text: bool = True,
+    quiet: bool = False,
 ) -> None:
     """Write CSV, TSV, xlsx or Parquet, by the suffix.
 
     The last two keep text exactly. In the others it is quoted, and gets an apostrophe in front if
-    a spreadsheet would run it as a formula.
+    a spreadsheet would run it as a formula. Unless `quiet`, the user is told of that.
     """
-    check_table_path(path)
     with atomic(path) as scratch:
         if (suffix := path.suffix.lower()) == ".xlsx":
             _write_workbook(scratch, header, rows)
         elif suffix == ".parquet":
             frame = require("pandas", "tables").DataFrame(list(rows), columns=list(header))
             frame.to_parquet(scratch, index=False)
-        elif risky := _write_text(scratch, header, rows, _DELIMITERS[suffix], quote_text):
+        elif (risky := _write_text(scratch, header, rows, suffix, quote_text)) and not quiet:
             warn(
                 f"A spreadsheet would take {risky!r} in {path.name} for a formula, so such text "
                 "has an apostrophe in front. xlsx and Parquet keep it exactly."
             )
 
 
-def unescaped(cell: str) -> str:
-    """The text that `write_table` was given, from a cell of its CSV."""
+def read_rows(path: Path) -> list[dict[str, str]]:
+    """The rows that `write_table` was given, as text, from its CSV."""
+    with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
+        return [
+            {name: _unescaped(cell) for name, cell in row.items() if isinstance(cell, str)}
+            for row in csv.DictReader(file)
+        ]
+
+
+def _unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _like_a_formula(cell[1:]) else cell
 
 
 def _write_text(
-    path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], delimiter: str, quote: bool
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], suffix: str, quote: bool
 ) -> str | None:
     """Returns the first cell that had to be escaped."""
-    risky = None
+    risky, delimiter = None, _DELIMITERS[suffix]
 
     def escaped(cell: str) -> str:
         nonlocal risky
