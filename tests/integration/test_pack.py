@@ -169,15 +169,15 @@ def test_a_wide_cohort_is_packed_only_if_its_data_is_public(tmp_path, hold_out):
 
 
 @pytest.mark.parametrize("preset", ["footage-cpu", "behaviour"])
-@pytest.mark.parametrize("room", [True, False])
+@pytest.mark.parametrize("room", [0.8, 0])
 def test_a_model_that_holds_the_room_is_not_packed(scenarios, tmp_path, preset, room):
     clips = torch.zeros(12, 6, 3, 32, 32)
     for clip, (x, y) in zip(clips, torch.randint(4, 20, (12, 2)).tolist(), strict=True):
         for time, frame in enumerate(clip):
-            frame[:, y : y + 6, x + time : x + time + 6] = 0.1
-    clips += 0.8 * room * Scenes(1, size=32)[0]
+            frame[:, y : y + 6, x + time : x + time + 6] = 0.05
+    clips += room * Scenes(1, size=32)[0]
     settings = {"follow": "none", "latent": 3}
     if preset != "behaviour":
         settings = scenarios.STA | {"image_size": 16, "linear_start": False}
     sta.train(clips, tmp_path / "run", preset=preset, steps=1, **settings)
-    assert command("sta", "pack", tmp_path / "run", "--out", tmp_path / "out") == 2 * room
+    assert command("sta", "pack", tmp_path / "run", "--out", tmp_path / "out") == 2 * bool(room)

@@ -11,6 +11,9 @@ from unbraid.sta.following import CROP
 
 __all__ = ["pack"]
 
+# A dim room is as plain to see as a bright one, once its picture has been brightened.
+_USUAL_SPREAD, _MOST_GAIN = 0.1, 5.0
+
 
 def pack(
     run: str | os.PathLike[str],
@@ -61,7 +64,8 @@ def _exposure(run: Run) -> str | None:
     """A model of whole frames holds their background. One of followed subjects has none."""
     weights = run.weights()
     if "backdrop" in weights:
-        return scene_exposure([weights["mean"], weights["backdrop"]])
+        gain = (_USUAL_SPREAD / weights["spread"]).clamp(1, _MOST_GAIN)
+        return scene_exposure([gain * weights["mean"], gain * weights["backdrop"]])
     whole = run.record["preprocessing"]["view"] == "none"
     return scene_exposure(
         [(weights["mean"] + weights["build"]).view(1, CROP, CROP)] if whole else []
