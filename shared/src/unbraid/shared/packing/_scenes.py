@@ -7,9 +7,8 @@ from torch.nn import functional
 
 _SMALLEST = 16  # pixels a side; nothing can be recognised in fewer
 _MEASURED_AT = 40  # pixels a side, as sta sees footage by default
-_MOST_DETAIL = (
-    0.012  # fixed cameras gave 0.02 or more, and the means of unrelated photos under 0.01
-)
+# Of 77 photos the plainest has 0.017 and their mean 0.008, as has footage from a moving camera.
+_MOST_DETAIL = 0.012
 
 
 def scene_exposure(pictures: Iterable[Tensor]) -> str | None:
