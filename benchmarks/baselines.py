@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.func import jacrev, vmap
 
 from unbraid.sta import HelmholtzFields
-from unbraid.sta.model import FieldValues
+from unbraid.sta.layers._fields import FieldValues
 
 
 def log_density(x: Tensor, tau: float) -> Tensor:

@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from unbraid import coda
+from unbraid.coda.layers import Denoiser
 from unbraid.coda.losses import Batch
-from unbraid.coda.model import Denoiser
 
 FROZEN_BESIDE = 4 * (83_653_863 + 86_580_480)  # the VAE and DINOv2-base stay on the device
 

@@ -18,13 +18,13 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 from unbraid import sepclr
-from unbraid.sepclr._start import mix_with_start
 from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.features import dense
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.data.split import fold_of, probe_split
 from unbraid.sepclr.evaluation._probing import finding
 from unbraid.sepclr.experiments._cohorts import STUDIES, find_cohorts
+from unbraid.sepclr.recipes.cohort import mix_with_start
 from unbraid.sepclr.subtyping import Reference
 
 SHARES = (0, 0.1, 0.25, 0.5, 0.75, 1)
@@ -43,8 +43,10 @@ def share(data: Path, runs: str) -> None:
                 fold_of(cohort, 3, model.config.split_seed) == number,
                 model.inputs(cohort),
             )
+            rows = inputs.batch(range(len(inputs))).double().numpy()
+            sides = [rows[side & ~unseen] for side in (~cohort.is_target, cohort.is_target)]
             for value in SHARES:
-                mix_with_start(model.model.salient, value, inputs, cohort.is_target, ~unseen)
+                mix_with_start(model.model.salient, value, sides)
                 reference = Reference.of(model.encode(inputs).salient, cohort, unseen, rigid=True)
                 labels, rows = reference.labels(len(set(truth)), 0), unseen[cohort.is_target]
                 scores.append(adjusted_rand_score(truth[rows], labels[rows]))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.shared.data import MovingDigits, read_mnist
-from unbraid.sta.model._networks import MotionEncoder
+from unbraid.sta.layers import MotionEncoder
 
 STEPS = 3000
 

@@ -11,7 +11,7 @@ import torch
 from scipy import stats
 
 from unbraid import psa
-from unbraid.psa.pasting import ObjectFinder
+from unbraid.psa.recipes.paste._inference import ObjectFinder
 from unbraid.shared.data import open_images
 from unbraid.shared.discovery import Parse
 from unbraid.shared.discovery.scoring._stability import judge

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from unbraid.psa import ProbabilisticSlotAttention
 from unbraid.sepclr.losses import joint_entropy, uniformity
-from unbraid.shared.encoders import SlotAttention
+from unbraid.shared.encoders.layers import SlotAttention
 from unbraid.shared.metrics import segmentation_scores
 from unbraid.shared.ops import Backend, kernel_log_density, mixture_step, slot_attention_step
 from unbraid.sta import HelmholtzFields

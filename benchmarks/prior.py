@@ -10,7 +10,8 @@ from safetensors.torch import save_file
 
 from unbraid import psa
 from unbraid.shared.data import Resize, open_images
-from unbraid.shared.encoders import FeatureCache, Prior
+from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.encoders.components import Prior
 
 if __name__ == "__main__":
     config, images = psa.PRESETS["photos-paste-cpu"], open_images(sys.argv[1], "train")

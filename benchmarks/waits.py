@@ -1,7 +1,6 @@
 """What a user waits for: features, `find`, a large photo, and a command's start.
 
-It needs the sample data in `UNBRAID_TEST_DATA`. With `UNBRAID_RELEASE`, a checkout of an earlier
-release, the features and the large photo are timed with that code too.
+It needs the sample data in `UNBRAID_TEST_DATA`.
 """
 
 import os
@@ -24,9 +23,9 @@ FIXTURES = Path(__file__).parents[1] / "tests/fixtures/format-1"
 _PREPARE = """
 import sys, time, torch
 from unbraid import psa
-from unbraid.shared import data as readers
+from unbraid.shared.data import Resize, open_images
 from unbraid.shared.encoders import FeatureCache
-open_images, Resize = readers.open_images, getattr(readers, "Resize", None) or readers.View
+from unbraid.shared.training import pick_precision
 cpu, view, (data, out, run) = torch.device("cpu"), Resize(336, 336), sys.argv[1:]
 """
 _FEATURES = """
@@ -35,9 +34,7 @@ cache = FeatureCache.of("facebook/dinov2-small", cpu, ("queries", "keys", "token
 start = time.perf_counter()
 cache.fill(open_images(data), [view])
 """
-_LOWER = (
-    "from unbraid.shared.training import pick_precision as p; cache.as_in(None, p('auto', cpu))"
-)
+_LOWER = "cache.match_precision(None, pick_precision('auto', cpu))"
 _BACKBONE = """
 start = time.perf_counter()
 cache, images = FeatureCache.of(psa.PRESETS["photos-paste-cpu"].backbone, cpu), open_images(data)
@@ -54,14 +51,11 @@ model.export(data, out)
 _TRAIN = "start = time.perf_counter(); psa.train(data, run, preset='{}', steps=2, max_images=12)"
 
 
-def seconds(code: str, data: Path, work: Path, *, old: bool = False, run: str = "run") -> float:
+def seconds(code: str, data: Path, work: Path, *, run: str = "run") -> float:
     """From `start` to the end of `code`, in a new process with an empty cache."""
     shutil.rmtree(work / "cache/features", ignore_errors=True)
     shutil.rmtree(work / "out", ignore_errors=True)
     environment = os.environ | {"UNBRAID_CACHE": str(work / "cache")}
-    if old:
-        sources = Path(os.environ["UNBRAID_RELEASE"]).glob("**/src")
-        environment["PYTHONPATH"] = os.pathsep.join(map(str, sources))
     script = f"{_PREPARE}{code}\nprint(time.perf_counter() - start)"
     command = [sys.executable, "-c", script, data, work / "out", work / run]
     done = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True)
@@ -85,10 +79,8 @@ def photos(work: Path, count: int = 200) -> Path:
 
 def features(work: Path) -> None:
     """The cache's entries for 200 photos."""
-    times, folder, plain = {}, photos(work), _FEATURES.format("")
-    if "UNBRAID_RELEASE" in os.environ:
-        times["the release"] = seconds(plain, folder, work, old=True)
-    times["fp32"] = seconds(plain, folder, work)
+    folder = photos(work)
+    times = {"fp32": seconds(_FEATURES.format(""), folder, work)}
     show("Features", times | {"auto": seconds(_FEATURES.format(_LOWER), folder, work)})
 
 
@@ -107,12 +99,9 @@ def large(work: Path) -> None:
     grain = np.random.default_rng(0).integers(-3, 4, (4000, 6000, 1), np.int16)
     pixels = (np.asarray(first.resize((6000, 4000))) + grain).clip(0, 255).astype(np.uint8)
     Image.fromarray(pixels).save(photo := work / "large.jpg", quality=90)
-    old = "UNBRAID_RELEASE" in os.environ
-    seconds(_TRAIN.format("photos-cpu"), folder, work, old=old)
+    seconds(_TRAIN.format("photos-cpu"), folder, work)
     seconds(_TRAIN.format("photos-paste-cpu"), folder, work, run="outlined")
-    if old:
-        rows["the release"] = seconds(_SEGMENT, photo, work, old=True)
-    rows["the same run now"] = seconds(_SEGMENT, photo, work)
+    rows["a run of photos-cpu"] = seconds(_SEGMENT, photo, work)
     rows["a run with outlines"] = seconds(_SEGMENT, photo, work, run="outlined")
     show("Segmenting 24 megapixels", rows)
 

@@ -14,8 +14,8 @@ from unbraid.coda.cli import main
 from unbraid.coda.evaluation import _generation
 from unbraid.coda.experiments import _demo
 from unbraid.coda.experiments._removal import judge
-from unbraid.coda.objective import Objective
 from unbraid.coda.pretrained import miniature as _miniature
+from unbraid.coda.recipes.diffusion import Objective
 from unbraid.shared import InputError
 from unbraid.shared.data import Resize, Scenes
 from unbraid.shared.discovery import Objects

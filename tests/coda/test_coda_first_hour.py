@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 from unbraid import coda
 from unbraid.coda.data import encoder_view, feature_cache
 from unbraid.coda.evaluation import _evaluate
-from unbraid.coda.losses import Batch, draw
+from unbraid.coda.losses import Batch
 from unbraid.coda.pretrained.pipeline import Pipeline
 from unbraid.shared import InputError, TrainingError
 from unbraid.shared.data import Scenes, open_images
@@ -40,7 +40,8 @@ def test_the_contrastive_step_holds_one_graph_and_gives_the_plain_gradients(pipe
     config = coda.CODAConfig(contrastive_warmup=0, drop_rate=0, swap_rate=1)
     model = coda.build_model(config, 8, torch.randn(2, 24), Pipeline(pipeline).denoiser())
     batch = Batch(torch.rand(2, 8, 4, 4), torch.rand(2, 8, 8, 8))
-    draws, objective = draw(batch, config, 1000), coda.Objective(model, config)
+    objective = coda.Objective(model, config)
+    draws = objective._draw(batch, 1000)
 
     def peak(step):
         held, most = weakref.WeakSet(), 0
@@ -79,7 +80,7 @@ def test_memory_that_would_run_out_later_runs_out_at_the_start(pipeline, tmp_pat
     def no_room(*_):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr("unbraid.coda.objective.through_input_only", no_room)
+    monkeypatch.setattr("unbraid.coda.losses._through_input_only", no_room)
     with pytest.raises(TrainingError, match="run out of memory"):
         coda.train(
             Scenes(4),

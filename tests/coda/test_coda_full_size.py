@@ -6,9 +6,8 @@ import torch
 
 from unbraid.coda import PRESETS, CODAConfig, TrainedCODA
 from unbraid.coda.losses import Batch
-from unbraid.coda.model import build_model
-from unbraid.coda.objective import Objective
 from unbraid.coda.pretrained.pipeline import Decoder, Pipeline
+from unbraid.coda.recipes.diffusion import Objective, build_model
 from unbraid.shared import InputWarning
 from unbraid.shared.encoders import FeatureCache
 

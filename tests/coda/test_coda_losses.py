@@ -7,10 +7,9 @@ from torch.nn import functional
 
 from unbraid.coda import CODAConfig
 from unbraid.coda.evaluation._generation import composed
-from unbraid.coda.losses import Batch, draw, partners
-from unbraid.coda.model import build_model
-from unbraid.coda.objective import Objective
+from unbraid.coda.losses import Batch, _partners
 from unbraid.coda.pretrained.pipeline import Pipeline
+from unbraid.coda.recipes.diffusion import Objective, build_model
 
 
 def setup(pipeline, count=4, **settings):
@@ -18,7 +17,8 @@ def setup(pipeline, count=4, **settings):
     parts = Pipeline(pipeline)
     model = build_model(config, 10, parts.registers(), parts.denoiser(tune=config.tune_attention))
     batch = Batch(torch.randn(count, 10, 3, 5), torch.rand(count, 8, 8, 8))
-    return Objective(model, config).train(), batch, draw(batch, config, 1000)
+    objective = Objective(model, config).train()
+    return objective, batch, objective._draw(batch, 1000)
 
 
 def gradients(objective, *arguments):
@@ -81,8 +81,10 @@ def test_the_negative_term_trains_the_encoder_and_not_the_unet(pipeline, checkpo
 
 @pytest.mark.parametrize("count", range(1, 9))
 def test_partners_are_other_images_with_the_same_slot_noise(count):
-    noise = draw(Batch(None, torch.zeros(count, 8, 2, 2)), CODAConfig(), 10).slot_noise
-    partner, _ = partners(count)
+    noise = (
+        Objective(None, CODAConfig())._draw(Batch(None, torch.zeros(count, 8, 2, 2)), 10).slot_noise
+    )
+    partner, _ = _partners(count)
     assert sorted(partner.tolist()) == list(range(count))
     assert count == 1 or (partner != torch.arange(count)).all()
     assert torch.equal(noise[partner], noise)

@@ -8,9 +8,9 @@ from PIL import Image
 
 from unbraid import coda
 from unbraid.coda.cli import main
-from unbraid.coda.model import Known
+from unbraid.coda.layers._denoiser import Known
 from unbraid.coda.pretrained.pipeline import Pipeline
-from unbraid.coda.retouching import plan_retouch
+from unbraid.coda.tools.retouching import plan_retouch
 from unbraid.shared import InputError, InputWarning
 from unbraid.shared.data import Scenes
 from unbraid.shared.discovery import Objects

@@ -68,11 +68,10 @@ def test_help_puts_a_few_flags_first_and_groups_every_other(method, capsys, monk
     assert all(flag(field.name) in "".join(boxes) for field in dataclasses.fields(config))
 
 
-@pytest.mark.parametrize("name", ["--clip", "--max-grad-norm"])
-def test_a_former_flag_still_works(name, monkeypatch):
+def test_only_the_flags_that_were_typed_are_passed_on(monkeypatch):
     from unbraid.sta.cli import main
 
     train = mock.Mock(side_effect=SystemExit)
     monkeypatch.setattr("unbraid.sta.train", train)
-    main(["train", "data", "--out", "run", name, "3", "--no-linear-start"])
+    main(["train", "data", "--out", "run", "--max-grad-norm", "3", "--no-linear-start"])
     assert train.call_args.kwargs == {"preset": None, "max_grad_norm": 3, "linear_start": False}

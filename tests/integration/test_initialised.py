@@ -25,7 +25,7 @@ def test_coda_keeps_the_weights_of_init(scenarios, folder, tmp_path):
     scenario = scenarios.SCENARIOS["coda"]
     first = scenarios.train(scenario, folder, tmp_path / "first", steps=2, learning_rate=0.1)
     scenarios.train(scenario, folder, tmp_path / "run", steps=1, init=str(tmp_path / "first"))
-    rows = coda.load(tmp_path / "run").before_training(Scenes(1))
+    rows = coda.load(tmp_path / "run").before_training()
     wanted = first.model.encoder.state_dict()
     for row, same in (("initialised", True), ("untrained", False)):
         state = rows[row].model.encoder.state_dict()

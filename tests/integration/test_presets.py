@@ -8,11 +8,8 @@ import torch
 from unbraid import coda, psa, sepclr, sta
 from unbraid.coda.losses import Batch as CodaBatch
 from unbraid.coda.pretrained.pipeline import Pipeline
-from unbraid.psa.inference import family_of
-from unbraid.psa.pasting._objective import PasteObjective
-from unbraid.sepclr.objective import Batch
+from unbraid.sepclr.data.batches import Batch
 from unbraid.shared.data import Clips
-from unbraid.shared.encoders import FeatureCache
 
 PSA = {"variant": "psa-proj", "projection_rate": 1, "start": "noise", "refine": False}
 PSA |= {"prune": None, "merge": None, "sample_slots": False, "learning_rate": 2e-4}
@@ -86,18 +83,13 @@ def test_steps_take_the_place_of_epochs(scenarios, tmp_path):
 def objective_and_batch(method, config, pipeline):
     """The preset's own networks, on inputs that are small where their size is free."""
     if method is psa:
-        shape = (
-            (48 + config.pastes, 4, 4)
-            if config.backbone
-            else (3, config.image_size, config.image_size)
+        pastes, side = config.recipe == "paste", config.image_size
+        shape = (48 + pastes, 4, 4) if config.backbone else (3, side, side)
+        objective, batch = (
+            psa.Objective(psa.build_model(config, shape), config),
+            torch.rand(2, *shape),
         )
-        if config.has_blocks:
-            model = psa.TrainedBlocks.new_model(config, FeatureCache(None))
-        else:
-            model = psa.build_model(config, shape)
-        if config.pastes:
-            return PasteObjective(model, config), (torch.rand(2, *shape), torch.rand(2, 16, 3))
-        return family_of(config).objective(model, config), torch.rand(2, *shape)
+        return objective, (batch, torch.rand(2, 16, 3)) if pastes else batch
     if method is coda:
         parts, frozen = Pipeline(pipeline), config.backbone is not None
         model = coda.build_model(
@@ -118,9 +110,15 @@ def objective_and_batch(method, config, pipeline):
     return sta.Objective(model, config), Clips(frames)
 
 
-@pytest.mark.parametrize(
-    ("method", "name"), [(m, n) for m in (psa, coda, sepclr, sta) for n in m.PRESETS], ids=label
-)
+WITH_GRADIENTS = [
+    (method, name)
+    for method in (psa, coda, sepclr, sta)
+    for name, config in method.PRESETS.items()
+    if config.recipe != "behaviour"
+]
+
+
+@pytest.mark.parametrize(("method", "name"), WITH_GRADIENTS, ids=label)
 def test_presets_take_a_step(method, name, pipeline):
     config = method.PRESETS[name]
     objective, batch = objective_and_batch(method, config, pipeline)

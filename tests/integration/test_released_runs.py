@@ -1,5 +1,6 @@
 """Runs of every released format open, give the outputs that they gave then, and train on."""
 
+import dataclasses
 import json
 import runpy
 import shutil
@@ -16,6 +17,7 @@ import torch
 from unbraid import psa
 from unbraid.shared import InputError
 from unbraid.shared.data import Scenes
+from unbraid.shared.errors import Limits
 from unbraid.shared.training import FORMAT_VERSION, Run, feature_precision
 
 released = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("released_runs.py"))))
@@ -70,6 +72,13 @@ def test_it_trains_on_from_its_checkpoint(old):
     assert (old.run / "report.html").exists()
 
 
+def test_no_default_decides_what_it_means(old):
+    config = old.method.load(old.run).config
+    stored = Run.open(old.run, old.name.partition("-")[0]).record["settings"]
+    left_open = {field.name for field in dataclasses.fields(config)} - stored.keys()
+    assert left_open <= {"overwrite", *(field.name for field in dataclasses.fields(Limits))}
+
+
 def test_a_newer_format_is_refused(old):
     record = json.loads((old.run / "config.json").read_text())
     (old.run / "config.json").write_text(
@@ -83,7 +92,10 @@ def test_a_newer_format_is_refused(old):
 def test_it_is_scored_beside_its_start(old):
     data = Scenes(4, size=8) if "psa" in old.name or old.name == "coda" else old.data
     options = {"samples": 0} if old.name == "coda" else {}
-    assert old.method.evaluate(old.run, data, **options).scores["initialised"]
+    scores = old.method.evaluate(old.run, data, **options).scores
+    unknown = not (old.run / "initial.safetensors").exists() and old.name in {"psa-blocks", "sta"}
+    assert scores["untrained"]
+    assert ("initialised" in scores) != unknown
 
 
 def test_a_preset_that_has_changed_since_does_not_stop_it(tmp_path, monkeypatch):
@@ -103,15 +115,19 @@ def test_a_run_of_format_1_keeps_its_features_in_float32(tmp_path):
         (run / "config.json").write_text((run / "config.json").read_text().replace("fp32", "auto"))
         runs.append(Run.open(run, "psa"))
     cpu = torch.device("cpu")
-    with mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", return_value=True):
+    with mock.patch.object(torch.cpu, "get_capabilities", return_value={"avx512_bf16": True}):
         assert [feature_precision(cpu, None, run) for run in runs] == ["fp32", "bf16"]
     assert feature_precision(cpu, "bf16", runs[0]) == "bf16"
     assert feature_precision(cpu, "fp32", runs[1]) == "fp32"
 
 
-def test_applying_a_run_imports_no_library_of_training_or_plotting():
-    code = (
-        "import sys; from unbraid import sepclr, sta; sepclr.load, sta.load; "
-        "print(*{'accelerate', 'matplotlib', 'sklearn', 'scipy.stats'} & sys.modules.keys())"
-    )
+@pytest.mark.parametrize("name", ["sepclr", "sta"])
+def test_applying_a_run_imports_no_library_of_training_or_plotting(name):
+    code = f"""
+import runpy, sys, pathlib
+released, folder = runpy.run_path({released.__file__!r}), pathlib.Path({str(released.FIXTURES)!r})
+model = released["METHODS"]["{name}"].load(folder / "format-2/{name}")
+released["outputs"]("{name}", model, released["inputs"]("{name}", folder / "format-2"))
+print(*{{"accelerate", "matplotlib"}} & sys.modules.keys())
+"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from unbraid import psa
 from unbraid.psa.cli import main
-from unbraid.psa.pasting._composites import MOST_LABELS, Composites, Lesson
-from unbraid.psa.pasting._objective import grouping_loss
+from unbraid.psa.recipes.paste._composites import MOST_LABELS, Composites, PseudoLabels
+from unbraid.psa.recipes.paste._training import grouping_loss
 from unbraid.shared.data import Scenes, decode_mask, open_images
 from unbraid.shared.encoders import Backbone
 
@@ -76,7 +76,7 @@ def test_a_longer_run_keeps_the_warm_up_that_it_began_with(tmp_path):
 
 
 def test_composites_are_labelled_where_they_were_pasted():
-    host = Lesson(np.zeros((56, 56, 3), np.uint8), np.zeros((56, 56), np.uint8), [])
+    host = PseudoLabels(np.zeros((56, 56, 3), np.uint8), np.zeros((56, 56), np.uint8), [])
     pictures = Composites([host], [np.full((20, 10, 4), 255, np.uint8)], 5, seed=0)
     for index in range(5):
         photo, labels = pictures.compose(index)

@@ -9,10 +9,10 @@ from PIL import Image
 from scipy.stats import multivariate_normal
 
 from unbraid import psa
-from unbraid.psa.blocks._scores import factor_matching
 from unbraid.psa.cli import main
 from unbraid.psa.experiments import _additive, _points, _scenes
-from unbraid.psa.layers import Mixture, merge_overlapping
+from unbraid.psa.layers._attention import Mixture, merge_overlapping
+from unbraid.psa.recipes.additive._scores import factor_matching
 from unbraid.shared import InputError
 from unbraid.shared.data import Discs, Scenes
 

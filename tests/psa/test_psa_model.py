@@ -7,8 +7,8 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from unbraid.psa import PRESETS, ProbabilisticSlotAttention, PSAConfig, build_model
+from unbraid.psa.layers import MlpDecoder
 from unbraid.psa.losses import reconstruction_losses
-from unbraid.psa.model._decoders import MlpDecoder
 from unbraid.psa.tokens import AffinityTokens
 from unbraid.shared import InputError
 
@@ -176,7 +176,7 @@ def test_masking_pruned_slots_as_a_gpu_does_equals_skipping_them(decoder, monkey
     slots, target = torch.randn(2, 3, 32, requires_grad=True), torch.rand(2, 3, 8, 8)
     keep, results = torch.tensor([[True, False, True], [False, True, False]]), []
     for masking in (False, True):
-        monkeypatch.setattr("unbraid.psa.model._decoders._would_wait", lambda *_, on=masking: on)
+        monkeypatch.setattr("unbraid.psa.layers._decoders._would_wait", lambda *_, on=masking: on)
         picture, masks, _ = network(slots, keep, target)
         results.append([picture, masks, *torch.autograd.grad(picture.square().sum(), slots)])
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)

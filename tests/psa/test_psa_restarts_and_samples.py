@@ -5,10 +5,9 @@ import torch
 from safetensors.torch import load_file
 
 from unbraid import psa
-from unbraid.psa.blocks._inference import new_blocks
-from unbraid.psa.blocks._restarts import Restarts
-from unbraid.psa.model import Decoded
-from unbraid.psa.slots._scenes import compose
+from unbraid.psa.layers._decoders import Decoded
+from unbraid.psa.recipes.additive._restarts import Restarts
+from unbraid.psa.recipes.slots._scenes import compose
 from unbraid.shared.data import Discs
 
 SMALL = {"decoder": "additive", "fade_steps": 8, "batch_size": 8, "image_size": 8}
@@ -16,11 +15,11 @@ SMALL = {"decoder": "additive", "fade_steps": 8, "batch_size": 8, "image_size": 
 
 def test_the_restart_with_the_least_held_out_error_is_left():
     config = psa.PRESETS["additive"].replace(**SMALL)
-    images, models = torch.rand(8, 3, 8, 8), [new_blocks(config.replace(seed=s)) for s in range(6)]
+    images, models = torch.rand(8, 3, 8, 8), [psa.build_model(config) for _ in range(6)]
     for model, fault in zip(models, (5, 3, 0, 4, 1, 2), strict=True):
         model.adapt(images)
         model.mean += fault
-    restarts, left = Restarts(models, config, images), []
+    restarts, left = Restarts([psa.Objective(m, config) for m in models], config, images), []
     for step in range(11):
         restarts.zero_grad()
         restarts(images, step).total.backward()
@@ -41,7 +40,7 @@ def test_a_run_keeps_the_survivor_as_a_plain_model(tmp_path):
 
 @pytest.mark.parametrize("size", [35, 64])
 def test_conv_networks_stay_additive(size):
-    decoder = new_blocks(psa.PRESETS["additive-conv"].replace(image_size=size)).decoder
+    decoder = psa.build_model(psa.PRESETS["additive-conv"].replace(image_size=size)).decoder
     a, b = torch.randn(2, 3, 4)
     crossed = (torch.cat([u[:, :2], v[:, 2:]], 1) for u, v in ((a, b), (b, a)))
     assert decoder(a).shape == (3, 3, size, size)

@@ -9,7 +9,7 @@ from torch.distributions import Normal, kl_divergence
 
 from unbraid import sepclr
 from unbraid.sepclr.cli import main
-from unbraid.sepclr.vae import _kl
+from unbraid.sepclr.experiments.sepvae import _kl
 from unbraid.shared.errors import InputError
 
 

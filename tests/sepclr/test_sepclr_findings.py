@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from unbraid import sepclr
-from unbraid.sepclr.clusters import Compass, weigh
+from unbraid.sepclr.clusters import ControlCentroid, weigh
 from unbraid.sepclr.experiments import _demo, demo
 from unbraid.sepclr.linear import contrastive_axes
 
@@ -107,8 +107,8 @@ def test_missing_values_that_follow_the_group_are_pointed_out(cohort_table, tmp_
 def test_a_continuum_is_no_subtype(shape):
     random = np.random.default_rng(0)
     codes = np.c_[10 * getattr(random, shape)(size=400), 0.3 * random.normal(size=(400, 2))]
-    compass = Compass.of(0.3 * random.normal(size=(400, 3)))
-    assert not any(evidence.believable for evidence in weigh(codes, compass, 0))
+    centroid = ControlCentroid.of(0.3 * random.normal(size=(400, 3)))
+    assert not any(evidence.believable for evidence in weigh(codes, centroid, 0))
 
 
 def test_contrastive_pca_finds_the_direction_that_only_targets_vary_along():

@@ -9,7 +9,13 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from unbraid.sepclr import Criterion, SepCLRConfig, losses
-from unbraid.sepclr.independence import KernelPenalty, TotalCorrelation, VariationalBound
+from unbraid.sepclr.experiments.ablations import (
+    KernelPenalty,
+    TotalCorrelation,
+    VariationalBound,
+    info_nce,
+)
+from unbraid.sepclr.recipes.contrastive import criterion_settings
 
 TARGET = torch.tensor([0, 1, 1, 0, 1, 0, 1]).bool()
 
@@ -34,13 +40,13 @@ def test_terms_total_and_gradients_match_the_authors(material):
     config = SepCLRConfig(
         common_weight=1, salient_weight=3, infoless_weight=5, independence_weight=10
     )
-    total, terms = Criterion(config)(
+    total, terms = Criterion(**criterion_settings(config))(
         torch.stack([c1, given["c2"]]), torch.stack([s1, given["s2"]]), target
     )
     total.backward()
     actual = {name.replace("kjem", "joint_entropy"): value for name, value in terms.items()}
     actual |= {"total": total, "grad_c1": c1.grad, "grad_s1": s1.grad}
-    actual["attribute_align"] = losses.attribute_alignment(
+    actual["attribute_align"] = losses._attribute_alignment(
         s1[:, 0], given["attribute"], target, categorical=False
     )
     assert len(actual) == 10
@@ -62,7 +68,8 @@ def test_kernel_penalties_equal_their_definitions():
         "kmi": joint - np.log(kc.mean(1)).mean() - np.log(ks.mean(1)).mean(),
         "mmd": kc[t][:, t].mean() + kc[~t][:, ~t].mean() - 2 * kc[t][:, ~t].mean(),
     }
-    actual = {kind: KernelPenalty(kind, 0.5)(c, s, TARGET).value.item() for kind in wanted}
+    actual = {kind: KernelPenalty(kind, 0.5)(c, s, TARGET).value.item() for kind in ("kmi", "mmd")}
+    actual["kjem"] = losses.joint_entropy(c, s, 0.5).item()
     assert actual == pytest.approx(wanted)
 
 
@@ -122,13 +129,13 @@ def test_the_baselines_losses():
     flat = u[:, ~TARGET].flatten(0, 1)
     logits = (flat @ flat.T / 0.5).fill_diagonal_(-torch.inf)
     assert_close(
-        losses.info_nce(u, 0.5, rows=~TARGET),
+        info_nce(u, 0.5, rows=~TARGET),
         functional.cross_entropy(logits, torch.arange(6).roll(3)),
     )
     flat, labels = u.flatten(0, 1), TARGET.repeat(2)
     odds = (flat @ flat.T / 0.5).fill_diagonal_(-torch.inf).log_softmax(1)
     each = [-odds[i, (labels == labels[i]) & (torch.arange(14) != i)].mean() for i in range(14)]
-    assert_close(losses.info_nce(u, 0.5, labels=TARGET), torch.stack(each).mean())
+    assert_close(info_nce(u, 0.5, labels=TARGET), torch.stack(each).mean())
 
 
 def test_the_attribute_loss_equals_a_loop_and_passes_over_unknown_values():

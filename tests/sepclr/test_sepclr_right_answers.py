@@ -111,7 +111,7 @@ def test_a_near_miss_is_a_control(name, background):
 def test_a_typo_is_refused_until_it_is_named(name):
     table = cohort(40)
     table.loc[0, "group"] = name
-    with pytest.raises(InputError, match=f"{name}, which is one letter from"):
+    with pytest.raises(InputError, match=f"{name}, which is much like"):
         read_cohort(table, Columns())
     assert not read_cohort(table, Columns(background=["healthy", name])).is_target[0]
     assert read_cohort(table, Columns(target=["patient", name])).is_target[0]
@@ -142,3 +142,38 @@ def test_new_rows_of_any_group_get_an_answer(tmp_path):
     with pytest.warns(InputWarning, match="2 row.*other are left out"):
         found = sepclr.subtypes(model, table).patients
     assert found["id"].tolist() == [str(row) for row in range(5, 240, 2)]
+
+
+def two_groups(*more, control="healthy", patient="patient"):
+    groups = [control] * 60 + [patient] * 60 + list(more)
+    values = np.random.default_rng(0).normal(50, 5, (len(groups), 4))
+    values[60:, :3] += 15
+    return pd.DataFrame(values).add_prefix("m").assign(group=groups)
+
+
+def test_a_large_group_one_letter_from_the_controls_is_applied_as_it_was_trained(tmp_path):
+    table = two_groups(control="asymptomatic", patient="symptomatic")
+    model = sepclr.train(table, tmp_path, background="asymptomatic", steps=2)
+    asked = table.assign(group=table["group"].mask(table.index >= 118, "unknown"))
+    assert len(sepclr.subtypes(model, asked).patients) == 60
+
+
+@pytest.mark.filterwarnings("ignore::unbraid.shared.InputWarning")
+@pytest.mark.parametrize("name", ["healthy?", "(healthy)", "healthy2", "control", "-999", "N.A"])
+def test_a_stray_group_is_never_a_patient(name, tmp_path):
+    try:
+        model = sepclr.train(two_groups(name), tmp_path, background="healthy", steps=1, score=False)
+    except InputError as error:
+        assert "much like the controls'" in str(error)  # noqa: PT017
+    else:
+        assert model.read(two_groups(name)).is_target.sum() == 60
+
+
+@pytest.mark.filterwarnings("ignore::unbraid.shared.InputWarning")
+def test_an_infinite_value_is_extreme(tmp_path):
+    table = two_groups()
+    model = sepclr.train(table, tmp_path, steps=2)
+    table.iloc[118, :3], table.iloc[119, :3] = 5000, np.inf
+    far, infinite = sepclr.subtypes(model, table).patients.iloc[-2:].itertuples()
+    assert (infinite.clipped, infinite.filled) == (3, 0)
+    assert infinite.severity == pytest.approx(far.severity, rel=0.1)

@@ -9,7 +9,8 @@ from torch.testing import assert_close
 
 from unbraid.shared import InputError
 from unbraid.shared.data import Resize, open_images
-from unbraid.shared.encoders import Backbone, ConvEncoder, FeatureCache, SlotAttention
+from unbraid.shared.encoders import Backbone, FeatureCache
+from unbraid.shared.encoders.layers import ConvEncoder, SlotAttention
 
 VIEWS = [Resize(28, 42), Resize(28, 42, flip=True)]
 
@@ -132,7 +133,7 @@ def test_sixteen_bits_change_features_by_rounding_and_have_their_own_entries(
     images, found = open_images(photo_folder), []
     for precision in ("fp32", "bf16", "fp32"):
         cache = FeatureCache.of(tiny_dinov2, torch.device("cpu"))
-        cache.as_in(None, precision)
+        cache.match_precision(None, precision)
         found.append(cache.get(images, 0, VIEWS[0]))
     assert 0 < (found[1] - found[0]).norm() / found[0].norm() < 0.02
     assert torch.equal(found[0], found[2])

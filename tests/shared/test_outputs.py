@@ -165,3 +165,11 @@ def test_a_reference_shows_no_whole_path_and_is_found_again(tmp_path):
         given = references(place, tmp_path / "out")
         assert str(place) not in json.dumps(given)
         assert set(locations(given, tmp_path / "out")) == {place.resolve()}
+
+
+def test_the_hashes_in_a_shared_folder_lock_nobody_out(tmp_path):
+    (folder := tmp_path / "lab").mkdir()
+    folder.chmod(0o1777)
+    with Outputs.file(folder / "mine.csv", [".csv"]).writing_file() as path:
+        path.write_text("a")
+    assert (folder / ".unbraid").stat().st_mode == folder.stat().st_mode

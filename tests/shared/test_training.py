@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import math
 import multiprocessing
@@ -77,7 +76,7 @@ def test_it_learns_in_each_precision(tmp_path, precision, dtype):
 
 
 def test_it_equals_a_plain_loop_with_clipping_and_a_schedule(tmp_path):
-    config = BASE.replace(clip=0.5, warmup_steps=5, weight_decay=0.1)
+    config = BASE.replace(max_grad_norm=0.5, warmup_steps=5, weight_decay=0.1)
     model, batches = Regression(noise=0), batches_of(config)
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.1)
     for step in range(20):
@@ -87,13 +86,17 @@ def test_it_equals_a_plain_loop_with_clipping_and_a_schedule(tmp_path):
         model(batches(step), step).total.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.5)
         optimiser.step()
-    weight, _ = train(tmp_path, Regression(noise=0), clip=0.5, warmup_steps=5, weight_decay=0.1)
+    weight, _ = train(
+        tmp_path, Regression(noise=0), max_grad_norm=0.5, warmup_steps=5, weight_decay=0.1
+    )
     assert_close(weight, model.weight.detach()[:, 0])
 
 
 def test_accumulating_equals_a_larger_batch(tmp_path):
-    whole, _ = train(tmp_path / "a", Regression(noise=0), batch_size=12, clip=3)
-    parts, _ = train(tmp_path / "b", Regression(noise=0), batch_size=4, accumulate=3, clip=3)
+    whole, _ = train(tmp_path / "a", Regression(noise=0), batch_size=12, max_grad_norm=3)
+    parts, _ = train(
+        tmp_path / "b", Regression(noise=0), batch_size=4, accumulate=3, max_grad_norm=3
+    )
     assert_close(whole, parts)
 
 
@@ -229,10 +232,10 @@ def loss_scaling(monkeypatch):
 
 
 def test_a_scaled_loss_learns_and_its_scale_is_resumed(tmp_path, loss_scaling):
-    whole, _ = train(tmp_path / "a", Regression(noise=0), steps=60, clip=None)
+    whole, _ = train(tmp_path / "a", Regression(noise=0), steps=60, max_grad_norm=None)
     assert_close(whole, TRUE, atol=0.3, rtol=0)
-    train(tmp_path / "b", steps=6, clip=None)
-    train(tmp_path / "b", steps=12, clip=None)
+    train(tmp_path / "b", steps=6, max_grad_norm=None)
+    train(tmp_path / "b", steps=12, max_grad_norm=None)
     _, facts = _checkpoints.read_tensors(max(tmp_path.glob("b/checkpoints/step-*")))
     assert facts["scaler"]["scale"] == 2 ** (16 + 3)
 
@@ -241,7 +244,7 @@ def test_gradients_that_always_overflow_stop_the_run(tmp_path, loss_scaling):
     model = Regression()
     model.weight.register_hook(lambda gradient: gradient * math.inf)
     with pytest.raises(TrainingError, match="overflow float16"):
-        train(tmp_path, model, steps=100, clip=None)
+        train(tmp_path, model, steps=100, max_grad_norm=None)
 
 
 def test_a_run_is_resumed_only_as_itself(tmp_path):
@@ -328,8 +331,3 @@ def test_the_state_before_the_first_step_is_kept(tmp_path):
             fit(model, batches_of(config), config, run, initialise=partial(model.weight.fill_, 7))
         assert run.initial_weights()["weight"].tolist() == [[7.0]] * 3
         assert model.weight.max() < 7
-
-
-def test_a_former_name_of_a_setting_still_works():
-    for config in (TrainConfig(clip=3), BASE.replace(clip=3), dataclasses.replace(BASE, clip=3)):
-        assert config.max_grad_norm == config.clip == 3

@@ -42,7 +42,7 @@ def film(path, animals, colour=(235, 235, 235), ground=(30, 30, 30), size=(200, 
 @pytest.fixture
 def few_pairs(monkeypatch):
     """Fits the linear start, and scores the likelihood, on as little as simple footage needs."""
-    monkeypatch.setattr("unbraid.sta.model._start._LINEAR_PAIRS", 1200)
+    monkeypatch.setattr("unbraid.sta.recipes.linear._model._LINEAR_PAIRS", 1200)
     monkeypatch.setattr("unbraid.sta.evaluation._scores._LIKELIHOOD_CLIPS", 4)
 
 

@@ -11,9 +11,9 @@ from unbraid import sta
 from unbraid.shared import InputWarning
 from unbraid.shared.data import read_video
 from unbraid.shared.metrics import match_spikes
-from unbraid.sta.behaviour.paths import marginals, viterbi
 from unbraid.sta.cli import main
-from unbraid.sta.comparison import permutation_test
+from unbraid.sta.recipes.behaviour.paths import marginals, viterbi
+from unbraid.sta.tools.comparison import permutation_test
 
 pytestmark = pytest.mark.xdist_group("behaviour")
 

@@ -243,7 +243,7 @@ def test_every_preset_predicts_clips_of_its_size(name):
     config = sta.PRESETS[name]
     config.check()
     clips = torch.rand(1, config.clip_steps + 1, 3, config.image_size, config.image_size)
-    assert sta.SequenceVAE(config).eval()(clips).shape == clips.shape
+    assert sta.build_model(config).eval()(clips).shape == clips.shape
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx"])

@@ -6,8 +6,9 @@ from scipy.optimize import nnls
 
 from unbraid.sta import HelmholtzFields
 from unbraid.sta.evaluation._scores import missed_motion
+from unbraid.sta.layers._vae import Motion
 from unbraid.sta.losses import divergence_loss
-from unbraid.sta.model import Motion, _linear
+from unbraid.sta.recipes.linear import _fitting
 
 
 def random_fields(count, latent, width, horizon=4):
@@ -83,7 +84,7 @@ def test_a_known_field_is_split_into_its_two_parts():
 def test_projection_is_non_negative_least_squares():
     velocities, steps = torch.randn(20, 3, 64).double(), torch.randn(20, 64).double()
     wanted = [nnls(v.T, step)[0].tolist() for v, step in zip(velocities, steps, strict=True)]
-    found = _linear.project(steps, velocities)
+    found = _fitting.project(steps, velocities)
     torch.testing.assert_close(found, torch.tensor(wanted).double(), atol=1e-4, rtol=0)
 
 
@@ -93,7 +94,7 @@ def test_least_squares_finds_two_linear_motions():
     on = (torch.rand(300, 1, 2) < 0.5).float()
     for _ in range(4):
         paths.append(paths[-1] + torch.einsum("bk,bd,kde->be", on[:, 0], paths[-1], true))
-    found = _linear.affine_fields(torch.stack(paths, 1), 2)[:, :-1]
+    found = _fitting.affine_fields(torch.stack(paths, 1), 2)[:, :-1]
     alike = torch.cosine_similarity(found.flatten(1)[:, None], true.flatten(1), dim=-1)
     assert alike.amax(0).min() > 0.98
 

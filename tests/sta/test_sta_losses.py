@@ -6,15 +6,17 @@ from scipy import stats
 from torch.distributions import Bernoulli, Normal
 
 from unbraid.shared.data import MovingDigits
-from unbraid.sta import PRESETS, HelmholtzFields, SequenceVAE, losses
-from unbraid.sta.objective import Objective, log_likelihood
+from unbraid.sta import PRESETS, HelmholtzFields, build_model
+from unbraid.sta.losses import _terms
+from unbraid.sta.recipes.vae import Objective
 
 SMALL = {"image_size": 8, "clip_steps": 3, "latent": 4, "width": 16, "motion_width": 16}
 CLIPS = MovingDigits.bundled().draw(6, 3, 8, seed=0)
 
 
 def small_model(preset="digits-cpu", **changes):
-    model = SequenceVAE(PRESETS[preset].replace(**SMALL | changes))
+    model = build_model(config := PRESETS[preset].replace(**SMALL | changes))
+    model.config = config
     model.adapt(CLIPS.frames)
     if model.config.linear_start:
         model.fit_linear(CLIPS.frames)
@@ -34,14 +36,14 @@ def test_spike_kl_equals_the_sum_over_all_chains():
             Bernoulli(logits=logits).log_prob(spikes).sum(),
             markov_log_prior(chain, 0.37, 0.1),
         )
-        assert losses.spike_log_prior(spikes, 0.37, 0.1).item() == pytest.approx(log_p)
+        assert _terms.spike_log_prior(spikes, 0.37, 0.1).item() == pytest.approx(log_p)
         total += log_q.exp() * (log_q - log_p)
-    assert losses.spike_kl(logits, 0.37, 0.1).item() == pytest.approx(total.item())
+    assert _terms.spike_kl(logits, 0.37, 0.1).item() == pytest.approx(total.item())
 
 
 def test_relaxed_spikes_are_exact_draws_with_a_gradient():
     logits = torch.tensor([-2.0, 0.0, 1.0], requires_grad=True)
-    spikes = losses.relaxed_spikes(logits.expand(20_000, 3), 0.5)
+    spikes = _terms.relaxed_spikes(logits.expand(20_000, 3), 0.5)
     assert set(spikes.unique().tolist()) == {0, 1}
     torch.testing.assert_close(spikes.mean(0), logits.sigmoid(), atol=0.01, rtol=0)
     assert (torch.autograd.grad(spikes.sum(), logits)[0] > 0).all()
@@ -50,14 +52,14 @@ def test_relaxed_spikes_are_exact_draws_with_a_gradient():
 def test_frame_likelihood_is_gaussian():
     decoded, frames = torch.rand(2, 2, 3, 3, 4, 4).double()
     wanted = stats.norm.logpdf(frames, decoded, 0.2).reshape(2, -1).sum(1)
-    found = losses.frame_log_likelihood(decoded, frames, torch.tensor(0.2).double())
+    found = _terms.frame_log_likelihood(decoded, frames, torch.tensor(0.2).double())
     assert found.tolist() == pytest.approx(wanted)
 
 
 def path_kl(fields, start, moves, diffusion):
     path = fields.follow(start.rsample(), moves)
     values = fields(path[:, :-1], torch.arange(moves.shape[1]))
-    return losses.path_kl(start, path, moves, values, diffusion).mean()
+    return _terms.path_kl(start, path, moves, values, diffusion).mean()
 
 
 def test_path_kl_is_exact_for_a_uniform_expansion():
@@ -166,6 +168,8 @@ def test_the_likelihood_bound_reaches_the_true_marginal():
     decoded = model.decode(model.fields.follow(torch.randn(count, 1), moves))
     each = Normal(decoded, 2 * model.spread).log_prob(clip).flatten(1).sum(1)
     true = each.logsumexp(0) - torch.tensor(count).log()
-    bounds = log_likelihood(model, clip.expand(2000, -1, -1, -1, -1), samples=10)
+    bounds = Objective(model, model.config).log_likelihood(
+        clip.expand(2000, -1, -1, -1, -1), samples=10
+    )
     assert bounds.mean() < true
     assert bounds.logsumexp(0) - torch.tensor(2000).log() == pytest.approx(true.item(), abs=0.1)

@@ -11,7 +11,7 @@ from unbraid import sta
 from unbraid.shared.data import FactorGrid, MovingDigits
 from unbraid.shared.data.synthetic import _grid_files
 from unbraid.shared.errors import InputError
-from unbraid.sta.rivals import laplace_kl
+from unbraid.sta.experiments.rivals import laplace_kl
 
 
 @pytest.mark.parametrize(("mean", "scale"), [(0.3, 0.2), (-1.0, 0.05), (0.1, 2.0)])

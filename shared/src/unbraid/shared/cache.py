@@ -16,21 +16,6 @@ import platformdirs
 from unbraid.shared.errors import CacheError, InputError
 from unbraid.shared.storage import make_folder
 
-__all__ = [
-    "KINDS",
-    "Entry",
-    "building",
-    "cache_folder",
-    "clear",
-    "entries",
-    "limit",
-    "make_room",
-    "set_limit",
-    "touch",
-    "trim",
-    "writing_cache",
-]
-
 KINDS = {
     "features": "features, latents and resized images",
     "frames": "decoded video",

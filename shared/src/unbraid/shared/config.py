@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import functools
-import inspect
+import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_type_hints
@@ -12,23 +12,6 @@ from annotated_types import Ge, Gt, Le, Lt
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from unbraid.shared.errors import InputError, Limits
-
-__all__ = [
-    "LONG_RUN",
-    "Count",
-    "DiscoveryConfig",
-    "Fraction",
-    "NonNegative",
-    "Positive",
-    "Seed",
-    "Settings",
-    "TrainConfig",
-    "Whole",
-    "choose",
-    "current_names",
-    "flag",
-    "refuse_broken",
-]
 
 T = TypeVar("T")
 
@@ -78,34 +61,9 @@ def _adapters(kind: type) -> dict[str, TypeAdapter[Any]]:
     return {f.name: TypeAdapter(hints[f.name], config=rules) for f in dataclasses.fields(kind)}
 
 
-class _TakesAliases(type):
-    """Lets a constructor take the former names of its fields, and shows them in its signature."""
-
-    ALIASES: Mapping[str, str]
-
-    def __call__(cls, **fields: Any) -> Any:
-        return super().__call__(**current_names(fields, cls.ALIASES))
-
-    @property
-    def __signature__(cls) -> inspect.Signature:
-        _, *given = inspect.signature(vars(cls)["__init__"]).parameters.values()
-        named = {parameter.name: parameter for parameter in given}
-        former = [named[new].replace(name=old) for old, new in cls.ALIASES.items()]
-        return inspect.Signature([*given, *former])
-
-
-def current_names(fields: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
-    """`fields` under their current names. A value given under a former name wins."""
-    renamed = {new: fields[old] for old, new in aliases.items() if old in fields}
-    return {name: value for name, value in fields.items() if name not in aliases} | renamed
-
-
 @dataclass(frozen=True, kw_only=True)
-class Settings(metaclass=_TakesAliases):
+class Settings:
     """A frozen dataclass that holds its fields to their annotations."""
-
-    ALIASES: ClassVar[Mapping[str, str]] = {}
-    """From the former name of a field to its current one. Both work everywhere."""
 
     def _fields(self) -> dict[str, TypeAdapter[Any]]:
         kind: type = type(self)
@@ -129,7 +87,7 @@ class Settings(metaclass=_TakesAliases):
         Returns:
             The copy.
         """
-        known, changes = self._fields(), current_names(changes, self.ALIASES)
+        known = self._fields()
         for name in changes.keys() - known.keys():
             close = difflib.get_close_matches(name, known, n=1)
             hint = f" Did you mean {close[0]}?" if close else ""
@@ -163,7 +121,6 @@ class TrainConfig(Settings):
         | {field.name for field in dataclasses.fields(Limits)}
     )
     """Fields that may differ when a run is resumed."""
-    ALIASES: ClassVar[Mapping[str, str]] = {"clip": "max_grad_norm"}
     ESSENTIAL: ClassVar[tuple[str, ...]] = ("steps", "max_minutes", "seed", "device", "skip_bad")
     """The fields that `--help` shows first."""
     SECTIONS: ClassVar[Mapping[str, str]] = {
@@ -172,7 +129,12 @@ class TrainConfig(Settings):
         "device": "hardware",
         "skip_bad": "data",
     }
-    """The group in `--help` of a field, and of those that follow it."""
+    """The group in `--help` of a field, and of those that follow it.
+
+    One that is named after recipes, such as `slots, objects`, is read by those alone.
+    """
+    RECIPES: ClassVar[Mapping[str, str]] = {}
+    """The module of each model that can be trained, by the name that `recipe` gives."""
 
     steps: Count = 1000
     """Optimiser steps. Raise it to train a finished run further."""
@@ -220,9 +182,9 @@ class TrainConfig(Settings):
     """Refuse an image with more pixels than this."""
 
     @property
-    def clip(self) -> float | None:
-        """An alias of `max_grad_norm`."""
-        return self.max_grad_norm
+    def recipe(self) -> str:
+        """Which of `RECIPES` these settings describe."""
+        return next(iter(self.RECIPES), "")
 
     def memory_advice(self) -> str:
         """Which flags help when memory runs out."""
@@ -230,6 +192,25 @@ class TrainConfig(Settings):
             f"Lower --batch-size (now {self.batch_size}) and raise --accumulate to match, use "
             "--precision bf16, or lower --image-size."
         )
+
+
+def sections(kind: type[TrainConfig]) -> dict[str, str]:
+    """The group in `--help` of each field."""
+    found, section = {}, ""
+    for field in dataclasses.fields(kind):
+        found[field.name] = section = kind.SECTIONS.get(field.name, section)
+    return found
+
+
+def unread(config: TrainConfig, recipe: str) -> set[str]:
+    """The fields that belong to other recipes than this one."""
+    readers = {name: set(title.split(", ")) for name, title in sections(type(config)).items()}
+    return {name for name, some in readers.items() if some <= {*config.RECIPES} - {recipe}}
+
+
+def recipe_of(config: TrainConfig) -> Any:
+    """The module that builds, trains and applies the model that `config` describes."""
+    return importlib.import_module(config.RECIPES[config.recipe])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,20 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-__all__ = [
-    "USUAL_LIMITS",
-    "InputError",
-    "InputWarning",
-    "Limits",
-    "TrainingError",
-    "check_size",
-    "heard",
-    "is_out_of_memory",
-    "note",
-    "require",
-    "warn",
-]
-
 
 class InputError(ValueError):
     """A mistake in a file, flag or argument. The message names it, the cause and the cure."""
@@ -92,7 +78,7 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def heard() -> Iterator[list[str]]:
+def caught_warnings() -> Iterator[list[str]]:
     """Yield a list that gathers what `warn` says during the block, in any thread."""
     notes: list[str] = []
     _listeners.append(notes)

@@ -8,8 +8,6 @@ from typing import Any
 
 from unbraid.shared.errors import InputError
 
-__all__ = ["Pretrained", "at_commit", "commit_of", "is_hub_id", "pinned", "quiet_logging"]
-
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?")
 
 

@@ -2,8 +2,6 @@
 
 import os
 
-__all__ = ["launched_count", "launched_for_cpu", "launched_rank"]
-
 
 def _first(names: tuple[str, ...], default: int) -> int:
     return next((int(os.environ[name]) for name in names if os.environ.get(name)), default)

@@ -18,8 +18,6 @@ from typing import Self
 from unbraid.shared.errors import InputError
 from unbraid.shared.storage import atomic, file_digest, inside, make_folder, scratch_for
 
-__all__ = ["MANIFESTS", "Outputs", "refuse_unfinished"]
-
 MANIFESTS = ".unbraid"
 
 
@@ -107,7 +105,10 @@ class Outputs:
         """Yield an empty folder. When the block ends, its files replace the set's last ones."""
         from filelock import FileLock, Timeout  # it imports asyncio, which `--help` does not need
 
-        work = inside(make_folder(inside(self.folder, MANIFESTS)), f"{self._label}.partial")
+        if not (manifests := inside(self.folder, MANIFESTS)).exists():
+            with suppress(OSError):  # whoever may write in a shared folder may write here
+                shutil.copymode(self.folder, make_folder(manifests))
+        work = inside(make_folder(manifests), f"{self._label}.partial")
         try:
             lock = FileLock(inside(work.parent, f"{self._label}.lock")).acquire(timeout=0)
         except Timeout:

@@ -11,8 +11,6 @@ from unbraid.shared.cache import cache_folder
 from unbraid.shared.errors import InputError
 from unbraid.shared.storage import atomic
 
-__all__ = ["hide_folders", "locations", "references", "relative_path"]
-
 _ROOT = re.compile(r"(?<![\w.:/\\~)\]%*-])(?:[A-Za-z]:[/\\]|\\\\|(?:\.\./)+|/)(?=[^\s/])")
 _FOLDER = re.compile(r"[^/\\\n]+[/\\]")
 _REFERENCE = re.compile(r"local:([0-9a-f]{16})")

@@ -8,8 +8,6 @@ from contextvars import ContextVar
 from datetime import timedelta
 from typing import TypeVar
 
-__all__ = ["Display", "Update", "displayed_by", "log", "task", "track"]
-
 T = TypeVar("T")
 Update = Callable[[int, str], None]
 """Takes the number of items done and a short note."""

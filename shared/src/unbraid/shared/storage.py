@@ -11,17 +11,6 @@ from pathlib import Path
 
 from unbraid.shared.errors import InputError
 
-__all__ = [
-    "atomic",
-    "digest_of",
-    "file_digest",
-    "file_stamp",
-    "inside",
-    "make_folder",
-    "refuse_links",
-    "scratch_for",
-]
-
 
 def make_folder(folder: Path, cure: str = "Choose another place.") -> Path:
     """Create `folder` if need be, and make sure that it can be written to."""

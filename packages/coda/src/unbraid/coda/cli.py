@@ -18,11 +18,11 @@ from unbraid.shared.cli import (
     Flags,
     ImagePath,
     SplitReading,
+    check_verb,
     eval_folder,
     given_flags,
     grouped_flags,
     pack_verb,
-    print_checked,
     print_next,
     print_results,
     print_segmented,
@@ -30,8 +30,6 @@ from unbraid.shared.cli import (
 )
 from unbraid.shared.config import Precision
 from unbraid.shared.errors import InputError
-
-__all__ = ["main"]
 
 if TYPE_CHECKING:
     _Config = CODAConfig
@@ -91,13 +89,7 @@ def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -
     print(f"Next: {shlex.join(words)} --out edited.png")
 
 
-def _train(
-    data: DataPath,
-    out: Path,
-    preset: str | None = None,
-    *,
-    config: _Config,
-) -> None:
+def _train(data: DataPath, out: Path, preset: str | None = None, *, config: _Config) -> None:
     """Train on images, without labels. The same command again resumes.
 
     Args:
@@ -110,23 +102,6 @@ def _train(
     coda.train(data, out, preset=preset, **given_flags(config))
     print_results([], out)
     print_next("coda", "segment", out, data, "--out", "objects")
-
-
-def _check(
-    data: DataPath,
-    out: Path = Path("runs", "coda-check"),
-    preset: str | None = None,
-    *,
-    config: _Config,
-) -> None:
-    """Read data as train would, say what was found and left out, and show it. Trains nothing.
-
-    Args:
-        data: As for train, whose flags this takes too.
-        out: A folder for the page. A run may be trained into it afterwards.
-        preset: As for train.
-    """
-    print_checked(coda.check(data, out, preset=preset, **given_flags(config)))
 
 
 def _eval(
@@ -263,7 +238,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "Find and edit the objects in photos, with slots that condition a diffusion model.",
         {
             "demo": _demo,
-            "check": _check,
+            "check": check_verb("coda", _Config),
             "train": _train,
             "eval": _eval,
             "segment": _segment,

@@ -18,8 +18,6 @@ from unbraid.shared.config import (
     refuse_broken,
 )
 
-__all__ = ["MINIATURE", "PAPER_PRESETS", "PRESETS", "CODAConfig"]
-
 MINIATURE = "miniature"
 """The name of the small pipeline that is pretrained on this machine, on generated scenes."""
 
@@ -36,20 +34,17 @@ class CODAConfig(DiscoveryConfig):
         "sampling_steps",
     }
 
-    ALIASES: ClassVar[Mapping[str, str]] = {
-        **DiscoveryConfig.ALIASES,
-        "late_times": "timestep_power",
-    }
     ESSENTIAL: ClassVar[tuple[str, ...]] = (
         *("pipeline", "init", "num_slots"),
         *DiscoveryConfig.ESSENTIAL,
     )
     SECTIONS: ClassVar[Mapping[str, str]] = {
         **DiscoveryConfig.SECTIONS,
-        "pipeline": "model",
+        "pipeline": "diffusion",
         "registers": "loss",
         "restarts": "inference",
     }
+    RECIPES: ClassVar[Mapping[str, str]] = {"diffusion": "unbraid.coda.recipes.diffusion"}
 
     pipeline: str = MINIATURE
     """Stable Diffusion 1.x or 2.x, as a hub id or a diffusers folder; or `miniature`."""
@@ -123,11 +118,6 @@ class CODAConfig(DiscoveryConfig):
     """AdamW's peak learning rate."""
     warmup_steps: Whole = 30
     """Steps over which the learning rate rises from zero."""
-
-    @property
-    def late_times(self) -> float:
-        """An alias of `timestep_power`."""
-        return self.timestep_power
 
     @property
     def feature_kinds(self) -> tuple[Any, ...]:

@@ -12,8 +12,6 @@ from unbraid.shared.data import BilinearResize, ImageSet, Resize
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.training import Run
 
-__all__ = ["CachedPairs", "encoder_view", "feature_cache"]
-
 
 def encoder_view(config: CODAConfig) -> Resize:
     """How a whole photo is resized for the slot encoder."""
@@ -29,7 +27,7 @@ def feature_cache(
     cache = FeatureCache.of(config.backbone, device, config.feature_kinds)
     if config.authors_features and precision == "bf16":  # it is too coarse to match theirs
         precision = "fp16" if device.type == "cuda" else "fp32"
-    cache.as_in(run.record if run else None, precision)
+    cache.match_precision(run.record if run else None, precision)
     if cache.backbone is not None and config.authors_features:
         cache.backbone.resize_positions_as_dinov2()
     return cache

@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from unbraid.coda.config import CODAConfig
 from unbraid.coda.data import encoder_view, feature_cache
-from unbraid.coda.model import Known, SlotDiffusion, new_model
+from unbraid.coda.layers import SlotDiffusion
+from unbraid.coda.layers._denoiser import Known
 from unbraid.coda.pretrained.pipeline import Decoder, Pipeline
 from unbraid.coda.pretrained.weights import (
     Weights,
@@ -21,7 +22,8 @@ from unbraid.coda.pretrained.weights import (
     open_weights,
     weights_of,
 )
-from unbraid.coda.retouching import (
+from unbraid.coda.recipes.diffusion import new_model
+from unbraid.coda.tools.retouching import (
     STRENGTH,
     Retouched,
     carry_out,
@@ -30,19 +32,17 @@ from unbraid.coda.retouching import (
     retouch_folder,
 )
 from unbraid.shared.config import Precision
-from unbraid.shared.data import ImageSet
 from unbraid.shared.discovery import (
     Choice,
     Cues,
     Editor,
     Objects,
-    Segmentation,
     check_changes,
     edit_outputs,
-    merge_targets,
 )
 from unbraid.shared.encoders import FeatureCache
-from unbraid.shared.errors import InputError, Limits, warn
+from unbraid.shared.encoders.layers import merge_targets
+from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.hub import pinned
 from unbraid.shared.training import (
     feature_precision,
@@ -51,8 +51,6 @@ from unbraid.shared.training import (
     pick_precision,
     seeded,
 )
-
-__all__ = ["Segmentation", "TrainedCODA", "load"]
 
 _PIXELS_AT_ONCE, _MOST_AT_ONCE = 4 * 512**2, 64
 
@@ -109,19 +107,14 @@ class TrainedCODA(Editor):
         config = self.config.replace(merge_cosine=None)  # its soft masks would all be one object
         return type(self)(self.weights, config, model.to(self.device), self.cache)
 
-    def initialised(self, images: ImageSet) -> Self:
+    def initialised(self) -> Self | None:
         """The encoder before its first gradient step: a random one, or that of `--init`."""
         start = self.untrained()
         if self.run is None or (self.config.init is None and self.config.grouping == "learned"):
             return start
-        if (kept := self.run.initial_weights()) is not None:
-            load_weights(start.model, weights_of(kept, denoiser=False), self.run.path)
-        else:
-            try:
-                open_weights(str(self.config.init)).fill_encoder(start.model)
-            except InputError as error:
-                warn(f"The row `initialised` is a random encoder, since --init is gone: {error}")
-                return start
+        if (kept := self.run.initial_weights()) is None:
+            return None
+        load_weights(start.model, weights_of(kept, denoiser=False), self.run.path)
         return type(self)(self.weights, self.config, start.model, self.cache)
 
     @functools.cached_property

@@ -3,18 +3,17 @@
 import os
 import shutil
 from collections.abc import Collection
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from unbraid.coda.config import MINIATURE, PAPER_PRESETS, PRESETS, CODAConfig
-from unbraid.coda.data import CachedPairs, encoder_view, feature_cache
+from unbraid.coda.data import encoder_view, feature_cache
 from unbraid.coda.evaluation import write_training_report
 from unbraid.coda.inference import TrainedCODA
-from unbraid.coda.model import GroupedEncoder, new_model
-from unbraid.coda.objective import Objective
 from unbraid.coda.pretrained.miniature import CANNOT_DRAW_PHOTOS, is_miniature, miniature
 from unbraid.coda.pretrained.pipeline import Decoder, Pipeline
 from unbraid.coda.pretrained.weights import (
@@ -25,28 +24,21 @@ from unbraid.coda.pretrained.weights import (
     check_width,
     open_weights,
 )
+from unbraid.coda.recipes.diffusion import new_model
 from unbraid.shared import discovery, processes
-from unbraid.shared.config import flag
-from unbraid.shared.data import ImageSet, check_images, evenly_spaced
-from unbraid.shared.encoders import FeatureCache, Prior, fingerprint
-from unbraid.shared.errors import InputError, heard
+from unbraid.shared.config import flag, recipe_of
+from unbraid.shared.data import ImageSet, check_images
+from unbraid.shared.encoders import fingerprint
+from unbraid.shared.errors import InputError, caught_warnings
 from unbraid.shared.hub import pinned
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
-from unbraid.shared.report import Checked, Summary, check_outputs
+from unbraid.shared.report import Checker, Summary
 from unbraid.shared.training import (
-    Epochs,
     Plan,
     Run,
-    Sampled,
-    eval_batches,
-    fit,
-    mean_losses,
 )
 
-__all__ = ["check", "train"]
-
-_PHOTOS_FOR_PRIOR = 32
 _FIXED_BY_INIT = (
     *("encoder_width", "slot_width", "slot_hidden"),
     *("registers", "blank_tokens", "tune_attention", "grouping", "authors_features"),
@@ -77,21 +69,9 @@ def train(
     Returns:
         The trained model.
     """
-    plan = Plan("coda", PRESETS, out, preset, settings)
+    photos = _prepare(data, plan := _plan(out, preset, settings))
+    config, checked, summary, start = plan.config, photos.checked, photos.summary, photos.start
     path, device = plan.path, plan.device
-    with heard() as notes:
-        images = discovery.open_for_training(data, plan)
-        config = plan.resolve_config(lambda: _suitable_preset(images, plan))
-        # Of a whole config, what differs from the defaults was chosen, as a flag is.
-        usual = asdict(CODAConfig())
-        chosen = {k for k, v in asdict(config).items() if plan.preset is None and v != usual[k]}
-        config, start = _with_init(
-            _for_processes(config, plan), chosen | plan.settings.keys(), path
-        )
-        config.check()
-        Run.resumable(path, "coda", config)
-        checked = check_images(images, skip_bad=config.skip_bad)
-    summary = Summary(discovery.summarise(checked, config), notes)
     summary.announce(f"pipeline {config.pipeline}, {plan}")
     if config.contrastive_weight and config.steps <= config.contrastive_warmup:
         log.warning("The run ends before --contrastive-warmup, so it has no contrastive term.")
@@ -110,8 +90,7 @@ def train(
     cache.on_disk = config.cache
     model = new_model(config, cache, _first_registers(config, pipeline, path, start))
     decoder = Decoder.of(pipeline, config)
-    view = replace(encoder_view(config), crop=config.crop)
-    metadata = {**plan.metadata, **discovery.input_metadata(checked, view, cache.backbone)}
+    metadata = {**plan.metadata, **discovery.input_metadata(checked, photos.view, cache.backbone)}
     origin = MINIATURE if config.pipeline == MINIATURE else pipeline.name
     metadata["backbones"] |= {
         "unet": {
@@ -132,13 +111,13 @@ def train(
     decoder.autoencoder.to(device)
 
     used, held_out = discovery.hold_out(checked.images, config)
-    with Run.start(path, "coda", config, inputs=checked.by_name(), metadata=metadata) as run:
+    with Run.start(path, "coda", config, metadata, checked.by_name()) as run:
         if config.pipeline == MINIATURE:
             _keep_miniature(pipeline, path)
         if run.finished(config):
             run.load_model(model)
         else:
-            _fit(Objective(model, config), run, cache, decoder, used, held_out)
+            recipe_of(config).fit(model, config, run, cache, decoder, used, held_out)
         weights = RunWeights(run)
         trained = TrainedCODA(
             weights,
@@ -152,34 +131,31 @@ def train(
     return trained
 
 
-def check(
-    data: Any,
-    out: str | os.PathLike[str],
-    *,
-    preset: str | CODAConfig | None = None,
-    **settings: Any,
-) -> Checked:
-    """Read `data` as `train` would, and show what the model would see. Nothing is trained.
+@dataclass(frozen=True)
+class _Photos(discovery.Photos):
+    start: Weights | None
+    """Those of `init`, unless the run resumes."""
 
-    Args:
-        data: As for `train`.
-        out: A folder for `report.html`. A run may be trained into it afterwards.
-        preset: As for `train`.
-        **settings: As for `train`.
 
-    Returns:
-        The summary, and the page's path.
-    """
-    plan = Plan("coda", PRESETS, out, preset, settings)
-    outputs = check_outputs(out, plan.config.overwrite)
-    with heard() as notes:
+def _prepare(data: Any, plan: Plan[CODAConfig]) -> _Photos:
+    """Settle `plan.config`, with the sizes of any `init`, and check the images."""
+    with caught_warnings() as notes:
         images = discovery.open_for_training(data, plan)
         config = plan.resolve_config(lambda: _suitable_preset(images, plan))
+        # Of a whole config, what differs from the defaults was chosen, as a flag is.
+        usual = asdict(CODAConfig())
+        chosen = {k for k, v in asdict(config).items() if plan.preset is None and v != usual[k]}
+        chosen |= plan.settings.keys()
+        config, start = _with_init(_for_processes(config, plan), chosen, plan.path)
         config.check()
+        plan.refuse_other_run(config)
         checked = check_images(images, skip_bad=config.skip_bad)
-    summary = Summary(discovery.summarise(checked, config), notes).planned(plan)
-    view = replace(encoder_view(config), crop=config.crop)
-    return discovery.write_check(outputs, checked.images, view, summary)
+    plan.config, view = config, replace(encoder_view(config), crop=config.crop)
+    return _Photos(checked, view, Summary(discovery.summarise(checked, config), notes), start)
+
+
+_plan = partial(Plan, "coda", PRESETS)
+check = Checker(_plan, _prepare).check
 
 
 def _suitable_preset(images: ImageSet, plan: Plan[CODAConfig]) -> str:
@@ -262,39 +238,3 @@ def _pipeline(config: CODAConfig, path: Path, start: Weights | None) -> Pipeline
             start.run.refuse_links()
         return Pipeline(start.config.pipeline)
     return Pipeline(str(miniature(config.device)))
-
-
-def _fit(
-    objective: Objective,
-    run: Run,
-    cache: FeatureCache,
-    decoder: Decoder,
-    used: ImageSet,
-    held_out: ImageSet,
-) -> None:
-    config = objective.config
-    pairs = CachedPairs(used, (False, True) if config.flip else (False,), config, cache, decoder)
-    held = CachedPairs(held_out, (False,), config, cache, decoder)
-
-    def validate() -> dict[str, float]:
-        losses = mean_losses(objective, eval_batches(held.batch, len(held_out), config.batch_size))
-        return {"denoising": losses["denoising"]}
-
-    def initialise() -> None:
-        encoder = objective.model.encoder
-        if isinstance(encoder, GroupedEncoder) and cache.backbone and config.init is None:
-            sample = pairs.batch(evenly_spaced(len(pairs), _PHOTOS_FOR_PRIOR)).inputs
-            encoder.use(Prior.shipped(cache.backbone) or Prior.fit(sample, sample.shape[1] - 1))
-
-    if config.gradient_checkpointing:
-        decoder.denoiser.unet.enable_gradient_checkpointing()
-    fit(
-        objective,
-        Sampled(pairs.batch, Epochs(len(pairs), config.batch_size, config.seed)),
-        config,
-        run,
-        model=objective.model,
-        validate=validate if len(held_out) else None,
-        initialise=initialise,
-        rehearse=config.contrastive_warmup if config.contrastive_weight else None,
-    )

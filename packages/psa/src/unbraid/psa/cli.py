@@ -20,11 +20,11 @@ from unbraid.shared.cli import (
     Overwrite,
     RunFolder,
     SplitReading,
+    check_verb,
     eval_folder,
     given_flags,
     grouped_flags,
     pack_verb,
-    print_checked,
     print_next,
     print_results,
     print_segmented,
@@ -34,8 +34,6 @@ from unbraid.shared.cli import (
 from unbraid.shared.config import Precision
 from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.storage import inside
-
-__all__ = ["main"]
 
 if TYPE_CHECKING:
     _Config = PSAConfig
@@ -117,23 +115,6 @@ def _train(
     psa.train(data, out, preset=preset, **given_flags(config))
     print_results([], out)
     print_next("psa", "segment", out, data, "--out", "objects")
-
-
-def _check(
-    data: DataPath,
-    out: Path = Path("runs", "psa-check"),
-    preset: str | None = None,
-    *,
-    config: _Config,
-) -> None:
-    """Read data as train would, say what was found and left out, and show it. Trains nothing.
-
-    Args:
-        data: As for train, whose flags this takes too.
-        out: A folder for the page. A run may be trained into it afterwards.
-        preset: As for train.
-    """
-    print_checked(psa.check(data, out, preset=preset, **given_flags(config)))
 
 
 def _eval(
@@ -311,11 +292,10 @@ def _edit(
 
 
 def _with_slots(run: Path, model: _Drawing) -> "psa.TrainedPSA":
-    from unbraid.psa.inference import family_of
-
     trained = psa.load(run, **asdict(model))
-    editor: psa.TrainedPSA = family_of(trained.config).editor(trained)
-    return editor
+    if not isinstance(trained, psa.TrainedPSA):
+        raise InputError(f"{run} has blocks, and no slots, so it cannot draw from slots.")
+    return trained
 
 
 def _reproduce(
@@ -342,7 +322,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "find": _find,
             "similar": _similar,
             "demo": _demo,
-            "check": _check,
+            "check": check_verb("psa", _Config),
             "train": _train,
             "eval": _eval,
             "segment": _segment,

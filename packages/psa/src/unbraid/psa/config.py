@@ -1,7 +1,7 @@
 """Settings and presets."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -17,8 +17,6 @@ from unbraid.shared.config import (
     refuse_broken,
 )
 
-__all__ = ["PRESETS", "PSAConfig"]
-
 _Share = Annotated[float, Ge(0), Lt(1)]
 _PASTE_KINDS = ("queries", "keys", "tokens", "values", "middle", "late", "attention")
 
@@ -31,11 +29,20 @@ class PSAConfig(DiscoveryConfig):
     SECTIONS: ClassVar[Mapping[str, str]] = {
         **DiscoveryConfig.SECTIONS,
         "crop": "data",
-        "variant": "slot",
-        "image_size": "encoder",
-        "decoder": "decoder",
-        "outline": "object",
+        "variant": "slots, paste",
+        "image_size": "network",
+        "backbone": "slots, paste",
+        "features": "slots",
+        "feature_encoder": "slots, paste",
+        "encoder_width": "network",
+        "encoder_strides": "slots",
+        "decoder": "network",
+        "decoder_kernel": "slots, paste",
+        "outline": "paste",
         "blocks": "additive",
+    }
+    RECIPES: ClassVar[Mapping[str, str]] = {
+        name: f"unbraid.psa.recipes.{name}" for name in ("slots", "additive", "paste")
     }
 
     steps: Count = 3000
@@ -133,27 +140,25 @@ class PSAConfig(DiscoveryConfig):
     """After that, of the loss that has the encoder read back new combinations of blocks."""
 
     @property
-    def has_blocks(self) -> bool:
-        """Whether the model is the autoencoder of latent blocks, and not one of slots."""
-        return self.decoder in {"additive", "joint"}
-
-    @property
-    def pastes(self) -> bool:
-        """Whether the model's encoder learns from pasted objects."""
-        return self.feature_encoder == "paste" and self.backbone is not None
+    def recipe(self) -> str:
+        """`additive` for blocks of latents, `paste` for the paste encoder, and else `slots`."""
+        if self.decoder in {"additive", "joint"}:
+            return "additive"
+        return "paste" if self.feature_encoder == "paste" and self.backbone else "slots"
 
     @property
     def feature_kinds(self) -> tuple[Any, ...]:
         """What is taken from the backbone."""
-        return _PASTE_KINDS if self.pastes else self.features
+        return _PASTE_KINDS if self.recipe == "paste" else self.features
 
     def check(self) -> None:
         """Refuse settings that cannot go together."""
+        pastes, has_blocks = self.recipe == "paste", self.recipe == "additive"
         rules = {
             "--labelled is for photos, and a preset that learns from pasted objects, such as "
-            "photos-paste-cpu.": (self.labelled is not None and not self.pastes),
+            "photos-paste-cpu.": (self.labelled is not None and not pastes),
             "--feature-encoder paste needs a --slot-width of 4 or more.": (
-                self.pastes and self.slot_width < 4
+                pastes and self.slot_width < 4
             ),
             "--decoder noa has no masks; use --masks attention.": (
                 self.decoder == "noa" and self.masks == "decoder"
@@ -177,28 +182,14 @@ class PSAConfig(DiscoveryConfig):
                 self.decoder == "transformer" and self.decoder_width % self.decoder_heads != 0
             ),
             f"--decoder {self.decoder} takes no --backbone, --prune or --merge.": (
-                self.has_blocks and (self.backbone, self.prune, self.merge) != (None, None, None)
+                has_blocks and (self.backbone, self.prune, self.merge) != (None, None, None)
             ),
             f"--decoder {self.decoder} needs a --batch-size of 2 or more.": (
-                self.has_blocks and self.batch_size < 2
+                has_blocks and self.batch_size < 2
             ),
         }
         refuse_broken(rules)
 
-
-OWN_SETTINGS = frozenset(
-    {field.name for field in fields(PSAConfig)} - {field.name for field in fields(DiscoveryConfig)}
-)
-"""The fields that describe a model. Each kind of model reads some of them."""
-COMMON_SETTINGS = frozenset(
-    {"crop", "max_objects", "image_size", "encoder_width"}
-    | {"decoder", "decoder_width", "decoder_depth"}
-)
-BLOCK_SETTINGS = frozenset(
-    {"blocks", "latent_noise", "blur", "encoder_blur", "fade_steps", "recombine_weight"}
-    | {"networks", "restarts"}
-)
-PASTE_SETTINGS = frozenset({"outline", "merge_cost", "composites", "labelled"})
 
 _SCENES = PSAConfig()
 _PHOTOS = PSAConfig(

@@ -8,8 +8,6 @@ from unbraid.shared.data import ImageSet, check_images, open_images
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.progress import log, track
 
-__all__ = ["open_labelled", "selected", "true_factors"]
-
 
 def selected(images: ImageSet, config: PSAConfig) -> ImageSet:
     """The images that `max_objects` allows, under any `crop`."""

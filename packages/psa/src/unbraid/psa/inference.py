@@ -1,25 +1,15 @@
 """Applying a trained run to new images."""
 
 import os
-from typing import Any, Literal
+from typing import Literal
 
-from unbraid.psa.blocks import Blocks, TrainedBlocks
 from unbraid.psa.config import PSAConfig
-from unbraid.psa.family import Family
-from unbraid.psa.pasting import Pasting
-from unbraid.psa.slots import Slots, TrainedPSA
-from unbraid.shared.config import Precision
-from unbraid.shared.discovery import Segmentation
+from unbraid.psa.recipes.additive._inference import TrainedBlocks
+from unbraid.psa.recipes.base import new_model
+from unbraid.psa.recipes.slots._inference import TrainedPSA
+from unbraid.shared.config import Precision, recipe_of, refuse_broken, unread
 from unbraid.shared.encoders import FeatureCache
-from unbraid.shared.errors import InputError
 from unbraid.shared.training import Run, feature_precision, pick_device
-
-__all__ = ["Segmentation", "TrainedPSA", "family_of", "load"]
-
-
-def family_of(config: PSAConfig) -> Family[Any]:
-    """The kind of model that these settings describe."""
-    return Blocks() if config.has_blocks else Pasting() if config.pastes else Slots()
 
 
 def load(
@@ -50,7 +40,7 @@ def load(
         precision: Of the frozen backbone: `auto`, `fp32`, `bf16` or `fp16`. By default the run's.
 
     Returns:
-        The model: a `TrainedBlocks` for the additive or the joint decoder.
+        A `TrainedPSA`; or a `TrainedBlocks` for the additive or the joint decoder.
     """
     folder, place = Run.open(run, "psa"), pick_device(device)
     trained = folder.settings(PSAConfig)
@@ -58,14 +48,24 @@ def load(
         masks=masks, prune=prune, merge=merge, num_slots=num_slots, seed=seed, backbone=backbone
     ).override(merge_cost=merge_cost)
     config.check()
-    family = family_of(config)
-    family.check_changes(trained, config)
-    if backbone is not None and trained.backbone is None:
-        raise InputError(f"--backbone: {folder.path} was trained on pixels, and has no backbone.")
+    fixed = (config.masks, config.num_slots) != (trained.masks, trained.num_slots)
+    rules = {
+        "This run has blocks, so --masks and --num-slots do not apply.": (
+            fixed and "num_slots" in unread(config, config.recipe)
+        ),
+        f"--num-slots: this run's noa decoder takes exactly {trained.num_slots}.": (
+            config.decoder == "noa" and config.num_slots != trained.num_slots
+        ),
+        f"--backbone: {folder.path} was trained on pixels, and has no backbone.": (
+            backbone is not None and trained.backbone is None
+        ),
+    }
+    refuse_broken(rules)
     frozen = folder.backbone() if trained.backbone else None
     cache = FeatureCache.of(backbone or frozen, place, config.feature_kinds)
-    cache.as_in(folder.record, feature_precision(place, precision, folder))
-    model = family.trained.new_model(config, cache)
+    cache.match_precision(folder.record, feature_precision(place, precision, folder))
+    model = new_model(config, cache)
     folder.load_model(model)
-    loaded: TrainedPSA | TrainedBlocks = family.trained(folder, config, model.to(place), cache)
+    kind = recipe_of(config).Trained
+    loaded: TrainedPSA | TrainedBlocks = kind(folder, config, model.to(place), cache)
     return loaded

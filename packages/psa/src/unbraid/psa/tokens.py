@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unbraid.shared.encoders import ConvEncoder, bunch, grid_positions
-
-__all__ = ["AffinityTokens", "ConvTokens", "MlpTokens", "Standardise"]
+from unbraid.shared.encoders.components import cluster
+from unbraid.shared.encoders.layers import ConvEncoder, grid_positions
 
 _THRESHOLDS = (0.35, 0.43, 0.51)  # rising, since each round makes all neighbours more alike
 
@@ -57,7 +56,23 @@ class MlpTokens(nn.Module):
 
 
 class ConvTokens(nn.Sequential):
-    """A conv net, then `MlpTokens`."""
+    """A conv net, then `MlpTokens`: from `(B, channels, H, W)` in 0..1 to `(B, h, w, D)`.
+
+        z = LayerNorm(MLP(conv(x) + W position))
+
+    Kori et al. (2024), https://arxiv.org/abs/2406.07141.
+
+    Args:
+        channels: Of the images.
+        width: D.
+        hidden: Channels of each convolution.
+        strides: One for each convolution.
+        kernel: Their odd kernel size.
+
+    Examples:
+        >>> ConvTokens(3, 8, hidden=8, strides=(2,), kernel=3)(torch.rand(2, 3, 16, 16)).shape
+        torch.Size([2, 8, 8, 8])
+    """
 
     def __init__(
         self, channels: int, width: int, *, hidden: int, strides: Sequence[int], kernel: int
@@ -66,7 +81,7 @@ class ConvTokens(nn.Sequential):
 
 
 class AffinityTokens(nn.Module):
-    """Pulls each patch towards the similar patches near it, so that an object's tokens bunch up.
+    """Pulls each patch towards the similar patches near it, so that an object's tokens cluster.
 
     From u = unit(W x), each round r sets u[n] to unit(Σ_m a[n, m] u[m]), where
 
@@ -107,5 +122,5 @@ class AffinityTokens(nn.Module):
         Returns:
             Tokens, `(B, h, w, D)`.
         """
-        tokens = bunch(features.flatten(2).mT @ self.project, features.shape[2:], _THRESHOLDS)
+        tokens = cluster(features.flatten(2).mT @ self.project, features.shape[2:], _THRESHOLDS)
         return tokens * math.sqrt(tokens.shape[-1])

@@ -3,22 +3,22 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from unbraid.psa.blocks import TrainedBlocks
 from unbraid.psa.config import PRESETS, PSAConfig
 from unbraid.psa.data import open_labelled, selected
 from unbraid.psa.evaluation import write_training_report
-from unbraid.psa.inference import family_of
-from unbraid.psa.slots import TrainedPSA
+from unbraid.psa.recipes.additive._inference import TrainedBlocks
+from unbraid.psa.recipes.base import new_model
+from unbraid.psa.recipes.slots._inference import TrainedPSA
 from unbraid.shared import discovery
-from unbraid.shared.config import flag
-from unbraid.shared.data import CheckedImages, ImageSet, Resize, check_images
+from unbraid.shared.config import recipe_of
+from unbraid.shared.data import ImageSet, Resize, check_images
 from unbraid.shared.encoders import FeatureCache
-from unbraid.shared.errors import heard
+from unbraid.shared.errors import caught_warnings
 from unbraid.shared.processes import together
-from unbraid.shared.progress import log
-from unbraid.shared.report import Checked, Summary, check_outputs
+from unbraid.shared.report import Checker, Summary
 from unbraid.shared.training import (
     Plan,
     Run,
@@ -27,9 +27,9 @@ from unbraid.shared.training import (
     run_seeds,
 )
 
-__all__ = ["check", "train", "train_seeds"]
+_LARGEST_FOR_MLPS = 32  # pixels a side; an MLP of more has millions of weights
 
-_LARGEST_FOR_MLPS = 32
+_plan = partial(Plan, "psa", PRESETS)
 
 
 @together()
@@ -51,77 +51,50 @@ def train(
     Returns:
         The trained model.
     """
-    plan = Plan("psa", PRESETS, out, preset, settings)
-    config, checked, summary = _read(data, plan, resuming=True)
-    path, device, family = plan.path, plan.device, family_of(config)
+    photos = _prepare(data, plan := _plan(out, preset, settings))
+    config, checked, summary = plan.config, photos.checked, photos.summary
+    recipe = recipe_of(config)
     images, inputs = checked.images, checked.by_name()
     corrected = {} if config.labelled is None else _digests(open_labelled(config))
     summary.announce(plan)
-    cache = FeatureCache.of(plan.backbone(config.backbone), device, config.feature_kinds)
+    cache = FeatureCache.of(plan.backbone(config.backbone), plan.device, config.feature_kinds)
     cache.on_disk = config.cache
-    cache.as_in(plan.begun.record if plan.begun else None, plan.feature_precision)
-    model = family.trained.new_model(config, cache)
-    view = Resize(config.image_size, config.image_size)
-    metadata = {**plan.metadata, **discovery.input_metadata(checked, view, cache.backbone)}
+    cache.match_precision(plan.begun.record if plan.begun else None, plan.feature_precision)
+    model = new_model(config, cache)
+    metadata = {**plan.metadata, **discovery.input_metadata(checked, photos.view, cache.backbone)}
     metadata["summary"] = summary.lines
     if corrected:
         both = checked.fingerprint + "".join(corrected.values())
         metadata["data"] |= {"fingerprint": hashlib.sha256(both.encode()).hexdigest()}
         metadata["data"] |= {"unlabelled": checked.fingerprint}
     used, held_out = discovery.hold_out(images, config)
-    with Run.start(path, "psa", config, inputs=inputs | corrected, metadata=metadata) as run:
+    with Run.start(plan.path, "psa", config, metadata, inputs | corrected) as run:
         if run.finished(config):
             run.load_model(model)
         else:
-            family.fit(model, config, run, cache, used, held_out)
-        trained: TrainedPSA | TrainedBlocks = family.trained(run, config, model.to(device), cache)
-        family.finish(trained, used)
+            recipe.fit(model, config, run, cache, used, held_out)
+        model.to(plan.device)
+        trained: TrainedPSA | TrainedBlocks = recipe.Trained(run, config, model, cache)
+        trained.keep_statistics(used)
         if run.needs_report():
             write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
     return trained
 
 
-def check(
-    data: Any,
-    out: str | os.PathLike[str],
-    *,
-    preset: str | PSAConfig | None = None,
-    **settings: Any,
-) -> Checked:
-    """Read `data` as `train` would, and show what the model would see. Nothing is trained.
-
-    Args:
-        data: As for `train`.
-        out: A folder for `report.html`. A run may be trained into it afterwards.
-        preset: As for `train`.
-        **settings: As for `train`.
-
-    Returns:
-        The summary, and the page's path.
-    """
-    plan = Plan("psa", PRESETS, out, preset, settings)
-    outputs = check_outputs(out, plan.config.overwrite)
-    config, checked, summary = _read(data, plan)
-    view = Resize(config.image_size, config.image_size)
-    return discovery.write_check(outputs, checked.images, view, summary.planned(plan))
-
-
-def _read(
-    data: Any, plan: Plan[PSAConfig], resuming: bool = False
-) -> tuple[PSAConfig, CheckedImages, Summary]:
-    with heard() as notes:
+def _prepare(data: Any, plan: Plan[PSAConfig]) -> discovery.Photos:
+    """Settle `plan.config`, and check the images."""
+    with caught_warnings() as notes:
         images = discovery.open_for_training(data, plan)
-        config = _with_scaled_warmup(
-            plan.resolve_config(lambda: _suitable_preset(images, plan)), plan
-        )
+        config = plan.resolve_config(lambda: _suitable_preset(images, plan))
+        plan.config = config = _with_scaled_warmup(config, plan)
         config.check()
-        if resuming:
-            Run.resumable(plan.path, "psa", config)
-        family = family_of(config)
-        if ignored := [flag(name) for name in plan.settings if name in family.ignores]:
-            log.warning(f"This model has {family.name}, so it ignores {', '.join(ignored)}.")
+        plan.refuse_other_run(config)
         checked = check_images(selected(images, config), skip_bad=config.skip_bad)
-    return config, checked, Summary(discovery.summarise(checked, config), notes)
+    view = Resize(config.image_size, config.image_size)
+    return discovery.Photos(checked, view, Summary(discovery.summarise(checked, config), notes))
+
+
+check = Checker(_plan, _prepare).check
 
 
 @together()
@@ -154,7 +127,7 @@ def train_seeds(
 
 
 def _suitable_preset(images: ImageSet, plan: Plan[PSAConfig]) -> str:
-    if plan.config.has_blocks:
+    if plan.config.recipe == "additive":
         large = "image_size" in plan.settings and plan.config.image_size > _LARGEST_FOR_MLPS
         return "additive-conv" if large else "additive"
     photos = discovery.wants_backbone(images, plan.settings)
@@ -167,8 +140,8 @@ def _with_scaled_warmup(config: PSAConfig, plan: Plan[PSAConfig]) -> PSAConfig:
     """Under `--steps`, a preset's warm-up takes at most a tenth. A resumed run keeps its own."""
     if "warmup_steps" in plan.settings or plan.preset is None:
         return config
-    if (plan.path / "config.json").exists() and (run := Run.open(plan.path, "psa")).step:
-        return config.replace(warmup_steps=run.settings(PSAConfig).warmup_steps)
+    if plan.begun is not None:
+        return config.replace(warmup_steps=plan.begun.settings(PSAConfig).warmup_steps)
     if "steps" not in plan.settings:
         return config
     return config.replace(warmup_steps=min(config.warmup_steps, config.steps // 10))

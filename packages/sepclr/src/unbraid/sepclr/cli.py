@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import Positional, arg
 
@@ -13,11 +13,11 @@ from unbraid.shared.cli import (
     Flags,
     Reading,
     RunFolder,
+    check_verb,
     eval_folder,
     given_flags,
     grouped_flags,
     pack_verb,
-    print_checked,
     print_next,
     print_results,
     print_table,
@@ -28,8 +28,6 @@ from unbraid.shared.errors import Limits
 
 if TYPE_CHECKING:
     from unbraid.sepclr.evaluation import Evaluation
-
-__all__ = ["main"]
 
 if TYPE_CHECKING:
     _Config = SepCLRConfig
@@ -49,6 +47,28 @@ class _Reading(Reading):
     """Refuse a table with more cells than this."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Loading:
+    """Where the run is opened."""
+
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    backbone: str | None = None
+    """Another place that holds the run's frozen backbone."""
+    precision: Precision | None = None
+    """Of that backbone. By default the quickest, or fp32 if the run had that."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Rows(Layout):
+    """How the table is stored, where that differs from the run's."""
+
+    id: str | None = None
+    """The column that names each row."""
+    path: str | None = None
+    """The column of paths."""
+
+
 def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -> None:
     """Generate a cohort with a planted factor, train on it, and score it. Needs no download.
 
@@ -62,13 +82,7 @@ def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -
     _show(demo(out, preset=preset, **given_flags(config)), out)
 
 
-def _train(
-    data: _Data,
-    out: Path,
-    preset: str | None = None,
-    *,
-    config: _Config,
-) -> None:
+def _train(data: _Data, out: Path, preset: str | None = None, *, config: _Config) -> None:
     """Learn the two spaces, and score them on held-out subjects. The same command again resumes.
 
     Args:
@@ -89,33 +103,14 @@ def _train(
     print_next("sepclr", "embed", out, *data, "--out", "codes.csv")
 
 
-def _check(
-    data: _Data,
-    out: Path = Path("runs", "sepclr-check"),
-    preset: str | None = None,
-    *,
-    config: _Config,
-) -> None:
-    """Read data as train would, say what was found and left out, and show it. Trains nothing.
-
-    Args:
-        data: As for train, whose flags this takes too.
-        out: A folder for the page. A run may be trained into it afterwards.
-        preset: As for train.
-    """
-    print_checked(sepclr.check(data, out, preset=preset, **given_flags(config)))
-
-
 def _eval(
     run: RunFolder,
     data: _Data,
     columns: Flags[Columns],
     reading: Flags[_Reading],
+    loading: Flags[_Loading],
     out: Path | None = None,
     new_subjects: bool = False,
-    device: str = "auto",
-    backbone: str | None = None,
-    precision: Precision | None = None,
 ) -> None:
     """Score a run on the subjects that it never saw, beside PCA and contrastive PCA.
 
@@ -124,11 +119,8 @@ def _eval(
         data: The run's own data, or another cohort.
         out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
         new_subjects: These are other people, even where their names are those of the run's.
-        device: auto, cpu, cuda, cuda:N or mps.
-        backbone: Another place that holds the run's frozen backbone.
-        precision: Of that backbone. By default the quickest, or fp32 if the run had that.
     """
-    model = sepclr.load(run, device=device, backbone=backbone, precision=precision)
+    model = sepclr.load(run, **asdict(loading))
     out = out or eval_folder(run, data)
     options = asdict(reading) | given_flags(columns)
     _show(sepclr.evaluate(model, data, out, new_subjects=new_subjects, **options), out)
@@ -139,12 +131,8 @@ def _embed(
     data: _Data,
     out: Path,
     reading: Flags[_Reading],
-    layout: Flags[Layout],
-    id: str | None = None,
-    path: str | None = None,
-    device: str = "auto",
-    backbone: str | None = None,
-    precision: Precision | None = None,
+    loading: Flags[_Loading],
+    layout: Flags[_Rows],
 ) -> None:
     """Write each sample's id with its common and salient codes. The data needs no groups.
 
@@ -152,15 +140,9 @@ def _embed(
         run: A run's folder or hub id.
         data: Samples of the kind that the run was trained on.
         out: A .csv, .tsv, .xlsx or .parquet file; or for AnnData an .h5ad, which is a copy of it.
-        id: The column that names each row, if it is not the run's.
-        path: The column of paths, if it is not the run's.
-        device: auto, cpu, cuda, cuda:N or mps.
-        backbone: Another place that holds the run's frozen backbone.
-        precision: Of that backbone. By default the quickest, or fp32 if the run had that.
     """
-    columns = _given(id=id, path=path)
-    model = sepclr.load(run, device=device, backbone=backbone, precision=precision)
-    table = model.embed(data, out, **asdict(reading), **given_flags(layout), **columns)
+    model = sepclr.load(run, **asdict(loading))
+    table = model.embed(data, out, **asdict(reading), **given_flags(layout))
     print(f"Wrote {len(table)} rows to {out}")
 
 
@@ -169,13 +151,9 @@ def _subtypes(
     data: _Data,
     out: Path,
     reading: Flags[_Reading],
-    layout: Flags[Layout],
+    loading: Flags[_Loading],
+    layout: Flags[_Rows],
     k: int | None = None,
-    id: str | None = None,
-    path: str | None = None,
-    device: str = "auto",
-    backbone: str | None = None,
-    precision: Precision | None = None,
 ) -> None:
     """Write each patient's subtype, confidence and severity, and each subtype's markers.
 
@@ -185,17 +163,11 @@ def _subtypes(
         out: A .csv, .tsv, .xlsx or .parquet file, or for AnnData an .h5ad. The markers go beside
             it, as NAME.markers.csv or the like.
         k: The number of subtypes. By default the evidence picks one, or none.
-        id: The column that names each row, if it is not the run's.
-        path: The column of paths, if it is not the run's.
-        device: auto, cpu, cuda, cuda:N or mps.
-        backbone: Another place that holds the run's frozen backbone.
-        precision: Of that backbone. By default the quickest, or fp32 if the run had that.
     """
-    from unbraid.sepclr.subtyping import evidence_table
+    from unbraid.sepclr.results import evidence_table
 
-    columns = _given(id=id, path=path)
-    model = sepclr.load(run, device=device, backbone=backbone, precision=precision)
-    options = asdict(reading) | given_flags(layout) | columns
+    model = sepclr.load(run, **asdict(loading))
+    options = asdict(reading) | given_flags(layout)
     found = sepclr.subtypes(model, data, out, k=k, **options)
     if found.evidence:
         print_table(*evidence_table(found.evidence))
@@ -208,11 +180,11 @@ def _counterfactual(
     data: _Data,
     out: Path,
     reading: Flags[_Reading],
-    layout: Flags[Layout],
+    loading: Flags[_Loading],
+    layout: Flags[_Rows],
     swap: str | None = None,
     count: int = 1000,
     steps: int | None = None,
-    device: str = "auto",
 ) -> None:
     """Show patients with their salient part removed, and swapped for another's.
 
@@ -223,9 +195,8 @@ def _counterfactual(
         swap: The id of the patient whose part all are given. By default each gets the next one's.
         count: The most patients to take, from the first on.
         steps: Of the decoder for images. By default 1,500; more go on from there.
-        device: auto, cpu, cuda, cuda:N or mps.
     """
-    model, options = sepclr.load(run, device=device), asdict(reading) | given_flags(layout)
+    model, options = sepclr.load(run, **asdict(loading)), asdict(reading) | given_flags(layout)
     found = sepclr.counterfactual(model, data, out, swap=swap, count=count, steps=steps, **options)
     before, after = found.patients[["severity", "severity_removed"]].median()
     print(f"The median severity goes from {before:.2f} to {after:.2f} without the salient part.")
@@ -259,10 +230,6 @@ def _reproduce(
     print_results([table], out)
 
 
-def _given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
-
-
 def _show(result: "Evaluation", out: Path) -> None:
     print_results(result.tables().values(), out, result.verdict())
 
@@ -274,7 +241,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "Separate what is specific to patients from what they share with controls.",
         {
             "demo": _demo,
-            "check": _check,
+            "check": check_verb("sepclr", _Config, _Data),
             "train": _train,
             "eval": _eval,
             "embed": _embed,

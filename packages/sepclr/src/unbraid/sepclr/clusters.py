@@ -21,14 +21,14 @@ _LEAST_GAP = 0.1  # real codes are never quite Gaussian
 _RESAMPLES, _CLOUDS, _MOST_JUDGES = 6, 12, 400
 
 
-class Compass(NamedTuple):
+class ControlCentroid(NamedTuple):
     """Where the controls' salient codes lie, and how far the median one strays from there."""
 
     origin: Floats
     unit: float
 
     @classmethod
-    def of(cls, controls: Floats) -> "Compass":
+    def of(cls, controls: Floats) -> "ControlCentroid":
         """From their codes `(N, D)`."""
         origin = controls.mean(0, dtype=float)
         return cls(origin, float(np.median(np.linalg.norm(controls - origin, axis=1))) or 1.0)
@@ -77,7 +77,7 @@ def kmeans(points: Floats, count: int, starts: int, seed: int = 0) -> "KMeans":
         return KMeans(count, n_init=starts, random_state=seed).fit(points)
 
 
-def weigh(codes: Floats, compass: Compass, seed: int) -> list[Evidence]:
+def weigh(codes: Floats, centroid: ControlCentroid, seed: int) -> list[Evidence]:
     """The evidence for each k, from one salient code per subject, `(N, D)`.
 
     The clusters are set against those that k-means cuts from a single Gaussian cloud of codes with
@@ -88,13 +88,13 @@ def weigh(codes: Floats, compass: Compass, seed: int) -> list[Evidence]:
 
     random = np.random.default_rng(seed)
     codes = random.permutation(codes.astype(float))[:_MOST_JUDGES]
-    points = compass.directions(codes)
+    points = centroid.directions(codes)
     most = min(_MOST_CLUSTERS, len(np.unique(points, axis=0)) // _LEAST_MEMBERS)
     if most < 2:
         return []
     spread = np.atleast_2d(np.cov(codes.T))
     draws = random.multivariate_normal(codes.mean(0), spread, (_CLOUDS, len(codes)), "ignore")
-    clouds = [compass.directions(draw) for draw in draws]
+    clouds = [centroid.directions(draw) for draw in draws]
     halves = [random.permutation(points)[: len(points) // 2] for _ in range(_RESAMPLES)]
 
     def gain(some: Floats, count: int, starts: int) -> float:

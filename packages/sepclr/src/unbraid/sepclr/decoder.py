@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unbraid.sepclr.config import SepCLRConfig
-from unbraid.sepclr.model import TwoSpaces
+from unbraid.sepclr.layers import TwoSpaces
 
 _WIDTHS = (16, 32, 64)
 

@@ -14,8 +14,6 @@ from torch import nn
 from unbraid.sepclr.training import train
 from unbraid.shared.errors import InputError
 
-__all__ = ["SepCLR"]
-
 _SPACES = {"salient": ["salient"], "common": ["common"], "both": ["common", "salient"]}
 _ARRAYS = {"allow_nd": True, "ensure_all_finite": "allow-nan"}
 

@@ -14,16 +14,15 @@ from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.exports import export, export_outputs, only_path
 from unbraid.sepclr.data.inputs import Inputs, Preprocessing, describe_missing
 from unbraid.sepclr.data.reading import read_cohort
-from unbraid.sepclr.frozen import FrozenCommon, recorded_backbone
-from unbraid.sepclr.model import TwoSpaces, load_pretrained, new_model
+from unbraid.sepclr.layers import TwoSpaces
+from unbraid.sepclr.recipes.base import load_pretrained, new_model
+from unbraid.sepclr.recipes.frozen_common import FrozenCommon, recorded_backbone
 from unbraid.sepclr.results import Evaluation
 from unbraid.shared.config import Precision
 from unbraid.shared.encoders import Features
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.progress import log, track
 from unbraid.shared.training import Run, feature_precision, load_weights, pick_device
-
-__all__ = ["Embedding", "TrainedSepCLR", "load"]
 
 _BATCH_ELEMENTS, _LARGEST_BATCH = 1 << 19, 128
 
@@ -76,7 +75,7 @@ class TrainedSepCLR:
         start = self.untrained()
         if (kept := self.run.initial_weights()) is not None:
             load_weights(start.model, kept, self.run.path)
-        elif self._encoder is None:
+        elif self._encoder is None:  # nothing else is set before the first step of such a run
             load_pretrained(start.model, self.config)
         return start
 
@@ -235,7 +234,9 @@ def load(
         preprocessing,
         place,
     )
-    inputs.cache.as_in(folder.record, lowered := feature_precision(place, precision, folder))
+    inputs.cache.match_precision(
+        folder.record, lowered := feature_precision(place, precision, folder)
+    )
     model = new_model(config, inputs.shape, encoder)
     folder.load_model(model)
     trained = TrainedSepCLR(folder, config, model.to(place), inputs, encoder)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unbraid.sepclr.clusters import Compass, kmeans
+from unbraid.sepclr.clusters import ControlCentroid, kmeans
 
 Floats = NDArray[Any]
 
@@ -107,7 +107,7 @@ def _best_alpha(controls: Floats, targets: Floats, count: int) -> float:
 
     def clarity(alpha: float) -> float:
         axes = contrastive_axes(targets, controls, alpha, count)
-        points = Compass.of(controls @ axes).directions(judges @ axes)
+        points = ControlCentroid.of(controls @ axes).directions(judges @ axes)
         counts = [k for k in (2, 3, 5) if k < len(np.unique(points, axis=0))]
         return max(
             (silhouette_score(points, kmeans(points, k, 2).labels_) for k in counts), default=0

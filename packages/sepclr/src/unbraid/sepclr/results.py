@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from unbraid.shared.metrics import Probe
 from unbraid.shared.report import Table
 
-__all__ = ["GAP_LEVEL", "Cell", "Evaluation", "Evidence", "Finding", "Subtypes"]
-
 GAP_LEVEL = 0.01
 """The p-value below which clusters count as tighter than those of one cloud."""
 
@@ -187,3 +185,18 @@ class Evaluation:
 
 def _p(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
+
+
+def evidence_table(evidence: Sequence[Evidence]) -> Table:
+    """A line for each k."""
+    lines = [
+        [str(e.k), f"{e.gap:.2f}", f"{e.p_value:.2g}", f"{e.stability:.2f}", "yes" * e.believable]
+        for e in evidence
+    ]
+    caption = (
+        "k-means on the direction of each target from the controls. The gap is the log of how much "
+        "tighter k clusters are than those cut from one Gaussian cloud, and stability is the "
+        "adjusted Rand index between clusterings of halves of the subjects. Of the believable k, "
+        "the one with the widest gap is picked, with a stability of 0.75 if there is one."
+    )
+    return Table(["k", "gap", "p", "stability", "believable"], lines, caption)

@@ -1,20 +1,19 @@
 """Training a run, from a user's cohort to its report."""
 
+import functools
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
-from unbraid.sepclr._start import mix_with_start, start_linear
 from unbraid.sepclr.config import PRESETS, SepCLRConfig
-from unbraid.sepclr.counterfactuals._decoder import decoder_of
-from unbraid.sepclr.data.batches import group_batches, supervision
+from unbraid.sepclr.data.batches import TrainingSet, supervision
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.inputs import Inputs, Preprocessing, input_metadata
 from unbraid.sepclr.data.reading import read_cohort
@@ -30,22 +29,19 @@ from unbraid.sepclr.data.split import (
 from unbraid.sepclr.data.summary import add_samples, summarise
 from unbraid.sepclr.evaluation import evaluate_cohort, keep_reference, write_curves
 from unbraid.sepclr.evaluation import score as score_split
-from unbraid.sepclr.frozen import FrozenCommon, recorded_backbone
 from unbraid.sepclr.inference import TrainedSepCLR
-from unbraid.sepclr.model import ResidualBranch, TwoSpaces, load_pretrained, new_model
-from unbraid.sepclr.objective import Objective
-from unbraid.sepclr.vae import SepVAE
+from unbraid.sepclr.recipes.base import load_pretrained, new_model
+from unbraid.sepclr.recipes.frozen_common import FrozenCommon, recorded_backbone
+from unbraid.sepclr.tools.counterfactuals._decoder import decoder_of
+from unbraid.shared.config import recipe_of
 from unbraid.shared.data import kept_brightness
-from unbraid.shared.encoders import Features
-from unbraid.shared.errors import heard, warn
+from unbraid.shared.errors import InputError, caught_warnings, warn
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
-from unbraid.shared.report import Checked, Summary, check_outputs, check_page
-from unbraid.shared.training import Plan, Run, fit, mean_losses, output_folder, seeded
+from unbraid.shared.report import Checker, Report, Summary
+from unbraid.shared.training import Plan, Run, output_folder
 
-__all__ = ["check", "train"]
-
-_VALIDATION_BATCHES, _FROZEN_ROWS = 4, 6000
+_FROZEN_ROWS = 6000  # far more than a backbone has features, which is all that the axes need
 _TABLES = ("subtypes.csv", "folds.csv")
 
 
@@ -77,7 +73,7 @@ def train(
     if isinstance(encoder, str):
         settings["encoder"] = encoder
     plan = _plan(out, preset, settings)
-    config, cohort, training, preprocessing, summary = _read(data, plan, preset, module is not None)
+    config, cohort, training, preprocessing, summary = _prepare(data, plan, module is not None)
     folds = fold_of(cohort, config.folds, config.split_seed) if config.folds and score else None
     if config.epochs is not None and "steps" not in settings:
         per_step = config.batch_size * config.accumulate
@@ -90,11 +86,18 @@ def train(
 
     def fitted(rows: Rows, prepared: Preprocessing, path: Path) -> TrainedSepCLR:
         if (before := Run.resumable(path, "sepclr", config)) is not None:
-            prepared = Preprocessing.load(before)
+            fresh, prepared = prepared, Preprocessing.load(before)
+            if changed := fresh.other_adjusters(prepared):
+                raise InputError(
+                    f"{path} was trained on other data: the column {changed[0]} of --adjust "
+                    "changed. Put that back to resume it, or choose another --out."
+                )
         inputs = Inputs(
             config.replace(backbone=plan.backbone(config.backbone)), prepared, plan.device
         )
-        inputs.cache.as_in(plan.begun.record if plan.begun else None, plan.feature_precision)
+        inputs.cache.match_precision(
+            plan.begun.record if plan.begun else None, plan.feature_precision
+        )
         model = _fit(cohort, rows, config, path, inputs, plan.device, module, metadata)
         if config.frozen_common:
             _freeze_common(model, cohort, rows, plan.feature_precision)
@@ -122,34 +125,6 @@ def train(
     return trained
 
 
-def check(
-    data: Any,
-    out: str | os.PathLike[str],
-    *,
-    preset: str | SepCLRConfig | None = None,
-    **settings: Any,
-) -> Checked:
-    """Read `data` as `train` would, and show what the model would see. Nothing is trained.
-
-    Args:
-        data: As for `train`.
-        out: A folder for `report.html`. A run may be trained into it afterwards.
-        preset: As for `train`.
-        **settings: As for `train`.
-
-    Returns:
-        The summary, and the page's path.
-    """
-    plan = _plan(out, preset, settings)
-    outputs = check_outputs(out, plan.config.overwrite)
-    config, cohort, _, preprocessing, summary = _read(data, plan, preset, own_encoder=False)
-    return check_page(
-        outputs,
-        summary.planned(plan),
-        lambda page: add_samples(page, cohort, preprocessing, config),
-    )
-
-
 def _plan(
     out: str | os.PathLike[str], preset: str | SepCLRConfig | None, settings: dict[str, Any]
 ) -> Plan[SepCLRConfig]:
@@ -160,12 +135,21 @@ def _plan(
     return Plan("sepclr", PRESETS, out, preset, settings)
 
 
-def _read(
-    data: Any, plan: Plan[SepCLRConfig], preset: str | SepCLRConfig | None, own_encoder: bool
-) -> tuple[SepCLRConfig, Cohort, Rows, Preprocessing, Summary]:
+class _Prepared(NamedTuple):
+    config: SepCLRConfig
+    cohort: Cohort
+    training: Rows
+    preprocessing: Preprocessing
+    summary: Summary
+
+    def add_samples(self, page: Report) -> None:
+        add_samples(page, self.cohort, self.preprocessing, self.config)
+
+
+def _prepare(data: Any, plan: Plan[SepCLRConfig], own_encoder: bool = False) -> _Prepared:
     """The settings that suit the data; the data; its training rows; and what those teach."""
     columns, begun = plan.config, plan.begun
-    with heard() as notes:
+    with caught_warnings() as notes:
         cohort = read_cohort(
             data,
             columns,
@@ -173,7 +157,7 @@ def _read(
             skip_bad=columns.skip_bad,
             limits=columns.limits(),
         )
-        config = _settle(cohort, plan, preset, own_encoder)
+        config = _settle(cohort, plan, own_encoder)
         training = training_rows(cohort, config.hold_out, config.split_seed)
         preprocessing = Preprocessing.fit(cohort, training, config.transform, not own_encoder)
         for doubt in preprocessing.arrays.doubts(cohort) if preprocessing.arrays else ():
@@ -181,12 +165,13 @@ def _read(
             warn(f"{cohort.origin}: {doubt}")
     facts = summarise(cohort, training, preprocessing)
     facts += [note for note in cohort.notes if not any(note in said for said in notes)]
-    return config, cohort, training, preprocessing, Summary(facts, notes)
+    return _Prepared(config, cohort, training, preprocessing, Summary(facts, notes))
 
 
-def _settle(
-    cohort: Cohort, plan: Plan[SepCLRConfig], preset: str | SepCLRConfig | None, own_encoder: bool
-) -> SepCLRConfig:
+check = Checker(_plan, _prepare).check
+
+
+def _settle(cohort: Cohort, plan: Plan[SepCLRConfig], own_encoder: bool) -> SepCLRConfig:
     settings = plan.settings
     needs_mlp = own_encoder or plan.config.attributes or plan.config.objective != "sepclr"
     tables = "table" if needs_mlp or settings.get("encoder") == "mlp" else "cohort"
@@ -195,7 +180,7 @@ def _settle(
         lambda: tables if cohort.kind == "table" else f"{family[cohort.kind]}-cpu"
     )
     if config.view_size and "image_size" in settings and "view_size" not in settings:
-        usual = preset if isinstance(preset, SepCLRConfig) else PRESETS[str(plan.preset)]
+        usual = plan.base
         view_size = (usual.view_size or usual.image_size) * config.image_size // usual.image_size
         config = config.replace(view_size=view_size)
     config.check(cohort.kind)
@@ -216,10 +201,6 @@ def _fit(
     if encoder is None:
         load_pretrained(model, config)
     attributes, categorical = supervision(cohort, training, config)
-    objective: nn.Module = Objective(model, config, cohort.kind, categorical)
-    if config.objective == "sepvae":
-        with seeded(config.seed):
-            objective = SepVAE(model, config, inputs.shape)
     data = {
         "origin": cohort.origin,
         "rows": len(cohort),
@@ -228,41 +209,17 @@ def _fit(
         "skipped": cohort.skipped,
     }
     metadata = {**metadata, "data": data, **input_metadata(inputs, encoder)}
-    with Run.start(
-        path, "sepclr", config, inputs=row_hashes(cohort), metadata=metadata, results=_TABLES
-    ) as run:
-        if run.finished(config):
+    with Run.start(path, "sepclr", config, metadata, row_hashes(cohort), results=_TABLES) as run:
+        if finished := run.finished(config):
             run.load_model(model)
-            _mix(model, run, config, lambda: inputs(cohort), cohort.is_target, training)
-            return TrainedSepCLR(run, config, model.to(device), inputs, encoder)
-        if not on_main(lambda: run.progressed)():
+        elif not on_main(lambda: run.progressed)():
             save_split(path / "split.csv", cohort, training)
             inputs.preprocessing.save(path)
-        samples = inputs(cohort)
-
-        def start() -> None:
-            start_linear(model, config, samples, cohort.is_target, training)
-
-        def validate() -> dict[str, float]:
-            held_out = group_batches(samples, attributes, cohort.is_target, ~training, config)
-            return mean_losses(objective, map(held_out, range(_VALIDATION_BATCHES)))
-
-        if config.method != "sepclr":
-            start()
-            run.save_initial(model)
-            run.save_model(model, config.steps)
-            return TrainedSepCLR(run, config, model.to(device), inputs, encoder)
-        fit(
-            objective,
-            group_batches(samples, attributes, cohort.is_target, training, config),
-            config,
-            run,
-            model=model,
-            validate=None if training.all() else validate,
-            initialise=start if isinstance(model.salient, ResidualBranch) else None,
-        )
-        _mix(model, run, config, lambda: samples, cohort.is_target, training)
-    return TrainedSepCLR(run, config, model, inputs, encoder)
+        samples = functools.cache(lambda: inputs(cohort))
+        rows = (cohort.is_target, training, attributes, categorical)
+        given = TrainingSet(cohort.kind, samples, *rows, finished)
+        recipe_of(config).fit(model, config, run, given)
+    return TrainedSepCLR(run, config, model.to(device), inputs, encoder)
 
 
 def _freeze_common(model: TrainedSepCLR, cohort: Cohort, training: Rows, precision: str) -> None:
@@ -287,18 +244,3 @@ def _freeze_common(model: TrainedSepCLR, cohort: Cohort, training: Rows, precisi
 
     fit_axes()
     frozen.load(run.path, run.step)
-
-
-def _mix(
-    model: TwoSpaces,
-    run: Run,
-    config: SepCLRConfig,
-    samples: Callable[[], Features],
-    is_target: Rows,
-    training: Rows,
-) -> None:
-    """The last step of a residual encoder, unless the saved model has had it."""
-    branch = model.salient
-    if isinstance(branch, ResidualBranch) and not branch.mixing[config.salient_dim :].any():
-        mix_with_start(branch, config.trained_share, samples(), is_target, training)
-        on_main(lambda: run.save_model(model, run.step))()

@@ -13,15 +13,6 @@ from unbraid.shared.data import VIDEO_SUFFIXES, table_outputs, write_table
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.places import relative_path
 
-__all__ = [
-    "AnimalAnnotation",
-    "Annotation",
-    "Bout",
-    "animal_of",
-    "annotation_outputs",
-    "write_tables",
-]
-
 _COLUMNS = ("video", "seconds", "field", "probability", "speed")
 _BORIS_OFF = ("visualize_spectrogram", "visualize_waveform", "close_behaviors_between_videos")
 _FOLLOWED = ("animal", "x", "y", "heading", "forward", "turn")

@@ -19,8 +19,6 @@ from unbraid.sta.config import STAConfig
 from unbraid.sta.following import Followed, holds_keypoints
 from unbraid.sta.results import Evaluation
 
-__all__ = ["Annotator"]
-
 Read = TypeVar("Read", Footage, Followed)
 
 

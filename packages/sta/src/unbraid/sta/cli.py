@@ -15,11 +15,11 @@ from unbraid.shared.cli import (
     Overwrite,
     Reading,
     RunFolder,
+    check_verb,
     eval_folder,
     given_flags,
     grouped_flags,
     pack_verb,
-    print_checked,
     print_next,
     print_results,
     run_command,
@@ -27,8 +27,6 @@ from unbraid.shared.cli import (
 from unbraid.shared.config import Count, Positive
 from unbraid.shared.errors import Limits
 from unbraid.sta.config import STAConfig
-
-__all__ = ["main"]
 
 if TYPE_CHECKING:
     _Config = STAConfig
@@ -60,13 +58,7 @@ def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -
     print(f"Next: {shlex.join(['sta', 'traverse', str(out)])} --out motions.gif")
 
 
-def _train(
-    data: DataPath,
-    out: Path,
-    preset: str | None = None,
-    *,
-    config: _Config,
-) -> None:
+def _train(data: DataPath, out: Path, preset: str | None = None, *, config: _Config) -> None:
     """Train on footage, without labels, and score what was held out. The same command resumes.
 
     Args:
@@ -80,23 +72,6 @@ def _train(
     print_results([trained.evaluation.table()] if trained.evaluation else [], out)
     if "videos" in trained.run.record["data"]:
         print_next("sta", "annotate", out, data, "--out", "motions.csv")
-
-
-def _check(
-    data: DataPath,
-    out: Path = Path("runs", "sta-check"),
-    preset: str | None = None,
-    *,
-    config: _Config,
-) -> None:
-    """Read data as train would, say what was found and left out, and show it. Trains nothing.
-
-    Args:
-        data: As for train, whose flags this takes too.
-        out: A folder for the page. A run may be trained into it afterwards.
-        preset: As for train.
-    """
-    print_checked(sta.check(data, out, preset=preset, **given_flags(config)))
 
 
 def _eval(
@@ -266,7 +241,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "Split the motion in video into a few independent transformations.",
         {
             "demo": _demo,
-            "check": _check,
+            "check": check_verb("sta", _Config),
             "train": _train,
             "eval": _eval,
             "annotate": _annotate,

@@ -19,8 +19,7 @@ from unbraid.shared.config import (
     refuse_broken,
 )
 
-__all__ = ["PRESETS", "STAConfig"]
-
+_NETWORKS = "vae, linear, rival"
 _Chance = Annotated[float, Gt(0), Lt(1)]
 
 
@@ -31,9 +30,19 @@ class STAConfig(TrainConfig):
     ESSENTIAL: ClassVar[tuple[str, ...]] = ("fields", "follow", "animals", *TrainConfig.ESSENTIAL)
     SECTIONS: ClassVar[Mapping[str, str]] = {
         **TrainConfig.SECTIONS,
+        "image_size": _NETWORKS,
+        "hold_out": "data",
+        "jitter": _NETWORKS,
+        "split": "data",
         "exclusive": "behaviour",
-        "coefficients": "model",
-        "noise": "loss",
+        "signed": "linear",
+        "coefficients": _NETWORKS,
+        "latent": "model",
+        "decoder": _NETWORKS,
+    }
+    RECIPES: ClassVar[Mapping[str, str]] = {
+        **{name: f"unbraid.sta.recipes.{name}" for name in ("vae", "linear", "behaviour")},
+        "rival": "unbraid.sta.experiments.rivals",
     }
 
     fields: Count = 4
@@ -137,6 +146,13 @@ class STAConfig(TrainConfig):
     """Gradients are clipped to this norm."""
 
     @property
+    def recipe(self) -> str:
+        """The model that these settings describe."""
+        if self.exclusive:
+            return "behaviour"
+        return "rival" if self.rival != "none" else "linear" if self.linear_start else "vae"
+
+    @property
     def stage_one_steps(self) -> int:
         """How many steps of a new run hold the speeds at 1."""
         return math.ceil(self.stage_one * self.steps)
@@ -175,16 +191,6 @@ class STAConfig(TrainConfig):
             }
         )
 
-
-_READ_BY_BOTH = {"fields", "fps", "frame_rate", "hold_out", "split", "subjects", "latent", "steps"}
-BEHAVIOUR_SETTINGS = frozenset({"exclusive", "follow", "animals", "bout_seconds", "min_likelihood"})
-NETWORK_SETTINGS = frozenset(
-    STAConfig.__annotations__.keys()
-    - _READ_BY_BOTH
-    - BEHAVIOUR_SETTINGS
-    - {"ESSENTIAL", "SECTIONS"}
-)
-"""The fields that mean nothing to the model of behaviours."""
 
 _FOOTAGE = STAConfig()
 _DIGITS = STAConfig(

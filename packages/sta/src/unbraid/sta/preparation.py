@@ -1,12 +1,11 @@
 """From a user's footage and flags to what a model is trained on."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from unbraid.shared.config import flag
+from unbraid.shared.config import unread
 from unbraid.shared.data import (
     Decoding,
     KnownMotions,
@@ -15,14 +14,12 @@ from unbraid.shared.data import (
     open_footage,
     open_reels,
 )
-from unbraid.shared.errors import InputError, heard, warn
+from unbraid.shared.errors import InputError, caught_warnings, warn
 from unbraid.shared.progress import log
-from unbraid.shared.report import SAMPLES_SHOWN, Checked, Report, Summary, check_outputs, check_page
+from unbraid.shared.report import SAMPLES_SHOWN, Report, Summary
 from unbraid.shared.storage import digest_of
-from unbraid.shared.training import Plan, Run
-from unbraid.sta.behaviour.inference import follow
-from unbraid.sta.behaviour.training import takes
-from unbraid.sta.config import BEHAVIOUR_SETTINGS, NETWORK_SETTINGS, PRESETS, STAConfig
+from unbraid.shared.training import Plan
+from unbraid.sta.config import STAConfig
 from unbraid.sta.data.clips import (
     ClipSource,
     Generated,
@@ -36,8 +33,8 @@ from unbraid.sta.data.splits import split_recordings
 from unbraid.sta.data.tables import read_subjects
 from unbraid.sta.evaluation import add_following
 from unbraid.sta.following import Followed, Survey, holds_keypoints, survey
-
-__all__ = ["Prepared", "check", "prepare"]
+from unbraid.sta.recipes.behaviour.inference import follow
+from unbraid.sta.recipes.behaviour.training import takes
 
 _GENERATED_FPS, _BEHAVIOUR_FPS = 10.0, 30.0
 
@@ -57,46 +54,20 @@ class Prepared:
     unseen: Any = None
     """A part of the data that is meant for validation."""
 
-
-def check(
-    data: Any,
-    out: str | os.PathLike[str],
-    *,
-    preset: str | STAConfig | None = None,
-    **settings: Any,
-) -> Checked:
-    """Read `data` as `train` would, and show what the model would see. Nothing is trained.
-
-    Args:
-        data: As for `train`.
-        out: A folder for `report.html`. A run may be trained into it afterwards.
-        preset: As for `train`.
-        **settings: As for `train`.
-
-    Returns:
-        The summary, and the page's path.
-    """
-    plan = Plan("sta", PRESETS, out, preset, settings)
-    outputs = check_outputs(out, plan.config.overwrite)
-    prepared = prepare(data, plan, resuming=False)
-
-    def add_samples(page: Report) -> None:
-        if prepared.followed is not None:
-            add_following(page, prepared.followed)
-        if prepared.used is not None:
-            aspect = prepared.metadata["preprocessing"]["aspect"]
-            clips = prepared.used.survey(SAMPLES_SHOWN)[0].frames
-            rows = [
-                (f"clip {n + 1}", [shown(f, aspect, 96) for f in c]) for n, c in enumerate(clips)
-            ]
-            page.gallery("Samples", [""] * clips.shape[1], rows)
-
-    return check_page(outputs, prepared.summary.planned(plan), add_samples)
+    def add_samples(self, page: Report) -> None:
+        """Show what was followed, or some clips."""
+        if self.followed is not None:
+            add_following(page, self.followed)
+        if self.used is not None:
+            aspect = self.metadata["preprocessing"]["aspect"]
+            clips = enumerate(frames := self.used.survey(SAMPLES_SHOWN)[0].frames, 1)
+            rows = [(f"clip {n}", [shown(f, aspect, 96) for f in clip]) for n, clip in clips]
+            page.gallery("Samples", [""] * frames.shape[1], rows)
 
 
-def prepare(data: Any, plan: Plan[STAConfig], *, resuming: bool = True) -> Prepared:
-    """Settle the settings, and read the data. `resuming` first compares them with any run's."""
-    with heard() as notes:
+def prepare(data: Any, plan: Plan[STAConfig]) -> Prepared:
+    """Settle the settings, and read the data."""
+    with caught_warnings() as notes:
         data, unseen = _parts(data, plan)
         look = functools.cache(lambda: _survey(data, plan.config))
         config = plan.resolve_config(lambda: _suitable_preset(data, plan, look))
@@ -108,8 +79,7 @@ def prepare(data: Any, plan: Plan[STAConfig], *, resuming: bool = True) -> Prepa
         generator = None if config.exclusive else open_generator(data, config, test=False)
         if generator is not None and plan.preset is not None and "fields" not in plan.settings:
             config = config.replace(fields=len(generator.motions))
-        if resuming:
-            Run.resumable(plan.path, "sta", config)
+        plan.refuse_other_run(config)
         decoding = Decoding.of(plan.begun.record) if plan.begun else None
         if config.exclusive:
             prepared = _tracks(data, unseen, plan, look, decoding)
@@ -146,13 +116,14 @@ def _survey(data: Any, config: STAConfig) -> Survey:
 def _suitable_preset(data: Any, plan: Plan[STAConfig], look: Callable[[], Survey]) -> str:
     kind, asked = generator_kind(data), plan.settings
     usual = f"{kind or 'footage'}-cpu"
-    named = {
-        name for name in asked.keys() & BEHAVIOUR_SETTINGS if asked[name] not in {"none", False}
-    }
+    own = asked.keys() & unread(plan.config, "linear")
+    named = {name for name in own if asked[name] not in ("none", False)}
     if named or holds_keypoints(data):
         return "behaviour"
     # A flag that only the networks have asks for them.
-    if kind or asked.keys() & ({"follow", "exclusive"} | NETWORK_SETTINGS - {"batch_size"}):
+    if kind or asked.keys() & (
+        {"follow", "exclusive", "learning_rate"} | unread(plan.config, "behaviour")
+    ):
         return usual
     if look().kind == "animal":
         log.info("A small subject travels over a still ground, so this looks for its behaviours.")
@@ -237,8 +208,6 @@ def _tracks(
     decoding: Decoding | None,
 ) -> Prepared:
     config = plan.config
-    if ignored := [flag(name) for name in plan.settings if name in NETWORK_SETTINGS]:
-        log.warning(f"The model of behaviours has no networks, so it ignores {', '.join(ignored)}.")
     view, fps = "keypoints" if holds_keypoints(data) else config.follow, config.fps
     if view == "auto":
         view = look().view

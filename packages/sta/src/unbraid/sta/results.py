@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 from unbraid.shared.report import Table, score_table
 
-__all__ = ["Evaluation"]
-
 
 @dataclass(frozen=True)
 class Evaluation:

@@ -1,33 +1,31 @@
 """Training a run, from a user's data to its report."""
 
 import os
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from unbraid.shared import processes
 from unbraid.shared.errors import InputError
-from unbraid.shared.processes import Shard, together
-from unbraid.shared.training import BatchShard, Plan, Run, eval_batches, fit, mean_losses
-from unbraid.sta.behaviour.inference import TrainedBehaviour, follow
-from unbraid.sta.behaviour.training import fit_behaviour, stretches, takes
-from unbraid.sta.calibration import save_usual_speeds
+from unbraid.shared.processes import together
+from unbraid.shared.report import Checker
+from unbraid.shared.training import Plan, Run
 from unbraid.sta.config import PRESETS, STAConfig
 from unbraid.sta.data.clips import (
-    ClipSource,
     Span,
 )
 from unbraid.sta.data.splits import write_split
 from unbraid.sta.evaluation import evaluate_clips, evaluate_tracks
-from unbraid.sta.inference import TrainedSTA
-from unbraid.sta.model import AxisVAE, new_model, start_from_data
-from unbraid.sta.objective import Objective
 from unbraid.sta.preparation import Prepared, prepare
-from unbraid.sta.rivals import RivalObjective
+from unbraid.sta.recipes.base import new_model
+from unbraid.sta.recipes.behaviour.inference import TrainedBehaviour, follow
+from unbraid.sta.recipes.behaviour.training import fit_behaviour, stretches, takes
+from unbraid.sta.recipes.vae import Objective
+from unbraid.sta.recipes.vae._calibration import save_usual_speeds
+from unbraid.sta.recipes.vae._inference import TrainedSTA
+from unbraid.sta.recipes.vae._training import fit_clips
 
-__all__ = ["train"]
-
-_VALIDATION_CLIPS = 64
+_plan = partial(Plan, "sta", PRESETS)
+check = Checker(_plan, prepare).check
 
 
 @together()
@@ -50,14 +48,10 @@ def train(
     Returns:
         The trained model: a `TrainedBehaviour` for the preset `behaviour`.
     """
-    plan = Plan("sta", PRESETS, out, preset, settings)
+    plan = _plan(out, preset, settings)
     prepared = prepare(data, plan)
     prepared.summary.announce(plan)
-    config, path, before = (
-        prepared.config,
-        plan.path,
-        Run.resumable(plan.path, "sta", prepared.config),
-    )
+    config, path = prepared.config, plan.path
     used, held_out, metadata = prepared.used, prepared.held_out, prepared.metadata
     if used is None:
         return _train_behaviour(prepared, path)
@@ -67,9 +61,9 @@ def train(
             f"this has {len(used.motions)} known motions and --fields {config.fields}."
         )
     stage_one = config.stage_one_steps
-    if before is not None:
-        with before.reading():
-            stage_one = int(before.record["stage_one_steps"])
+    if plan.begun is not None:
+        with plan.begun.reading():
+            stage_one = int(plan.begun.record["stage_one_steps"])
     metadata |= {"stage_one_steps": stage_one}
     metadata["preprocessing"] |= {
         "clip_steps": used.steps,
@@ -79,18 +73,14 @@ def train(
     }
 
     model = new_model(config)
-    with Run.start(path, "sta", config, inputs=prepared.hashes, metadata=metadata) as run:
+    with Run.start(path, "sta", config, metadata, prepared.hashes) as run:
         if prepared.parts:
             write_split(run, prepared.parts)
         if run.finished(config):
             run.load_model(model)
         else:
-            objective = (
-                RivalObjective(model)
-                if isinstance(model, AxisVAE)
-                else Objective(model, config, stage_one_steps=stage_one)
-            )
-            _fit(objective, config, run, used, held_out)
+            objective = Objective(model, config, stage_one_steps=stage_one)
+            fit_clips(objective, config, run, used, held_out)
             if prepared.parts:  # a generator's speeds are 1 by its own definition
                 save_usual_speeds(run, model, used)
         trained = TrainedSTA(run, config, model.to(plan.device))
@@ -105,7 +95,7 @@ def _train_behaviour(prepared: Prepared, path: Path) -> TrainedBehaviour:
     config, followed, parts = prepared.config, prepared.followed, prepared.parts
     assert followed is not None
     assert parts is not None
-    with Run.start(path, "sta", config, inputs=prepared.hashes, metadata=prepared.metadata) as run:
+    with Run.start(path, "sta", config, prepared.metadata, prepared.hashes) as run:
         write_split(run, parts)
         if not run.finished(config):
             fit_behaviour(run, config, followed, stretches(followed, parts["train"]))
@@ -121,38 +111,3 @@ def _train_behaviour(prepared: Prepared, path: Path) -> TrainedBehaviour:
                 trained, followed, scored, run.results, unseen=bool(spans)
             )
     return trained
-
-
-@dataclass(frozen=True)
-class _Batches:
-    source: ClipSource
-    config: STAConfig
-    rows: Shard
-
-    def __call__(self, number: int) -> BatchShard:
-        seed = [1, self.config.seed, number]
-        return BatchShard(self.source.draw(self.rows.total, seed, self.rows.chosen), self.rows)
-
-
-def _fit(
-    objective: Objective | RivalObjective,
-    config: STAConfig,
-    run: Run,
-    used: ClipSource,
-    held_out: ClipSource | None,
-) -> None:
-    model = objective.model
-
-    validation: list[BatchShard] = []
-    if held_out is not None:
-        clips = held_out.survey(_VALIDATION_CLIPS)[0]
-        validation += eval_batches(clips.select, len(clips.frames), _VALIDATION_CLIPS)
-    fit(
-        objective,
-        _Batches(used, config, Shard.of(config.batch_size, processes.rank(), processes.count())),
-        config,
-        run,
-        model=model,
-        validate=(lambda: mean_losses(objective, validation)) if validation else None,
-        initialise=lambda: start_from_data(model, used),
-    )

@@ -15,28 +15,5 @@ from unbraid.shared.cli._flags import (
     print_next,
 )
 from unbraid.shared.cli._groups import grouped_flags
-from unbraid.shared.cli._pack import pack_verb
-from unbraid.shared.cli._terminal import print_checked, print_results, print_segmented, print_table
-
-__all__ = [
-    "Changes",
-    "DataPath",
-    "ExperimentName",
-    "Exporting",
-    "Flags",
-    "ImagePath",
-    "Overwrite",
-    "Reading",
-    "RunFolder",
-    "SplitReading",
-    "eval_folder",
-    "given_flags",
-    "grouped_flags",
-    "pack_verb",
-    "print_checked",
-    "print_next",
-    "print_results",
-    "print_segmented",
-    "print_table",
-    "run_command",
-]
+from unbraid.shared.cli._terminal import print_results, print_segmented, print_table
+from unbraid.shared.cli._verbs import check_verb, pack_verb

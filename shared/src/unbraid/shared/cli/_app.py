@@ -35,7 +35,6 @@ def typed_words() -> Sequence[str]:
 def given_flags(parsed: Any) -> dict[str, Any]:
     """The fields of `parsed` and of its groups that were typed. A preset fills in the others."""
     typed = {word.partition("=")[0].replace("_", "-") for word in typed_words()}
-    typed |= {flag(new) for old, new in parsed.ALIASES.items() if flag(old) in typed}
     given: dict[str, Any] = {}
     for name, value in vars(parsed).items():
         if dataclasses.is_dataclass(value):

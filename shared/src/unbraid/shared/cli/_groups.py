@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_type_hints
 import docstring_parser
 from tyro.conf import OmitArgPrefixes, arg
 
-from unbraid.shared.config import TrainConfig, flag
+from unbraid.shared.config import TrainConfig, sections
 
 _LAST = ("optimiser", "logging", "hardware")
 
@@ -15,27 +15,24 @@ _LAST = ("optimiser", "logging", "hardware")
 def grouped_flags(kind: type[TrainConfig]) -> Any:
     """The annotation of a parameter that takes every field of `kind`. `given_flags` reads it."""
     hints, texts = get_type_hints(kind, include_extras=True), _descriptions(kind)
-    essential, groups, section = {}, defaultdict(list), ""
+    essential, groups, titles = {}, defaultdict(list), sections(kind)
     for field in dataclasses.fields(kind):
-        section = kind.SECTIONS.get(field.name, section)
-        former = [flag(old) for old, new in kind.ALIASES.items() if new == field.name]
-        option = arg(help=texts[field.name], aliases=former or None)
+        option = arg(help=texts[field.name])
         entry = (field.name, Annotated[hints[field.name], option], field.default)
         if field.name in kind.ESSENTIAL:
             essential[field.name] = entry
         else:
-            groups[section].append(entry)
+            groups[titles[field.name]].append(entry)
     entries = [essential[name] for name in kind.ESSENTIAL]
     for title in sorted(groups, key=_LAST.__contains__):
-        group = Annotated[_dataclass(groups[title], kind), arg(name=title, help="")]  # type: ignore[valid-type]
-        entries.append((f"{title}_group", group, dataclasses.MISSING))
-    return Annotated[_dataclass(entries, kind), OmitArgPrefixes, arg(name="")]
+        group = Annotated[_dataclass(groups[title]), arg(name=title, help="")]  # type: ignore[valid-type]
+        entries.append((f"group_{len(entries)}", group, dataclasses.MISSING))
+    return Annotated[_dataclass(entries), OmitArgPrefixes, arg(name="")]
 
 
-def _dataclass(entries: list[tuple[str, Any, Any]], kind: type[TrainConfig]) -> type:
+def _dataclass(entries: list[tuple[str, Any, Any]]) -> type:
     fields = [(name, hint, dataclasses.field(default=value)) for name, hint, value in entries]
-    namespace = {"ALIASES": kind.ALIASES, "__doc__": " "}
-    return dataclasses.make_dataclass("Flags", fields, namespace=namespace, kw_only=True)
+    return dataclasses.make_dataclass("Flags", fields, namespace={"__doc__": " "}, kw_only=True)
 
 
 def _descriptions(kind: type) -> dict[str, str]:

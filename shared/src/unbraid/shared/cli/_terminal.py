@@ -103,11 +103,6 @@ def print_results(
     print(f"Report: {out / 'report.html'}")
 
 
-def print_checked(checked: tuple[list[str], Path]) -> None:
-    """Say what `check` has found."""
-    print("\n".join(checked[0]), f"Report: {checked[1]}", sep="\n")
-
-
 def print_segmented(folder: Path) -> None:
     """Say what `segment` has left in `folder`."""
     print(f"Wrote masks/, overlays/, objects.csv, slots.npy and instances.json to {folder}")

@@ -116,16 +116,3 @@ def _spans(values: int, pixels: int) -> list[tuple[int, slice, NDArray[np.float3
     weights = np.stack([1 - places % 1, places % 1], 1).astype(np.float32)
     ends = itertools.pairwise(np.searchsorted(places, np.arange(values + 1)))
     return [(number, slice(*end), weights[slice(*end)]) for number, end in enumerate(ends)]
-
-
-def merge_targets(alike: Tensor, weight: Tensor) -> Tensor:
-    """Who takes over whom: 1 at `[..., j, k]` if k is the heaviest slot of j's group.
-
-    Groups are the slots that chains of `alike` `(..., K, K)` join. `weight` is `(..., K)`.
-    """
-    count = weight.shape[-1]
-    itself = torch.eye(count, dtype=weight.dtype, device=weight.device)
-    joined = torch.where(alike, 1, itself)
-    for _ in range(count.bit_length()):
-        joined = (joined @ joined).clamp_max(1)
-    return itself[(joined * (weight[..., None, :] + 1)).argmax(-1)]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,7 @@ from unbraid.shared.data import (
 )
 from unbraid.shared.encoders import Backbone
 from unbraid.shared.errors import InputError, Limits, warn
-from unbraid.shared.outputs import Outputs
-from unbraid.shared.report import SAMPLES_SHOWN, Checked, check_page, to_picture
+from unbraid.shared.report import SAMPLES_SHOWN, Report, Summary, to_picture
 from unbraid.shared.training import Plan, Run
 
 _SMALL_IMAGE = 128  # pixels a side; up to here a pretrained backbone has too little to look at
@@ -67,15 +67,21 @@ def summarise(checked: CheckedImages, config: DiscoveryConfig) -> list[str]:
     return lines
 
 
-def write_check(outputs: Outputs, images: ImageSet, view: Resize, summary: list[str]) -> Checked:
-    """The page of `check`: some images beside what the model will see of them."""
-    rows = []
-    for index in evenly_spaced(len(images), SAMPLES_SHOWN):
-        pixels = images.pixels(index)
-        rows.append((images.name(index), [to_picture(pixels), to_picture(view(pixels))]))
-    return check_page(
-        outputs, summary, lambda page: page.gallery("Samples", ["file", "model's view"], rows)
-    )
+@dataclass(frozen=True)
+class Photos:
+    """Images that have been checked for training, and what a model will see of them."""
+
+    checked: CheckedImages
+    view: Resize
+    summary: Summary
+
+    def add_samples(self, page: Report) -> None:
+        """Show some of the images beside that view of them."""
+        images, rows = self.checked.images, []
+        for index in evenly_spaced(len(images), SAMPLES_SHOWN):
+            pixels = images.pixels(index)
+            rows.append((images.name(index), [to_picture(pixels), to_picture(self.view(pixels))]))
+        page.gallery("Samples", ["file", "model's view"], rows)
 
 
 def hold_out(images: ImageSet, config: DiscoveryConfig) -> tuple[ImageSet, ImageSet]:

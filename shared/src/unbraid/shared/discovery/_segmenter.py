@@ -164,20 +164,14 @@ class TrainedSegmenter(Segmenter):
         """The same model with random weights, which have seen no data."""
 
     @abstractmethod
-    def initialised(self, images: ImageSet) -> Self:
-        """The same model after any closed-form start, and before its first gradient step.
+    def initialised(self) -> Self | None:
+        """The same model after any closed-form start and before its first step, if that is kept."""
 
-        Args:
-            images: A run of format 1 did not keep that state, so its start is fitted again, on
-                these.
-
-        Returns:
-            That model.
-        """
-
-    def before_training(self, images: ImageSet) -> dict[str, Self]:
+    def before_training(self) -> dict[str, Self]:
         """The rows `initialised` and `untrained`. They are one object if they have one state."""
-        start, untrained = self.initialised(images), self.untrained()
+        start, untrained = self.initialised(), self.untrained()
+        if start is None:
+            return {"untrained": untrained}
         pairs = zip(*(m.model.state_dict().values() for m in (start, untrained)), strict=True)
         same = all(torch.equal(*pair) for pair in pairs)
         return {"initialised": untrained if same else start, "untrained": untrained}

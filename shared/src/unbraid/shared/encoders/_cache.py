@@ -53,7 +53,7 @@ class FeatureCache:
         """Names the network in `compute`."""
         return None if self.backbone is None else self.backbone.recipe
 
-    def as_in(self, record: Mapping[str, Any] | None, precision: str = "fp32") -> None:
+    def match_precision(self, record: Mapping[str, Any] | None, precision: str = "fp32") -> None:
         """Give the features of any run with this `config.json`, in `fp32`, `bf16` or `fp16`."""
         if self.backbone is None:
             return

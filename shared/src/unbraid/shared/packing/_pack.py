@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -35,69 +36,80 @@ _CONTENTS = (
 Weights = dict[str, Tensor]
 
 
-def pack_run(
-    run: Run,
-    out: str | os.PathLike[str],
-    *,
-    push: str | None,
-    public: bool,
-    public_data: bool,
-    overwrite: bool,
-    use: str,
-    exposure: Callable[[Run], str | None] = lambda _: None,
-    files: Collection[str] = (),
-    entries: Collection[str] = (),
-    scrub: Callable[[Weights], Weights] = dict,
-    finish: Callable[[Path], None] | None = None,
-) -> Path:
-    """Write the packed run. Only what is named here or by the method gets in.
+@dataclass(frozen=True)
+class Packer:
+    """How one method's runs are packed. Only what is named here or in `_KEPT` gets in.
 
-    Args:
-        run: A trained one.
-        out: A new or empty folder, or one that this wrote before.
-        push: Then upload it to this `owner/model` on the hub.
-        public: Make a new repository public.
-        public_data: Pack it whatever `exposure` says.
-        overwrite: Replace files that have been changed.
-        use: A command that applies it, with `{}` for its name.
+    Attributes:
+        method: Its name.
+        use: A command that applies a run, with `{}` for its name.
         exposure: Measures what the copy would give away of the data, and says so if it is much.
         files: More files or folders of the run to copy, if it has them.
         entries: More of `config.json` to keep.
         scrub: Replaces the tensors that hold single rows.
-        finish: Adds more to the folder that it is given.
-
-    Returns:
-        The folder.
+        finish: Adds more of a run to the folder that it is given.
     """
-    if push is not None and not _REPO.fullmatch(push):
-        raise InputError(f"--push takes a name such as owner/model, not {push}.")
-    run.refuse_links()
-    weights = run.weights()
-    if not public_data and (leak := exposure(run)):
-        raise InputError(
-            f"{run.path} is not packed: {leak} If the data is public, pass --public-data."
-        )
-    outputs, record = _claim(Path(out).expanduser(), overwrite), _record(run, entries)
-    with outputs.writing() as stage:
-        write_json(stage / "config.json", record)
-        write_tensors(stage / "model.safetensors", scrub(weights), {"step": run.step})
-        if (initial := run.initial_weights()) is not None:
-            write_tensors(stage / "initial.safetensors", scrub(initial), {"step": 0})
-        for name in (name for name in ("metrics.json", *files) if (run.path / name).exists()):
-            (shutil.copytree if (run.path / name).is_dir() else shutil.copy)(
-                run.path / name, stage / name
+
+    method: str
+    use: str
+    exposure: Callable[[Run], str | None] = lambda _: None
+    files: Collection[str] = ()
+    entries: Collection[str] = ()
+    scrub: Callable[[Weights], Weights] = dict
+    finish: Callable[[Run, Path], None] = lambda *_: None
+
+    def pack(
+        self,
+        run: str | os.PathLike[str],
+        out: str | os.PathLike[str],
+        *,
+        push: str | None = None,
+        public: bool = False,
+        public_data: bool = False,
+        overwrite: bool = False,
+    ) -> Path:
+        """Write what is needed to use a run, with a model card, and nothing of its training rows.
+
+        Args:
+            run: Its folder.
+            out: A new or empty folder, or one that this wrote before.
+            push: Then upload it to this `owner/model` on the Hugging Face hub.
+            public: Make a new repository public. By default it is private.
+            public_data: The training data is public, so the run may give it away.
+            overwrite: Replace files that have been changed, or that Unbraid did not write.
+
+        Returns:
+            The folder, which `load` and every verb take.
+        """
+        if push is not None and not _REPO.fullmatch(push):
+            raise InputError(f"--push takes a name such as owner/model, not {push}.")
+        opened = Run.open(run, self.method)
+        opened.refuse_links()
+        weights = opened.weights()
+        if not public_data and (leak := self.exposure(opened)):
+            raise InputError(
+                f"{opened.path} is not packed: {leak} If the data is public, pass --public-data."
             )
-        if finish is not None:
-            finish(stage)
+        outputs = _claim(Path(out).expanduser(), overwrite)
+        with outputs.writing() as stage:
+            self._fill(stage, opened, weights, push or "RUN", public_data)
+            files = (file for file in stage.rglob("*") if file.is_file())
+            written = [file.relative_to(stage).as_posix() for file in files]
+        if push is not None:
+            _upload(outputs.folder, written, push, public)
+        return outputs.folder
+
+    def _fill(self, stage: Path, run: Run, weights: Weights, name: str, public_data: bool) -> None:
+        write_json(stage / "config.json", record := _record(run, self.entries))
+        write_tensors(stage / "model.safetensors", self.scrub(weights), {"step": run.step})
+        if (initial := run.initial_weights()) is not None:
+            write_tensors(stage / "initial.safetensors", self.scrub(initial), {"step": 0})
+        for path in filter(Path.exists, map(run.path.joinpath, ("metrics.json", *self.files))):
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, stage / path.name)
+        self.finish(run, stage)
         scores = json.loads(file.read_bytes()) if (file := stage / "metrics.json").exists() else {}
-        card = model_card(record, run.step, scores, use.format(push or "RUN"), public_data)
+        card = model_card(record, run.step, scores, self.use.format(name), public_data)
         (stage / "README.md").write_text(card, "utf-8")
-        written = [
-            file.relative_to(stage).as_posix() for file in stage.rglob("*") if file.is_file()
-        ]
-    if push is not None:
-        _upload(outputs.folder, written, push, public)
-    return outputs.folder
 
 
 def _claim(folder: Path, overwrite: bool) -> Outputs:

@@ -22,29 +22,3 @@ from unbraid.shared.processes._shards import (
     rows_of,
     sharded,
 )
-
-__all__ = [
-    "Shard",
-    "all_gather",
-    "all_reduce_sum",
-    "batch_mean",
-    "batch_sum",
-    "communicating",
-    "count",
-    "distributed_layers",
-    "distributed_map",
-    "forked_rng",
-    "gathered",
-    "groups",
-    "local_rng",
-    "local_shard",
-    "normal_like",
-    "on_main",
-    "own",
-    "rank",
-    "rows_of",
-    "sharded",
-    "together",
-]
-
-own, gathered = local_shard, all_gather  # their names in release 0.1

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from unbraid.shared.config import TrainConfig
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.progress import log
 from unbraid.shared.report._page import Report, Table
-from unbraid.shared.training import output_folder
+from unbraid.shared.training import Plan, output_folder
 
 SAMPLES_SHOWN = 12
 _MOST_NOTES = 50
@@ -34,10 +36,6 @@ class Summary(NamedTuple):
         """Say the facts, and how training is about to go."""
         log.info("\n".join([*self.facts, f"Training with {plan}."]))
 
-    def planned(self, plan: object) -> list[str]:
-        """The lines, and how training would go."""
-        return [*self.lines, f"It would train with {plan}."]
-
 
 class Checked(NamedTuple):
     """What `check` found.
@@ -51,19 +49,53 @@ class Checked(NamedTuple):
     report: Path
 
 
-def check_outputs(out: str | os.PathLike[str], overwrite: bool) -> Outputs:
-    """Claim `report.html` in `out`; or `check.html`, if that is a run's folder."""
-    if ((folder := Path(out).expanduser()) / "config.json").exists():
-        return Outputs(folder, ["check.html"], overwrite).check()
-    return output_folder(folder, "check", overwrite, ["report.html"])
+class Prepared(Protocol):
+    """What a method's `train` has read, before it trains."""
+
+    @property
+    def summary(self) -> Summary:
+        """What was read, in words."""
+
+    def add_samples(self, page: Report) -> None:
+        """Show some samples, as the model will see them."""
 
 
-def check_page(
-    outputs: Outputs, summary: list[str], add_samples: Callable[[Report], None]
-) -> Checked:
-    """Write the page."""
-    report = Report("What was read", "Nothing has been trained.")
-    report.table("Summary", Table([], [[line] for line in summary]))
-    add_samples(report)
-    report.publish(outputs)
-    return Checked(summary, outputs.path)
+@dataclass(frozen=True)
+class Checker:
+    """One method's `check`, from the two steps that its `train` begins with."""
+
+    plan: Callable[[Any, Any, dict[str, Any]], Plan[Any]]
+    prepare: Callable[[Any, Plan[Any]], Prepared]
+
+    def check(
+        self,
+        data: Any,
+        out: str | os.PathLike[str],
+        *,
+        preset: str | TrainConfig | None = None,
+        **settings: Any,
+    ) -> Checked:
+        """Read `data` as `train` would, and show what the model would see. Nothing is trained.
+
+        Args:
+            data: As for `train`.
+            out: A folder for `report.html`. A run may be trained into it afterwards.
+            preset: As for `train`.
+            **settings: As for `train`.
+
+        Returns:
+            The summary, and the page's path.
+        """
+        plan = self.plan(out, preset, settings)
+        plan.trains, overwrite = False, plan.config.overwrite
+        if (plan.path / "config.json").exists():
+            outputs = Outputs(plan.path, ["check.html"], overwrite).check()
+        else:
+            outputs = output_folder(plan.path, "check", overwrite, ["report.html"])
+        prepared = self.prepare(data, plan)
+        lines = [*prepared.summary.lines, f"It would train with {plan}."]
+        page = Report("What was read", "Nothing has been trained.")
+        page.table("Summary", Table([], [[line] for line in lines]))
+        prepared.add_samples(page)
+        page.publish(outputs)
+        return Checked(lines, outputs.path)

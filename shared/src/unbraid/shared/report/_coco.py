@@ -12,7 +12,6 @@ from typing import Any, Self
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from unbraid.shared.errors import require
 from unbraid.shared.storage import atomic
@@ -67,12 +66,8 @@ class CocoWriter:
         """List an image, and return its id. Ids count from 1."""
         return self._add("images", {"file_name": name, "height": height, "width": width})
 
-    def add_object(self, image: int, mask: Tensor, **fields: Any) -> list[int]:
-        """List a boolean mask `(H, W)`, and return its box as left, top, width and height."""
-        return self.add_code(image, encode_mask(mask.cpu().numpy()), **fields)
-
     def add_code(self, image: int, code: Mapping[str, Any], **fields: Any) -> list[int]:
-        """The same for a mask's compressed run lengths."""
+        """List a mask's compressed run lengths, and return its left, top, width and height."""
         box = [int(side) for side in self._masks.toBbox(code)]
         entry = {"image_id": image, "category_id": 1, "iscrowd": 0}
         entry |= {"area": int(self._masks.area(code))}

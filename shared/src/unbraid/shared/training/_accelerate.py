@@ -39,7 +39,7 @@ def new_accelerator(config: TrainConfig, device: torch.device, run: Run) -> "Acc
     from accelerate.state import AcceleratorState
 
     precision, on_cpu = pick_precision(config.precision, device), device.type == "cpu"
-    # accelerate keeps one state per process, and would refuse a second run in another precision.
+    # accelerate would refuse a second run in another precision, and has no public way to forget.
     AcceleratorState._reset_state(reset_partial_state=True)
     accelerator = Accelerator(
         cpu=on_cpu,

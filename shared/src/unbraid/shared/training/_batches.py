@@ -1,8 +1,8 @@
 """Getting batches to the loop: whole, or only this process's rows of them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,23 +11,12 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from unbraid.shared import processes
+from unbraid.shared.losses import Losses
 from unbraid.shared.processes import Shard
 from unbraid.shared.training._signals import ignore_signals
 
 Batches = Callable[[int], Any]
 """Gives batch number i, the same one every time: a `BatchShard`, or else the whole batch."""
-
-
-class Losses(NamedTuple):
-    """The scalar to minimise, and named scalars to log beside it.
-
-    Attributes:
-        total: A scalar with gradients.
-        terms: Scalars by name. Every process must give the same names.
-    """
-
-    total: Tensor
-    terms: Mapping[str, Tensor]
 
 
 class BatchShard(NamedTuple):
@@ -149,18 +138,15 @@ def streaming(
     if not workers and device.type != "cuda":
         yield map(batches, numbers)
         return
-    stream = iter(
-        DataLoader(
-            _Numbered(batches),
-            batch_size=None,
-            sampler=numbers,
-            num_workers=workers,
-            worker_init_fn=ignore_signals,
-            pin_memory=device.type == "cuda",
-            generator=torch.Generator(),
-        )
+    loader = DataLoader(
+        _Numbered(batches),
+        batch_size=None,
+        sampler=numbers,
+        num_workers=workers,
+        worker_init_fn=ignore_signals,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),
     )
-    try:
+    # Workers ignore SIGTERM. Closing the generator drops their iterator, which ends them.
+    with closing(batch for batch in loader) as stream:
         yield stream
-    finally:  # workers that ignore SIGTERM have to be told to end
-        getattr(stream, "_shutdown_workers", lambda: None)()

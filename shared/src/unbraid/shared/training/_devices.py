@@ -69,8 +69,8 @@ def pick_precision(name: str, device: torch.device) -> str:
         return choose("--precision", name, {known: known for known in ("fp32", "bf16", "fp16")})
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
-    return "bf16" if device.type == "cpu" and native is not None and native() else "fp32"
+    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    return "bf16" if native else "fp32"
 
 
 def check_setup(config: TrainConfig) -> torch.device:

@@ -248,9 +248,9 @@ def _compiled(model: nn.Module) -> Iterator[None]:
     """Compile a model's parts for the block. Its objective would be compiled anew for each step."""
     parts = list(model.children()) or [model]
     for part in parts:
-        part.compile()
+        part.forward = torch.compile(part.forward)
     try:
         yield
     finally:
         for part in parts:
-            part._compiled_call_impl = None
+            del part.forward

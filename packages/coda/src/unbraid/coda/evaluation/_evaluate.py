@@ -87,7 +87,7 @@ def evaluate(
         warn(notes[-1])
     outputs = None if out is None else output_folder(out, "eval", overwrite)
 
-    earlier = model.before_training(images)
+    earlier = model.before_training()
     result = discovery.evaluate(
         model, images, protocol=protocol, earlier=earlier, seed=model.config.seed
     )

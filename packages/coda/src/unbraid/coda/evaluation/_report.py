@@ -26,9 +26,7 @@ _LEAST_EFFECT = 0.01  # the mean change of a pixel, in 0..1, when the slots are 
 def write_training_report(model: TrainedCODA, images: ImageSet, held_out: bool) -> None:
     """Report on images of the training data, without looking at any labels."""
     assert model.run is not None
-    masks, summary = discovery.preview(
-        model, model.before_training(images), images, held_out, "coda"
-    )
+    masks, summary = discovery.preview(model, model.before_training(), images, held_out, "coda")
     outputs, skipped = model.run.results, model.run.record["data"]["skipped"]
     write_report(model, masks, outputs, summary, [], skipped, draw=draws_quickly(model))
 

@@ -37,7 +37,7 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     folder, test = model.run.path, Scenes(_TEST_SCENES, objects=_OBJECTS, seed=1000)
     _keep(test, folder)
 
-    earlier = model.before_training(test)
+    earlier = model.before_training()
     result = discovery.evaluate(model, test, earlier=earlier, seed=model.config.seed)
     add_properties(result, {"model": model, **earlier}, test)
     result.add(

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unbraid.coda.inference import TrainedCODA
-from unbraid.coda.retouching import STRENGTH, carry_out, plan_retouch
+from unbraid.coda.tools.retouching import STRENGTH, carry_out, plan_retouch
 from unbraid.shared.data import Resize, Scene, Scenes
 from unbraid.shared.discovery import to_labels, visible_slots
 from unbraid.shared.errors import Limits

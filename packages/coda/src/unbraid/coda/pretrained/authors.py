@@ -10,7 +10,7 @@ import yaml
 from torch import Tensor
 
 from unbraid.coda.config import PRESETS, CODAConfig
-from unbraid.coda.model import Denoiser, SlotDiffusion, SlotEncoder
+from unbraid.coda.layers import Denoiser, SlotDiffusion, SlotEncoder
 from unbraid.shared.errors import InputError
 from unbraid.shared.hub import Pretrained, commit_of
 from unbraid.shared.training import read_tensors

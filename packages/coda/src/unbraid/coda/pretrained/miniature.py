@@ -18,7 +18,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unbraid.coda.config import MINIATURE
-from unbraid.coda.model import Condition, Denoiser
+from unbraid.coda.layers import Denoiser
+from unbraid.coda.layers._denoiser import Condition
 from unbraid.shared.cache import cache_folder, writing_cache
 from unbraid.shared.config import TrainConfig
 from unbraid.shared.data import Scene, Scenes

@@ -8,13 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.coda.config import CODAConfig
-from unbraid.coda.model import Denoiser
+from unbraid.coda.layers import Denoiser
 from unbraid.shared.data import Resize, ResizeVolume
 from unbraid.shared.encoders import FeatureCache, fingerprint
 from unbraid.shared.errors import InputError
 from unbraid.shared.hub import Pretrained, commit_of, quiet_logging
-
-__all__ = ["Autoencoder", "Decoder", "LatentCache", "Pipeline"]
 
 _PARTS = {"unet": "UNet2DConditionModel", "vae": "AutoencoderKL", "text_encoder": "CLIPTextModel"}
 _OTHER_INPUTS = ("addition_embed_type", "class_embed_type", "encoder_hid_dim", "time_cond_proj_dim")

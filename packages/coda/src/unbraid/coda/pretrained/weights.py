@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from unbraid.coda.config import MINIATURE, CODAConfig
-from unbraid.coda.model import Denoiser, SlotDiffusion
+from unbraid.coda.layers import Denoiser, SlotDiffusion
 from unbraid.coda.pretrained.authors import AuthorsCheckpoint
 from unbraid.coda.pretrained.pipeline import Pipeline
 from unbraid.shared.encoders import fingerprint

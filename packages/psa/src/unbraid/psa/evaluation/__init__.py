@@ -4,5 +4,3 @@ from unbraid.psa.evaluation._comparison import Comparison, compare
 from unbraid.psa.evaluation._evaluate import evaluate
 from unbraid.psa.evaluation._report import write_training_report
 from unbraid.shared.discovery import Evaluation
-
-__all__ = ["Comparison", "Evaluation", "compare", "evaluate", "write_training_report"]

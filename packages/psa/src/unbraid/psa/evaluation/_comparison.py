@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from unbraid.psa.data import selected
-from unbraid.psa.family import TRUTH, Trained
-from unbraid.psa.inference import family_of, load
+from unbraid.psa.inference import load
+from unbraid.psa.recipes.base import TRUTH, Trained
+from unbraid.shared.config import recipe_of
 from unbraid.shared.data import ImageSet, Resize, check_images, evenly_spaced, open_images
 from unbraid.shared.discovery import Parse
 from unbraid.shared.errors import InputError, Limits, warn
@@ -109,17 +110,17 @@ def compare(
     images, names = checked.images, [*RESULTS, "comparison.csv"]
     outputs = None if out is None else output_folder(out, "compare", overwrite, names)
 
-    family = family_of(config)
-    if any(model.config.has_blocks != config.has_blocks for model in models.values()):
+    compare_all = recipe_of(config).compare
+    if any(recipe_of(model.config).compare is not compare_all for model in models.values()):
         raise InputError("Runs with blocks and runs with slots have no score in common.")
-    pairs = family.compare(models, images)
+    pairs = compare_all(models, images)
     if not pairs:
         raise InputError(f"{images.origin} has no true factors to use, so give two or more runs.")
     rows = {
         "between_runs": [scores for (first, _), scores in pairs.items() if first != TRUTH],
         "true_factors": [scores for (first, _), scores in pairs.items() if first == TRUTH],
     }
-    contrast = {name: family.contrast(model, images) for name, model in models.items()}
+    contrast = {name: model.contrast(images) for name, model in models.items()}
     result = Comparison(
         {row: mean_scores(found, _HEADINGS) for row, found in rows.items() if found},
         pairs,

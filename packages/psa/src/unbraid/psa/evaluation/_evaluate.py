@@ -5,9 +5,10 @@ from typing import Any
 
 from unbraid.psa.data import selected
 from unbraid.psa.evaluation._report import write_report
-from unbraid.psa.family import Trained
-from unbraid.psa.inference import family_of, load
+from unbraid.psa.inference import load
+from unbraid.psa.recipes.base import Trained
 from unbraid.shared import discovery
+from unbraid.shared.config import recipe_of
 from unbraid.shared.discovery import Evaluation
 from unbraid.shared.errors import Limits
 from unbraid.shared.metrics import SegmentationProtocol
@@ -65,11 +66,9 @@ def evaluate(
     images = checked.images
     outputs = None if out is None else output_folder(out, "eval", overwrite)
 
-    earlier, config = model.before_training(images), model.config
+    earlier, config = model.before_training(), model.config
     result = discovery.evaluate(model, images, protocol=protocol, earlier=earlier, seed=config.seed)
-    if config.decoder == "sprite" and images.has_truth:  # only its slots are meant to hold shapes
-        discovery.add_properties(result, {"model": model, **earlier}, images)
-    family_of(model.config).add_scores(result, model, images)
+    recipe_of(config).add_scores(result, model, images)
     if outputs is not None:
         summary = f"Evaluated on {images.origin}."
         write_report(model, result, outputs, summary, notes, checked.skipped)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from unbraid.psa.family import Trained
-from unbraid.psa.inference import family_of
+from unbraid.psa.recipes.base import Trained
 from unbraid.shared import discovery
+from unbraid.shared.config import recipe_of
 from unbraid.shared.data import ImageSet
 from unbraid.shared.discovery import Evaluation
 from unbraid.shared.outputs import Outputs
@@ -16,9 +16,7 @@ from unbraid.shared.report import Report, add_run
 @on_main
 def write_training_report(model: Trained, images: ImageSet, held_out: bool) -> None:
     """Report on images of the training data, without looking at any labels."""
-    result, summary = discovery.preview(
-        model, model.before_training(images), images, held_out, "psa"
-    )
+    result, summary = discovery.preview(model, model.before_training(), images, held_out, "psa")
     skipped = model.run.record["data"]["skipped"]
     write_report(model, result, model.run.results, summary, [], skipped)
 
@@ -33,17 +31,13 @@ def write_report(
     skipped: Sequence[str],
 ) -> None:
     """Pictures, then scores, then how the run was trained."""
-    config, run, family = model.config, model.run, family_of(model.config)
-    report = Report(
-        f"PSA: {run.path.resolve().name}",
-        f"{family.describe(config)}, after {run.step} steps. {summary}",
-    )
-    problems, source = family.add_pictures(report, model, result), family.mask_source(config)
+    run = model.run
+    report = Report(f"PSA: {run.path.resolve().name}", f"After {run.step} steps. {summary}")
+    problems = recipe_of(model.config).add_pictures(report, model, result)
     for problem in problems:
         log.warning(problem)
     report.warnings += [*notes, *problems]
     for title, table in result.tables().items():
-        more = f" Masks from the {source}." if title == "Segmentation" else ""
-        report.table(title, table._replace(caption=table.caption + more))
+        report.table(title, table)
     add_run(report, run, skipped)
     report.publish(outputs, result.scores or None)

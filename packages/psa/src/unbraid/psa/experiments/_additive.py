@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from unbraid.psa.blocks import TrainedBlocks, block_scores
 from unbraid.psa.config import PRESETS
+from unbraid.psa.recipes.additive._inference import TrainedBlocks
+from unbraid.psa.recipes.additive._scores import block_scores
 from unbraid.psa.training import train
 from unbraid.shared.data import Discs
 from unbraid.shared.outputs import Outputs

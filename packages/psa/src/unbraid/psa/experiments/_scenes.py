@@ -6,8 +6,8 @@ from typing import Any
 
 from unbraid.psa.config import PRESETS
 from unbraid.psa.evaluation import compare
-from unbraid.psa.inference import TrainedPSA
-from unbraid.psa.slots import pruning_scores
+from unbraid.psa.recipes.slots._inference import TrainedPSA
+from unbraid.psa.recipes.slots._pruning import pruning_scores
 from unbraid.psa.training import train
 from unbraid.shared import discovery
 from unbraid.shared.data import Scenes

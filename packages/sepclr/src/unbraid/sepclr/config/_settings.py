@@ -43,11 +43,20 @@ class SepCLRConfig(TrainConfig, Columns):
         "hold_out": "data",
         "method": "model",
         "objective": "loss",
+        "direction": "ablation",
+        "common_weight": "contrastive, cohort, ablation",
         "common_dim": "model",
+        "trained_share": "cohort, ablation",
+        "widths": "model",
         "backbone": "backbone",
         "image_size": "model",
         "crop_area": "augmentation",
         "cache": "data",
+    }
+    RECIPES: ClassVar[Mapping[str, str]] = {
+        **{name: f"unbraid.sepclr.recipes.{name}" for name in ("contrastive", "cohort", "linear")},
+        "ablation": "unbraid.sepclr.experiments.ablations",
+        "sepvae": "unbraid.sepclr.experiments.sepvae",
     }
 
     steps: Count = 2000
@@ -176,6 +185,17 @@ class SepCLRConfig(TrainConfig, Columns):
             The copy.
         """
         return super().replace(**({"epochs": None} if "steps" in changes else {}) | changes)
+
+    @property
+    def recipe(self) -> str:
+        """The model that these settings describe."""
+        if self.method != "sepclr":
+            return "linear"
+        if self.objective == "sepvae":
+            return "sepvae"
+        if self.objective != "sepclr" or self.independence not in {"kjem", "none"}:
+            return "ablation"
+        return "cohort" if self.encoder == "residual" else "contrastive"
 
     @property
     def rigid(self) -> bool:

@@ -1,8 +1,8 @@
 """Batches that hold both groups, however unequal they are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,17 +12,52 @@ from torch import Tensor
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.split import Rows
-from unbraid.sepclr.objective import Batch
+from unbraid.sepclr.layers import Flattened
 from unbraid.shared import processes
 from unbraid.shared.encoders import Features
 from unbraid.shared.errors import InputError
 from unbraid.shared.training import Batches, BatchShard, Epochs, Sampled
 
 
-def group_batches(
-    samples: Features, attributes: Tensor, is_target: Rows, rows: Rows, config: SepCLRConfig
-) -> Batches:
+class Batch(NamedTuple):
+    """Background samples, then target samples."""
+
+    inputs: Tensor
+    background: int
+    """How many rows of the whole batch come before its first target."""
+    attributes: Tensor
+    """`(B, A)`, NaN where unknown."""
+    controls: Tensor | None = None
+    """The whole batch's background samples, if `inputs` are only one process's images."""
+
+
+class TrainingSet(NamedTuple):
+    """A cohort's M rows as a recipe trains on them."""
+
+    kind: str
+    samples: Callable[[], Features]
+    """Gives each row's input, which is computed when first asked for."""
+    is_target: Rows
+    training: Rows
+    attributes: Tensor
+    """`(M, A)`, NaN where unknown."""
+    categorical: list[bool]
+    finished: bool
+    """Whether the run has had all its steps."""
+
+    def sides(self) -> list[NDArray[Any]]:
+        """Up to 4,000 flattened training rows of the controls, and of the targets."""
+        random, samples, sides = np.random.default_rng(0), self.samples(), []
+        for side in (~self.is_target, self.is_target):
+            rows = np.sort(random.permutation(np.flatnonzero(self.training & side))[:4000])
+            batches = (samples.batch(part.tolist()) for part in torch.from_numpy(rows).split(64))
+            sides.append(torch.cat([Flattened()(batch) for batch in batches]).double().numpy())
+        return sides
+
+
+def group_batches(data: TrainingSet, rows: Rows, config: SepCLRConfig) -> Batches:
     """Each group fills half a batch from its own shuffled passes, or less if it has fewer rows."""
+    samples, attributes, is_target = data.samples(), data.attributes, data.is_target
     groups = [np.flatnonzero(rows & side) for side in (~is_target, is_target)]
     shares = (config.batch_size // 2, config.batch_size - config.batch_size // 2)
     orders = [

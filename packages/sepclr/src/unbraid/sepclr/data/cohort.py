@@ -11,8 +11,6 @@ from unbraid.sepclr.data.columns import Attribute, listed
 from unbraid.sepclr.data.features import Levels
 from unbraid.shared.data import Brightness, ImageSet
 
-__all__ = ["Attribute", "Cohort", "Schema"]
-
 Kind = Literal["table", "images", "volumes"]
 
 

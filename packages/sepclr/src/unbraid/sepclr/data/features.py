@@ -11,7 +11,7 @@ from scipy import sparse
 
 from unbraid.sepclr.data.columns import CohortTable, listed
 from unbraid.sepclr.data.sources import Source, as_text
-from unbraid.sepclr.data.suspects import is_date, leak
+from unbraid.sepclr.data.suspects import INFINITE, is_date, leak
 from unbraid.shared.data import is_id_name
 from unbraid.shared.errors import InputError, warn
 
@@ -176,5 +176,5 @@ def _numbers(table: CohortTable, names: list[str]) -> NDArray[np.float64]:
                 f"{table.row_name(stray.argmax())} has {rows[name][stray].iloc[0]!r}. If that "
                 "means no value, name it with --missing."
             )
-    values = np.array(rows.astype(float))
-    return np.where(np.isfinite(values), values, np.nan)
+    values: NDArray[np.float64] = np.array(rows.astype(float)).clip(-INFINITE, INFINITE)
+    return values

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from unbraid.sepclr.data.columns import CohortTable, listed
 from unbraid.sepclr.data.sources import as_text
+from unbraid.sepclr.data.suspects import CODES
 from unbraid.shared.data import is_missing
 from unbraid.shared.errors import InputError, warn
 
 _CONTROLS = re.compile(r"controls?|background|healthy|normal|hc|0|false|no[_ -].*", re.IGNORECASE)
 _TYPO_SHARE = 0.25  # of the controls' rows; a larger group is no slip of the hand
+_STRAY_SHARE = 0.03  # likewise, for another word for a control, which a real group might have
 _SHORTEST_TYPO = 5  # letters; in shorter words one letter is the meaning, as in MCI and SCI
 
 
@@ -62,10 +64,11 @@ def read_groups(
     if targets & background:
         raise InputError(f"--target: {min(targets & background)} is the background.")
     others = [name for name in dict.fromkeys(groups.tolist()) if name not in background | targets]
-    unknown = [name for name in others if name and is_missing(name) and name.lower() != "none"]
-    dropped = others if targets and not table.optional else [*unknown, *{*left_out} & {*others}]
-    if table.optional and np.isin(groups, [*dropped, *background]).all():
-        dropped = []  # then these are the rows that are asked about
+    if table.optional:  # whoever has no diagnosis yet is the very one who is asked about
+        dropped = [*{*left_out} & {*others}]
+        dropped *= not np.isin(groups, [*dropped, *background]).all()
+    else:
+        dropped = others if targets else [name for name in others if _says_nothing(name)]
     for name in (name for name in others if name not in dropped):
         _refuse_typo(table, name, background, sizes)
     if count := int((gone := np.isin(groups, dropped)).sum()):
@@ -101,7 +104,16 @@ def _usual(
 
 
 def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().strip(" .,;:!'\"").split())
+    return " ".join(
+        unicodedata.normalize("NFKC", name).casefold().strip(" .,;:!?*_()[]'\"").split()
+    )
+
+
+def _says_nothing(name: str) -> bool:
+    """Whether a group is a mark for no value. `none` may be a treatment."""
+    if _plain(name) in {"n.a", "not known", "unk", "tbd", "pending", *map(str, CODES)}:
+        return True
+    return bool(name) and is_missing(name) and name.lower() != "none"
 
 
 def _same(one: str, other: str) -> bool:
@@ -115,14 +127,16 @@ def _refuse_typo(table: CohortTable, name: str, background: set[str], sizes: Cou
     for control in background:
         words = [set(re.findall(r"[^\W_]+", _plain(text))) for text in (name, control)]
         own, theirs = ("".join(sorted(a - b)) for a, b in (words, words[::-1]))
-        rare = sizes[name] <= _TYPO_SHARE * sizes[control] or table.optional
+        rare = sizes[name] <= _TYPO_SHARE * sizes[control]
         spelt = (own + theirs).isalpha() and len(theirs) >= _SHORTEST_TYPO
         shared = sum(
             size for *_, size in difflib.SequenceMatcher(None, own, theirs).get_matching_blocks()
         )
-        if rare and spelt and shared >= max(len(own), len(theirs)) - 1:
+        stray = sizes[name] <= _STRAY_SHARE * sizes[control] and len(control) >= _SHORTEST_TYPO
+        stray &= _plain(name).startswith(_plain(control)) or bool(_CONTROLS.fullmatch(_plain(name)))
+        if stray or (rare and spelt and shared >= max(len(own), len(theirs)) - 1):
             raise InputError(
-                f"{table.origin}: {sizes[name]} row(s) are in the group {name}, which is one "
-                f"letter from the controls' {control}. Correct them. Or in training, name that "
+                f"{table.origin}: {sizes[name]} row(s) are in the group {name}, which is much "
+                f"like the controls' {control}. Correct them. Or in training, name that "
                 "group in --background or in --target."
             )

@@ -16,7 +16,7 @@ from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.data.cohort import Cohort, Kind, Schema
 from unbraid.sepclr.data.scaling import Scaling
 from unbraid.sepclr.data.suspects import outliers
-from unbraid.sepclr.model import Flattened
+from unbraid.sepclr.layers import Flattened
 from unbraid.shared.data import ImageSet, Resize, ResizeVolume, kept_brightness
 from unbraid.shared.encoders import Backbone, FeatureCache, Features
 from unbraid.shared.errors import InputError
@@ -94,6 +94,11 @@ class Preprocessing:
         if self.arrays is not None:
             tensors = {k: torch.tensor(v.copy()) for k, v in self.arrays.arrays().items()}
             write_tensors(folder / _FILE, tensors, {})
+
+    def other_adjusters(self, other: "Preprocessing") -> list[str]:
+        """The columns of `--adjust` whose categories, mean or spread differ in `other`."""
+        own, theirs = (one.arrays.design if one.arrays else {} for one in (self, other))
+        return [name for name in own if f"{np.array(own[name])}" != f"{np.array(theirs.get(name))}"]
 
     def repairs(self, cohort: Cohort) -> dict[str, NDArray[np.intp]]:
         """Those of `Scaling.repairs`. Images have none."""

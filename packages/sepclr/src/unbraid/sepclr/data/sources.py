@@ -26,6 +26,7 @@ from unbraid.shared.data import (
     announce_unread,
     as_array,
     existing,
+    flat_obs,
     is_unknown,
     list_files,
     read_anndata,
@@ -72,9 +73,7 @@ def open_source(data: Any, text: Sequence[str], layout: Layout, limits: Limits) 
         if layout.layer not in (None, *data.layers):
             raise InputError(f"--layer: the AnnData given has no {layout.layer}.")
         values = data.layers[layout.layer] if layout.layer else data.X
-        obs = data.obs.astype(object).infer_objects()
-        obs = obs.reset_index(drop="id" in obs, names=None if "id" in obs else "id")
-        return _matrix("the AnnData given", values, list(data.var_names), obs)
+        return _matrix("the AnnData given", values, list(data.var_names), flat_obs(data.obs))
     if isinstance(data, pd.DataFrame):
         return Source("the table given", data.rename(columns=str).reset_index(drop=True))
     if isinstance(data, Mapping):

@@ -6,15 +6,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+INFINITE = float(np.finfo(np.float32).max)
+"""Stands for an infinite cell, which is extreme and not missing."""
 _FAR, _FEWEST_VALUES = 30, 10
-_CODES = (-999999, -99999, -9999, -999, -99, -9, 999, 9999, 99999, 999999)
+CODES = (-999999, -99999, -9999, -999, -99, -9, 999, 9999, 99999, 999999)
 _MOST_CODES = 30
 _FEWEST_SUBJECTS, _ALIKE = 6, 0.7
 
 
 def code_bounds(values: NDArray[Any]) -> tuple[float, float]:
     """The range of a column `(M,)`, outside which a number such as -999 is a code for no value."""
-    distinct = np.unique(values[np.isfinite(values) & ~np.isin(values, _CODES)])
+    distinct = np.unique(values[np.isfinite(values) & ~np.isin(values, CODES)])
     if not len(distinct):
         return -np.inf, np.inf
     skip = 2 if len(distinct) >= _FEWEST_VALUES else 0  # so that a typo does not widen it
@@ -27,15 +29,15 @@ def without_codes(values: NDArray[Any], bounds: Any) -> NDArray[np.float64]:
     """`(M, ...)` with NaN for each code that lies outside the `bounds` of its column."""
     values = np.array(values, float)
     outside = (values < bounds[0]) | (values > bounds[1])
-    values[outside] = np.where(np.isin(values[outside], _CODES), np.nan, values[outside])
+    values[outside] = np.where(np.isin(values[outside], CODES), np.nan, values[outside])
     return values
 
 
 def outliers(values: NDArray[Any]) -> NDArray[np.bool_]:
     """The numbers of a column `(M,)` that lie too far out to have a say in its statistics."""
-    distinct = np.unique(values[np.isfinite(values)])
+    distinct = np.unique(values[abs(values) < INFINITE])
     if len(distinct) < _FEWEST_VALUES:
-        return np.zeros(len(values), bool)
+        return np.asarray(abs(values) >= INFINITE)
     skip = max(len(distinct) // 20, 2)
     low, middle, high = distinct[[skip, len(distinct) // 2, -skip - 1]]
     reach = _FAR * max(high - middle, middle - low)

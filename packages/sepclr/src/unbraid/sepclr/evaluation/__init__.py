@@ -10,15 +10,3 @@ from unbraid.sepclr.evaluation._exposure import exposure
 from unbraid.sepclr.evaluation._report import write_curves
 from unbraid.sepclr.evaluation._scoring import Scored, score
 from unbraid.sepclr.results import Evaluation
-
-__all__ = [
-    "Evaluation",
-    "Scored",
-    "evaluate",
-    "evaluate_cohort",
-    "exposure",
-    "held_out_scores",
-    "keep_reference",
-    "score",
-    "write_curves",
-]

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scipy.stats import ks_2samp, mannwhitneyu
 
 from unbraid.sepclr.clusters import subject_means
-from unbraid.sepclr.data.cohort import Attribute, Cohort
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.columns import Attribute
 from unbraid.sepclr.data.split import ProbeSplit
 from unbraid.sepclr.data.suspects import leak
 from unbraid.sepclr.evaluation._probing import read

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import mannwhitneyu
 
-from unbraid.sepclr.clusters import Compass, subject_means
+from unbraid.sepclr.clusters import ControlCentroid, subject_means
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.split import Rows
 from unbraid.sepclr.inference import TrainedSepCLR
@@ -48,7 +48,7 @@ def _attacks(
     model: TrainedSepCLR, cohort: Cohort, training: Rows, salient: NDArray[Any]
 ) -> Iterator[NDArray[Any]]:
     """Numbers `(M,)` that the holder of a packed run can work out for anyone's sample."""
-    yield Compass.of(salient[training & ~cohort.is_target]).severity(salient)
+    yield ControlCentroid.of(salient[training & ~cohort.is_target]).severity(salient)
     if cohort.kind != "table":
         return
     scaling = model.inputs.preprocessing.scaling

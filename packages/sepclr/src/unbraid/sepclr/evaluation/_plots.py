@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 
-from unbraid.sepclr.clusters import Compass
-from unbraid.sepclr.data.cohort import Attribute, Cohort
+from unbraid.sepclr.clusters import ControlCentroid
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.columns import Attribute
 from unbraid.sepclr.data.split import ProbeSplit
 from unbraid.sepclr.inference import Embedding
 from unbraid.sepclr.results import Evaluation
@@ -35,7 +36,7 @@ def spaces(result: Evaluation, cohort: Cohort, split: ProbeSplit, codes: Embeddi
     figure, axes = new_figure(2 * bands * columns, columns, height=3.4)
     for panel in axes:
         panel.set_visible(False)
-    directions = Compass.of(codes.salient[~target]).directions(codes.salient)
+    directions = ControlCentroid.of(codes.salient[~target]).directions(codes.salient)
     for row, (space, code) in enumerate((("salient", directions), ("common", codes.common))):
         padded = np.pad(code[rows], ((0, 0), (0, 1)))  # a space may have a single dimension
         points = PCA(2, random_state=0).fit_transform(padded)

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy.stats import mannwhitneyu
 
 from unbraid.sepclr.clusters import subject_means
-from unbraid.sepclr.data.cohort import Attribute, Cohort
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.columns import Attribute
 from unbraid.sepclr.data.split import ProbeSplit, Rows
 from unbraid.sepclr.results import Cell, Finding
 from unbraid.shared.metrics import Probe, linear_probe

@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 from PIL import Image
 from sklearn.preprocessing import normalize
 
-from unbraid.sepclr.data.cohort import Attribute, Cohort
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.columns import Attribute
 from unbraid.sepclr.data.split import ProbeSplit
 from unbraid.sepclr.data.summary import sections
 from unbraid.sepclr.evaluation._plots import heat_map, spaces
 from unbraid.sepclr.evaluation._scoring import Scored
 from unbraid.sepclr.inference import Embedding, TrainedSepCLR
-from unbraid.sepclr.results import Evaluation
-from unbraid.sepclr.subtyping import evidence_table, find_markers
+from unbraid.sepclr.results import Evaluation, evidence_table
+from unbraid.sepclr.subtyping import find_markers
 from unbraid.shared.data import ImageSet
 from unbraid.shared.encoders import Features
 from unbraid.shared.processes import on_main

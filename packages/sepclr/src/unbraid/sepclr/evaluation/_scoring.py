@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
-from unbraid.sepclr.clusters import Compass
+from unbraid.sepclr.clusters import ControlCentroid
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.inputs import flattened
 from unbraid.sepclr.data.split import ProbeSplit, probe_split
@@ -147,7 +147,7 @@ def fold_table(folds: Sequence[Scored]) -> tuple[list[str], list[tuple[Any, ...]
     rows: list[tuple[Any, ...]] = []
     for number, fold in enumerate(folds, 1):
         cohort, salient, test = fold.cohort, fold.codes.salient, fold.split.test
-        severity = Compass.of(salient[~cohort.is_target & ~test]).severity(salient)
+        severity = ControlCentroid.of(salient[~cohort.is_target & ~test]).severity(salient)
         columns: tuple[Any, ...] = (cohort.ids, cohort.subjects, cohort.groups, severity)
         columns += (np.full(len(cohort), number), *fold.repairs.values())
         rows += zip(*(column[test].tolist() for column in columns), strict=True)

@@ -1,5 +1,6 @@
 """The features in which a subtype differs from the other targets, and from the controls."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -58,14 +59,12 @@ def find_markers(cohort: Cohort, labels: NDArray[Any], scaling: Scaling) -> pd.D
 
 def _compare(own: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
     """Mann and Whitney's test for all columns at once, each on the subjects that it is known of."""
-    ranks, first, second = pd.concat([own, rest]).rank(), own.count(), rest.count()
-    excess = ranks.iloc[: len(own)].sum() - first * (first + second + 1) / 2
-    spread = np.sqrt(first * second / (first + second) * ranks.var())
-    scores = ((excess.abs() - 0.5).clip(0) / spread).fillna(0)
+    with warnings.catch_warnings(action="ignore"):  # of a column that one side lacks
+        test = stats.mannwhitneyu(own, rest, method="asymptotic", nan_policy="omit")
     return pd.DataFrame(
         {
-            "effect_size": 2 * excess / (first * second),
-            "p_value": 2 * stats.norm.sf(scores),
+            "effect_size": 2 * test.statistic / (own.count() * rest.count()) - 1,
+            "p_value": np.nan_to_num(test.pvalue, nan=1),
             "median": own.median(),
             "median_against": rest.median(),
             "mean": own.mean(),

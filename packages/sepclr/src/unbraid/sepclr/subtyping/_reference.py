@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from unbraid.sepclr.clusters import Compass, Partition, subject_means, weigh
+from unbraid.sepclr.clusters import ControlCentroid, Partition, subject_means, weigh
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.results import Evidence
 from unbraid.shared.errors import InputError
@@ -25,14 +25,14 @@ class Reference(NamedTuple):
         codes: A row per target, `(N, D)`.
         subjects: The number of each one's subject, `(N,)`.
         judges: The rows that may vouch for subtypes, `(N,)`.
-        compass: Of the controls.
+        centroid: Of the controls.
         p_value: Of the finding, or NaN if nobody was held out.
     """
 
     codes: NDArray[Any]
     subjects: NDArray[np.intp]
     judges: NDArray[np.bool_]
-    compass: Compass
+    centroid: ControlCentroid
     p_value: float
 
     @classmethod
@@ -65,22 +65,22 @@ class Reference(NamedTuple):
         )
         if not judges.any() or (rigid and len(set(subjects[judges])) < _ENOUGH_UNSEEN):
             judges = np.ones(len(subjects), bool)
-        return cls(salient[target], subjects, judges, Compass.of(salient[~target]), p_value)
+        return cls(salient[target], subjects, judges, ControlCentroid.of(salient[~target]), p_value)
 
     def evidence(self, seed: int) -> list[Evidence]:
         """What speaks for each number of subtypes. Too few subjects give an empty list."""
         means = subject_means(self.codes[self.judges], self.subjects[self.judges])
-        return weigh(means, self.compass, seed)
+        return weigh(means, self.centroid, seed)
 
     def partition(self, count: int, seed: int) -> Partition:
         """That many subtypes."""
         if not 2 <= count <= len(np.unique(self.codes, axis=0)):
             raise InputError(f"--k must be from 2 to the number of targets, {len(self.codes)}.")
-        return Partition.fit(self.compass.directions(self.codes), count, seed)
+        return Partition.fit(self.centroid.directions(self.codes), count, seed)
 
     def labels(self, count: int, seed: int) -> NDArray[np.int64]:
         """Each row's subtype, of that many."""
-        points = self.compass.directions(self.codes)
+        points = self.centroid.directions(self.codes)
         return np.asarray(self.partition(count, seed).probabilities(points).argmax(1))
 
     def pooled(self, seed: int) -> "Pooled":
@@ -90,7 +90,7 @@ class Reference(NamedTuple):
             labels = self.labels(count, seed)
             if min(len(set(self.subjects[labels == k])) for k in range(count)) >= _FEWEST_POOLED:
                 partitions[count] = self.partition(count, seed)
-        return Pooled(evidence, partitions, self.compass, self.p_value)
+        return Pooled(evidence, partitions, self.centroid, self.p_value)
 
     def save(self, folder: Path, step: int) -> None:
         """Keep it in a run, for the model of that `step`."""
@@ -104,11 +104,11 @@ class Reference(NamedTuple):
             return None
         tensors, facts = read_tensors(folder / _FILE)
         saved = {name: tensor.numpy() for name, tensor in tensors.items()}
-        compass = Compass(saved.pop("origin"), float(saved.pop("unit")))
+        centroid = ControlCentroid(saved.pop("origin"), float(saved.pop("unit")))
         p_value = float(saved.pop("p_value"))
         if "evidence" in saved:
-            return Pooled.of(saved, compass, p_value)
-        return cls(**saved, compass=compass, p_value=p_value) if facts["step"] == step else None
+            return Pooled.of(saved, centroid, p_value)
+        return cls(**saved, centroid=centroid, p_value=p_value) if facts["step"] == step else None
 
 
 class Pooled(NamedTuple):
@@ -116,11 +116,13 @@ class Pooled(NamedTuple):
 
     weighed: list[Evidence]
     partitions: dict[int, Partition]
-    compass: Compass
+    centroid: ControlCentroid
     p_value: float
 
     @classmethod
-    def of(cls, saved: dict[str, NDArray[Any]], compass: Compass, p_value: float) -> "Pooled":
+    def of(
+        cls, saved: dict[str, NDArray[Any]], centroid: ControlCentroid, p_value: float
+    ) -> "Pooled":
         """From the arrays that `save` wrote."""
         weighed = [Evidence(int(k), *map(float, rest)) for k, *rest in saved["evidence"]]
         partitions = {
@@ -128,7 +130,7 @@ class Pooled(NamedTuple):
             for name, centres in saved.items()
             if name.startswith("centres_")
         }
-        return cls(weighed, partitions, compass, p_value)
+        return cls(weighed, partitions, centroid, p_value)
 
     def evidence(self, seed: int) -> list[Evidence]:
         """What spoke for each number of subtypes."""
@@ -156,6 +158,6 @@ class Pooled(NamedTuple):
 
 
 def _save(folder: Path, step: int, kept: Reference | Pooled, arrays: dict[str, Any]) -> None:
-    arrays = arrays | kept.compass._asdict() | {"p_value": kept.p_value}
+    arrays = arrays | kept.centroid._asdict() | {"p_value": kept.p_value}
     tensors = {name: torch.tensor(np.asarray(value)) for name, value in arrays.items()}
     write_tensors(folder / _FILE, tensors, {"step": step})

@@ -10,14 +10,14 @@ from unbraid.shared.errors import InputWarning
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
-from unbraid.sta.behaviour.inference import TrainedBehaviour, read_track
-from unbraid.sta.behaviour.model import SwitchingFields
-from unbraid.sta.behaviour.paths import REST
-from unbraid.sta.behaviour.steps import Stretch
 from unbraid.sta.evaluation._behaviour_report import write_report
 from unbraid.sta.evaluation._rivals import against_tables
 from unbraid.sta.evaluation._truth import Scores, Table
 from unbraid.sta.following import Followed
+from unbraid.sta.recipes.behaviour.inference import TrainedBehaviour, read_track
+from unbraid.sta.recipes.behaviour.model import SwitchingFields
+from unbraid.sta.recipes.behaviour.paths import REST
+from unbraid.sta.recipes.behaviour.steps import Stretch
 from unbraid.sta.results import Evaluation
 
 _CLEAR_GAIN, _LEAST_AGREEMENT, _RARELY = 0.99, 0.4, 0.002

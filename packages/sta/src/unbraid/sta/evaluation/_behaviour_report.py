@@ -11,8 +11,8 @@ from unbraid.shared.data import evenly_spaced
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.report import Report, Table, add_run, label_colours, new_figure
 from unbraid.sta.annotations import Annotation, Bout
-from unbraid.sta.behaviour.inference import TrainedBehaviour
 from unbraid.sta.following import Followed, Track
+from unbraid.sta.recipes.behaviour.inference import TrainedBehaviour
 from unbraid.sta.results import Evaluation
 
 _EXAMPLES, _FILM_FRAMES, _FILM_SECONDS, _SIDE = 6, 8, 1.6, 160

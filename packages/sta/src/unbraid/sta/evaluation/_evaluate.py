@@ -6,18 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from unbraid.shared.data import footage_part
 from unbraid.shared.errors import InputError, InputWarning, warn
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
-from unbraid.shared.training import Run, load_weights, output_folder, seeded
+from unbraid.shared.training import Run, load_weights, output_folder
 from unbraid.sta.annotator import Annotator
-from unbraid.sta.behaviour.fitting import ANIMAL, PERSON, Sample
-from unbraid.sta.behaviour.inference import TrainedBehaviour, follow
-from unbraid.sta.behaviour.training import stretches, takes
 from unbraid.sta.data.clips import (
     ClipSource,
     Generated,
@@ -41,8 +37,14 @@ from unbraid.sta.evaluation._scores import (
     summarise_fields,
 )
 from unbraid.sta.evaluation._truth import Scores, Table
-from unbraid.sta.inference import TrainedSTA, load
-from unbraid.sta.model import SequenceVAE, new_model, start_from_data
+from unbraid.sta.inference import load
+from unbraid.sta.layers import SequenceVAE
+from unbraid.sta.recipes.base import new_model
+from unbraid.sta.recipes.behaviour.fitting import ANIMAL, PERSON, Sample
+from unbraid.sta.recipes.behaviour.inference import TrainedBehaviour, follow
+from unbraid.sta.recipes.behaviour.training import stretches, takes
+from unbraid.sta.recipes.linear._model import LinearVAE
+from unbraid.sta.recipes.vae._inference import TrainedSTA
 from unbraid.sta.results import Evaluation
 
 _CLIPS = 512
@@ -148,12 +150,12 @@ def _against_tables(
 ) -> tuple[Scores, str]:
     """The networks see whole frames, so their rivals do too. Those are fitted to what is scored."""
     config = trained.config.override(**{k: v for k, v in reading.items() if k != "animals"})
-    start = TrainedSTA(trained.run, trained.config, _initialised(trained, source))
+    models = {"model": trained.model, **_initialised(trained)}
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # they have been given
         followed = follow(data, config, "none", trained.fps)
         rows = {
-            "model": trained.annotate(source.footage),
-            "initialised": start.annotate(source.footage),
+            row: TrainedSTA(trained.run, trained.config, model).annotate(source.footage)
+            for row, model in models.items()
         }
     scored = stretches(followed, source.spans)
     sample = Sample(scored, followed.fps, _RIVAL_LATENT, PERSON)
@@ -174,14 +176,15 @@ def evaluate_clips(
     """Score on all of `source`, and write the report. A linear start is refitted to `taught`."""
     log.info("Scoring the model and the baselines.")
     model, (clips, places) = trained.model, source.survey(_CLIPS)
-    measured = measure(model, source, clips)
+    config = trained.config
+    measured = measure(model, config, source, clips)
     fields = summarise_fields(model, clips.frames, measured.motion)
     untrained = new_model(trained.config).eval()
     untrained.adapt(clips.frames[:: -(-len(places) // 64)])
+    earlier = _initialised(trained) | {"untrained": untrained.to(trained.device)}
     scores = {
         "model": measured.scores,
-        "initialised": measure(_initialised(trained, source), source, clips).scores,
-        "untrained": measure(untrained.to(trained.device), source, clips).scores,
+        **{row: measure(one, config, source, clips).scores for row, one in earlier.items()},
         **baselines(model, clips.frames, measured.motion.moves),
     }
     scores["model"]["missed_motion"] = missed_motion(clips.frames, measured.motion)
@@ -190,8 +193,8 @@ def evaluate_clips(
     if "spike_accuracy" in measured.scores:
         scores["chance"] = {name: 0.5 for name in measured.scores if "spike_accuracy" in name}
 
-    if taught and trained.config.linear_start and trained.config.coefficients == "sparse":
-        scores["model"] |= restart_agreement(model, clips.frames, measured.motion, taught)
+    if taught and isinstance(model, LinearVAE) and config.coefficients == "sparse":
+        scores["model"] |= restart_agreement(model, config, clips.frames, measured.motion, taught)
     for row, found in more[0].items() if more else ():
         scores[row] = found | scores.get(row, {})
 
@@ -219,16 +222,14 @@ def evaluate_clips(
     return result
 
 
-def _initialised(trained: TrainedSTA, source: ClipSource) -> SequenceVAE:
-    """The model before its first gradient step. That of a run of format 1 is fitted on `source`."""
+def _initialised(trained: TrainedSTA) -> dict[str, SequenceVAE]:
+    """The model before its first gradient step as a row, if the run keeps that."""
+    if (kept := trained.run.initial_weights()) is None:
+        return {}
     model = new_model(trained.config).to(trained.device).eval()
-    if (kept := trained.run.initial_weights()) is not None:
-        load_weights(model, kept, trained.run.path)
-    else:
-        with seeded(trained.config.seed, device=trained.device), torch.no_grad():
-            start_from_data(model, source)
+    load_weights(model, kept, trained.run.path)
     model.speeds_free.copy_(trained.model.speeds_free)  # the linear start measures speeds too
-    return model
+    return {"initialised": model}
 
 
 def _warnings(
@@ -255,7 +256,7 @@ def _warnings(
             "faint or slow motion is being missed. Try more --fields, a lower --fps, or the preset "
             "shapes."
         )
-    start = scores["initialised"]
+    start = scores.get("initialised", scores["untrained"])
     accuracy = scores["model"].get("spike_accuracy", 0) - start.get("spike_accuracy", 0)
     if not error < _CLEAR_GAIN * start["prediction_error"] and accuracy < _LEAST_ACCURACY_GAIN:
         yield (

@@ -17,8 +17,8 @@ from unbraid.shared.report import Report, Table, add_run, new_figure
 from unbraid.sta.data.clips import ClipSource, Windows
 from unbraid.sta.data.frames import shown
 from unbraid.sta.evaluation._scores import FieldSummary
-from unbraid.sta.inference import TrainedSTA
-from unbraid.sta.model import Motion
+from unbraid.sta.layers._vae import Motion
+from unbraid.sta.recipes.vae._inference import TrainedSTA
 from unbraid.sta.results import Evaluation
 
 _HEIGHT, _MOST_FRAMES, _CLIPS_PER_FIELD, _PREDICTIONS = 96, 9, 2, 3

@@ -9,10 +9,6 @@ from sklearn.cluster import KMeans
 
 from unbraid.shared.metrics import one_thread
 from unbraid.sta.annotations import Annotation
-from unbraid.sta.behaviour.inference import read_track
-from unbraid.sta.behaviour.model import SwitchingFields
-from unbraid.sta.behaviour.paths import viterbi
-from unbraid.sta.behaviour.steps import Stretch
 from unbraid.sta.evaluation._truth import (
     Scores,
     Series,
@@ -22,6 +18,10 @@ from unbraid.sta.evaluation._truth import (
     signal_scores,
 )
 from unbraid.sta.following import Track
+from unbraid.sta.recipes.behaviour.inference import read_track
+from unbraid.sta.recipes.behaviour.model import SwitchingFields
+from unbraid.sta.recipes.behaviour.paths import viterbi
+from unbraid.sta.recipes.behaviour.steps import Stretch
 
 
 def against_tables(

@@ -12,9 +12,13 @@ from torch import Tensor
 from unbraid.shared.data import Clips
 from unbraid.shared.metrics import match_spikes, speed_correlation
 from unbraid.shared.training import seeded
+from unbraid.sta.config import STAConfig
 from unbraid.sta.data.clips import ClipSource, Generated
-from unbraid.sta.model import Motion, SequenceVAE, affine_fields, linear_clips, spikes_under
-from unbraid.sta.objective import log_likelihood
+from unbraid.sta.layers import SequenceVAE
+from unbraid.sta.layers._vae import Motion
+from unbraid.sta.recipes.linear._fitting import affine_fields, spikes_under
+from unbraid.sta.recipes.linear._model import LinearVAE, linear_clips
+from unbraid.sta.recipes.vae import Objective
 
 Scores = dict[str, float]
 
@@ -47,7 +51,7 @@ def _error(model: SequenceVAE, frames: Tensor, moves: Tensor, power: int) -> flo
 
 
 @torch.no_grad()
-def measure(model: SequenceVAE, source: ClipSource, clips: Clips) -> Measured:
+def measure(model: SequenceVAE, config: STAConfig, source: ClipSource, clips: Clips) -> Measured:
     """The prediction error and the likelihood, and where the motions are known, their scores."""
     frames = clips.frames
     parts = [model.infer(part.to(model.mean.device)) for part in frames.split(_AT_ONCE)]
@@ -68,11 +72,11 @@ def measure(model: SequenceVAE, source: ClipSource, clips: Clips) -> Measured:
             scores |= _with_mean("speed_correlation", correlations)
         if isinstance(source, Generated):
             scores |= _equivariance(model, source, matched)
-    if model.config.rival != "none":  # it has no model of clips
+    if config.recipe == "rival":  # it has no model of clips
         return Measured(scores, motion, matched)
     with seeded(0, device=model.mean.device):
         few = frames[:: -(-len(frames) // _LIKELIHOOD_CLIPS)]
-        scores["log_likelihood"] = _mean(model, lambda part: log_likelihood(model, part), few)
+        scores["log_likelihood"] = _mean(model, Objective(model, config).log_likelihood, few)
     return Measured(scores, motion, matched)
 
 
@@ -92,7 +96,7 @@ def _equivariance(model: SequenceVAE, source: Generated, matched: dict[str, int]
                 on, _STEADY_CLIPS, source.steps, source.size, 0
             )
             assert spikes is not None
-            moves = torch.zeros(len(frames), source.steps, model.config.fields)
+            moves = torch.zeros(len(frames), source.steps, len(model.fields.slope))
             moves[..., [matched[name] for name in names]] = spikes[..., on]
             error = _error(model, frames, moves * model.unit.cpu(), 1)
             errors["+".join(names)] = error * frames[0, 1:].numel()
@@ -117,7 +121,7 @@ def baselines(model: SequenceVAE, frames: Tensor, moves: Tensor) -> dict[str, Sc
 
 @torch.no_grad()
 def restart_agreement(
-    model: SequenceVAE, frames: Tensor, motion: Motion, taught: ClipSource
+    model: LinearVAE, config: STAConfig, frames: Tensor, motion: Motion, taught: ClipSource
 ) -> Scores:
     """Fit linear fields again from another seed, and see whether they switch as the model's do.
 
@@ -126,6 +130,7 @@ def restart_agreement(
 
     Args:
         model: With a linear start.
+        config: Its settings.
         frames: `(B, T + 1, 3, size, size)`.
         motion: What the model infers of them.
         taught: What it was trained on.
@@ -142,10 +147,10 @@ def restart_agreement(
         parts = (model.encode(part.to(model.mean.device)) for part in clips.split(_AT_ONCE))
         return torch.cat([part.mean.cpu() for part in parts])
 
-    best, paths, config = -1.0, encoded(frames), model.config
+    best, paths = -1.0, encoded(frames)
     for seed in range(config.seed + 1, config.seed + 1 + _REFITS):  # a refit can fail too
         with seeded(seed), np.errstate(invalid="ignore", divide="ignore"):
-            others = encoded(linear_clips(model, taught, seed)[0])
+            others = encoded(linear_clips(model, config, taught, seed)[0])
             fields = affine_fields(others, on.shape[1], None, config.signed, config.centre)
             again = spikes_under(fields, paths, config.signed).flatten(0, 1).numpy()
             both = np.corrcoef(on[:, used].T, again.T)

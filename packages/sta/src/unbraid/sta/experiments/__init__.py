@@ -1,6 +1,5 @@
 """Experiments on motions that are known."""
 
-from unbraid.sta.experiments._demo import demo
-from unbraid.sta.experiments._reproduce import reproduce
+import lazy_loader
 
-__all__ = ["demo", "reproduce"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

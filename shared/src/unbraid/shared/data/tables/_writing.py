@@ -1,6 +1,7 @@
 """Writing tables in which a user's text stays text."""
 
 import csv
+import io
 import math
 import os
 import re
@@ -115,4 +116,5 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[A
                 "table is larger. Write .parquet or .csv."
             )
         sheet.append([stored(value) for value in row])
-    book.save(path)
+    book.save(whole := io.BytesIO())  # on a full disk, an open archive fails a second time
+    path.write_bytes(whole.getbuffer())

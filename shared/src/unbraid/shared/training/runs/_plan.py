@@ -8,9 +8,10 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from unbraid.shared import processes
-from unbraid.shared.config import TrainConfig, choose, current_names
+from unbraid.shared.config import TrainConfig, choose, flag, unread
 from unbraid.shared.errors import InputError
 from unbraid.shared.hub import at_commit
+from unbraid.shared.progress import log
 from unbraid.shared.training._devices import check_setup, pick_precision
 from unbraid.shared.training.runs._run import Run
 
@@ -30,6 +31,8 @@ class Plan(Generic[C]):
     Attributes:
         preset: Its name, or None for a whole config.
         begun: The run that is in the folder already, if it has got anywhere.
+        base: The preset's own settings.
+        trains: False if the data is only being checked.
     """
 
     def __init__(
@@ -40,9 +43,9 @@ class Plan(Generic[C]):
         preset: str | C | None,
         settings: Mapping[str, Any],
     ) -> None:
-        self.path, self._presets = Path(out).expanduser(), presets
-        given = current_names(settings, next(iter(presets.values())).ALIASES)
-        self.settings = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in given.items()}
+        self.method, self.path, self._presets = method, Path(out).expanduser(), presets
+        self.trains = True
+        self.settings = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in settings.items()}
         self.preset: str | None = None
         before = Run.open(self.path, method) if (self.path / "config.json").exists() else None
         self.begun = before if before and before.progressed else None
@@ -55,6 +58,7 @@ class Plan(Generic[C]):
         else:
             base = preset
         self._undecided = preset is None and self.preset is None
+        self.base: C = base
         self.config: C = base.replace(**self.settings)
         self.device = check_setup(self.config)
 
@@ -69,15 +73,22 @@ class Plan(Generic[C]):
         """
         if self._undecided:
             self.preset, self._undecided = pick(), False
-            self.config = self._presets[self.preset].replace(**self.settings)
+            self.base = self._presets[self.preset]
+            self.config = self.base.replace(**self.settings)
         if self.config.batch_size < processes.count():
             raise InputError(
                 f"--batch-size {self.config.batch_size} is shared among {processes.count()} "
                 "processes. Raise it, or launch fewer."
             )
+        recipe = self.config.recipe
+        if ignored := [flag(name) for name in self.settings if name in unread(self.config, recipe)]:
+            log.warning(f"This model, of the recipe {recipe}, ignores {', '.join(ignored)}.")
         return self.config
 
-    suit = resolve_config  # its name in release 0.1
+    def refuse_other_run(self, config: C) -> None:
+        """Refuse, before the data is read, a folder that `config` could not be trained into."""
+        if self.trains:
+            Run.resumable(self.path, self.method, config)
 
     @property
     def feature_precision(self) -> str:

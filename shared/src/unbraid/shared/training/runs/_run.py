@@ -169,10 +169,9 @@ class Run:
         path: Path,
         method: str,
         config: TrainConfig,
-        facts: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any],
         inputs: Mapping[str, str] | None = None,
         *,
-        metadata: Mapping[str, Any] | None = None,
         results: Sequence[str] = (),
     ) -> Iterator["Run"]:
         """Create or resume a run, and keep other commands out of it during the block.
@@ -181,7 +180,6 @@ class Run:
             path: Its folder.
             method: Whose it is.
             config: Its settings.
-            facts: An alias of `metadata`.
             inputs: A hash of each file or row by its name, to say which of them have changed.
             metadata: Joins `config.json`. Its `data` entry has a `fingerprint`, which a resumed run
                 must share, and an `origin` for messages. Under `depends`, it may have hashes of
@@ -191,7 +189,6 @@ class Run:
         Yields:
             The run.
         """
-        metadata = metadata or facts or {}
         with processes.together(), ExitStack() as held:
             try:
                 run = cls._claim(held, path, method, config, metadata, inputs or {}, results)

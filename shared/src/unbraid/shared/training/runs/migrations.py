@@ -16,8 +16,6 @@ from torch import Tensor
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.progress import log
 
-__all__ = ["FORMAT_VERSION", "listed_outputs", "migrate", "set_results_aside"]
-
 FORMAT_VERSION = 3
 """The version of the run folders that this code writes, and the newest that it reads.
 

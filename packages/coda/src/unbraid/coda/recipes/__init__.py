@@ -1,0 +1,1 @@
+"""The one model that coda can train."""

@@ -1,0 +1,6 @@
+"""The autoencoder of latent blocks, with the additive decoder or its joint twin."""
+
+from unbraid.psa.recipes.additive._inference import TrainedBlocks as Trained
+from unbraid.psa.recipes.additive._report import add_pictures
+from unbraid.psa.recipes.additive._scores import add_scores, compare
+from unbraid.psa.recipes.additive._training import Objective, build_model, fit

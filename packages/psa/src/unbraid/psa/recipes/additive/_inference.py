@@ -1,0 +1,105 @@
+"""Applying a trained autoencoder of latent blocks."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from unbraid.psa.config import PSAConfig
+from unbraid.psa.layers import BlockAutoencoder
+from unbraid.psa.recipes.base import Trained
+from unbraid.shared.data import open_images
+from unbraid.shared.discovery import Objects
+from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.errors import Limits
+from unbraid.shared.training import Run
+
+_FAINT = 0.1  # a block takes a pixel from the background once it changes it by this much
+
+
+class TrainedBlocks(Trained):
+    """A run of the additive or the joint decoder. Make one with `load` or `train`.
+
+    To `segment`, slot 0 is the background and slot b + 1 is block b, padded with zeros.
+    """
+
+    model: BlockAutoencoder
+
+    def __init__(
+        self, run: Run, config: PSAConfig, model: BlockAutoencoder, cache: FeatureCache
+    ) -> None:
+        super().__init__(run, config, model, cache)
+        self.num_slots = len(config.blocks) + 1
+
+    @torch.no_grad()
+    def latents(self, data: Any, *, max_pixels: int = Limits.max_pixels) -> Tensor:
+        """Encode images.
+
+        Args:
+            data: A path in a known layout, an array or tensor of images, or a torch data set.
+            max_pixels: Refuse an image with more pixels than this.
+
+        Returns:
+            z, `(M, Σ blocks)`.
+        """
+        images = open_images(data, limits=Limits(max_pixels=max_pixels), brightness=self.brightness)
+        inputs = (self.cache.get(images, index, self.view) for index in range(len(images)))
+        return torch.cat([self.model.encode(x[None].to(self.model.mean)).cpu() for x in inputs])
+
+    @torch.no_grad()
+    def generate(self, z: Tensor) -> Tensor:
+        """Draw pictures from latents.
+
+        Args:
+            z: Latents, `(B, Σ blocks)`.
+
+        Returns:
+            `(B, 3, H, W)` in 0..1, on the CPU.
+        """
+        return self.model.decode(z.to(self.model.mean)).clamp(0, 1).cpu()
+
+    @torch.no_grad()
+    def contributions(self, z: Tensor) -> Tensor:
+        """What each block of one `z` draws, `(blocks, 3, H, W)`.
+
+        It is the picture, less its median as that block alone takes its values in other images.
+        For an additive decoder that is f_b(z_b) less a constant.
+
+        Args:
+            z: `(Σ blocks,)`.
+
+        Returns:
+            `(blocks, 3, H, W)`.
+        """
+        model, z = self.model, z.to(self.model.mean)
+        owner = torch.arange(len(model.blocks)).repeat_interleave(torch.tensor(model.blocks))
+        varied = (torch.where((owner == b).to(z.device), model.examples, z) for b in owner.unique())
+        usual = torch.stack([model.decode(others).median(0).values for others in varied])
+        return model.decode(z[None]) - usual
+
+    @torch.no_grad()
+    def traverse(self, z: Tensor, latent: int, steps: int = 9) -> Tensor:
+        """Draw an image as one latent crosses its range in training.
+
+        Args:
+            z: The latents of one image, `(Σ blocks,)`.
+            latent: The one that moves.
+            steps: How many pictures to draw.
+
+        Returns:
+            `(steps, 3, H, W)` in 0..1.
+        """
+        low, high = self.model.examples[:, latent].aminmax()
+        moved = z.repeat(steps, 1)
+        moved[:, latent] = torch.linspace(float(low), float(high), steps)
+        return self.generate(moved)
+
+    @torch.no_grad()
+    def find(self, inputs: Tensor) -> Objects:
+        """The masks and blocks of one input `(3, h, w)` from `cache`."""
+        z = self.model.encode(inputs[None].to(self.model.mean))[0]
+        strength = self.contributions(z).abs().mean(1)
+        strength = torch.cat([torch.full_like(strength[:1], _FAINT), strength])
+        slots = pad_sequence([z[:0], *z.split(self.model.blocks)], batch_first=True)
+        return Objects(strength / strength.sum(0), slots)

@@ -1,5 +1,0 @@
-"""A patient without what is salient, or with another patient's in its place."""
-
-from unbraid.sepclr.counterfactuals._verb import Counterfactuals, counterfactual
-
-__all__ = ["Counterfactuals", "counterfactual"]

@@ -1,0 +1,3 @@
+"""A patient without what is salient, or with another patient's in its place."""
+
+from unbraid.sepclr.tools.counterfactuals._verb import Counterfactuals, counterfactual

@@ -1,0 +1,159 @@
+"""β-VAE, FactorVAE and SlowVAE, on the model's own encoder, decoder and clips."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Normal, kl_divergence
+from torch.func import functional_call
+from torch.nn import functional
+
+from unbraid.shared.data import Clips
+from unbraid.shared.losses import weighted_sum
+from unbraid.shared.processes import batch_mean, normal_like
+from unbraid.shared.training import Losses
+from unbraid.sta.config import STAConfig
+from unbraid.sta.data.jitter import jittered
+from unbraid.sta.layers import SequenceVAE
+from unbraid.sta.layers._vae import Motion, Posterior
+from unbraid.sta.losses._terms import frame_error
+from unbraid.sta.recipes import vae
+
+_BETA, _CORRELATION_WEIGHT, _SLOW_WEIGHT, _SLOW_RATE = 4.0, 10.0, 10.0, 6.0  # as in their papers
+
+
+_CRITIC_WIDTH = 256
+
+
+class AxisVAE(SequenceVAE):
+    """Its K fields are the axes of z that change most between frames.
+
+    Args:
+        critic: Give it the critic of FactorVAE.
+        **parts: As for `SequenceVAE`, whose interface it has so that both are scored alike.
+    """
+
+    steps: Tensor
+
+    def __init__(self, critic: bool, **parts: Any) -> None:
+        super().__init__(**parts)
+        count, latent = self.fields.slope.shape
+        for part in (self.fields, self.motion, self.log_diffusion):
+            part.requires_grad_(False)
+        for parameter in self.fields.parameters():
+            parameter.zero_()
+        self.fields.slope.copy_(torch.eye(count, latent))
+        self.register_buffer("steps", torch.full((3, latent), 1e-6))
+        self.critic = nn.Sequential()
+        if critic:
+            for inputs in (latent, _CRITIC_WIDTH, _CRITIC_WIDTH):
+                self.critic.extend([nn.Linear(inputs, _CRITIC_WIDTH), nn.LeakyReLU(0.2)])
+            self.critic.append(nn.Linear(_CRITIC_WIDTH, 1))
+
+    @torch.no_grad()
+    def observe(self, coefficients: Tensor) -> None:
+        """Note how the codes change, and point the fields along the liveliest axes.
+
+        Args:
+            coefficients: The steps of the codes' means, `(B, T, d)`.
+        """
+        powers = torch.stack([coefficients, coefficients**2, coefficients.abs() ** 3])
+        self.steps.lerp_(batch_mean(powers.mean((1, 2))), 0.05)
+        axes = self.steps[1].topk(len(self.fields.slope)).indices.sort().values
+        self.fields.slope.copy_(nn.functional.one_hot(axes, self.steps.shape[1]))
+
+    @property
+    def unit(self) -> Tensor:
+        """`(K,)`: the usual size of a step along each axis, in its commoner direction."""
+        mean, squares, cubes = self.steps[:, self.fields.slope.argmax(1)]
+        return torch.copysign(cubes / squares, mean)
+
+    def posterior(self, clips: Tensor) -> Posterior:
+        """The steps between the frames' own codes.
+
+        Args:
+            clips: `(B, T + 1, 3, size, size)` in 0..1.
+
+        Returns:
+            Those along the K axes as the `slab`, and `logits` that say nothing.
+        """
+        codes, axes = self.encode(clips), self.fields.slope.argmax(1)
+        steps = codes.mean.diff(dim=1)[..., axes]
+        scale = torch.hypot(codes.scale[:, 1:], codes.scale[:, :-1])[..., axes]
+        return Posterior(0 * steps[..., None], Normal(steps, scale, validate_args=False))
+
+    def infer(self, clips: Tensor) -> Motion:
+        """An axis is on past half its usual step, in either direction.
+
+        Args:
+            clips: `(B, T + 1, 3, size, size)` in 0..1.
+
+        Returns:
+            `probability` and `speed` `(B, T, K)`, and the `moves` that `play` takes.
+        """
+        steps = self.posterior(clips).slab.mean
+        speed = (steps / self.unit).abs()
+        return Motion((speed > 0.5).to(speed.dtype), speed, steps[..., None])
+
+
+def laplace_kl(posterior: Normal, centre: Tensor, rate: float) -> Tensor:
+    """KL(posterior ‖ Laplace(centre, 1 / rate)) for each coordinate, in closed form."""
+    gap, scale = posterior.mean - centre, posterior.scale
+    standard = gap / (scale * math.sqrt(2))
+    distance = scale * math.sqrt(2 / math.pi) * (-standard.square()).exp() + gap * standard.erf()
+    kl: Tensor = rate * distance - math.log(rate / 2) - posterior.entropy()
+    return kl
+
+
+class Objective(nn.Module):
+    """The negative ELBO of every frame of a clip, with the term that `config.rival` adds."""
+
+    def __init__(self, model: AxisVAE, config: STAConfig, **_: Any) -> None:
+        super().__init__()
+        self.model, self.config = model, config
+
+    def forward(self, clips: Clips, step: int = 0) -> Losses:
+        """Score `frames` `(B, T + 1, 3, size, size)`."""
+        model, config, frames = self.model, self.config, clips.frames
+        if self.training and config.jitter:
+            frames = jittered(frames, model.backdrop, config.jitter)
+        codes = model.encode(frames)
+        z = torch.addcmul(codes.mean, codes.scale, normal_like(codes.mean))
+        terms = {
+            "frames": frame_error(model.decode(z), frames, config.noise * model.spread),
+            "start_kl": kl_divergence(codes, model.start_prior()).sum((1, 2)),
+        }
+        if config.rival == "factor-vae":
+            terms |= self._correlation(z)
+        elif config.rival == "slow-vae":
+            later = Normal(codes.mean[:, 1:], codes.scale[:, 1:], validate_args=False)
+            terms["slow_kl"] = laplace_kl(later, z[:, :-1], _SLOW_RATE).sum((1, 2))
+        if self.training:
+            model.observe(codes.mean.diff(dim=1))
+        weights = {
+            "start_kl": _BETA if config.rival == "beta-vae" else 1,
+            "correlation": _CORRELATION_WEIGHT,
+            "slow_kl": _SLOW_WEIGHT,
+        }
+        return weighted_sum(terms, weights)
+
+    def _correlation(self, z: Tensor) -> dict[str, Tensor]:
+        """The critic's estimate of the codes' total correlation, and the loss that trains it."""
+        critic, real = self.model.critic, z.detach().flatten(0, 1)
+        shuffled = real.gather(0, torch.rand_like(real).argsort(0))
+        fixed = {name: weight.detach() for name, weight in critic.named_parameters()}
+        wrong = functional.softplus(-critic(real)) + functional.softplus(critic(shuffled))
+        return {
+            "correlation": functional_call(critic, fixed, z).float().sum((1, 2)),
+            "critic": wrong.float() * z.shape[1],
+        }
+
+
+def build_model(config: STAConfig, **parts: nn.Module) -> Any:
+    """An `AxisVAE` on the config's encoder and decoder."""
+    return vae.build_model(config, partial(AxisVAE, config.rival == "factor-vae"), **parts)
+
+
+adapt, load = vae.adapt, vae.load

@@ -1,0 +1,47 @@
+"""What the recipes of every method share."""
+
+from typing import Any, Protocol
+
+from torch import nn
+
+from unbraid.shared.config import TrainConfig, recipe_of
+from unbraid.shared.training._batches import Sampled, eval_batches, mean_losses
+from unbraid.shared.training._loop import fit
+from unbraid.shared.training._random import Epochs
+from unbraid.shared.training.runs._run import Run
+
+
+class RecipeObjective(nn.Module):
+    """A method's `Objective(model, config)`, which makes that of the config's own recipe."""
+
+    def __new__(cls, model: Any = None, config: Any = None, *rest: Any, **options: Any) -> Any:
+        public = config is not None and RecipeObjective in cls.__bases__
+        if public and (own := recipe_of(config).Objective) is not cls:
+            if isinstance(own, type) and issubclass(own, cls):  # Python goes on to initialise it
+                return super().__new__(own)
+            return own(model, config, *rest, **options)
+        return super().__new__(cls)
+
+
+class Samples(Protocol):
+    """Training data that is read by index."""
+
+    def __len__(self) -> int: ...
+
+    def batch(self, indices: list[int]) -> Any:
+        """Those samples."""
+
+
+def fit_samples(
+    objective: Any, config: TrainConfig, run: Run, used: Samples, held_out: Samples, **options: Any
+) -> None:
+    """`fit` the objective's `model` on epochs of `used`, and validate it on `held_out`."""
+
+    def validate() -> dict[str, float]:
+        batches = eval_batches(held_out.batch, len(held_out), config.batch_size)
+        return mean_losses(objective, batches)
+
+    batches = Sampled(used.batch, Epochs(len(used), config.batch_size, config.seed))
+    options.setdefault("model", getattr(objective, "model", None))
+    options.setdefault("validate", validate if len(held_out) else None)
+    fit(objective, batches, config, run, **options)
