@@ -12,7 +12,7 @@ from unbraid.shared import InputWarning
 from unbraid.shared.data import read_video
 from unbraid.shared.metrics import match_spikes
 from unbraid.sta.cli import main
-from unbraid.sta.recipes.behaviour.paths import marginals, viterbi
+from unbraid.sta.recipes.behaviour.paths import posterior, viterbi
 from unbraid.sta.tools.comparison import permutation_test
 
 pytestmark = pytest.mark.xdist_group("behaviour")
@@ -153,7 +153,12 @@ def test_paths_agree_with_an_enumeration():
     )
     assert tuple(viterbi(scores, 0.7)) == paths[worth.argmax()]
     wanted = np.tensordot(np.exp(worth) / np.exp(worth).sum(), np.eye(3)[paths], 1)
-    np.testing.assert_allclose(marginals(scores, 0.7), wanted, atol=1e-9)
+    chain = np.exp(-0.7 * (1 - np.eye(3)))
+    found = posterior(np.vstack([scores, scores[:4]]), chain / chain.sum(1), [6, 4])
+    np.testing.assert_allclose(found.states[:6], wanted, atol=1e-9)
+    assert found.switches.sum() == pytest.approx(5 + 3)
+    total = np.exp(worth).sum() / 3 / chain[0].sum() ** 5
+    assert posterior(scores, chain / chain.sum(1)).log_likelihood == pytest.approx(np.log(total))
 
 
 def blobs(moves, start):

@@ -238,7 +238,7 @@ def test_mistakes_get_a_message(trained, videos, tmp_path, monkeypatch, capsys, 
     assert [path.name for path in tmp_path.iterdir()] == ["empty"]
 
 
-@pytest.mark.parametrize("name", sta.PRESETS)
+@pytest.mark.parametrize("name", [n for n, c in sta.PRESETS.items() if c.recipe != "behaviour"])
 def test_every_preset_predicts_clips_of_its_size(name):
     config = sta.PRESETS[name]
     config.check()

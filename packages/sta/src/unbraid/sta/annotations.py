@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,19 +52,28 @@ class Annotation(NamedTuple):
     seconds: NDArray[np.float64]
     """`(pairs,)`: the time of the pair's first frame."""
     probability: NDArray[np.float64]
-    """`(pairs, K)`. A field is on above 0.5."""
+    """`(pairs, K)`. A motion is on above 0.5, and of behaviours the likeliest is."""
     speed: NDArray[np.float64]
     """`(pairs, K)`: 1 is the field's usual speed in training, and 0 means that it is off."""
     fps: float
 
+    @property
+    def names(self) -> Sequence[str]:
+        """What each field is called."""
+        return [f"field {k}" for k in range(self.speed.shape[1])]
+
+    def on(self) -> NDArray[np.bool_]:
+        """Which fields are on in each pair, `(pairs, K)`."""
+        return self.probability > 0.5
+
     def states(self) -> NDArray[np.intp]:
         """The likeliest field of each pair, `(pairs,)`; or -1 where none is on."""
-        return np.where(self.probability.max(1) > 0.5, self.probability.argmax(1), -1)
+        return np.where(self.on().any(1), self.probability.argmax(1), -1)
 
     def bouts(self) -> list[Bout]:
         """Every field's bouts, by their start."""
         found = []
-        for field, on in enumerate(self.probability.T > 0.5):
+        for field, on in enumerate(self.on().T):
             edges = np.flatnonzero(np.diff(on, prepend=False, append=False))
             for first, end in edges.reshape(-1, 2).tolist():
                 means = (float(v[first:end, field].mean()) for v in (self.probability, self.speed))
@@ -73,7 +82,22 @@ class Annotation(NamedTuple):
         return sorted(found, key=lambda bout: bout.start)
 
 
-class AnimalAnnotation(Annotation):
+class BehaviourAnnotation(Annotation):
+    """The same for behaviours, of which one is on at a time."""
+
+    names: Sequence[str] = ()
+    path: NDArray[np.intp]
+
+    def on(self) -> NDArray[np.bool_]:
+        """Which is on in each pair, `(pairs, K)`."""
+        return np.asarray(self.path[:, None] == np.arange(len(self.names)))
+
+    def states(self) -> NDArray[np.intp]:
+        """The behaviour of each pair, `(pairs,)`."""
+        return self.path
+
+
+class AnimalAnnotation(BehaviourAnnotation):
     """The same for one animal of a video, with where it went. Arrays are `(pairs,)`.
 
     Attributes:
@@ -109,6 +133,7 @@ def write_tables(
     annotations: Iterable[Annotation],
     *,
     followed: bool,
+    named: bool,
     origin: str,
     assumed_rate: float | None,
 ) -> None:
@@ -118,33 +143,33 @@ def write_tables(
     """
     bouts, assumed = list[tuple[Bout, int]](), [] if assumed_rate is None else [assumed_rate]
     videos: dict[str, tuple[float, float]] = {}
-    fields = 0
+    names: Sequence[str] = ()
+
+    def tail(field: int) -> list[Any]:
+        return [*assumed, *[names[field]] * named]
 
     def rows() -> Iterator[list[Any]]:
-        nonlocal fields
+        nonlocal names
         for found in annotations:
             bouts.extend((bout, animal_of(found)) for bout in found.bouts())
-            videos[found.video], fields = (
-                (len(found.seconds) / found.fps, found.fps),
-                found.speed.shape[1],
-            )
+            videos[found.video], names = (len(found.seconds) / found.fps, found.fps), found.names
             more = [getattr(found, name) for name in _FOLLOWED[1:]] if followed else []
             for pair, seconds in enumerate(found.seconds.round(4).tolist()):
                 rest = [animal_of(found)] * followed + [_cell(values[pair]) for values in more]
                 numbers = (v[pair].round(4).tolist() for v in (found.probability, found.speed))
                 for field, (chance, speed) in enumerate(zip(*numbers, strict=True)):
-                    yield [found.video, seconds, field, chance, speed, *rest, *assumed]
+                    yield [found.video, seconds, field, chance, speed, *rest, *tail(field)]
 
-    last = ("assumed_frame_rate",) * len(assumed)
+    last = ("assumed_frame_rate",) * len(assumed) + ("behaviour",) * named
     with outputs.writing() as stage:
         table, beside, boris = (stage / name for name in outputs.names)
         write_table(table, _COLUMNS + _FOLLOWED * followed + last, rows())
         lines = (
-            [*b[:2], *(round(n, 4) for n in b[2:]), *[animal] * followed, *assumed]
+            [*b[:2], *(round(n, 4) for n in b[2:]), *[animal] * followed, *tail(b.field)]
             for b, animal in bouts
         )
         write_table(beside, Bout._fields + _FOLLOWED[:1] * followed + last, lines)
-        project = _project(bouts, videos, fields, Path(origin), outputs.folder)
+        project = _project(bouts, videos, names, Path(origin), outputs.folder)
         if assumed_rate is not None:
             project["project_description"] += f", at an assumed {assumed_rate:g} frames a second"
         boris.write_text(json.dumps(project))
@@ -157,7 +182,7 @@ def _cell(value: float) -> float | None:
 def _project(
     bouts: list[tuple[Bout, int]],
     videos: Mapping[str, tuple[float, float]],
-    fields: int,
+    names: Sequence[str],
     origin: Path,
     folder: Path,
 ) -> dict[str, Any]:
@@ -167,7 +192,7 @@ def _project(
         # BORIS pairs a behaviour's events in order, so a bout ends just before the next begins.
         for time in (bout.start, bout.end - 0.001):
             events[bout.video].append(
-                [round(time, 3), f"animal {animal}", f"field {bout.field}", "", ""]
+                [round(time, 3), f"animal {animal}", names[bout.field], "", ""]
             )
     observations = {}
     for video, (seconds, fps) in videos.items():
@@ -203,7 +228,7 @@ def _project(
             for n, a in enumerate(animals)
         },
         "behaviors_conf": {
-            str(k): blank | {"type": "State event", "code": f"field {k}"} for k in range(fields)
+            str(k): blank | {"type": "State event", "code": name} for k, name in enumerate(names)
         },
         "observations": observations,
         "behavioral_categories": [],

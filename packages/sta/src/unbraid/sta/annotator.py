@@ -28,6 +28,9 @@ class Annotator(ABC):
     follows = False
     """Whether its annotations are of single animals."""
 
+    names: Sequence[str] = ()
+    """What its fields are called, if they have been named or taught."""
+
     def __init__(self, run: Run, config: STAConfig) -> None:
         self.run, self.config = run, config
         with run.reading():
@@ -74,7 +77,8 @@ class Annotator(ABC):
         """
         outputs, read = annotation_outputs(out, videos, overwrite), self.read(videos, **reading)
         found, rate = self.annotations(read), read.assumed_rate
-        write_tables(outputs, found, followed=self.follows, origin=read.origin, assumed_rate=rate)
+        kinds = {"followed": self.follows, "named": bool(self.names)}
+        write_tables(outputs, found, **kinds, origin=read.origin, assumed_rate=rate)
         return outputs.path, outputs.folder / outputs.names[1]
 
     def decoding(self, frame_rate: float | None = None) -> Decoding:

@@ -25,7 +25,7 @@ from unbraid.shared.cli import (
     run_command,
 )
 from unbraid.shared.config import Count, Positive
-from unbraid.shared.errors import Limits
+from unbraid.shared.errors import InputError, Limits
 from unbraid.sta.config import STAConfig
 
 if TYPE_CHECKING:
@@ -74,6 +74,15 @@ def _train(data: DataPath, out: Path, preset: str | None = None, *, config: _Con
         print_next("sta", "annotate", out, data, "--out", "motions.csv")
 
 
+def _load(run: str | Path, device: str, names: Path | None) -> Any:
+    trained = sta.load(run, device=device)
+    if names is None:
+        return trained
+    if not isinstance(trained, sta.TrainedBehaviour):
+        raise InputError(f"--names is for behaviours, and {run} holds motions.")
+    return trained.named(names)
+
+
 def _eval(
     run: RunFolder,
     data: DataPath,
@@ -83,6 +92,7 @@ def _eval(
     signals: Path | None = None,
     subjects: Path | None = None,
     split: str | None = None,
+    names: Path | None = None,
     device: str = "auto",
 ) -> None:
     """Score a run beside baselines, on the part of the data that it did not train on.
@@ -91,17 +101,18 @@ def _eval(
         run: A run's folder or hub id.
         data: Anything that train takes. True spikes, if it has them, are scored too.
         out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
-        labels: A table of video, start, end and label, to score the fields against.
+        labels: A table of video, start, end and label, or from BORIS, to score against.
         signals: A table of video, seconds and any numbers, to correlate the fields with.
         subjects: A table of video and subject. No subject that was trained on is scored.
         split: The part of the data to score, or all. By default val/ or test/, if it has parts.
+        names: A table of field and name. Fields with one name become one behaviour.
         device: auto, cpu, cuda, cuda:N or mps.
     """
     out = out or eval_folder(run, [data])
     tables: dict[str, Any] = {"labels": labels, "signals": signals, "subjects": subjects}
-    trained = sta.load(run, device=device)
+    trained = _load(run, device, names)
     result = sta.evaluate(trained, data, out, split=split, **tables, **asdict(reading))
-    print_results([result.table()], out)
+    print_results([*result.tables().values()], out)
 
 
 def _annotate(
@@ -109,6 +120,7 @@ def _annotate(
     videos: Annotated[Positional[Path], arg(metavar="VIDEOS")],
     out: Path,
     reading: Flags[_Reading],
+    names: Path | None = None,
     device: str = "auto",
 ) -> None:
     """Write when each motion occurs and how fast, and a table of its bouts.
@@ -117,9 +129,10 @@ def _annotate(
         run: A run's folder or hub id.
         videos: A video, a folder of videos or frames, or a file of sequences.
         out: A .csv, .tsv or .xlsx file. The bouts go beside it, as NAME.bouts.csv or the like.
+        names: A table of field and name. Fields with one name become one behaviour.
         device: auto, cpu, cuda, cuda:N or mps.
     """
-    table, bouts = sta.load(run, device=device).export(videos, out, **asdict(reading))
+    table, bouts = _load(run, device, names).export(videos, out, **asdict(reading))
     print(f"Wrote {table} and {bouts}, and for BORIS {table.with_suffix('.boris')}")
 
 
@@ -129,18 +142,20 @@ def _overlay(
     out: Path,
     reading: Flags[_Reading],
     keypoints: Path | None = None,
+    names: Path | None = None,
     device: str = "auto",
 ) -> None:
     """Draw each animal's track and behaviour on the video, at its own size.
 
     Args:
         run: A run's folder or hub id.
-        video: One video, or one folder of frames.
+        video: One video, one folder of frames, or one file of keypoints to draw alone.
         out: An .mp4 file.
         keypoints: For a run that was trained on keypoints, those of this video.
+        names: A table of field and name. Fields with one name become one behaviour.
         device: auto, cpu, cuda, cuda:N or mps.
     """
-    sta.overlay(sta.load(run, device=device), video, out, keypoints=keypoints, **asdict(reading))
+    sta.overlay(_load(run, device, names), video, out, keypoints=keypoints, **asdict(reading))
     print(f"Wrote {out}")
 
 
@@ -150,6 +165,7 @@ def _compare(
     groups: Path,
     reading: Flags[_Reading],
     out: Path | None = None,
+    names: Path | None = None,
     device: str = "auto",
 ) -> None:
     """Give each animal's usage, bouts and transitions, and test whether groups differ.
@@ -159,10 +175,11 @@ def _compare(
         videos: A folder of videos, or of keypoints.
         groups: A table of video and group; and if need be animal, and subject.
         out: Where the tables and report.html go. By default a folder in RUN/eval/.
+        names: A table of field and name. Fields with one name become one behaviour.
         device: auto, cpu, cuda, cuda:N or mps.
     """
     out = out or eval_folder(run, [videos, groups])
-    result = sta.compare(sta.load(run, device=device), videos, groups, out, **asdict(reading))
+    result = sta.compare(_load(run, device, names), videos, groups, out, **asdict(reading))
     print_results([result.table()], out, result.verdict())
 
 

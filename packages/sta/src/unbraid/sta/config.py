@@ -30,15 +30,16 @@ class STAConfig(TrainConfig):
     ESSENTIAL: ClassVar[tuple[str, ...]] = ("fields", "follow", "animals", *TrainConfig.ESSENTIAL)
     SECTIONS: ClassVar[Mapping[str, str]] = {
         **TrainConfig.SECTIONS,
-        "image_size": _NETWORKS,
+        "image_size": f"{_NETWORKS}: clips",
         "hold_out": "data",
-        "jitter": _NETWORKS,
+        "jitter": f"{_NETWORKS}: clips",
         "split": "data",
         "exclusive": "behaviour",
         "signed": "linear",
         "coefficients": _NETWORKS,
         "latent": "model",
         "decoder": _NETWORKS,
+        "stage_one": f"{_NETWORKS}: objective",
     }
     RECIPES: ClassVar[Mapping[str, str]] = {
         **{name: f"unbraid.sta.recipes.{name}" for name in ("vae", "linear", "behaviour")},
@@ -75,6 +76,10 @@ class STAConfig(TrainConfig):
     """Follow each subject, seen from above or from the side. The behaviour preset has auto."""
     animals: Annotated[int, Ge(1), Le(32)] = 1
     """How many subjects each video has."""
+    labels: str | None = None
+    """A few labelled bouts, as a table or from BORIS. The behaviours are then those labels."""
+    points: tuple[str, ...] = ()
+    """The keypoints to use, by name. By default all that move."""
     bout_seconds: Positive | None = None
     """The median length of a bout of behaviour. By default the data sets it."""
     min_likelihood: Fraction = 0.6
@@ -165,6 +170,10 @@ class STAConfig(TrainConfig):
                     not self.exclusive
                     and (self.follow, self.animals, self.bout_seconds) != ("none", 1, None)
                 ),
+                "--labels and --points need --preset behaviour.": (
+                    not self.exclusive and bool(self.labels or self.points)
+                ),
+                "--points needs two or more.": len(set(self.points)) == 1,
                 "--animals needs --follow above or side.": (
                     self.follow == "none" and self.animals > 1
                 ),
@@ -269,7 +278,13 @@ PRESETS: Mapping[str, STAConfig] = MappingProxyType(
             workers=4,
         ),
         "behaviour": _FOOTAGE.replace(
-            exclusive=True, follow="auto", fields=8, latent=10, steps=10, hold_out=0.1
+            exclusive=True,
+            follow="auto",
+            fields=8,
+            latent=10,
+            steps=15,
+            hold_out=0.1,
+            min_likelihood=0.2,
         ),
         "shapes": _FOOTAGE.replace(centre=True, image_size=48, latent=24, jitter=0, steps=200),
         "digits-cpu": _DIGITS,

@@ -29,6 +29,7 @@ from unbraid.sta.data.clips import (
     open_generator,
 )
 from unbraid.sta.data.frames import shown
+from unbraid.sta.data.labels import read_labels
 from unbraid.sta.data.splits import split_recordings
 from unbraid.sta.data.tables import read_subjects
 from unbraid.sta.evaluation import add_following
@@ -94,7 +95,7 @@ def prepare(data: Any, plan: Plan[STAConfig]) -> Prepared:
         "summary": summary.lines,
     }
     spans = [(r.digest, *place) for r, *place in (prepared.parts or {}).get("train", [])]
-    metadata["data"]["depends"] = {"which frames are held out": digest_of(spans)}
+    metadata["data"].setdefault("depends", {})["which frames are held out"] = digest_of(spans)
     return replace(prepared, metadata=metadata, summary=summary)
 
 
@@ -215,7 +216,25 @@ def _tracks(
         log.info(f"This footage suits --follow {view}.")
     if view != "keypoints":
         fps = open_reels(data, fps=fps, frame_rate=config.frame_rate, usual_fps=_BEHAVIOUR_FPS).fps
-    followed = follow(data, config, view, fps, (), decoding)
+    view = plan.begun.record["preprocessing"].get("view", view) if plan.begun else view
+    points = plan.begun.record["preprocessing"].get("points", ()) if plan.begun else ()
+    followed = follow(data, config, view, fps, points, decoding)
+    if config.points and view != "keypoints":
+        raise InputError(f"--points names keypoints, and {followed.origin} holds none.")
+    if view == "side" and config.animals == 1 and not plan.begun and followed.resident:
+        warn(
+            "The subject stays in one place, so that it cannot be told from the ground, and only "
+            "its limbs would be followed. Whole frames are used instead, as with --follow none."
+        )
+        followed = follow(data, config, view := "none", fps, points, decoding)
+    taught = {}
+    if config.labels is not None:
+        labels = read_labels(config.labels, followed.digests)
+        if len(labels.names) < 2:
+            raise InputError(f"--labels: {config.labels} needs two or more different labels.")
+        held = config.hold_out * ("hold_out" in plan.settings)  # labelled bouts are all wanted
+        plan.config = config = config.replace(fields=len(labels.names), hold_out=held)
+        taught = {"the labels": digest_of(labels.table[["video", "_code", *labels.times]].to_csv())}
     if view == "keypoints" and not (followed.timed or config.fps):
         warn(
             f"Keypoints have no times, so {followed.fps:g} a second is assumed. Give --frame-rate."
@@ -229,6 +248,8 @@ def _tracks(
         "data": facts | {"fingerprint": followed.fingerprint, "skipped": followed.skipped},
         "preprocessing": steps,
     }
+    if taught:
+        metadata["behaviours"], metadata["data"]["depends"] = labels.names, taught
     summary = _summary(followed, recordings, parts, unseen, f"in {len(followed.tracks)} track(s)")
     return Prepared(
         config, metadata, summary, None, None, parts, followed.digests, followed, unseen

@@ -1,6 +1,7 @@
 """What an evaluation found."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from unbraid.shared.report import Table, score_table
 
@@ -15,10 +16,12 @@ class Evaluation:
     """The field of each true motion, where those are known."""
     warnings: list[str]
     caption: str
+    more: Mapping[str, Table] = field(default_factory=dict)
+    """Further tables, by title."""
 
     def tables(self) -> dict[str, Table]:
         """The tables of scores by title, as every method gives them."""
-        return {"Scores": self.table()}
+        return {"Scores": self.table(), **self.more}
 
     def table(self) -> Table:
         """A column per row of `scores`."""

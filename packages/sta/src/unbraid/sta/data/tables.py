@@ -15,9 +15,14 @@ ANIMAL = ("animal", "track")
 
 def read_about(path: str | os.PathLike[str], flag: str, videos: Iterable[str]) -> Any:
     """The rows that are about `videos`, under headings in lower case. `video` has their names."""
-    names = list(dict.fromkeys(videos))
     headings = (*VIDEO, *SUBJECT)
     table = read_table(path, text=[f(h) for h in headings for f in (str, str.title, str.upper)])
+    return about(table, path, flag, videos)
+
+
+def about(table: Any, path: object, flag: str, videos: Iterable[str]) -> Any:
+    """The same, of a table that has been read."""
+    names = list(dict.fromkeys(videos))
     table.columns = [heading.lower() for heading in table.columns]
     if column(table, VIDEO) is None and len(names) == 1:
         return table.assign(video=names[0])
@@ -26,8 +31,8 @@ def read_about(path: str | os.PathLike[str], flag: str, videos: Iterable[str]) -
     table["video"] = given.map(known)
     if table["video"].isna().all():
         raise InputError(
-            f"{flag}: {path} names videos such as {given.iloc[0]}, and none is among these, such "
-            f"as {names[0]}."
+            f"{flag}: {path} names videos such as {next(iter(given), None)}, and none is among "
+            f"these, such as {names[0]}."
         )
     if lacking := [name for name in names if name not in known.values()]:
         warn(f"{flag}: {path} has no row for {len(lacking)} video(s), such as {lacking[0]}.")

@@ -1,6 +1,6 @@
 """The report of a run of behaviours."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from unbraid.sta.following import Followed, Track
 from unbraid.sta.recipes.behaviour.inference import TrainedBehaviour
 from unbraid.sta.results import Evaluation
 
-_EXAMPLES, _FILM_FRAMES, _FILM_SECONDS, _SIDE = 6, 8, 1.6, 160
+_EXAMPLES, _FILM_FRAMES, _FILM_SECONDS, _SIDE = 6, 16, 2.0, 160
 _TRACKS, _MOMENTS, _TIMELINES, _COLUMNS = 6, 8, 24, 1200
 
 
@@ -25,9 +25,11 @@ def write_report(
     result: Evaluation,
     followed: Followed,
     annotations: Sequence[Annotation],
+    structure: Mapping[int, float],
 ) -> None:
     """Real examples of each behaviour; what was followed; then scores, and the training."""
-    run, count, tracks = trained.run, trained.config.fields, followed.tracks
+    run, names, tracks = trained.run, annotations[0].names, followed.tracks
+    count, model = len(names), trained.fields
     bouts = [(b, t) for t, found in zip(tracks, annotations, strict=True) for b in found.bouts()]
     seen = {"keypoints": "from keypoints", "none": "in whole frames"}
     report = Report(
@@ -35,28 +37,37 @@ def write_report(
         f"{count} behaviours {seen.get(followed.view, f'with --follow {followed.view}')}, in "
         f"{len(tracks)} track(s) of {followed.origin}.",
     )
+    if model.fitted:
+        report.summary += (
+            f" The model was fitted to {model.fitted:.0f} pairs of frames. As evidence for the "
+            f"behaviour, its fields have a weight of {model.dynamics:.2f}."
+        )
     report.warnings += [*followed.notes[:20], *result.warnings]
     seconds, rows, lines = sum(len(track) - 1 for track in tracks) / followed.fps, [], []
-    for field in range(count):
+    for field, name in enumerate(names):
         own = sorted(
             (pair for pair in bouts if pair[0].field == field), key=lambda p: -p[0].duration
         )
         lengths, longer = [bout.duration for bout, _ in own], own[: max(len(own) // 2, _EXAMPLES)]
         chosen = [longer[index] for index in evenly_spaced(len(longer), _EXAMPLES)]
         places = "; ".join(f"{bout.video} at {bout.start:.1f} s" for bout, _ in chosen)
-        rows.append(
-            (f"field {field}: {places or 'never on'}", [_film(*p, followed.fps) for p in chosen])
-        )
+        rows.append((f"{name}: {places or 'never on'}", [_film(*p, followed.fps) for p in chosen]))
         usual = f"{np.median(lengths):.2f}" if own else ""
-        lines.append([f"field {field}", f"{sum(lengths) / seconds:.1%}", str(len(own)), usual])
+        lines.append([name, f"{sum(lengths) / seconds:.1%}", str(len(own)), usual])
     note = (
         "Real footage from the longer half of each field's bouts. A followed subject faces right."
     )
     report.gallery("Each behaviour", [""] * _EXAMPLES, rows, note)
     report.table("Usage", Table(["", "share of the time", "bouts", "median seconds"], lines))
-    report.figure("Timeline", _timeline(tracks, annotations, count), "White is rest.")
+    report.figure("Ethogram", _ethogram(tracks, annotations, count), "Each animal's behaviours.")
+    figure, (panel,) = new_figure(1, height=2.6)
+    panel.plot(list(structure), list(structure.values()), "o-")
+    panel.set(xlabel="behaviours", ylabel="structure, in nats")
+    note = "Choose --fields where this levels off. Near 0, the footage has no distinct behaviours."
+    report.figure("How many behaviours", figure, note)
     add_following(report, followed)
-    report.table("Scores", result.table())
+    for title, table in result.tables().items():
+        report.table(title, table)
     add_run(report, run, followed.skipped)
     report.publish(outputs, result.scores)
 
@@ -93,7 +104,7 @@ def _film(bout: Bout, track: Track, fps: float) -> list[Image.Image]:
     return [_large(track.picture(int(frame))) for frame in np.unique(frames.round())]
 
 
-def _timeline(tracks: Sequence[Track], annotations: Sequence[Annotation], count: int) -> Figure:
+def _ethogram(tracks: Sequence[Track], annotations: Sequence[Annotation], count: int) -> Figure:
     chosen = evenly_spaced(len(tracks), _TIMELINES)
     colours = np.vstack([label_colours(count), np.full(3, 255, np.uint8)])
     figure, (panel,) = new_figure(1, height=1.2 + 0.25 * len(chosen))
@@ -104,13 +115,13 @@ def _timeline(tracks: Sequence[Track], annotations: Sequence[Annotation], count:
         strip = colours[states[:: -(-longest // _COLUMNS)]][None]
         extent = (0, len(states) / fps, row + 0.4, row - 0.4)
         panel.imshow(strip, aspect="auto", interpolation="nearest", extent=extent)
-    for field in range(count):
-        panel.plot([], [], "s", color=colours[field] / 255, label=str(field))
+    for field, name in enumerate(annotations[0].names):
+        panel.plot([], [], "s", color=colours[field] / 255, label=name.replace("$", r"\$"))
     panel.set(
         xlim=(0, longest / annotations[0].fps), ylim=(len(chosen) - 0.5, -0.5), xlabel="seconds"
     )
     panel.set_yticks(range(len(chosen)), [_name(tracks[i]) for i in chosen], parse_math=False)
-    figure.legend(frameon=False, loc="outside upper right", ncols=min(count, 12))
+    figure.legend(frameon=False, loc="outside upper right", ncols=min(count, 8))
     return figure
 
 

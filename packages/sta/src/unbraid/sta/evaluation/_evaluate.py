@@ -12,6 +12,7 @@ from unbraid.shared.errors import InputError, InputWarning, warn
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
+from unbraid.shared.report import Table as Sheet
 from unbraid.shared.training import Run, load_weights, output_folder
 from unbraid.sta.annotator import Annotator
 from unbraid.sta.data.clips import (
@@ -22,6 +23,7 @@ from unbraid.sta.data.clips import (
     generator_kind,
     open_generator,
 )
+from unbraid.sta.data.labels import Table
 from unbraid.sta.data.splits import trained_videos, unseen_spans
 from unbraid.sta.data.tables import read_subjects
 from unbraid.sta.evaluation._behaviour import evaluate_tracks
@@ -36,11 +38,10 @@ from unbraid.sta.evaluation._scores import (
     restart_agreement,
     summarise_fields,
 )
-from unbraid.sta.evaluation._truth import Scores, Table
+from unbraid.sta.evaluation._truth import Scores
 from unbraid.sta.inference import load
 from unbraid.sta.layers import SequenceVAE
 from unbraid.sta.recipes.base import new_model
-from unbraid.sta.recipes.behaviour.fitting import ANIMAL, PERSON, Sample
 from unbraid.sta.recipes.behaviour.inference import TrainedBehaviour, follow
 from unbraid.sta.recipes.behaviour.training import stretches, takes
 from unbraid.sta.recipes.linear._model import LinearVAE
@@ -48,7 +49,7 @@ from unbraid.sta.recipes.vae._inference import TrainedSTA
 from unbraid.sta.results import Evaluation
 
 _CLIPS = 512
-_LEAST_ACCURACY_GAIN, _LEAST_AGREEMENT, _RIVAL_LATENT = 0.01, 0.7, 10
+_LEAST_ACCURACY_GAIN, _LEAST_AGREEMENT = 0.01, 0.7
 _MOST_MISSED = 0.03
 _RARELY, _NEARLY_ALWAYS, _ALIKE, _CLEAR_GAIN = 0.01, 0.99, 0.9, 0.99
 
@@ -147,7 +148,7 @@ def _against_tables(
     reading: dict[str, Any],
     labels: Table | None,
     signals: Table | None,
-) -> tuple[Scores, str]:
+) -> tuple[Scores, str, dict[str, Sheet]]:
     """The networks see whole frames, so their rivals do too. Those are fitted to what is scored."""
     config = trained.config.override(**{k: v for k, v in reading.items() if k != "animals"})
     models = {"model": trained.model, **_initialised(trained)}
@@ -157,10 +158,7 @@ def _against_tables(
             row: TrainedSTA(trained.run, trained.config, model).annotate(source.footage)
             for row, model in models.items()
         }
-    scored = stretches(followed, source.spans)
-    sample = Sample(scored, followed.fps, _RIVAL_LATENT, PERSON)
-    clusters = sample.start(config.fields, ANIMAL.bout_seconds * followed.fps, 0)[0]
-    return against_tables(rows, followed.tracks, scored, clusters, labels, signals)
+    return against_tables(rows, followed.tracks, stretches(followed, source.spans), labels, signals)
 
 
 @on_main
@@ -170,7 +168,7 @@ def evaluate_clips(
     outputs: Outputs | None,
     *,
     unseen: bool,
-    more: tuple[Scores, str] | None = None,
+    more: tuple[Scores, str, dict[str, Sheet]] | None = None,
     taught: ClipSource | None = None,
 ) -> Evaluation:
     """Score on all of `source`, and write the report. A linear start is refitted to `taught`."""
@@ -214,9 +212,8 @@ def evaluate_clips(
         caption += (
             " The agreement is the correlation of the least stable field's spikes with a refit's."
         )
-    result = Evaluation(
-        scores, measured.matched, problems, f"{more[1]} {caption}" if more else caption
-    )
+    caption = f"{more[1]} {caption}" if more else caption
+    result = Evaluation(scores, measured.matched, problems, caption, more[2] if more else {})
     if outputs is not None:
         write_report(outputs, trained, result, source, clips, places, measured.motion, fields)
     return result

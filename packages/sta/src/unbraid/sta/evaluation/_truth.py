@@ -1,6 +1,5 @@
 """Scoring against a user's own labels and signals."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,15 +10,15 @@ from sklearn.metrics import normalized_mutual_info_score
 from sklearn.metrics.cluster import contingency_matrix
 
 from unbraid.shared.errors import InputError
+from unbraid.shared.report import Table as Sheet
 from unbraid.sta.annotations import AnimalAnnotation, Annotation, animal_of
+from unbraid.sta.data.labels import TIME, check_seconds, read_labels
+from unbraid.sta.data.labels import Table as Table
 from unbraid.sta.data.tables import ANIMAL, column, needed, read_about
 
 Scores = dict[str, dict[str, float]]
-Table = str | os.PathLike[str]
 
-_START, _END = ("start", "start (s)", "onset"), ("end", "stop", "stop (s)", "offset")
-_LABEL, _TIME = ("label", "behaviour", "behavior", "class", "action"), ("seconds", "time", "t")
-_NO_SIGNALS = {"video", "x", "y", "heading", "frame", *_TIME, *ANIMAL}
+_NO_SIGNALS = {"video", "x", "y", "heading", "frame", *TIME, *ANIMAL}
 _BIN, _LAGS = 0.2, (0.0, 0.1, -0.1, 0.2, -0.2, 0.3, -0.3, 0.4, -0.4)
 
 
@@ -36,33 +35,19 @@ class Series(NamedTuple):
 
 def channels_of(annotation: Annotation) -> dict[str, NDArray[Any]]:
     """Each field's speed, and any travel."""
-    found = {f"field {k}": speeds for k, speeds in enumerate(annotation.speed.T)}
+    found = dict(zip(annotation.names, annotation.speed.T, strict=True))
     if isinstance(annotation, AnimalAnnotation):
         found |= {"forward": annotation.forward, "turn": annotation.turn}
     return found
 
 
-def label_scores(series: Sequence[Series], path: Table) -> tuple[Scores, str]:
-    """Frame NMI, and accuracy under the best one-to-one match of fields to labels."""
-    table = read_about(path, "--labels", (s.annotation.video for s in series))
-    label, start = needed(table, _LABEL, "--labels", path), column(table, _START)
-    time = None if start else column(table, _TIME)
-    times = [start, needed(table, _END, "--labels", path)] if start else [time] if time else []
-    _check_numbers(table, times, "--labels", path)
-    table = table.dropna(subset=[label, *times])
-    table["_code"] = table[label].factorize()[0]
+def label_scores(series: Sequence[Series], path: Table) -> tuple[Scores, str, dict[str, Sheet]]:
+    """Frame NMI, accuracy under the best one-to-one match, and each label against the fields."""
+    labels = read_labels(path, (s.annotation.video for s in series))
+    table = labels.table
 
     def codes(rows: Any, one: Series) -> NDArray[np.intp]:
-        seconds, step = one.annotation.seconds, 1 / one.annotation.fps
-        found = np.full(len(seconds), -1 if times else rows["_code"].iloc[0])
-        if time:  # a label holds until the next row
-            rows = rows.sort_values(time)
-            places = np.searchsorted(rows[time], seconds + step / 2, "right") - 1
-            last = rows[time].iloc[-1] + max(step, rows[time].diff().median())
-            found = np.where((places >= 0) & (seconds < last), rows["_code"].to_numpy()[places], -1)
-        for first, end, code in rows[[*times, "_code"]].to_numpy() if start else ():
-            found[(seconds + step / 2 >= first) & (seconds + step / 2 < end)] = code
-        return np.where(one.scored, found, -1)
+        return np.where(one.scored, labels.codes(rows, len(one.scored), one.annotation.fps), -1)
 
     def fit(rows: Any, one: Series) -> float:
         true = codes(rows, one)
@@ -82,20 +67,40 @@ def label_scores(series: Sequence[Series], path: Table) -> tuple[Scores, str]:
     found["chance"] = np.concatenate(
         [bouts[i] for i in np.random.default_rng(0).permutation(len(bouts))]
     )
+    names, present = series[0].annotation.names, [labels.names[code] for code in np.unique(truth)]
+    named = {*present} <= {*names}
+    own = np.array([names.index(name) if name in names else -2 for name in labels.names])
     for row, states in found.items():
         counts = contingency_matrix(truth, states)
-        scores[row] = {
-            "frame_nmi": float(normalized_mutual_info_score(truth, states)),
-            "frame_accuracy": float(counts[linear_sum_assignment(counts, True)].sum() / len(truth)),
-        }
-    return scores, f"{len(truth)} pairs have a label; accuracy matches fields to labels one to one."
+        right = counts[linear_sum_assignment(counts, True)].sum()
+        if named and row in {"model", "initialised", "chance"}:
+            right = (own[truth] == states).sum()
+        nmi = float(normalized_mutual_info_score(truth, states))
+        scores[row] = {"frame_nmi": nmi, "frame_accuracy": float(right / len(truth))}
+    counts = np.array([np.bincount(found["model"][truth == code] + 1, minlength=len(names) + 1)
+        for code in np.unique(truth)])[:, 1:]  # fmt: skip
+    how = "is by name" if named else "matches fields to labels one to one"
+    sheet = {"Behaviours against labels": _confusion(counts, present, names, named)}
+    return scores, f"{len(truth)} pairs have a label; accuracy {how}.", sheet
 
 
-def signal_scores(series: Sequence[Series], path: Table) -> tuple[Scores, str]:
+def _confusion(counts: Any, labels: list[str], names: Sequence[str], named: bool) -> Sheet:
+    rows = []
+    for number, label in enumerate(labels):
+        own = np.array(names) == label if named else counts.argmax(0) == number
+        right, total = counts[number, own].sum(), max(counts[number].sum(), 1)
+        shares = (right / max(counts[:, own].sum(), 1), right / total, *counts[number] / total)
+        rows.append([label, *(f"{share:.2f}" for share in shares)])
+    caption = "The share of each label's time in each behaviour."
+    caption += "" if named else " A behaviour counts for the label that it overlaps most."
+    return Sheet(["", "precision", "recall", *names], rows, caption)
+
+
+def signal_scores(series: Sequence[Series], path: Table) -> tuple[Scores, str, dict[str, Sheet]]:
     """For each signal, |r| of the best single channel in bins of 0.2 s, at the best small lag."""
     table = read_about(path, "--signals", (s.annotation.video for s in series))
-    time = needed(table, _TIME, "--signals", path)
-    _check_numbers(table, [time], "--signals", path)
+    time = needed(table, TIME, "--signals", path)
+    check_seconds(table, [time], "--signals", path)
     table = table.dropna(subset=time)
     names = [name for name in table.select_dtypes("number") if name not in _NO_SIGNALS]
     if not names:
@@ -132,15 +137,8 @@ def signal_scores(series: Sequence[Series], path: Table) -> tuple[Scores, str]:
                 )
     if not scores:
         raise InputError(f"--signals: no signal of {path} varies in the frames that are scored.")
-    return scores, f"Each r is that of the best channel, in bins of {_BIN} s: {'; '.join(winners)}."
-
-
-def _check_numbers(table: Any, headings: Sequence[str | None], flag: str, path: Table) -> None:
-    for heading in headings:
-        if table[heading].dtype.kind not in "iuf":
-            raise InputError(
-                f"{flag}: the column {heading} of {path} must hold seconds, as numbers."
-            )
+    caption = f"Each r is that of the best channel, in bins of {_BIN} s: {'; '.join(winners)}."
+    return scores, caption, {}
 
 
 def _binned(seconds: NDArray[Any], values: NDArray[Any], one: Series) -> NDArray[np.float64]:
@@ -171,7 +169,7 @@ def _correlations(signals: NDArray[Any], channels: NDArray[Any]) -> NDArray[np.f
 
 def _paired(table: Any, series: Sequence[Series], fit: Any) -> Iterator[tuple[Any, Series]]:
     """Each animal's rows with its series, matched by place or else by how well they `fit`."""
-    animal, time = column(table, ANIMAL), column(table, _TIME)
+    animal, time = column(table, ANIMAL), column(table, TIME)
     by_video: Mapping[str, Any] = dict(list(table.groupby("video")))
 
     def nearness(rows: Any, one: Series) -> float:

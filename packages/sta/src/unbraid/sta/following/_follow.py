@@ -22,13 +22,14 @@ from unbraid.shared.progress import track
 from unbraid.shared.storage import atomic
 from unbraid.sta.following._bodies import Body, Tracker
 from unbraid.sta.following._ground import Ground, Picture, find_ground, measured, working_size
+from unbraid.sta.following._skeleton import Floats
 from unbraid.sta.following._tracks import (
     CROP,
-    Floats,
     Followed,
     Track,
     leading_ends,
     stored_picture,
+    together,
 )
 
 _RECIPE = 3  # raise this when following changes its results
@@ -58,7 +59,7 @@ def follow_reels(source: Reels, view: str, animals: int, skip_bad: bool = False)
     for name, index in done:
         with np.load(index) as file:
             stored = dict(file)
-        tracks = [_track(name, index, stored, animal, view) for animal in range(animals)]
+        tracks = together([_track(name, index, stored, n, view) for n in range(animals)])
         result.tracks.extend(tracks)
         result.notes.extend([*stored["notes"].tolist(), *_problems(tracks, float(stored["extra"]))])
         if len(result.grounds) < _GROUNDS and view != "none":

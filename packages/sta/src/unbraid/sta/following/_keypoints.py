@@ -2,13 +2,14 @@
 
 import functools
 import hashlib
+import itertools
 import os
 import re
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from unbraid.shared.data import (
     VIDEO_SUFFIXES,
@@ -21,12 +22,13 @@ from unbraid.shared.data import (
     read_keypoints,
 )
 from unbraid.shared.errors import InputError, Limits, warn
-from unbraid.sta.following._tracks import Floats, Followed, Track
+from unbraid.sta.following._skeleton import Floats, Skeleton, draw_scene, landmarks
+from unbraid.sta.following._tracks import Followed, Track, together
 
 Complex = NDArray[np.complex128]
 
 _USUAL_RATE = 30.0
-_FAR, _ROUNDS, _PICTURE = 3.0, 4, 96
+_FAR, _ROUNDS = 3.0, 4
 _LEAST_PRESENT, _MOST_MISSING = 0.05, 0.2
 _FRONT = re.compile(r"nose|snout|head|beak", re.I)
 
@@ -49,7 +51,7 @@ def follow_keypoints(
     skip_bad: bool = False,
     limits: Limits,
 ) -> Followed:
-    """A track for each animal of each file. All must have `points`, or those of the first."""
+    """A track for each animal of each file. All must have `points`, or the first's moving ones."""
     path = existing(data)
     if not (files := keypoint_files(path)):
         raise InputError(f"{path} holds no keypoints from DeepLabCut or SLEAP, as this run needs.")
@@ -58,9 +60,12 @@ def follow_keypoints(
     for name, file in files.items():
         try:
             found = read_keypoints(file, limits)
-            points = points or found.names
+            if found.likelihood is not None:
+                found.points[~(found.likelihood >= min_likelihood)] = np.nan
+            points = points or _moving(found, notes)
             if lacking := [point for point in points if point not in found.names]:
-                raise InputError(f"{file} lacks the point(s) {', '.join(lacking)}.")
+                has = ", ".join(found.names)
+                raise InputError(f"{file} lacks the point(s) {', '.join(lacking)}; it has {has}.")
             tracks += _tracks(name, found, points, (rate, fps), min_likelihood, notes)
         except InputError as error:
             bad.append(describe_error(error, skip_bad=skip_bad))
@@ -68,6 +73,16 @@ def follow_keypoints(
     for note in notes:
         warn(note)
     return Followed(tracks, fps, str(path), bool(frame_rate), "keypoints", bad, notes, {}, points)
+
+
+def _moving(found: Keypoints, notes: list[str]) -> tuple[str, ...]:
+    fixed = landmarks(found.points) if np.isfinite(found.points).any() else ()
+    if left := list(itertools.compress(found.names, fixed)):
+        notes.append(
+            f"The points {', '.join(left)} never move, so they are not taken for parts of the "
+            "animal. --points names the parts to use."
+        )
+    return tuple(name for name in found.names if name not in left)
 
 
 def _tracks(
@@ -80,12 +95,11 @@ def _tracks(
 ) -> list[Track]:
     (rate, fps), frames = rates, found.points.shape[1]
     taken = np.round(np.arange(0, frames - 0.5, rate / fps)).astype(int).clip(max=frames - 1)
-    places = found.points[..., 0] + 1j * found.points[..., 1]
-    if found.likelihood is not None:
-        places[~(found.likelihood >= least)] = np.nan
-    places = places[:, taken][..., [found.names.index(point) for point in names]]
+    points = found.points[:, taken][:, :, [found.names.index(point) for point in names]]
+    places, bodies = points[..., 0] + 1j * points[..., 1], list[Skeleton]()
+    places[np.isnan(places)] = np.nan
     digest, tracks = hashlib.sha256(places.tobytes()).hexdigest()[:24], list[Track]()
-    for own in places:
+    for own, raw in zip(places, points, strict=True):
         seen = np.isfinite(own).sum(1) >= 2
         if seen.mean() < _LEAST_PRESENT or seen.sum() < 2:
             notes.append(f"{name}: a track with points in {seen.sum()} frames is left out.")
@@ -98,24 +112,28 @@ def _tracks(
             )
         length = max(float(np.ptp(np.median(poses.real, 0))), 1e-9)
         flat = np.concatenate([poses.real, poses.imag], 1).astype(np.float32) / length
+        middle = np.stack([centre.real, centre.imag], 1)
+        unit = tracks[0].length if tracks else length  # one for all, so that they share a space
+        bodies.append(Skeleton.of(raw, unit))
         tracks.append(
             Track(
                 name,
                 len(tracks),
                 digest,
                 taken / rate,
-                np.stack([centre.real, centre.imag], 1),
+                middle,
                 turn,
                 length,
                 seen,
                 True,
                 functools.partial(_rows, flat),
-                functools.partial(_picture, flat),
+                functools.partial(_picture, bodies, len(tracks), middle / unit, turn),
+                bodies[-1],
             )
         )
     if not tracks:
         raise InputError(f"{name} has hardly any point with a likelihood of {least} or more.")
-    return tracks
+    return together(tracks)
 
 
 def _aligned(places: Complex, names: tuple[str, ...]) -> tuple[Complex, Floats, Complex, float]:
@@ -162,15 +180,8 @@ def _rows(poses: Floats, first: int, count: int) -> Floats:
     return poses[first : first + count]
 
 
-def _picture(poses: Floats, frame: int) -> Image.Image:
-    return draw_pose(poses[frame])
-
-
-def draw_pose(pose: Floats) -> Image.Image:
-    """A pose `(2 P,)`, all x and then all y, as spokes from its centre. It faces right."""
-    picture = Image.new("RGB", (_PICTURE, _PICTURE), "white")
-    draw, middle = ImageDraw.Draw(picture), _PICTURE / 2
-    for number, (x, y) in enumerate((middle + 0.4 * _PICTURE * pose.reshape(2, -1).T).tolist()):
-        draw.line((middle, middle, x, y), "silver")
-        draw.circle((x, y), 2.5, f"hsv({number * 137 % 360},90%,75%)")
-    return picture
+def _picture(
+    bodies: list[Skeleton], own: int, centres: Floats, turns: Floats, frame: int
+) -> Image.Image:
+    ordered = [bodies[own], *bodies[:own], *bodies[own + 1 :]]
+    return draw_scene(ordered, frame, centres[frame], float(turns[frame]))

@@ -10,7 +10,7 @@ from unbraid.shared.data import LazyFrame, Reel, Reels, evenly_spaced
 from unbraid.shared.errors import InputError
 from unbraid.sta.following._bodies import Blob, blobs
 from unbraid.sta.following._ground import find_ground, working_size
-from unbraid.sta.following._tracks import Floats
+from unbraid.sta.following._skeleton import Floats
 
 _REELS, _SECONDS, _RATE = 8, 40.0, 12.0
 _MOST_CHANGED, _SMALL = 0.2, 0.08  # shares of the frame

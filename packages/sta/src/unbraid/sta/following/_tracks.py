@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from unbraid.shared.data import evenly_spaced
-
-Floats = NDArray[np.floating[Any]]
+from unbraid.sta.following._skeleton import Floats as Floats
+from unbraid.sta.following._skeleton import Skeleton
 
 CROP = 32
 """The side of the crop that a model sees."""
@@ -38,6 +38,8 @@ class Track:
         turns: Whether a change of heading is turning. From the side, it is only a mirror image.
         poses: From a first frame and a count to `(count, D)`: aligned crops, or keypoints.
         picture: From a frame's number to a picture of the subject.
+        skeleton: Its keypoints, if it has any.
+        others: The other animals of its recording.
     """
 
     video: str
@@ -51,6 +53,8 @@ class Track:
     turns: bool
     poses: Callable[[int, int], Floats]
     picture: Callable[[int], Image.Image]
+    skeleton: Skeleton | None = None
+    others: list["Track"] = field(default_factory=list, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.times)
@@ -105,6 +109,12 @@ class Followed:
     assumed_rate: float | None = None
 
     @property
+    def resident(self) -> bool:
+        """Whether no subject ever gets two of its own lengths away, so that it may be a limb."""
+        places = ((t.place[t.seen], t.length) for t in self.tracks if t.seen.any())
+        return all(np.ptp(np.quantile(p[:, 0], [0.02, 0.98])) < 2 * length for p, length in places)
+
+    @property
     def digests(self) -> dict[str, str]:
         """Each recording's hash, by its name."""
         return {track.video: track.digest for track in self.tracks}
@@ -113,6 +123,13 @@ class Followed:
     def fingerprint(self) -> str:
         """One hash of them all."""
         return hashlib.sha256("".join(self.digests.values()).encode()).hexdigest()
+
+
+def together(tracks: list[Track]) -> list[Track]:
+    """The tracks of one recording, each of which now knows the others."""
+    for track in tracks:
+        track.others.extend(other for other in tracks if other is not track)
+    return tracks
 
 
 def leading_ends(along: Floats, stay: Floats) -> NDArray[np.bool_]:

@@ -37,6 +37,7 @@ class Comparison:
         transitions: How often it goes from one field's bout to the next's, `(animals, K, K)`.
         p: The chance of each field's difference in usage, `(K,)`, if groups do not matter.
         corrected: The same, for the greatest difference among all the fields.
+        names: Of the fields.
     """
 
     subjects: list[tuple[str, str]]
@@ -45,6 +46,7 @@ class Comparison:
     transitions: NDArray[np.int64]
     p: NDArray[np.float64]
     corrected: NDArray[np.float64]
+    names: Sequence[str]
 
     @property
     def groups(self) -> dict[str, NDArray[np.bool_]]:
@@ -61,14 +63,15 @@ class Comparison:
         """The findings in a sentence."""
         if not self.findings:
             return "No finding: no field's usage differs between the groups beyond chance."
-        return f"The groups differ in their usage of field(s) {', '.join(map(str, self.findings))}."
+        found = ", ".join(self.names[field] for field in self.findings)
+        return f"The groups differ in their usage of {found}."
 
     def table(self) -> Table:
         """Each field's mean usage by group, and its test."""
         header = ["", *(f"{g} (n = {m.sum()})" for g, m in self.groups.items()), "p", "corrected p"]
         rows = [
             [
-                f"field {k}",
+                self.names[k],
                 *(f"{self.usage[members, k].mean():.1%}" for members in self.groups.values()),
                 *(f"{p[k]:.4f}" for p in (self.p, self.corrected)),
             ]
@@ -109,12 +112,13 @@ def compare(
     names = [*RESULTS, "usage.csv", "transitions.csv", "tests.csv"]
     outputs = None if out is None else output_folder(out, "compare", overwrite, names)
     read = trained.read(videos, **reading)
-    members = _members(trained.annotate(read), groups)
+    members = _members(annotations := trained.annotate(read), groups)
     labels = np.unique([group for _, group in members], return_inverse=True)[1]
     if labels.max() == 0:
         raise InputError(f"--groups: {groups} puts all these animals in one group.")
     usage, bouts, transitions = map(np.stack, zip(*map(_measured, members.values()), strict=True))
-    result = Comparison(list(members), usage, bouts, transitions, *permutation_test(usage, labels))
+    tests = permutation_test(usage, labels)
+    result = Comparison(list(members), usage, bouts, transitions, *tests, annotations[0].names)
     sizes = np.bincount(labels).tolist()
     ways = math.factorial(sum(sizes)) // math.prod(map(math.factorial, sizes))
     notes = []
@@ -174,7 +178,7 @@ def _members(
 
 
 def _measured(annotations: Sequence[Annotation]) -> tuple[Any, Any, Any]:
-    on = np.concatenate([found.probability > 0.5 for found in annotations])
+    on = np.concatenate([found.on() for found in annotations])
     count, bouts = on.shape[1], [found.bouts() for found in annotations]
     lengths = [[b.duration for own in bouts for b in own if b.field == k] for k in range(count)]
     transitions = np.zeros((count, count), np.int64)
@@ -186,31 +190,42 @@ def _measured(annotations: Sequence[Annotation]) -> tuple[Any, Any, Any]:
 def _write(
     outputs: Outputs, result: Comparison, notes: list[str], read: Footage | Followed
 ) -> None:
-    fields, groups = range(len(result.p)), result.groups
+    fields, groups, names = range(len(result.p)), result.groups, result.names
+    ticks = [name.removeprefix("field ").replace("$", r"\$") for name in names]
     seconds = np.where(np.isnan(result.bout_seconds), np.array(None), result.bout_seconds.round(4))
     shares, leaving = result.usage.round(6).tolist(), result.transitions.sum(2).tolist()
     assumed = [] if read.assumed_rate is None else [read.assumed_rate]
     usage = (
-        [*who, k, shares[n][k], leaving[n][k], seconds[n, k], *assumed]
+        [*who, k, shares[n][k], leaving[n][k], seconds[n, k], *assumed, names[k]]
         for n, who in enumerate(result.subjects)
         for k in fields
     )
     header = ["subject", "group", "field", "usage", "transitions_out", "median_bout_seconds"]
-    header += ["assumed_frame_rate"] * len(assumed)
+    header += ["assumed_frame_rate"] * len(assumed) + ["behaviour"]
     steps = (
-        [*result.subjects[n], one, other, int(result.transitions[n, one, other])]
+        [
+            *result.subjects[n],
+            one,
+            other,
+            int(result.transitions[n, one, other]),
+            names[one],
+            names[other],
+        ]
         for n, one, other in np.argwhere(result.transitions).tolist()
     )
     tests = [
-        [k, float(result.p[k]), float(result.corrected[k]), int(k in result.findings)]
+        [k, float(result.p[k]), float(result.corrected[k]), int(k in result.findings), names[k]]
         for k in fields
     ]
     tables: dict[str, Any] = {
         "usage.csv": (header, usage),
-        "transitions.csv": (["subject", "group", "from", "to", "count"], steps),
-        "tests.csv": (["field", "p", "corrected_p", "finding"], tests),
+        "transitions.csv": (
+            ["subject", "group", "from", "to", "count", "from_behaviour", "to_behaviour"],
+            steps,
+        ),
+        "tests.csv": (["field", "p", "corrected_p", "finding", "behaviour"], tests),
     }
-    scores = {f"field {k}": {"p": p, "corrected_p": c} for k, p, c, _ in tests}
+    scores = {name: {"p": p, "corrected_p": c} for _, p, c, _, name in tests}
 
     report = Report(f"STA: {len(groups)} groups compared", result.verdict())
     report.warnings += notes
@@ -223,7 +238,7 @@ def _write(
             places = (np.asarray(fields) + 0.8 * ((number + beside) / len(groups) - 0.5)).ravel()
             label = group.replace("$", r"\$") if panel is axes[0] else None
             panel.plot(places, values[members].ravel(), "o", alpha=0.6, ms=4, label=label)
-        panel.set(ylabel=title, xlabel="field", xticks=fields)
+        panel.set(ylabel=title, xlabel="field", xticks=fields, xticklabels=ticks)
     figure.legend(frameon=False, loc="outside upper right", ncols=min(len(groups), 6))
     report.figure("Each animal", figure, "A dot is one animal.")
     report.table("Usage by group", result.table())
@@ -231,7 +246,8 @@ def _write(
     for panel, (group, members) in zip(axes, groups.items(), strict=True):
         counts = result.transitions[members].sum(0)
         panel.imshow(counts / np.maximum(counts.sum(1, keepdims=True), 1), "Blues", vmin=0, vmax=1)
-        panel.set(xlabel="to field", ylabel="from field", xticks=fields, yticks=fields)
+        panel.set(xlabel="to field", ylabel="from field", yticks=fields, yticklabels=ticks)
+        panel.set_xticks(fields, ticks, rotation=45 * (max(map(len, ticks)) > 2))
         panel.set_title(group, parse_math=False)
     report.figure("Transitions", figure, "The share of a field's bouts that each field follows.")
     add_skipped(report, read.skipped)

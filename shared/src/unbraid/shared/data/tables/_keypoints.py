@@ -25,7 +25,7 @@ class Keypoints(NamedTuple):
 
     names: tuple[str, ...]
     points: NDArray[np.float64]
-    """`(animals, frames, names, 2)`, in pixels."""
+    """`(animals, frames, names, 2 or 3)`: x, y and any z, which is up."""
     likelihood: NDArray[np.float64] | None
     """`(animals, frames, names)`, where the tracker gives a probability."""
 
@@ -105,12 +105,12 @@ def _deeplabcut(table: Mapping[tuple[str, ...], NDArray[np.float64]]) -> Keypoin
     animals = list(dict.fromkeys(animal for animal, _, _ in columns if animal != "single"))
     names = tuple(dict.fromkeys(name for animal, name, _ in columns if animal != "single"))
     usual = np.ones_like(next(iter(table.values())))
-    kinds = ("x", "y", "likelihood")
+    kinds = ("x", "y", *{"z"} & {kind for *_, kind in columns}, "likelihood")
     values = np.array(
         [[[columns.get((a, n, k), usual) for k in kinds] for n in names] for a in animals]
     )
     values = values.transpose(0, 3, 1, 2)
-    return Keypoints(names, values[..., :2], values[..., 2])
+    return Keypoints(names, values[..., :-1], values[..., -1])
 
 
 def _sleap_analysis(file: Any, path: Path, limits: Limits) -> Keypoints:
@@ -124,7 +124,8 @@ def _sleap_analysis(file: Any, path: Path, limits: Limits) -> Keypoints:
 def _long_table(table: Any, path: Path, limits: Limits) -> Keypoints:
     """A row per animal and frame, with columns such as `head.x` or `head_x`."""
     xs = [name for name in table if _COORDINATE.fullmatch(name)]
-    ys = [name[:-1] + {"x": "y", "X": "Y"}[name[-1]] for name in xs]
+    ys, zs = ([name[:-1] + chr(ord(name[-1]) + later) for name in xs] for later in (1, 2))
+    axes = [xs, ys, zs] if {*zs} <= {*table} else [xs, ys]
     frame, animal = (next((n for n in table if n.lower() in k), None) for k in (_FRAME, _ANIMAL))
     kinds = table[animal].fillna("").astype(str) if animal else np.zeros(len(table), int)
     animals = np.unique(kinds, return_inverse=True)[1]
@@ -133,8 +134,8 @@ def _long_table(table: Any, path: Path, limits: Limits) -> Keypoints:
         raise InputError(
             f"{path} has several poses in one frame, with no track to tell them apart."
         )
-    shape = (animals.max() + 1, frames.max() + 1, len(xs), 2)
+    shape = (animals.max() + 1, frames.max() + 1, len(xs), len(axes))
     check_size(path, shape, "cells", limits)
     points = np.full(shape, np.nan)
-    points[animals, frames] = np.stack([table[xs].to_numpy(float), table[ys].to_numpy(float)], -1)
+    points[animals, frames] = np.stack([table[names].to_numpy(float) for names in axes], -1)
     return Keypoints(tuple(name[:-2] for name in xs), points, None)

@@ -1,176 +1,191 @@
-"""Fitting the switching fields: a start by k-means, then hard EM."""
+"""Fitting the switching fields: slow directions of the cues, a start by k-means, then soft EM."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from unbraid.shared.errors import InputError
 from unbraid.shared.metrics import one_thread
 from unbraid.sta.following import Floats
+from unbraid.sta.recipes.behaviour.cues import cues_of
 from unbraid.sta.recipes.behaviour.model import SwitchingFields
-from unbraid.sta.recipes.behaviour.paths import REST, States, each_viterbi, runs
-from unbraid.sta.recipes.behaviour.steps import Steps, Stretch, poses_of, smoothed, steps_of
+from unbraid.sta.recipes.behaviour.paths import Posterior, posterior, runs, sticky
+from unbraid.sta.recipes.behaviour.steps import (
+    Steps,
+    Stretch,
+    moments_of,
+    poses_of,
+    smoothed,
+    steps_of,
+)
 
-
-class Viewpoint(NamedTuple):
-    """What differs between a person from the side and an animal from above.
-
-    Attributes:
-        bout_seconds: Unless given.
-        window: The seconds over which the descriptor is averaged.
-        spreads: Of the descriptor's energy, travel and posture.
-        paced: Whether its travel says only how surely the subject is on the move.
-        dynamics: The weight of the fields' evidence.
-    """
-
-    bout_seconds: float
-    window: float
-    spreads: tuple[float, float, float]
-    paced: bool
-    dynamics: float
-
-
-PERSON = Viewpoint(2.4, 0.5, (1.0, 0.7, 0.0), False, 1.0)
-ANIMAL = Viewpoint(0.2, 0.2, (0.5, 0.7, 1.0), True, 0.1)
-
-_EVIDENCE = 4.0  # about the number of the descriptor's free directions
-_MOST_PAIRS, _PIECE, _POSES = 30_000, 1000, 6000
+_MOST_PAIRS, _PIECE, _POSES = 150_000, 500, 6000
+_LAG, _SLOW_RIDGE = 0.2, 3.0  # of TICA: in seconds, and in mean variances
+DIRECTIONS, TAUGHT_DIRECTIONS = 8, 12
+_EVIDENCE = 3.0  # independent looks a second; neighbouring pairs mostly repeat each other
+_SHRINKAGE, _TAUGHT_SHRINKAGE = 0.001, 0.3
 _TRAVEL_GAIN, _RIDGE = 1.5, 30.0
-_SLOWEST = 0.02  # body lengths a second; below it, all speeds are alike
-_STILL = 0.0005  # of the mean activity
-_IDLE, _LEAST_REST = 0.02, 0.02
-_MOST_COST = 3000.0
+_RHYTHM = (0.3, 0.5)  # the shares of a step that fields predict, at which they count not and fully
+_DEAD = 0.002
 
 
 class Sample:
-    """Up to 30,000 pairs from all over some stretches, and the model's part that they fix."""
+    """The pairs of some stretches, or 150,000 from all over them, and what they fix of a model."""
 
     def __init__(
-        self, stretches: Sequence[Stretch], fps: float, latent: int, viewpoint: Viewpoint
+        self, stretches: Sequence[Stretch], fps: float, latent: int, directions: int = DIRECTIONS
     ) -> None:
         pieces = [piece for stretch in stretches for piece in stretch.pieces(_PIECE)]
-        pieces = pieces[:: -(-sum(piece.pairs for piece in pieces) // _MOST_PAIRS)]
+        self.pieces = pieces = pieces[:: -(-sum(piece.pairs for piece in pieces) // _MOST_PAIRS)]
         self.fps, self.lengths = fps, [piece.pairs for piece in pieces]
-        stride = -(-sum(self.lengths) // _POSES)
-        poses = [poses_of(*piece)[::stride] for piece in pieces]
-        mean, axes = _components(np.concatenate(poses), latent)
-        window = 2 * round(viewpoint.window * fps / 2 - 0.01) + 1
-        self.steps = steps = Steps.joined([steps_of(p, mean, axes, window) for p in pieces])
+        stride, tracks = -(-sum(self.lengths) // _POSES), [piece.track for piece in pieces]
+        mean, axes = _components(np.concatenate([poses_of(*p)[::stride] for p in pieces]), latent)
+        solid = all(t.skeleton is not None and t.skeleton.points.shape[2] > 2 for t in tracks)
+        social = all(track.skeleton is not None and track.others for track in tracks)
+        parts = []
+        for piece in pieces:
+            blocks = cues_of(moments := moments_of(piece, mean, axes, fps), solid, social)
+            parts.append(steps_of(piece, moments, np.hstack([b for _, b in blocks], dtype="f")))
+        steps = Steps.joined(parts)
         if not steps.activity.any():
             raise InputError("Nothing moves in this footage, so it has no behaviour to find.")
+        widths = [block.shape[1] for _, block in blocks]
+        spreads = [v.sum() for v in np.split(steps.cues.var(0, float), np.cumsum(widths)[:-1])]
+        scales = np.repeat([w for w, _ in blocks] * np.sqrt(_ratio(1, np.array(spreads))), widths)
+        projection = scales[:, None] * self._slowest(steps.cues * scales.astype("f"), directions)
+        self.steps = steps._replace(cues=steps.cues @ projection)
         # Forward and sideways travel share a unit. A rare leap must not set it.
         squares = np.minimum(steps.change**2, np.quantile(steps.change**2, 0.99, 0)).mean(0)
         sizes = np.array([squares[-3:-1].sum()] * 2 + [squares[-1]])
-        gains = _TRAVEL_GAIN * np.sqrt(_ratio(squares[:-3].mean(), sizes))
-        brisk = np.exp(_otsu(np.log(steps.pace + _SLOWEST))) if viewpoint.paced else 0
         empty = (field.name for field in dataclasses.fields(SwitchingFields))
-        blank = SwitchingFields(**{name: np.zeros(()) for name in empty}).replace(
-            mean=mean, axes=axes, gains=gains, window=window, brisk=brisk
-        )
-        spreads = np.array([part.var(0).sum() for part in blank.parts(steps)])
-        self.blank = blank.replace(
-            weights=viewpoint.spreads * np.sqrt(_ratio(1, spreads)),
-            dynamics=viewpoint.dynamics,
-            build=smoothed(np.mean([p.track.usual_pose * p.track.turns for p in pieces], 0)[None])[
-                0
-            ],
-            still=_STILL * steps.activity.mean(),
+        self.blank = SwitchingFields(**{name: np.zeros(()) for name in empty}).replace(
+            mean=mean,
+            build=smoothed(np.mean([t.usual_pose * t.turns for t in tracks], 0)[None])[0],
+            axes=axes,
+            gains=_TRAVEL_GAIN * np.sqrt(_ratio(squares[:-3].mean(), sizes)),
+            fps=fps,
+            solid=solid,
+            social=social,
+            projection=projection,
+            temperature=min(_EVIDENCE / fps, 1),
+            fitted=sum(self.lengths),
         )
 
-    def start(self, count: int, cost: float, seed: int) -> tuple[SwitchingFields, States]:
-        """k-means on the descriptors of the pairs that move; then fields for those clusters."""
+    def _slowest(self, cues: Floats, count: int) -> Floats:
+        """TICA: the directions that change least in 0.2 s, each times how well it lasts."""
+        from scipy import linalg
+
+        cues -= cues.mean(0, float)
+        lag, pieces = max(round(_LAG * self.fps), 1), np.split(cues, np.cumsum(self.lengths)[:-1])
+        lagged = sum((piece[:-lag].T @ piece[lag:]).astype(float) for piece in pieces)
+        scatter = (cues.T @ cues).astype(float)
+        ridge = (_SLOW_RIDGE * np.trace(scatter) / len(scatter) + 1e-9) * np.eye(len(scatter))
+        values, axes = linalg.eigh((lagged + np.transpose(lagged)) / 2, scatter + ridge)
+        return np.asarray(axes * np.abs(values).clip(1e-3) * len(cues) ** 0.5)[:, ::-1][:, :count]
+
+    def start(self, count: int, seed: int) -> SwitchingFields:
+        """k-means on the descriptors, with a field for each cluster and bouts of a second."""
         from sklearn.cluster import KMeans
 
-        moving = (
-            self.blank.rested(np.zeros(sum(self.lengths), np.intp), self.steps.activity) != REST
-        )
-        descriptors = self.blank.descriptors(self.steps)
-        if len(np.unique(descriptors[moving], axis=0)) < count:
+        some = self.steps.cues[:: -(-len(self.steps.cues) // 15_000)]
+        if len(np.unique(some, axis=0)) < count:
             raise InputError(f"This footage has too little motion for {count} --fields.")
         with one_thread():
-            kmeans = KMeans(count, n_init=2, random_state=seed).fit(descriptors[moving])
-        spread = max(kmeans.inertia_ / moving.sum(), 1e-6) / _EVIDENCE
-        model = self.blank.replace(centres=kmeans.cluster_centers_, spread=spread, cost=cost)
-        states = self.clustered(model)
-        return self.refit(model, states), states
+            kmeans = KMeans(count, n_init=2, random_state=seed).fit(some)
+            model = self.given(np.eye(count)[kmeans.predict(self.steps.cues)])
+        spread = max(kmeans.inertia_ / some.size, 1e-9)
+        return model.replace(metric=np.eye(some.shape[1]) / spread**0.5)
 
-    def clustered(self, model: SwitchingFields) -> States:
-        """The states by the descriptors alone."""
-        scores = -model.distances(self.steps) / (2 * model.spread)
-        states = each_viterbi(scores, self.lengths, float(model.cost) / 4)
-        return model.rested(states, self.steps.activity)
+    def given(self, weights: Floats, taught: bool = False) -> SwitchingFields:
+        """The model whose states hold the pairs by `weights` `(n, K)`. A row may be all 0."""
+        model = self.blank.replace(transitions=sticky(weights.shape[1], self.fps))
+        model = self.refit_fields(self._refit_states(model, weights, taught), weights)
+        return model.replace(dynamics=self._rhythm(model))
 
-    def relabel(self, model: SwitchingFields) -> tuple[States, float]:
-        """The E step. Also gives the loss: the negative score of those states, for each pair."""
-        scores = model.scores(self.steps)[0]
-        states = each_viterbi(scores, self.lengths, float(model.cost))
-        total = scores[np.arange(len(states)), states].sum() - model.cost * len(runs(states)[0])
-        return model.rested(states, self.steps.activity), float(-total / len(states))
+    def _rhythm(self, model: SwitchingFields) -> float:
+        """The weight of the fields: by how much of a step they foretell, which needs no labels."""
+        steps, states = self.steps, model.distances(self.steps).argmin(1)
+        targets, left = steps.change[:, :-3], np.zeros(len(states))
+        for k, field in enumerate(model.fields):
+            left[states == k] = np.square(
+                targets[states == k] - steps.history[states == k] @ field[:, :-3]
+            ).sum(1)
+        share = 1 - left.sum() / max(np.square(targets).sum(), 1e-20)
+        self.share = share
+        return float(np.interp(share, _RHYTHM, (0, 1)))
 
-    def refit(self, model: SwitchingFields, states: States) -> SwitchingFields:
-        """The M step: each field by ridge regression towards the field that fits all."""
+    def expect(self, model: SwitchingFields) -> Posterior:
+        """The E step."""
+        fit = model.fit_steps(self.steps)[2] if model.dynamics else 0
+        return posterior(model.scores(self.steps, fit), model.transitions, self.lengths)
+
+    def maximise(self, model: SwitchingFields, found: Posterior, taught: bool) -> SwitchingFields:
+        """The M step. The descriptors of `taught` states stay those of their labels."""
+        counts = found.switches + 0.1 + self.fps * np.eye(len(found.switches))
+        model = model.replace(transitions=counts / counts.sum(1, keepdims=True))
+        if taught:
+            return model
+        weights = found.states.copy()
+        for dead in np.flatnonzero(weights.mean(0) < _DEAD):  # it takes half of the largest
+            largest = weights.sum(0).argmax()
+            along = self.steps.cues[:, 0] > model.centres[largest, 0]
+            weights[along, dead], weights[along, largest] = weights[along, largest], 0
+        model = self._refit_states(model, weights)
+        return self.refit_fields(model, weights) if model.dynamics else model
+
+    def _refit_states(
+        self, model: SwitchingFields, weights: Floats, taught: bool = False
+    ) -> SwitchingFields:
+        cues, sizes = self.steps.cues, weights.sum(0) + 1e-9
+        centres = weights.T @ cues / sizes[:, None]
+        within = ((cues.T * weights.sum(1)) @ cues - (centres.T * sizes) @ centres) / sizes.sum()
+        shrinkage = _TAUGHT_SHRINKAGE if taught else _SHRINKAGE
+        mean = (np.trace(within) / len(within) + 1e-9) * np.eye(len(within))
+        metric = np.linalg.cholesky(np.linalg.inv((1 - shrinkage) * within + shrinkage * mean))
+        return model.replace(centres=centres, metric=metric)
+
+    def refit_fields(self, model: SwitchingFields, weights: Floats) -> SwitchingFields:
+        """Each field by ridge regression towards the field that fits all; and its usual values."""
         history, targets = self.steps.history, model.targets(self.steps)
-        count, rows, moving = len(model.centres), np.arange(len(states)), states != REST
-        speed, trust = np.ones((2, len(states)))
+        speeds, trust = np.ones((2, *weights.shape))
         if model.fields.ndim:
-            speeds, misfits, _ = model.fit_steps(self.steps)
-            speed[:], trust[:] = speeds[rows, states], model.trust(misfits[rows, states])
-        design, ridge = history * speed[:, None], _RIDGE * np.eye(history.shape[1])
+            speeds[:], misfits, _ = model.fit_steps(self.steps)
+            trust[:] = model.trust(misfits)
+        ridge = _RIDGE * np.eye(history.shape[1])
 
-        def solve(where: States, prior: Floats) -> tuple[Floats, Floats]:
-            weighted = design[where].T * trust[where]
-            gram, pull = weighted @ design[where] + ridge, weighted @ targets[where] + ridge @ prior
-            field = np.linalg.solve(gram, pull)
-            left = targets[where] - design[where] @ field
-            return field, (left.T * trust[where]) @ left
+        def solve(weight: Floats, speed: Floats, prior: Floats) -> tuple[Floats, Floats]:
+            used = weight > 1e-3
+            design, wanted = history[used] * speed[used, None], targets[used]
+            weighted = design.T * weight[used]
+            field = np.linalg.solve(weighted @ design + ridge, weighted @ wanted + ridge @ prior)
+            left = wanted - design @ field
+            return field, (left.T * weight[used]) @ left
 
-        pooled = solve(rows[moving], np.zeros((history.shape[1], targets.shape[1])))[0]
-        members = [rows[states == k] for k in range(count)]
-        fields, scatters = map(np.stack, zip(*(solve(m, pooled) for m in members), strict=True))
-        common = scatters.sum(0) / moving.sum()
+        held = weights * trust
+        pooled = solve(held.sum(1), np.ones(len(held)), np.zeros((len(ridge), targets.shape[1])))[0]
+        solved = (solve(*own, pooled) for own in zip(held.T, speeds.T, strict=True))
+        fields, scatters = map(np.stack, zip(*solved, strict=True))
+        common = scatters.sum(0) / weights.sum()
         common += (1e-3 * np.trace(common) / len(common) + 1e-12) * np.eye(len(common))
-        descriptors = model.descriptors(self.steps)
-        kept = zip(members, model.centres, strict=True)
-        centres = np.stack([descriptors[m].mean(0) if len(m) else centre for m, centre in kept])
-        model = model.replace(
-            fields=fields, whitener=np.linalg.cholesky(np.linalg.inv(common)), centres=centres
-        )
-        speeds, distances = model.fit_steps(self.steps)[0], model.distances(self.steps)
-        typical = [m[distances[m, k].argmin()] if len(m) else 0 for k, m in enumerate(members)]
+        model = model.replace(fields=fields, whitener=np.linalg.cholesky(np.linalg.inv(common)))
+        best, distances = model.fit_steps(self.steps)[0], model.distances(self.steps)
+        members = (weights >= np.minimum(weights.max(0), 0.5)).T
         return model.replace(
-            idle=[self._stirring(m) if len(m) else 0 for m in members],
-            usual=[np.median(speeds[m, k]) if len(m) else 1 for k, m in enumerate(members)],
-            examples=history[typical],
-            familiar=np.quantile(distances[moving].min(1), 0.95),
+            usual=[np.median(speed[own]) for speed, own in zip(best.T, members, strict=True)],
+            examples=history[distances.argmin(0)],
+            familiar=np.quantile(distances.min(1), 0.95),
         )
-
-    def _stirring(self, members: States) -> float:
-        """How much these pairs move, if it is little and the subject at times rests. Else 0."""
-        activity = self.steps.activity
-        rests = (activity <= self.blank.still).mean() > _LEAST_REST
-        idle = rests and np.median(activity[members]) < _IDLE * activity.mean()
-        return float(np.quantile(activity[members], 0.95)) if idle else 0
 
     def paced(self, model: SwitchingFields, seconds: float) -> SwitchingFields:
-        """With the cost of a switch at which the median bout lasts `seconds`, as near as may be."""
-        scores, ends = model.scores(self.steps)[0], np.cumsum(self.lengths)[:-1]
-        low, high = 0.1, _MOST_COST
+        """With the evidence weighed so that the median bout lasts `seconds`, as near as may be."""
+        low, high, ends = 1e-3, 30.0, np.cumsum(self.lengths)[:-1]
         for _ in range(9):
-            cost = (low * high) ** 0.5
-            paths = np.split(each_viterbi(scores, self.lengths, cost), ends)
-            usual = np.median(np.concatenate([runs(path)[1] for path in paths])) / self.fps
-            low, high = (cost, high) if usual < seconds else (low, cost)
-        return model.replace(cost=high)
-
-
-def _otsu(values: Floats) -> float:
-    """The threshold that leaves the most variance between the values on its two sides."""
-    ordered, below = np.sort(values), np.arange(1, len(values))
-    sums = ordered.cumsum()
-    gaps = sums[:-1] / below - (sums[-1] - sums[:-1]) / below[::-1]
-    return float(ordered[(below * below[::-1] * gaps**2).argmax() if len(below) else 0])
+            weight = (low * high) ** 0.5
+            states = self.expect(model.replace(temperature=weight)).states.argmax(1)
+            usual = np.median(np.concatenate([runs(path)[1] for path in np.split(states, ends)]))
+            low, high = (low, weight) if usual < seconds * self.fps else (weight, high)
+        return model.replace(temperature=low)
 
 
 def _ratio(top: float, bottom: Floats) -> Floats:

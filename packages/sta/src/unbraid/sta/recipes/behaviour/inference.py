@@ -1,9 +1,10 @@
 """Applying a run of behaviours."""
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,10 +14,11 @@ from unbraid.shared.config import choose
 from unbraid.shared.data import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Decoding, open_reels
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.training import Run
-from unbraid.sta.annotations import AnimalAnnotation, Annotation
+from unbraid.sta.annotations import AnimalAnnotation, Annotation, BehaviourAnnotation
 from unbraid.sta.annotator import Annotator
 from unbraid.sta.config import STAConfig
 from unbraid.sta.data.frames import film_outputs, write_film
+from unbraid.sta.data.labels import read_names
 from unbraid.sta.following import (
     CROP,
     Floats,
@@ -29,8 +31,9 @@ from unbraid.sta.following import (
     holds_keypoints,
 )
 from unbraid.sta.recipes.behaviour.model import SwitchingFields
-from unbraid.sta.recipes.behaviour.paths import REST, States, marginals, viterbi
+from unbraid.sta.recipes.behaviour.paths import States
 from unbraid.sta.recipes.behaviour.steps import DELAYS, Stretch, smoothed, whole
+from unbraid.sta.recipes.behaviour.stored import stored_model
 
 _PARTS = dict.fromkeys(("both", "potential", "rotational"))
 _STRANGE = 3.0  # times the squared distance that few training pairs exceed
@@ -40,8 +43,8 @@ class Reading(NamedTuple):
     """What a model makes of each pair of a track."""
 
     states: States
-    """`(n,)`, with `REST` where nothing moves."""
-    scores: Floats
+    """`(n,)`."""
+    probability: Floats
     """`(n, K)`."""
     speeds: Floats
     """`(n, K)`."""
@@ -55,10 +58,11 @@ def read_track(model: SwitchingFields, track: Track) -> Reading:
     parts = []
     for piece in whole(track).pieces():
         steps = model.steps(piece)
-        parts.append((*model.scores(steps), steps.activity, model.distances(steps)))
+        speeds, _, fit = model.fit_steps(steps)
+        parts.append((model.scores(steps, fit), speeds, steps.activity, model.distances(steps)))
     scores, speeds, activity, distances = map(np.concatenate, zip(*parts, strict=True))
-    states = model.rested(viterbi(scores, float(model.cost)), activity)
-    return Reading(model.calmed(states, activity), scores, speeds, activity, distances)
+    probability, states = model.decode(scores, activity)
+    return Reading(states, probability, speeds, activity, distances)
 
 
 def follow(
@@ -76,7 +80,7 @@ def follow(
             fps=fps,
             frame_rate=config.frame_rate,
             min_likelihood=config.min_likelihood,
-            points=tuple(points),
+            points=tuple(points or config.points),
             skip_bad=config.skip_bad,
             limits=config.limits(),
         )
@@ -102,8 +106,27 @@ class TrainedBehaviour(Annotator):
         with run.reading():
             self.view = str(run.record["preprocessing"]["view"])
             self._points = run.record["preprocessing"]["points"]
-            self.fields = SwitchingFields.from_tensors(run.weights())
+            self.fields = stored_model(run.weights(), self.fps)
+            self.names = run.record.get("behaviours", ())
         self.model, self.follows = self.fields.as_module(), self.view != "none"
+
+    def named(self, names: str | os.PathLike[str] | Sequence[str]) -> Self:
+        """The same model with names for its fields. Those with one name become one behaviour.
+
+        Args:
+            names: A table of `field` and `name`, or a name for each field.
+
+        Returns:
+            A model whose annotations have a column for each name, in the order of the fields.
+        """
+        other, known = copy.copy(self), self._each_name()
+        other.names = read_names(names, known) if isinstance(names, str | os.PathLike) else names
+        if len(other.names) != len(known):
+            raise InputError(f"Give a name for each of the {len(known)} fields.")
+        return other
+
+    def _each_name(self) -> Sequence[str]:
+        return self.names or [f"field {k}" for k in range(self.config.fields)]
 
     def read(  # type: ignore[override]
         self,
@@ -133,24 +156,25 @@ class TrainedBehaviour(Annotator):
 
     def _annotate(self, track: Track) -> Annotation:
         model = self.fields
-        states, scores, speeds, activity, distances = read_track(model, track)
-        moving, on = states != REST, states[:, None] == np.arange(self.config.fields)
+        states, probability, speeds, _, distances = read_track(model, track)
+        moving, on = states >= 0, states[:, None] == np.arange(self.config.fields)
         if moving.any() and np.median(distances[moving].min(1)) > _STRANGE * model.familiar:
             warn(
                 f"{track.video} is unlike the training footage: most of what animal {track.animal} "
                 "does is far from every behaviour that the model knows. Train on footage like it."
             )
-        # Half of the probability goes to the likeliest path, so that above 0.5 means on that path.
-        chances = marginals(scores, float(model.cost)).clip(1e-3) / 2
-        chances /= np.maximum(2 * chances.sum(1, keepdims=True), 1)
-        stirring = 0.99 * (activity / max(float(model.still), 1e-30)).clip(max=1)
-        probability = np.where(moving, 1, stirring)[:, None] * chances + on / 2
         gaps = np.diff(track.times)[:, None] * self.fps
         speed = on * speeds / model.usual / np.where(gaps > 0, gaps, 1)
-        columns = (track.video, np.arange(len(states)) / self.fps, probability, speed, self.fps)
-        if not self.follows:
-            return Annotation(*columns)
-        found, seen = AnimalAnnotation(*columns), np.where(track.seen[:-1], 1, np.nan)
+        names = list(dict.fromkeys(self._each_name()))
+        merged = np.eye(len(names))[[names.index(name) for name in self._each_name()]]
+        probability, seconds = probability @ merged, np.arange(len(states)) / self.fps
+        found = (AnimalAnnotation if self.follows else BehaviourAnnotation)(
+            track.video, seconds, probability, speed @ merged, self.fps
+        )
+        found.names, found.path = names, np.where(moving, merged.argmax(1)[states], -1)
+        if not isinstance(found, AnimalAnnotation):
+            return found
+        seen = np.where(track.seen[:-1], 1, np.nan)
         found.animal, (found.x, found.y) = track.animal, track.place[:-1].T * seen
         found.heading = np.angle(np.exp(1j * track.heading[:-1])) * seen
         found.forward, _, found.turn = track.rates.T.astype(float)
@@ -198,7 +222,7 @@ class TrainedBehaviour(Annotator):
             )
         films = torch.stack(played)
         if outputs is not None:
-            titles = [f"field {k}" for k in range(len(films))] if fields is None else []
+            titles = [*self._each_name()] if fields is None else []
             write_film(outputs, films, self.aspect, titles, self.fps)
         return torch.cat(films.unbind(), -1)
 

@@ -1,6 +1,7 @@
-"""The likeliest sequence of states, when every switch has a cost."""
+"""Sequences of states: their posterior under a Markov chain, and the likeliest of them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +9,6 @@ from numpy.typing import NDArray
 from unbraid.sta.following import Floats
 
 States = NDArray[np.intp]
-
-REST = -1
-"""The state of a pair in which nothing moves."""
 
 
 def viterbi(scores: Floats, cost: float) -> States:
@@ -27,29 +25,43 @@ def viterbi(scores: Floats, cost: float) -> States:
     return states
 
 
-def each_viterbi(scores: Floats, lengths: Sequence[int], cost: float) -> States:
-    """`viterbi` of several sequences that lie end to end."""
-    return np.concatenate([viterbi(s, cost) for s in np.split(scores, np.cumsum(lengths)[:-1])])
+class Posterior(NamedTuple):
+    """What the forward-backward method gives."""
+
+    states: Floats
+    """The probability of each state in each pair, `(n, K)`."""
+    switches: Floats
+    """The expected count of each transition, `(K, K)`."""
+    log_likelihood: float
 
 
-def marginals(scores: Floats, cost: float) -> Floats:
-    """Each state's probability `(n, K)` under the same model, by the forward-backward method."""
-    chances, switch = (
-        np.exp(scores - scores.max(1, keepdims=True)) + 1e-100,
-        np.exp(-min(cost, 200)),
+def posterior(scores: Floats, transitions: Floats, lengths: Sequence[int] = ()) -> Posterior:
+    """From log likelihoods `(n, K)`, of one sequence or of several `lengths` end to end."""
+    sizes, top = np.array(lengths or [len(scores)]), scores.max(1, keepdims=True)
+    real = np.arange(sizes.max()) < sizes[:, None]
+    chances = np.ones((*real.shape, scores.shape[1]))
+    chances[real] = np.exp(scores - top) + 1e-100
+    chances = np.ascontiguousarray(chances.swapaxes(0, 1))
+    forward, backward = np.empty_like(chances), np.ones_like(chances)
+    totals, belief = np.empty((*chances.shape[:2], 1)), np.full(len(transitions), 1.0)
+    for row, kept, total in zip(chances, forward, totals, strict=True):
+        np.multiply(belief, row, kept).sum(1, keepdims=True, out=total)
+        belief = np.divide(kept, total, kept) @ transitions
+    chances /= totals
+    for place in range(len(chances) - 1, 0, -1):
+        backward[place - 1] = (chances[place] * backward[place]) @ transitions.T
+    after = (chances * backward)[1:][real.T[1:]]
+    return Posterior(
+        (forward * backward).swapaxes(0, 1)[real],
+        transitions * (forward[:-1][real.T[1:]].T @ after),
+        float(np.log(totals[real.T]).sum() + top.sum() - len(sizes) * np.log(len(transitions))),
     )
 
-    def sweep(rows: Floats) -> Floats:
-        beliefs, belief = np.empty(rows.shape), np.ones(rows.shape[1])
-        for row, kept in zip(rows, beliefs, strict=True):
-            kept[:] = belief
-            belief = belief * row
-            belief = belief * ((1 - switch) / belief.sum()) + switch
-        return beliefs
 
-    joint = np.log(sweep(chances)) + np.log(chances) + np.log(sweep(chances[::-1])[::-1])
-    joint = np.exp(joint - joint.max(1, keepdims=True))
-    return np.asarray(joint / joint.sum(1, keepdims=True))
+def sticky(count: int, pairs: float) -> Floats:
+    """Transitions `(K, K)` under which a state is drawn anew about once in so many `pairs`."""
+    change = 1 / max(pairs, 2)
+    return np.asarray((1 - change) * np.eye(count) + change / count)
 
 
 def runs(states: States) -> tuple[States, States]:

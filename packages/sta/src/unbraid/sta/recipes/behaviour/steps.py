@@ -1,11 +1,12 @@
 """From a track to what the model reads of each pair of frames."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from unbraid.sta.following import CROP, Floats, Track
+from unbraid.sta.recipes.behaviour.cues import MARGIN, Moments
 
 DELAYS = (0, 2, 4)
 
@@ -33,14 +34,8 @@ class Steps(NamedTuple):
     """`(n, 3 L + 1)`: z at each of `DELAYS`, and 1."""
     change: Floats
     """`(n, L + 3)`: the step of z, and the travel."""
-    energy: Floats
-    """`(n, E)`: how much each part of the subject moves about then, as a fourth root."""
-    travel: Floats
-    """`(n, 3)`: the same for its travel."""
-    pace: Floats
-    """`(n,)`: its speed about then, in body lengths a second, with a third of its turning."""
-    posture: Floats
-    """`(n, L)`: z about then."""
+    cues: Floats
+    """`(n, F)`."""
     activity: Floats
     """`(n,)`: the mean squared change of the pose, with the squared travel."""
 
@@ -75,29 +70,27 @@ def smoothed(poses: Floats) -> Floats:
     return np.asarray(blurred).reshape(poses.shape)
 
 
-def steps_of(stretch: Stretch, mean: Floats, axes: Floats, window: int) -> Steps:
-    """A stretch through `axes` `(D, L)` about `mean`, with averages over `window` pairs."""
-    from scipy import ndimage
-
+def moments_of(stretch: Stretch, mean: Floats, axes: Floats, fps: float) -> Moments:
+    """A stretch and a margin around it, through `axes` `(D, L)` about `mean`."""
     track, first, count = stretch
-    margin = max(window // 2, *DELAYS)
+    margin = max(round(MARGIN * fps), *DELAYS) + 1
     start, end = max(first - margin, 0), min(first + count + margin + 1, len(track))
-    poses, travel = poses_of(track, start, end - start), track.travel[start : end - 1]
-    z, squares = (poses - mean) @ axes, np.square(np.diff(poses, axis=0))
+    poses = poses_of(track, start, end - start)
+    squares = np.square(np.diff(poses, axis=0))
     if poses.shape[1] == CROP**2:
         squares = squares.reshape(-1, _GRID, CROP // _GRID, _GRID, CROP // _GRID).mean((2, 4))
-    squares, rows = squares.reshape(len(travel), -1), np.arange(first, first + count) - start
+    squares = squares.reshape(len(poses) - 1, -1)
+    return Moments(track, start, poses, (poses - mean) @ axes, squares, fps)
 
-    def around(values: Any) -> Floats:
-        return np.asarray(ndimage.uniform_filter1d(values.astype(float), window, 0))[rows]
 
+def steps_of(stretch: Stretch, moments: Moments, cues: Floats) -> Steps:
+    """The pairs of a stretch, from its `moments` and their `cues`."""
+    rows, z = np.arange(stretch.pairs) + stretch.first - moments.first, moments.z
+    travel = moments.frames(stretch.track.travel)
     history = [z[(rows - delay).clip(0)] for delay in DELAYS]
     return Steps(
-        np.column_stack([*history, np.ones(count)]),
+        np.column_stack([*history, np.ones(stretch.pairs)]),
         np.column_stack([np.diff(z, axis=0), travel])[rows],
-        around(squares).clip(0) ** 0.25,
-        around(travel**2).clip(0) ** 0.25,
-        np.linalg.norm(around(track.rates[start : end - 1]) * (1, 1, 1 / 3), axis=1),
-        around(z[:-1]),
-        (squares.mean(1) + np.square(travel[:, :2]).sum(1))[rows],
+        cues[rows],
+        (moments.squares.mean(1) + np.square(travel[:, :2]).sum(1))[rows],
     )

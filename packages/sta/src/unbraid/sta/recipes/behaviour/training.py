@@ -8,18 +8,22 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
+from unbraid.shared.errors import InputError
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log, track
 from unbraid.shared.training import Run, write_tensors
 from unbraid.sta.config import STAConfig
 from unbraid.sta.data.clips import Span
+from unbraid.sta.data.labels import read_labels
 from unbraid.sta.data.splits import Take
 from unbraid.sta.following import Followed
-from unbraid.sta.recipes.behaviour.fitting import ANIMAL, PERSON, Sample
+from unbraid.sta.recipes.behaviour.fitting import DIRECTIONS, TAUGHT_DIRECTIONS, Sample
 from unbraid.sta.recipes.behaviour.model import SwitchingFields
+from unbraid.sta.recipes.behaviour.paths import posterior
 from unbraid.sta.recipes.behaviour.steps import Stretch
+from unbraid.sta.recipes.behaviour.stored import stored_model
 
-_RESTARTS, _TRIAL_ROUNDS = 8, 4
+_RESTARTS, _TRIAL_ROUNDS = 6, 3
 
 
 def takes(followed: Followed) -> list[Take]:
@@ -40,45 +44,65 @@ def stretches(followed: Followed, spans: Sequence[Span]) -> list[Stretch]:
 @on_main
 def fit_behaviour(run: Run, config: STAConfig, followed: Followed, used: Sequence[Stretch]) -> None:
     """Go on from the run's model, or from the best of several starts. A step is a round of EM."""
-    began, viewpoint = time.monotonic(), ANIMAL if followed.tracks[0].turns else PERSON
+    began, taught = time.monotonic(), config.labels is not None
     deadline = began + 60 * (config.max_minutes or math.inf)
-    sample = Sample(used, followed.fps, config.latent, viewpoint)
+    if taught:  # so that a sample of long recordings holds the labelled ones
+        assert config.labels is not None
+        listed = set(read_labels(config.labels, followed.digests).table["video"])
+        used = [stretch for stretch in used if stretch.track.video in listed]
+    sample = Sample(used, followed.fps, config.latent, TAUGHT_DIRECTIONS if taught else DIRECTIONS)
     if step := run.step:
-        model = SwitchingFields.from_tensors(run.weights())
+        model = stored_model(run.weights(), followed.fps)
+        if type(model) is not SwitchingFields:  # of format 2: its states carry over
+            found = (model.scores(model.steps(piece), 0) for piece in sample.pieces)
+            chances = posterior(np.concatenate(list(found)), model.transitions, sample.lengths)
+            model = sample.given(chances.states)
     else:
-        model = _best_start(
-            sample, config, (config.bout_seconds or viewpoint.bout_seconds) * followed.fps
-        )
-        model = sample.paced(model, config.bout_seconds) if config.bout_seconds else model
+        model = _taught(sample, config, followed) if taught else _best_start(sample, config)
         run.save_initial(model.as_module())
     run.rewind_log(step or -1)
     while step < config.steps:
-        states, loss = sample.relabel(model)
-        before, model, step = model, sample.refit(model, states), step + 1
+        expected = sample.expect(model)
+        model, step = sample.maximise(model, expected, taught), step + 1
+        loss = -expected.log_likelihood / len(expected.states)
         run.log({"step": step, "seconds": round(time.monotonic() - began, 2), "loss": loss})
-        if np.allclose(model.fields, before.fields, atol=1e-4):
-            step = config.steps  # more rounds would change nothing
-        elif time.monotonic() > deadline and step < config.steps:
+        if time.monotonic() > deadline and step < config.steps:
             log.info(f"Saved at step {step} of {config.steps}; the same command goes on.")
             break
-    if config.bout_seconds and step == config.steps:
-        model = sample.paced(model, config.bout_seconds)
+    if step == config.steps:
+        model = model if taught else sample.refit_fields(model, sample.expect(model).states)
+        model = sample.paced(model, config.bout_seconds) if config.bout_seconds else model
     (folder := run.path / "checkpoints").mkdir(exist_ok=True)
     module = model.as_module()
     write_tensors(folder / f"step-{step:08d}.safetensors", module.state_dict(), {"step": step})
     run.save_model(module, step)
 
 
-def _best_start(sample: Sample, config: STAConfig, cost: float) -> SwitchingFields:
-    """The start that has the least loss after a few rounds."""
+def _taught(sample: Sample, config: STAConfig, followed: Followed) -> SwitchingFields:
+    """A state for each label, from the pairs that have it: a linear discriminant."""
+    assert config.labels is not None
+    labels = read_labels(config.labels, followed.digests)
+    codes = [
+        labels.codes(labels.of_animal(track.video, track.animal), pairs, sample.fps, first)
+        for track, first, pairs in sample.pieces
+    ]
+    weights = np.concatenate(codes)[:, None] == np.arange(len(labels.names))
+    if unseen := list(itertools.compress(labels.names, ~weights.any(0))):
+        raise InputError(f"--labels: no bout of {', '.join(unseen)} lies in the training frames.")
+    return sample.given(weights.astype(float), taught=True)
+
+
+def _best_start(sample: Sample, config: STAConfig) -> SwitchingFields:
+    """The start that is likeliest after a few rounds."""
     tried = []
     for number in track(range(_RESTARTS), "Starting", _RESTARTS):
         seed = int(np.random.default_rng([config.seed, number]).integers(2**31))
-        start = model = sample.start(config.fields, cost, seed)[0]
+        start = sample.start(config.fields, seed)
+        # One weight for all, or their likelihoods could not be compared.
+        start = model = start.replace(dynamics=tried[0][2].dynamics) if tried else start
         for _ in range(_TRIAL_ROUNDS):
-            states, loss = sample.relabel(model)
-            model = sample.refit(model, states)
-        tried.append((loss, states, start))
+            model = sample.maximise(model, found := sample.expect(model), False)
+        tried.append((found.log_likelihood, found.states.argmax(1), start))
     pairs = itertools.combinations((states for _, states, _ in tried), 2)
     agreement = np.mean([adjusted_rand_score(*pair) for pair in pairs])
-    return min(tried, key=lambda attempt: attempt[0])[2].replace(agreement=agreement)
+    return max(tried, key=lambda attempt: attempt[0])[2].replace(agreement=agreement)
