@@ -198,7 +198,7 @@ def test_training_leaves_the_masks_of_fixed_grouping_alone(
     model = coda.train(photo_folder, tmp_path / "run", pipeline=pipeline, **settings)
     images = open_images(photo_folder)
     now, start = (
-        m.find(model.cache.get(images, 0, model.view)) for m in (model, model.initialised(images))
+        m.find(model.cache.get(images, 0, model.view)) for m in (model, model.initialised())
     )
     assert torch.equal(now.masks, start.masks)
     assert not torch.equal(now.slots, start.slots)

@@ -1,5 +1,6 @@
 """Real kills, full disks and exhausted memory."""
 
+import importlib
 import multiprocessing
 import os
 import random
@@ -139,7 +140,7 @@ def test_a_report_never_outlives_its_model(run, photo_folder, monkeypatch):
         patch.setattr("unbraid.psa.training.write_training_report", lambda *_: None)
         psa.train(photo_folder, run, steps=4, **SMALL)
     psa.train(photo_folder, run, steps=4, **SMALL)
-    assert "after 4 steps" in (run / "report.html").read_text()
+    assert "After 4 steps" in (run / "report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -155,7 +156,8 @@ def test_running_out_of_memory_names_the_flags(
     method, flag, scenarios, folder, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
-        f"unbraid.{method}.objective.Objective.forward",
+        importlib.import_module(f"unbraid.{method}").Objective,
+        "forward",
         lambda *_: torch.empty(1 << 60, dtype=torch.uint8),
     )
     with pytest.raises(TrainingError, match=f"out of memory.*--batch-size.*{flag}"):

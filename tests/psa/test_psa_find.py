@@ -10,7 +10,7 @@ from unbraid import psa
 from unbraid.psa.cli import main
 from unbraid.psa.recipes.paste._composites import MOST_LABELS, Composites, PseudoLabels
 from unbraid.psa.recipes.paste._training import grouping_loss
-from unbraid.shared.data import Scenes, decode_mask, open_images
+from unbraid.shared.data import Scenes, decode_mask
 from unbraid.shared.encoders import Backbone
 
 
@@ -48,7 +48,7 @@ def test_from_photos_to_a_search(photo_folder, tiny, tmp_path, capsys):
 def test_find_is_a_run_before_its_first_step(photo_folder, tiny_dinov2, tmp_path):
     settings = {"backbone": tiny_dinov2, "image_size": 112}
     model = psa.train(photo_folder, tmp_path / "run", steps=2, hold_out=0, **settings)
-    start = model.initialised(open_images(photo_folder)).segment(photo_folder)
+    start = model.initialised().segment(photo_folder)
     for ours, theirs in zip(psa.find(photo_folder, **settings), start, strict=True):
         assert (ours.labels == theirs.labels).float().mean() > 0.98
 

@@ -142,13 +142,13 @@ def test_the_transformer_never_sees_the_patch_it_predicts():
     assert_close(decoder(slots, None, own).reconstruction, own, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in PRESETS if not PRESETS[name].has_blocks])
+@pytest.mark.parametrize("name", [n for n in PRESETS if PRESETS[n].recipe in ("slots", "paste")])
 def test_presets_run(name):
     config = PRESETS[name]
     shape = (
         (3, config.image_size, config.image_size)
         if config.backbone is None
-        else (48 + config.pastes, 4, 4)
+        else (48 + (config.recipe == "paste"), 4, 4)
     )
     output = build_model(config, shape)(torch.rand(1, *shape))
     assert output.decoded.reconstruction.shape == output.target.shape

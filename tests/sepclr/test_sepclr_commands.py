@@ -16,11 +16,11 @@ from torch import nn
 from torchvision.models import resnet18
 
 from unbraid import sepclr
+from unbraid.sepclr import Objective
 from unbraid.sepclr.cli import main
 from unbraid.sepclr.data.batches import Batch
 from unbraid.sepclr.experiments import _digits, _sprites
 from unbraid.sepclr.experiments._demo import planted_cohort
-from unbraid.sepclr.experiments.sepvae import Objective
 from unbraid.sepclr.linear import RIVALS
 from unbraid.shared import InputError, InputWarning
 from unbraid.shared.data import read_table

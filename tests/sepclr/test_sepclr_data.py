@@ -9,7 +9,7 @@ from torch.utils.data import TensorDataset
 
 from unbraid import sepclr
 from unbraid.sepclr.config import Columns
-from unbraid.sepclr.data.batches import group_batches
+from unbraid.sepclr.data.batches import TrainingSet, group_batches
 from unbraid.sepclr.data.inputs import Inputs, Preprocessing
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.data.split import training_rows
@@ -187,7 +187,9 @@ def test_every_batch_holds_both_groups_however_unequal(cohort_table):
         np.ones(1000, bool),
     )
     samples = Inputs(config, Preprocessing.fit(cohort, rows, "auto"), torch.device("cpu"))(cohort)
-    batches = group_batches(samples, torch.zeros(1000, 0), cohort.is_target, rows, config)
+    none = torch.zeros(1000, 0)
+    data = TrainingSet("table", lambda: samples, cohort.is_target, rows, none, [], False)
+    batches = group_batches(data, rows, config)
     for batch, _ in map(batches, range(40)):
         assert batch.background == 5
         assert (batch.inputs[:, 0] >= 0).tolist() == [False] * 5 + [True] * 64

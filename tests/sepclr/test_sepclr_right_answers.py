@@ -130,7 +130,7 @@ def test_an_unknown_group_is_neither(model, name):
     table.loc[:1, "group"] = name
     with pytest.warns(InputWarning, match=f"2 row.*{name} are left out"):
         assert len(read_cohort(table, Columns())) == 38
-    assert len(sepclr.subtypes(model, table).patients) == 19
+    assert len(sepclr.subtypes(model, table).patients) == 19 + 2  # both are answered
     assert len(sepclr.subtypes(model, table.assign(group=name)).patients) == 40
 
 

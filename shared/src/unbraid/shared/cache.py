@@ -23,6 +23,7 @@ KINDS = {
     "coco": "indexes of COCO files",
     "arrays": "unpacked .npz arrays",
     "stills": "frames taken as photos",
+    "progress": "photos of an unfinished find or segment",
     "coda": "the miniature pipeline",
     "kernels": "the ops, compiled for the CPU",
 }

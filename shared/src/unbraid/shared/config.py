@@ -204,7 +204,8 @@ def sections(kind: type[TrainConfig]) -> dict[str, str]:
 
 def unread(config: TrainConfig, recipe: str) -> set[str]:
     """The fields that belong to other recipes than this one."""
-    readers = {name: set(title.split(", ")) for name, title in sections(type(config)).items()}
+    titles = sections(type(config)).items()
+    readers = {name: {*title.split(":")[0].split(", ")} for name, title in titles}
     return {name for name, some in readers.items() if some <= {*config.RECIPES} - {recipe}}
 
 

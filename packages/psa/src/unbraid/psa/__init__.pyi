@@ -16,6 +16,7 @@ from .layers import SlotAutoencoder as SlotAutoencoder
 from .layers import aggregate_posterior as aggregate_posterior
 from .recipes.additive._inference import TrainedBlocks as TrainedBlocks
 from .recipes.base import build_model as build_model
+from .recipes.objects._inference import TrainedObjects as TrainedObjects
 from .recipes.slots import Objective as Objective
 from .recipes.slots._inference import TrainedPSA as TrainedPSA
 from .tools.finding import Match as Match

@@ -103,8 +103,8 @@ def _train(
     Args:
         data: A folder of images, a COCO, VOC, MOVi or CLEVR folder, or an .npz or HDF5 file.
         out: The run folder: new, empty, or the run to resume.
-        preset: photos-paste-cpu, photos-cpu or scenes-cpu, or their -gpu; additive; or the papers'
-            clevr, objectsroom, voc or discs. Its settings replace the defaults shown here. By
+        preset: objects; photos-paste-cpu, photos-cpu or scenes-cpu, or their -gpu; additive; or the
+            papers' clevr, objectsroom, voc or discs. It replaces the defaults shown here. By
             default it suits the data.
         seeds: Train one run from each, as OUT/seed-S, for compare.
     """
@@ -168,6 +168,7 @@ def _find(
     photos: Annotated[Positional[Path], arg(metavar="PHOTOS")],
     out: Path,
     reading: Flags[Exporting],
+    masks: Path | None = None,
     num_slots: int | None = None,
     merge_cost: float | None = None,
     image_size: int | None = None,
@@ -181,6 +182,7 @@ def _find(
     Args:
         photos: A photo, a folder of them, a video, or any layout that train takes.
         out: A new or empty folder, or one that find or segment wrote before.
+        masks: Your own objects, as a COCO file or a folder of label PNGs, to group and search.
         num_slots: The most segments that a photo may have. By default 12.
         merge_cost: More gives fewer objects, and 0 the most. By default that of photos-paste-cpu.
         image_size: The side of the square that the backbone sees. By default 336.
@@ -191,7 +193,7 @@ def _find(
     """
     model: dict[str, Any] = {"num_slots": num_slots, "merge_cost": merge_cost, "seed": seed}
     model |= {"image_size": image_size, "backbone": backbone, "device": device}
-    psa.find(photos, out, precision=precision, **model, **asdict(reading))
+    psa.find(photos, out, precision=precision, masks=masks, **model, **asdict(reading))
     print_segmented(out)
 
 
@@ -294,7 +296,7 @@ def _edit(
 def _with_slots(run: Path, model: _Drawing) -> "psa.TrainedPSA":
     trained = psa.load(run, **asdict(model))
     if not isinstance(trained, psa.TrainedPSA):
-        raise InputError(f"{run} has blocks, and no slots, so it cannot draw from slots.")
+        raise InputError(f"{run} has no decoder of slots, so it cannot draw from slots.")
     return trained
 
 

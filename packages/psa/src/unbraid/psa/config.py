@@ -26,23 +26,27 @@ class PSAConfig(DiscoveryConfig):
     """How objects are found. The defaults are those of the scenes-cpu preset."""
 
     ESSENTIAL: ClassVar[tuple[str, ...]] = ("num_slots", "labelled", *DiscoveryConfig.ESSENTIAL)
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = DiscoveryConfig.FREE_ON_RESUME | {"sharing"}
     SECTIONS: ClassVar[Mapping[str, str]] = {
         **DiscoveryConfig.SECTIONS,
         "crop": "data",
-        "variant": "slots, paste",
+        "variant": "slots, paste, objects",
         "image_size": "network",
-        "backbone": "slots, paste",
+        "backbone": "slots, paste, objects: encoder",
         "features": "slots",
-        "feature_encoder": "slots, paste",
+        "feature_encoder": "slots, paste, objects: encoder",
         "encoder_width": "network",
         "encoder_strides": "slots",
         "decoder": "network",
         "decoder_kernel": "slots, paste",
-        "outline": "paste",
+        "outline": "paste, objects",
+        "composites": "paste",
+        "labelled": "paste, objects",
+        "detector": "objects",
         "blocks": "additive",
     }
     RECIPES: ClassVar[Mapping[str, str]] = {
-        name: f"unbraid.psa.recipes.{name}" for name in ("slots", "additive", "paste")
+        name: f"unbraid.psa.recipes.{name}" for name in ("slots", "additive", "paste", "objects")
     }
 
     steps: Count = 3000
@@ -120,7 +124,11 @@ class PSAConfig(DiscoveryConfig):
     composites: Count = 300
     """How many pictures the paste encoder makes, by pasting the objects it finds into photos."""
     labelled: str | None = None
-    """A COCO file of a few corrected photos, which the paste encoder learns from too."""
+    """A COCO file of a few corrected photos, to learn from. They may lie among the data."""
+    detector: bool = False
+    """Train a small head that finds each object, as the preset objects does. Needs paste."""
+    sharing: Literal["em", "nearest"] = "em"
+    """How touching objects share their pixels: by EM from a slot on each seed, or by distance."""
 
     blocks: Annotated[tuple[Count, ...], MinLen(1)] = (2, 2)
     """The size of each block of latents, which the additive and joint decoders have for slots."""
@@ -141,22 +149,26 @@ class PSAConfig(DiscoveryConfig):
 
     @property
     def recipe(self) -> str:
-        """`additive` for blocks of latents, `paste` for the paste encoder, and else `slots`."""
+        """The model that these settings describe."""
         if self.decoder in {"additive", "joint"}:
             return "additive"
-        return "paste" if self.feature_encoder == "paste" and self.backbone else "slots"
+        if self.feature_encoder == "paste" and self.backbone:
+            return "objects" if self.detector else "paste"
+        return "slots"
 
     @property
     def feature_kinds(self) -> tuple[Any, ...]:
         """What is taken from the backbone."""
-        return _PASTE_KINDS if self.recipe == "paste" else self.features
+        return _PASTE_KINDS if self.recipe in {"paste", "objects"} else self.features
 
     def check(self) -> None:
         """Refuse settings that cannot go together."""
-        pastes, has_blocks = self.recipe == "paste", self.recipe == "additive"
+        pastes, has_blocks = self.recipe in {"paste", "objects"}, self.recipe == "additive"
         rules = {
-            "--labelled is for photos, and a preset that learns from pasted objects, such as "
-            "photos-paste-cpu.": (self.labelled is not None and not pastes),
+            "--labelled is for photos, and the preset objects or photos-paste-cpu.": (
+                self.labelled is not None and not pastes
+            ),
+            "--detector needs the preset objects.": self.detector and not (pastes and self.outline),
             "--feature-encoder paste needs a --slot-width of 4 or more.": (
                 pastes and self.slot_width < 4
             ),
@@ -289,6 +301,15 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
             learning_rate=1e-3,
             warmup_steps=500,
             workers=4,
+        ),
+        "objects": _PASTE.replace(
+            detector=True,
+            steps=500,
+            batch_size=6,
+            learning_rate=4e-3,
+            max_grad_norm=1,
+            max_images=100,
+            hold_out=0,
         ),
         "photos-paste-cpu": _PASTE,
         "photos-paste-gpu": _PASTE.replace(

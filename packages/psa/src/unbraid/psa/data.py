@@ -1,10 +1,20 @@
 """From a user's images to what a model trains on, and to their true factors."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.psa.config import PSAConfig
-from unbraid.shared.data import ImageSet, check_images, open_images
+from unbraid.shared.data import (
+    CheckedImages,
+    CocoImages,
+    ImageSet,
+    check_images,
+    existing,
+    open_images,
+    with_label_folder,
+)
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.progress import log, track
 
@@ -45,9 +55,15 @@ def true_factors(images: ImageSet) -> NDArray[np.float64] | None:
     return factors if factors.size else None
 
 
-def open_labelled(config: PSAConfig) -> ImageSet:
-    """The corrected photos that `--labelled` names, checked."""
-    images = open_images(config.labelled, "eval", limits=config.limits())
+def open_masks(flag: str, source: Any, photos: ImageSet, config: PSAConfig) -> CheckedImages:
+    """The photos that `source` has masks of. Those lie near it, or among `photos`."""
+    path, limits, roots = existing(source), config.limits(), [*filter(None, [photos.folder])]
+    if path.suffix.lower() == ".json":
+        images: ImageSet = CocoImages(path, limits, roots=roots)
+    elif path.is_dir() and any(path.glob("*.png")) and not any(path.glob("*.json")):
+        images = with_label_folder(photos, path, limits)
+    else:
+        images = open_images(path, "eval", limits=limits)
     if not images.has_truth:
-        raise InputError(f"--labelled: {config.labelled} has no masks. Give a COCO file.")
-    return check_images(images, skip_bad=config.skip_bad, masks=True).images
+        raise InputError(f"{flag}: {path} has no masks. Give a COCO file.")
+    return check_images(images, skip_bad=config.skip_bad, masks=True)

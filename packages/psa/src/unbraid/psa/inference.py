@@ -6,6 +6,7 @@ from typing import Literal
 from unbraid.psa.config import PSAConfig
 from unbraid.psa.recipes.additive._inference import TrainedBlocks
 from unbraid.psa.recipes.base import new_model
+from unbraid.psa.recipes.objects._inference import TrainedObjects
 from unbraid.psa.recipes.slots._inference import TrainedPSA
 from unbraid.shared.config import Precision, recipe_of, refuse_broken, unread
 from unbraid.shared.encoders import FeatureCache
@@ -24,7 +25,7 @@ def load(
     backbone: str | None = None,
     merge_cost: float | None = None,
     precision: Precision | None = None,
-) -> TrainedPSA | TrainedBlocks:
+) -> TrainedPSA | TrainedBlocks | TrainedObjects:
     """Open a run. An argument that is given replaces the run's own setting.
 
     Args:
@@ -67,5 +68,7 @@ def load(
     model = new_model(config, cache)
     folder.load_model(model)
     kind = recipe_of(config).Trained
-    loaded: TrainedPSA | TrainedBlocks = kind(folder, config, model.to(place), cache)
+    loaded: TrainedPSA | TrainedBlocks | TrainedObjects = kind(
+        folder, config, model.to(place), cache
+    )
     return loaded

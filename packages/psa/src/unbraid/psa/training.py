@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 from unbraid.psa.config import PRESETS, PSAConfig
-from unbraid.psa.data import open_labelled, selected
+from unbraid.psa.data import open_masks, selected
 from unbraid.psa.evaluation import write_training_report
 from unbraid.psa.recipes.additive._inference import TrainedBlocks
 from unbraid.psa.recipes.base import new_model
+from unbraid.psa.recipes.objects._inference import TrainedObjects
+from unbraid.psa.recipes.objects._training import class_names
 from unbraid.psa.recipes.slots._inference import TrainedPSA
 from unbraid.shared import discovery
 from unbraid.shared.config import recipe_of
@@ -25,6 +27,7 @@ from unbraid.shared.training import (
     check_seeds,
     output_folder,
     run_seeds,
+    seeded,
 )
 
 _LARGEST_FOR_MLPS = 32  # pixels a side; an MLP of more has millions of weights
@@ -39,7 +42,7 @@ def train(
     *,
     preset: str | PSAConfig | None = None,
     **settings: Any,
-) -> TrainedPSA | TrainedBlocks:
+) -> TrainedPSA | TrainedBlocks | TrainedObjects:
     """Train on `data` without its labels, or resume, and write the run folder `out`.
 
     Args:
@@ -55,7 +58,8 @@ def train(
     config, checked, summary = plan.config, photos.checked, photos.summary
     recipe = recipe_of(config)
     images, inputs = checked.images, checked.by_name()
-    corrected = {} if config.labelled is None else _digests(open_labelled(config))
+    labelled = config.labelled and open_masks("--labelled", config.labelled, images, config).images
+    corrected = _digests(labelled) if labelled else {}
     summary.announce(plan)
     cache = FeatureCache.of(plan.backbone(config.backbone), plan.device, config.feature_kinds)
     cache.on_disk = config.cache
@@ -67,6 +71,10 @@ def train(
         both = checked.fingerprint + "".join(corrected.values())
         metadata["data"] |= {"fingerprint": hashlib.sha256(both.encode()).hexdigest()}
         metadata["data"] |= {"unlabelled": checked.fingerprint}
+    if labelled and config.detector:
+        metadata["classes"] = classes = list(class_names(labelled).values())
+        with seeded(config.seed):
+            model.with_classes(len(classes))
     used, held_out = discovery.hold_out(images, config)
     with Run.start(plan.path, "psa", config, metadata, inputs | corrected) as run:
         if run.finished(config):
@@ -74,7 +82,9 @@ def train(
         else:
             recipe.fit(model, config, run, cache, used, held_out)
         model.to(plan.device)
-        trained: TrainedPSA | TrainedBlocks = recipe.Trained(run, config, model, cache)
+        trained: TrainedPSA | TrainedBlocks | TrainedObjects = recipe.Trained(
+            run, config, model, cache
+        )
         trained.keep_statistics(used)
         if run.needs_report():
             write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
@@ -105,7 +115,7 @@ def train_seeds(
     *,
     preset: str | PSAConfig | None = None,
     **settings: Any,
-) -> list[TrainedPSA | TrainedBlocks]:
+) -> list[TrainedPSA | TrainedBlocks | TrainedObjects]:
     """`train` from each of `seeds`, into `out/seed-S`. They are what `compare` is for.
 
     Args:
@@ -131,9 +141,18 @@ def _suitable_preset(images: ImageSet, plan: Plan[PSAConfig]) -> str:
         large = "image_size" in plan.settings and plan.config.image_size > _LARGEST_FOR_MLPS
         return "additive-conv" if large else "additive"
     photos = discovery.wants_backbone(images, plan.settings)
-    if photos and not plan.settings.keys() & {"features", "feature_encoder"}:
-        return "photos-paste-cpu"
+    if (photos or "labelled" in plan.settings) and not plan.settings.keys() & {
+        "features",
+        "feature_encoder",
+    }:
+        return "objects" if _finds_objects(plan) else "photos-paste-cpu"
     return "photos-cpu" if photos else "scenes-cpu"
+
+
+def _finds_objects(plan: Plan[PSAConfig]) -> bool:
+    """Whether no flag asks for the model of slots, by naming a part that only that has."""
+    slots_alone = {"decoder", "decoder_width", "decoder_depth", "composites", "prune", "merge"}
+    return not plan.settings.keys() & slots_alone and bool(plan.settings.get("detector", True))
 
 
 def _with_scaled_warmup(config: PSAConfig, plan: Plan[PSAConfig]) -> PSAConfig:

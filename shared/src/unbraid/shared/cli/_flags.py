@@ -76,6 +76,8 @@ class Exporting(SplitReading):
     """Give the objects in objects/coco.json polygons, and not run lengths."""
     judge: int = 24
     """How many photos the report judges, by segmenting them twice more."""
+    min_score: float | None = None
+    """Export the objects that score at least this. Less gives a longer list. Usually 0.5."""
 
 
 _Objects = Annotated[tuple[str, ...], arg(metavar="SLOT|X,Y ...")]

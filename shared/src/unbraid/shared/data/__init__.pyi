@@ -37,6 +37,7 @@ from .images._volumes import ArrayVolumes as ArrayVolumes
 from .images._volumes import ResizeVolume as ResizeVolume
 from .images._volumes import VolumeFiles as VolumeFiles
 from .images._volumes import read_volume as read_volume
+from .images.layouts._coco import CocoImages as CocoImages
 from .images.layouts._coco import decode_mask as decode_mask
 from .images.layouts._label_folder import with_label_folder as with_label_folder
 from .images.layouts._recognise import open_images as open_images

@@ -1,7 +1,9 @@
 """What every trained model that finds objects can do."""
 
+import copy
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -24,6 +26,7 @@ from unbraid.shared.discovery.scoring._stability import JUDGED
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.outputs import Outputs
+from unbraid.shared.storage import digest_of
 
 
 class Segmentation(NamedTuple):
@@ -47,6 +50,10 @@ class Segmenter(ABC):
     view: Resize
     cache: FeatureCache
     model: nn.Module
+    min_score = 0.0
+    """The least score of an object that is exported."""
+    classes: Sequence[str] = ()
+    """The names of the categories that it tells apart, if any."""
     keeps_features = True
     """Whether an export leaves its images' features in the cache."""
 
@@ -98,6 +105,7 @@ class Segmenter(ABC):
         fps: float | None = None,
         polygons: bool = False,
         judge: int = JUDGED,
+        min_score: float | None = None,
         skip_bad: bool = False,
         max_pixels: int = Limits.max_pixels,
         max_annotation_mb: int = Limits.max_annotation_mb,
@@ -112,6 +120,7 @@ class Segmenter(ABC):
             fps: Of a video file, take this many frames a second. By default 1.
             polygons: Give the objects in `objects/coco.json` polygons, and not run lengths.
             judge: How many photos the report judges, by segmenting them twice more.
+            min_score: Export the objects that score at least this. Less gives a longer list.
             skip_bad: Go on without files that cannot be read.
             max_pixels: Refuse an image with more pixels than this.
             max_annotation_mb: Refuse a file of annotations of more megabytes than this.
@@ -123,9 +132,16 @@ class Segmenter(ABC):
         limits = Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb)
         images = self._open(data, split, fps, limits)
         outputs = segment_outputs(out, overwrite)
-        return self.write(
-            check_images(images, skip_bad=skip_bad), outputs, polygons, judge, skip_bad
-        )
+        checked = check_images(images, skip_bad=skip_bad)
+        return self.at_score(min_score).write(checked, outputs, polygons, judge, skip_bad)
+
+    def at_score(self, least: float | None) -> Self:
+        """The same model with any other `min_score`."""
+        if least is not None and not 0 <= least <= 1:
+            raise InputError(f"--min-score cannot be {least}: it should be from 0 to 1.")
+        other = copy.copy(self)
+        other.min_score = self.min_score if least is None else least
+        return other
 
     def _open(self, data: Any, split: str | None, fps: float | None, limits: Limits) -> ImageSet:
         return open_images(data, split=split, fps=fps, limits=limits, brightness=self.brightness)
@@ -137,10 +153,13 @@ class Segmenter(ABC):
         polygons: bool,
         judge: int,
         skip_bad: bool = False,
+        own_masks: bool = False,
     ) -> Path:
         """`export`, of images that have been checked."""
         if judge < 0:
             raise InputError(f"--judge cannot be {judge}: it is a count of photos.")
+        facts = repr((type(self), getattr(self, "config", None), self.min_score, self.cache.maker))
+        weights = self.model.state_dict().values()
         segment_to_folder(
             self,
             checked.images,
@@ -152,6 +171,9 @@ class Segmenter(ABC):
             judged=judge,
             record=self.record(outputs.folder / "objects"),
             keep_features=self.keeps_features,
+            identity=digest_of(facts, *(t.cpu().numpy().tobytes() for t in weights)),
+            classes=self.classes,
+            own_masks=own_masks,
         )
         return outputs.folder
 

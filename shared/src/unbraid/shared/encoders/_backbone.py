@@ -101,7 +101,6 @@ class Backbone(nn.Module):
 
         def remembered(tokens: Tensor, height: int, width: int) -> Tensor:
             if (key := (height, width, tokens.device)) not in last:
-                last.clear()
                 with torch.autocast(tokens.device.type, enabled=False):
                     last[key] = resize(tokens.float(), height, width)
             return last[key]

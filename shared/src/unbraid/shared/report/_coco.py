@@ -4,7 +4,7 @@ import functools
 import json
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -45,9 +45,15 @@ def outlines(mask: NDArray[np.bool_]) -> list[NDArray[np.int32]]:
 
 
 class CocoWriter:
-    """Streams a COCO instances file with one category. It appears when the `with` block ends."""
+    """Streams a COCO instances file. It appears when the `with` block ends."""
 
-    def __init__(self, path: Path, info: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        info: Mapping[str, Any] | None = None,
+        classes: Sequence[str] = ("object",),
+    ) -> None:
+        self._categories = [{"id": n, "name": name} for n, name in enumerate(classes, 1)]
         self._path, self._masks = path, require("pycocotools.mask", "coco")
         self._counts, self._info = {"images": 0, "annotations": 0}, dict(info or {})
 
@@ -82,7 +88,7 @@ class CocoWriter:
                 return
             with atomic(self._path) as scratch, scratch.open("w") as file:
                 file.write(f'{{"info": {json.dumps(self._info)}, "licenses": [], ')
-                file.write('"categories": [{"id": 1, "name": "object"}]')
+                file.write(f'"categories": {json.dumps(self._categories)}')
                 for key, spool in self._spools.items():
                     file.write(f',\n"{key}": [')
                     spool.seek(0)

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from unbraid.psa.config import PRESETS
+from unbraid.psa.data import open_masks
 from unbraid.psa.inference import load
-from unbraid.psa.recipes.paste._inference import ObjectFinder
+from unbraid.psa.recipes.objects._inference import Finder
 from unbraid.shared import discovery
 from unbraid.shared.config import Precision
 from unbraid.shared.data import ImageSet, check_images, open_images
@@ -33,6 +34,8 @@ def find(
     fps: float | None = None,
     polygons: bool = False,
     judge: int = JUDGED,
+    min_score: float | None = None,
+    masks: str | os.PathLike[str] | None = None,
     skip_bad: bool = False,
     max_pixels: int = Limits.max_pixels,
     max_annotation_mb: int = Limits.max_annotation_mb,
@@ -54,6 +57,9 @@ def find(
         fps: Of a video file, take this many frames a second. By default 1.
         polygons: Give the objects in `objects/coco.json` polygons, and not run lengths.
         judge: How many photos the report judges, by segmenting them twice more.
+        min_score: Export the objects that score at least this. By default 0.5.
+        masks: Your own objects, as a COCO file or a folder of label PNGs. They take the place of
+            those that would be found, and get the vectors, groups and tables.
         skip_bad: Go on without files that cannot be read.
         max_pixels: Refuse an image with more pixels than this.
         max_annotation_mb: Refuse a file of annotations of more megabytes than this.
@@ -67,13 +73,17 @@ def find(
     limits = Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb)
     place, images = pick_device(device), open_images(data, split=split, fps=fps, limits=limits)
     outputs = None if out is None else discovery.segment_outputs(out, overwrite)
-    checked = check_images(images, skip_bad=skip_bad)
+    if masks is None:
+        checked = check_images(images, skip_bad=skip_bad)
+    else:
+        reading = config.replace(skip_bad=skip_bad, max_pixels=max_pixels)
+        checked = open_masks("--masks", masks, images, reading)
     cache = FeatureCache.of(config.backbone, place, config.feature_kinds)
     cache.match_precision(None, pick_precision(precision, place))
-    finder = ObjectFinder(config, cache, checked.images)
+    finder = Finder(config, cache, checked.images).at_score(min_score)
     if outputs is None:
         return finder.segment(checked.images)
-    return finder.write(checked, outputs, polygons, judge, skip_bad)
+    return finder.write(checked, outputs, polygons, judge, skip_bad, own_masks=masks is not None)
 
 
 def similar(
@@ -104,7 +114,7 @@ def similar(
     """
     limits = Limits(max_pixels=max_pixels)
 
-    def reopen(record: Mapping[str, Any], beside: Path, images: ImageSet) -> discovery.Finder:
+    def reopen(record: Mapping[str, Any], beside: Path, images: ImageSet) -> discovery.Segmenter:
         if "run" in record:
             return load(_model(record["run"], beside), device=device, **record["load"])
         if "find" not in record:
@@ -116,7 +126,7 @@ def similar(
             **record["find"] | {"backbone": _model(record["find"]["backbone"], beside)}
         )
         cache = FeatureCache.of(config.backbone, pick_device(device), config.feature_kinds)
-        return ObjectFinder(config, cache, images)
+        return Finder(config, cache, images)
 
     return discovery.search(
         folder, photo, at, count=count, out=out, limits=limits, overwrite=overwrite, reopen=reopen

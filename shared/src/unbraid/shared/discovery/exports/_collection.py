@@ -91,9 +91,10 @@ class Collection:
         return next((ImageFiles(r, names, limits) for r in roots if (r / names[0]).exists()), None)
 
     def at(self, name: str | None, x: int, y: int) -> int | None:
-        """The object that covers a pixel of a listed photo."""
+        """The smallest object that covers a pixel of a listed photo."""
         inside = (index for index in range(len(self)) if self.name(index) == name)
-        return next((index for index in inside if self.mask(index)[y, x]), None)
+        covering = (index for index in inside if self.mask(index)[y, x])
+        return min(covering, key=lambda index: self._objects[index]["area"], default=None)
 
     def mask(self, index: int) -> NDArray[np.bool_]:
         """An object's mask, `(H, W)`."""

@@ -5,26 +5,37 @@ from pathlib import Path
 
 import numpy as np
 
+from unbraid.shared.data import read_rows
 from unbraid.shared.discovery.exports._collection import Collection
 from unbraid.shared.discovery.scoring._stability import Verdict, add_verdicts
 from unbraid.shared.progress import log
-from unbraid.shared.report import Report, add_skipped
+from unbraid.shared.report import Report, Table, add_skipped
 
-_GROUPS, _PER_GROUP = 40, 8
+_GROUPS, _PER_GROUP, _DOUBTFUL = 40, 8, 10
 
 
 def write_report(
-    folder: Path, origin: str, photos: int, verdicts: Sequence[Verdict], skipped: Sequence[str]
+    folder: Path, origin: str, verdicts: Sequence[Verdict], skipped: Sequence[str]
 ) -> None:
     """The masks of some photos, how far to trust them, and the crops of each group of objects."""
-    objects = Collection(folder)
-    report = Report(f"The objects of {origin}", f"{len(objects)} object(s) in {photos} photo(s).")
+    objects, photos = Collection(folder), read_rows(folder / "objects/photos.csv")
+    report = Report(
+        f"The objects of {origin}", f"{len(objects)} object(s) in {len(photos)} photo(s)."
+    )
     problems = add_verdicts(report, verdicts) if verdicts else []
     if not len(objects):
         problems.append("Nothing stands out from the background, so objects/ is empty.")
     for problem in problems:
         log.warning(problem)
     report.warnings += problems
+
+    doubtful = sorted(photos, key=lambda row: float(row["trust"]))[:_DOUBTFUL]
+    note = (
+        "These have the least trust. Correct them in a labelling tool, from objects/coco.json, and "
+        "give the result to `psa train --labelled`. objects/photos.csv lists every photo."
+    )
+    lines = [list(row.values()) for row in doubtful]
+    report.table("Photos to correct first", Table(["photo", "objects", "trust"], lines, note))
 
     sizes, rows = np.bincount(objects.groups), []
     for group, size in enumerate(sizes[:_GROUPS]):

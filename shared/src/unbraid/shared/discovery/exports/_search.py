@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
+from PIL import Image
 
 from unbraid.shared.data import ImageSet, open_images, write_table
 from unbraid.shared.discovery._finder import Finder
 from unbraid.shared.discovery.exports._collection import Collection, Match, contact_sheet, tile
+from unbraid.shared.discovery.objects._instances import Instance
 from unbraid.shared.discovery.objects._parse import Parse
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.outputs import Outputs
-from unbraid.shared.report import PICTURE_SUFFIXES, to_picture
+from unbraid.shared.report import PICTURE_SUFFIXES
 
 _COLUMNS = ("id", "image", "similarity", "left", "top", "width", "height", "crop")
 
@@ -53,14 +53,14 @@ def search(
         model = reopen(
             objects.info.get("model", {}), objects.folder, objects.photos(limits) or images
         )
-        segments = Parse(model, model.cache.compute(pixels, model.view), pixels).segments
-        segment = int(segments.labels[y, x])
-        if not segments.objects[segment]:
+        parse = Parse(model, model.cache.compute(pixels, model.view), pixels)
+        if not (held := [one for one in parse.objects if one.holds(x, y)]):
             warn(f"The pixel {x},{y} is on what was taken for background. That is searched for.")
-        vector, mask = segments.vectors[segment].numpy(), (segments.labels == segment).numpy()
-        left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
-        window = np.s_[..., top : top + height, left : left + width]
-        query = tile(to_picture(pixels[window]), mask[window])
+            labels = parse.segments.labels
+            held = [Instance.of((labels == labels[y, x]).numpy())]
+        chosen = min(held, key=lambda one: one.area)
+        vector = parse.vectors([chosen])[0].numpy()
+        query = tile(Image.fromarray(parse.edges.photo[chosen.window]), chosen.mask)
     matches = objects.nearest(vector, count, but=index)
     if sheet is not None:
         rows = [

@@ -21,6 +21,13 @@ _SMOOTH_SIDE, _MOST_SHARP = 640, 4_200_000
 _BAND = 0.6  # how far the last step may move an outline, in the pixels that masks are spread on
 
 
+def as_photo(pixels: Tensor) -> NDArray[np.uint8]:
+    """From `(3, H, W)`, as uint8 or as float in 0..1, to uint8 `(H, W, 3)`."""
+    if pixels.is_floating_point():
+        pixels = (pixels.clamp(0, 1) * 255).round().byte()
+    return np.ascontiguousarray(pixels.permute(1, 2, 0).cpu().numpy())
+
+
 class Edges:
     """One photo, as links between nearby pixels that are strong where their colours are alike.
 
@@ -34,9 +41,7 @@ class Edges:
     """
 
     def __init__(self, pixels: Tensor) -> None:
-        if pixels.is_floating_point():
-            pixels = (pixels.clamp(0, 1) * 255).round().byte()
-        self.photo = np.ascontiguousarray(pixels.permute(1, 2, 0).cpu().numpy())
+        self.photo = as_photo(pixels)
         self.size = _at_most(self.photo.shape[:2], _SIDE)
         times = math.ceil(math.sqrt(pixels[0].numel() / _MOST_SHARP))
         sharp = [-(-side // times) for side in self.photo.shape[1::-1]]

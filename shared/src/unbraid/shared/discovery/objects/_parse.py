@@ -2,8 +2,10 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -12,6 +14,7 @@ from torch.nn import functional
 
 from unbraid.shared.discovery._finder import Cues, Finder, Objects, Outliner, to_labels
 from unbraid.shared.discovery.objects._edges import Edges, Labels
+from unbraid.shared.discovery.objects._instances import Instance, means_under
 from unbraid.shared.discovery.objects._regions import (
     Regions,
     cell_shares,
@@ -23,6 +26,7 @@ _LEAST_OBJECTNESS = -0.2
 _FRAME_WEIGHT, _AREA_WEIGHT, _USUAL_RANK = 0.5, 0.75, -1.5
 _MOST_PLAIN_REGIONS = 100
 _SALIENCY_GRID = 32
+_EDGE_SIDE = 160  # at this size a texture has lost most of its gradient, and an outline has not
 
 
 class Segments(NamedTuple):
@@ -34,8 +38,6 @@ class Segments(NamedTuple):
     """`(S,)` in 0..1, falling. They rank segments across photos too."""
     objects: Tensor
     """Boolean `(S,)`: those that are not background."""
-    vectors: Tensor
-    """`(S, C)`, of length one, to search by."""
 
 
 class Parse:
@@ -57,6 +59,8 @@ class Parse:
     ) -> None:
         self.model, self.inputs, self.pixels = model, inputs, pixels
         self.raw, self.cues = found or self._survey()
+        self._detect = getattr(model, "detect", None)
+        self._least = getattr(model, "min_score", 0)
 
     def _survey(self) -> tuple[Objects, Cues | None]:
         model, inputs = self.model, self.inputs
@@ -75,6 +79,7 @@ class Parse:
         other.raw = Objects(masks, torch.eye(len(masks)))
         other.cues = self.cues and self.cues._replace(merge_cost=0, draws=False)
         other.edges, other.saliency = self.edges, self.saliency
+        other._detect, other._least = None, 0
         return other
 
     @functools.cached_property
@@ -140,19 +145,61 @@ class Parse:
     def segments(self) -> Segments:
         """The connected segments, on the photo's edges."""
         labels, regions = self.coarse
-        if self.cues is not None:
-            vectors = mean_under(labels, self.cues.descriptors)
-        elif len(self.inputs) > 3:
-            vectors = mean_under(labels, self.inputs)
-        else:  # a slot says more than a mean colour does
-            vectors = mean_under(labels, self.raw.masks) @ self.raw.slots.float().cpu()
         objects = regions.objectness > _LEAST_OBJECTNESS
         return Segments(
             torch.from_numpy(self.edges.enlarge(labels)),
             torch.from_numpy(_rank(regions) - _USUAL_RANK).sigmoid().float(),
             torch.from_numpy(objects),
-            functional.normalize(vectors, dim=1),
         )
+
+    @functools.cached_property
+    def candidates(self) -> list[Instance]:
+        """Whatever may be an object, best first: what the model detects, or else its segments."""
+        found = self._detect(self) if self._detect else self.segment_objects()
+        return sorted(found, key=lambda one: -one.score)
+
+    @property
+    def objects(self) -> list[Instance]:
+        """The candidates that reach the model's least score."""
+        return [one for one in self.candidates if one.score >= self._least]
+
+    def segment_objects(self) -> list[Instance]:
+        """The segments that are not background."""
+        labels, scores, objects = self.segments
+        masks = ((labels.numpy() == s, float(scores[s])) for s in objects.nonzero()[:, 0].tolist())
+        return [Instance.of(mask, score=score) for mask, score in masks if mask.any()]
+
+    def vectors(self, objects: Sequence[Instance]) -> Tensor:
+        """What each is searched and grouped by, `(n, C)`, of length one."""
+        size = self.pixels.shape[1:]
+        if self.cues is not None:
+            vectors = means_under(objects, size, self.cues.descriptors)
+        elif len(self.inputs) > 3:
+            vectors = means_under(objects, size, self.inputs)
+        else:  # a slot says more than a mean colour does
+            vectors = means_under(objects, size, self.raw.masks) @ self.raw.slots.float().cpu()
+        return functional.normalize(vectors, dim=1)
+
+    def explained(self, objects: Sequence[Instance]) -> float:
+        """The share of the photo's squared gradients that lies on these objects or just beside."""
+        covered, side = np.zeros(self.pixels.shape[1:], np.uint8), (_EDGE_SIDE, _EDGE_SIDE)
+        for one in objects:
+            covered[one.window] |= one.mask
+        touched = cv2.resize(255 * covered, side, interpolation=cv2.INTER_AREA) > 0
+        near = cv2.dilate(touched.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+        small = cv2.resize(self.edges.sharp, side, interpolation=cv2.INTER_AREA)
+        lab = cv2.cvtColor(small.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
+        energy = np.square(np.gradient(cv2.GaussianBlur(lab, (0, 0), 1), axis=(0, 1))).sum((0, 3))
+        return float(energy[near].sum() / max(energy.sum(), 1e-9))
+
+    @property
+    def trust(self) -> float:
+        """In 0..1: high if the objects are sure, few others nearly are, and no edge is left."""
+        if not (objects := self.objects):
+            return 0.0
+        sure, all_scores = (sum(one.score for one in some) for some in (objects, self.candidates))
+        expected_f1 = 2 * sure / (len(objects) + all_scores)
+        return float(expected_f1 * self.explained(objects) ** 0.5)
 
 
 def _rank(regions: Regions) -> np.typing.NDArray[np.float64]:

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from unbraid.shared.discovery.objects._parse import Segments
+from unbraid.shared.discovery.objects._instances import Instance
 from unbraid.shared.errors import require
 from unbraid.shared.report import encode_mask
 
 Entries = list[dict[str, Any]]
 
-HEADINGS = {"ap50": "mask AP50", "ar": "AR", "corloc": "CorLoc"}
+HEADINGS = {"ap50": "mask AP50", "f1": "F1", "ar": "AR", "corloc": "CorLoc"}
 CAPTION = (
-    "The objects without the background, by score, in one class. AR is the recall of 100 objects, "
+    "The objects without the background, by score, in one class. F1 is at an IoU of 0.5. "
+    "AR is the recall of 100 objects, "
     "over IoUs of 0.5 to 0.95. CorLoc is the share of photos whose top box has an IoU of 0.5 with "
     "a true one."
 )
@@ -31,18 +32,9 @@ def true_entries(objects: Sequence[Tensor], crowd: Tensor | None) -> Entries:
     ]
 
 
-def found_entries(segments: Segments) -> Entries:
+def found_entries(objects: Sequence[Instance], size: Sequence[int]) -> Entries:
     """One image's objects, best first."""
-    masks = ((s, segments.labels == s) for s in segments.objects.nonzero()[:, 0].tolist())
-    return [
-        {
-            "segmentation": encode_mask(mask.numpy()),
-            "score": float(segments.scores[s]),
-            "iscrowd": 0,
-        }
-        for s, mask in masks
-        if mask.any()
-    ]
+    return [{"segmentation": o.code(*size), "score": o.score, "iscrowd": 0} for o in objects]
 
 
 def detection_scores(truth: Sequence[Entries], found: Sequence[Entries]) -> dict[str, float]:
@@ -58,12 +50,16 @@ def detection_scores(truth: Sequence[Entries], found: Sequence[Entries]) -> dict
         return {}
     with contextlib.redirect_stdout(io.StringIO()):
         scorer = require("pycocotools.cocoeval", "coco").COCOeval(_set(truth), _set(found), "segm")
-        scorer.params.areaRng, scorer.params.maxDets = scorer.params.areaRng[:1], [100]
+        scorer.params.areaRng, scorer.params.maxDets = scorer.params.areaRng[:1], [100, 1000]
         scorer.evaluate()
         scorer.accumulate()
+    images = [image for image in scorer.evalImgs if image]
+    counted = np.concatenate([i["dtMatches"][0][i["dtIgnore"][0] == 0] for i in images]) > 0
+    wanted = sum(int((image["gtIgnore"] == 0).sum()) for image in images)
     return {
-        "ap50": float(scorer.eval["precision"][0].mean()),
-        "ar": float(scorer.eval["recall"].mean()),
+        "ap50": float(scorer.eval["precision"][0, ..., -1].mean()),
+        "f1": float(2 * counted.sum() / (len(counted) + wanted)),
+        "ar": float(scorer.eval["recall"][..., 0].mean()),
         "corloc": float(np.mean(hits)),
     }
 

@@ -13,6 +13,7 @@ from torch.nn import functional
 from unbraid.shared.data import GroundTruthMasks, ImageSet, Resize, centre_square, evenly_spaced
 from unbraid.shared.discovery._finder import Finder
 from unbraid.shared.discovery._segmenter import Segmenter
+from unbraid.shared.discovery.objects._instances import painted
 from unbraid.shared.discovery.objects._parse import Parse
 from unbraid.shared.discovery.scoring._baselines import grid_masks, kmeans_masks
 from unbraid.shared.discovery.scoring._detection import (
@@ -83,13 +84,12 @@ def evaluate(
                 if protocol == "standard" and truth.instances is not None:
                     totals.truth.append(true_entries(images.object_masks(index), truth.crowd))
                     for row, parse in parses.items():
-                        totals.found[row].append(found_entries(parse.segments))
+                        totals.found[row].append(found_entries(parse.objects, pixels.shape[1:]))
             if index in judged and reseeded is not None:
                 totals.verdicts.append(judge(images.name(index), parses["model"], reseeded))
             if index in shown:
-                totals.examples.append(
-                    _example(images.name(index), to_picture(pixels), inputs, reference, labels)
-                )
+                example = _example(images.name(index), pixels, inputs, reference, parses)
+                totals.examples.append(example)
         return [totals]
 
     indices = range(len(images)) if images.has_truth else sorted({*shown, *judged})
@@ -114,6 +114,7 @@ def evaluate(
         sum(part.crowded for part in parts),
         [verdict for part in parts for verdict in part.verdicts],
         images.origin,
+        hasattr(model, "detect"),
     )
 
 
@@ -211,14 +212,18 @@ def _pixels(images: ImageSet, index: int, protocol: SegmentationProtocol) -> Ten
 
 def _example(
     name: str,
-    image: Image.Image,
+    pixels: Tensor,
     inputs: Tensor,
     truth: Tensor | None,
-    labels: Mapping[str, Tensor],
+    parses: Mapping[str, Parse],
 ) -> Example:
+    image = to_picture(pixels)
     over = image if min(image.size) > 128 else None
     pictures = {} if truth is None else {"truth": paint_labels(truth - 1, over, blank=truth == 0)}
-    pictures |= {row: paint_labels(found, over) for row, found in labels.items() if row != "grid"}
+    detects = hasattr(parses["model"].model, "detect")
+    for row, parse in ((row, parse) for row, parse in parses.items() if row != "grid"):
+        drawn = Image.fromarray(painted(parse.edges.photo, parse.objects)) if detects else None
+        pictures[row] = drawn or paint_labels(parse.labels, over)
     for picture in (image, *pictures.values()):
         picture.thumbnail((CODA_SIDE, CODA_SIDE))
     return Example(name, image, inputs, pictures)

@@ -58,6 +58,8 @@ class Evaluation:
     """Without true masks: how far those of some images can be trusted."""
     origin: str = "the data"
     """The file, folder or part that was scored."""
+    detects: bool = False
+    """Whether the model finds its objects apart from its slots, so that those are what count."""
     _others: dict[str, Table] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def add(
@@ -94,26 +96,31 @@ class Evaluation:
     def warnings(self) -> list[str]:
         """What looks wrong, in plain words."""
         found = []
-        if self.num_slots > 1 and self.slots_in_use < 1.5:
+        if not self.detects and self.num_slots > 1 and self.slots_in_use < 1.5:
             found.append(
                 "The slots have collapsed: one of them takes nearly all of each image. "
                 "Train for longer, or with another seed."
             )
-        if self.crowded > _CROWDED_SHARE * self.images:
+        if not self.detects and self.crowded > _CROWDED_SHARE * self.images:
             found.append(
                 f"{self.crowded} of {self.images} images have more objects than the "
                 f"{self.num_slots} slots, so some cannot be found. Raise --num-slots for those."
             )
         model = self.scores.get("model", {})
-        names = [name for name in ("fg_ari", "mbo") if name in model]
+        names = [
+            name for name in (("ap50",) if self.detects else ("fg_ari", "mbo")) if name in model
+        ]
         start = self.scores.get("initialised", {})
         if names and all(start.get(n, -1) + _LEAST_GAIN > model[n] for n in names):
-            pairs = (f"{_HEADINGS[n]} {start[n]:.3f}, now {model[n]:.3f}" for n in names)
+            pairs = (
+                f"{(_HEADINGS | _detection.HEADINGS)[n]} {start[n]:.3f}, now {model[n]:.3f}"
+                for n in names
+            )
             found.append(
                 "Training adds nothing to the masks. Before its first gradient step, the model "
                 f"had {'; '.join(pairs)}."
             )
-        elif not names and self.start_agreement > _UNCHANGED:
+        elif not (names or self.detects) and self.start_agreement > _UNCHANGED:
             found.append(
                 "Training adds next to nothing to the masks: they are those that the model gave "
                 f"before its first gradient step (adjusted Rand index {self.start_agreement:.2f})."

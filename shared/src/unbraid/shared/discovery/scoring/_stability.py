@@ -11,6 +11,7 @@ from PIL import Image
 from torch.nn import functional
 
 from unbraid.shared.discovery._finder import Finder
+from unbraid.shared.discovery.objects._instances import painted
 from unbraid.shared.discovery.objects._parse import Parse, Segments
 from unbraid.shared.report import Report, Table, paint_labels, to_picture
 
@@ -19,7 +20,7 @@ JUDGED = 24
 
 _SHOWN, _WORST, _SIDE = 12, 6, 384
 _ENOUGH = 800  # pixels a side at which a larger photo is judged
-_DOUBTFUL = 0.5
+_DOUBTFUL, _LITTLE_TRUST = 0.5, 0.3  # half of the masks differ; most objects are wrong
 
 
 class Verdict(NamedTuple):
@@ -30,8 +31,8 @@ class Verdict(NamedTuple):
     """Their agreement with those of its mirror image."""
     seed: float
     """Their agreement with those from another seed."""
-    score: float
-    """That of its best object."""
+    trust: float
+    """That of `Parse`."""
     pictures: list[Image.Image]
     """The photo, its objects, its segments, and those of the two other tries."""
 
@@ -39,11 +40,6 @@ class Verdict(NamedTuple):
     def agreement(self) -> float:
         """The mean of both."""
         return (self.flip + self.seed) / 2
-
-    @property
-    def trust(self) -> float:
-        """High where the masks agree, and some object stands out."""
-        return self.agreement * self.score
 
 
 def overlap(a: Segments, b: Segments) -> float:
@@ -59,7 +55,8 @@ def overlap(a: Segments, b: Segments) -> float:
 
 def judge(name: str, parse: Parse, reseeded: Finder) -> Verdict:
     """Segment the photo of `parse` again: mirrored, and with the model of another seed."""
-    model, pixels = parse.model, parse.pixels
+    model, pixels, trust = parse.model, parse.pixels, parse.trust
+    objects = Image.fromarray(painted(parse.edges.photo, parse.objects))
     if (times := int(math.sqrt(pixels[0].numel()) / _ENOUGH)) > 1:
         height, width = (-(-side // times) for side in pixels.shape[1:])
         smaller = cv2.resize(parse.edges.sharp, (width, height), interpolation=cv2.INTER_AREA)
@@ -77,9 +74,9 @@ def judge(name: str, parse: Parse, reseeded: Finder) -> Verdict:
     own, flipped, other = (small(one.segments) for one in (parse, mirrored, parse.again(reseeded)))
     flipped = flipped._replace(labels=flipped.labels.flip(-1))
     over = photo if min(photo.size) > 128 else None
-    objects = paint_labels(own.labels, over, blank=~own.objects[own.labels.long()])
+    objects = objects.resize(photo.size)
     pictures = [photo, objects, *(paint_labels(one.labels, over) for one in (own, flipped, other))]
-    return Verdict(name, overlap(own, flipped), overlap(own, other), float(own.scores[0]), pictures)
+    return Verdict(name, overlap(own, flipped), overlap(own, other), trust, pictures)
 
 
 def add_verdicts(report: Report, verdicts: Sequence[Verdict]) -> list[str]:
@@ -95,20 +92,20 @@ def add_verdicts(report: Report, verdicts: Sequence[Verdict]) -> list[str]:
     report.summary += (
         f" The masks of {len(verdicts)} photo(s) agree with other tries at {mean:.2f}."
     )
-    note = "The photos are evenly spaced, not chosen. The background is dark."
+    note = "The photos are evenly spaced, not chosen."
     report.gallery("Objects", header, rows([verdicts[index] for index in shown]), note)
     if len(verdicts) > _WORST:
         report.gallery("The least trustworthy photos", header, rows(worst[:_WORST]))
-    lines = [[v.name, *(f"{x:.2f}" for x in (v.flip, v.seed, v.score, v.trust))] for v in worst]
+    lines = [[v.name, *(f"{x:.2f}" for x in (v.flip, v.seed, v.trust))] for v in worst]
     caption = (
         "The best overlap of a photo's segments with those of another try, weighted by their "
-        "scores; 1 is the same masks. Trust is the mean of both, times the best object's score. "
-        "It is a rough guide: masks that agree can still be wrong."
+        "scores; 1 is the same masks. Trust is the F1 that the objects' scores predict, lowered "
+        "by the share of the photo's edges that lies on no object. It is a rough guide."
     )
-    report.table(
-        "Agreement", Table(["photo", "flip", "seed", "best score", "trust"], lines, caption)
-    )
-    if mean < _DOUBTFUL:
+    report.table("Agreement", Table(["photo", "flip", "seed", "trust"], lines, caption))
+    if (trust := float(np.mean([v.trust for v in verdicts]))) < _LITTLE_TRUST:
+        return [f"The objects are doubtful (trust {trust:.2f}). Look at them before you use them."]
+    if mean < _DOUBTFUL and trust < _DOUBTFUL:
         return [
             f"The masks change with a flip or a seed (agreement {mean:.2f}). Do not trust them."
         ]

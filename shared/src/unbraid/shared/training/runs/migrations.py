@@ -48,6 +48,10 @@ _ADDED_IN_2: dict[str, Record] = {
         "signed": False, "centre": False, "rival": "none", "decoder": "layers",
     },
 }
+_ADDED_IN_3: dict[str, Record] = {
+    "psa": {"detector": False, "sharing": "em"},
+    "sta": {"labels": None, "points": []},
+}
 # fmt: on
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
@@ -86,6 +90,7 @@ def _from_2(record: Record) -> Files:
     record["given"] = []  # which flags were typed is unknown, so all keep their values
     for backbone in record.get("backbones", {}).values():
         backbone.setdefault("commit", None)
+    settings |= _ADDED_IN_3.get(record["method"], {})
     if record["method"] == "sta":
         steps.setdefault("retime", False)
     if record["method"] != "sepclr":

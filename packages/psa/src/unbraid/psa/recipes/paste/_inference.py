@@ -44,19 +44,28 @@ class ObjectFinder(Segmenter):
         config: Settings whose encoder is `paste`.
         cache: Of their backbone.
         images: For a backbone that has no prior, one is fitted to some of these.
+        prior: One that has been fitted already.
     """
 
     keeps_features = False
 
-    def __init__(self, config: PSAConfig, cache: FeatureCache, images: ImageSet) -> None:
+    def __init__(
+        self,
+        config: PSAConfig,
+        cache: FeatureCache,
+        images: ImageSet | None = None,
+        prior: Prior | None = None,
+    ) -> None:
         assert cache.backbone is not None
         self.config, self.cache, self.num_slots = config, cache, config.num_slots
         self.view = Resize(config.image_size, config.image_size)
-        self.model: SlotAutoencoder = new_model(config, cache).eval()
-        if (prior := _components(self.model).prior) is None:
+        self.model: SlotAutoencoder = new_model(config.replace(detector=False), cache).eval()
+        if (prior := prior or _components(self.model).prior) is None:
+            assert images is not None
             chosen = evenly_spaced(len(images), _PHOTOS_FOR_PRIOR)
             sample = torch.stack([cache.get(images, index, self.view) for index in chosen])
             prior = Prior.fit(sample, sample.shape[1] // 2)
+        self.prior = prior
         _components(self.model).use(prior)
         self.model.to(cache.backbone.mean.device)
 

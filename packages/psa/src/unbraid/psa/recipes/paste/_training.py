@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.psa.config import PSAConfig
-from unbraid.psa.data import open_labelled
+from unbraid.psa.data import open_masks
 from unbraid.psa.layers import SlotAutoencoder
 from unbraid.psa.layers._networks import Shape
 from unbraid.psa.losses import reconstruction_losses
@@ -95,7 +95,8 @@ def fit(
     photos = cache.fill(used, [view])
     teacher = ObjectFinder(config.replace(outline=True), cache, used)
     hosts = confident(teacher, used)
-    corrected = known(open_labelled(config), config.image_size) if config.labelled else []
+    labelled = config.labelled and open_masks("--labelled", config.labelled, used, config).images
+    corrected = known(labelled, config.image_size) if labelled else []
     cutouts = [cutout for host in (*hosts, *corrected) for cutout in host.cutouts]
     if not cutouts:
         log.warning("No photo has an object that stands out enough to be pasted.")

@@ -36,12 +36,19 @@ from unbraid.shared.places import locations
 class CocoImages(ImageFiles):
     """The images that COCO files list. Instances count from 1 in the file's order.
 
-    Classes are the category ids, shifted up by one if the file uses id 0.
+    Classes are the category ids, shifted up by one if the file uses id 0. The images lie near the
+    file, or in one of `roots`.
     """
 
     has_truth = True
 
-    def __init__(self, annotations: Path, limits: Limits, more: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        annotations: Path,
+        limits: Limits,
+        more: Sequence[Path] = (),
+        roots: Sequence[Path] = (),
+    ) -> None:
         for file in (files := (annotations, *more)):
             check_annotations(file, limits)
         self.annotations, self._index = annotations, index_of(files)
@@ -61,8 +68,13 @@ class CocoImages(ImageFiles):
             raise InputError(
                 f"{origin}: {twice} is listed twice. Give one file that lists it once."
             )
-        super().__init__(*_locate(annotations, names), limits)
+        super().__init__(*_locate(annotations, names, roots), limits)
         self.origin = origin
+
+    def class_names(self) -> dict[int, str]:
+        """The name of each class, by its label in `truth`."""
+        categories = stream(self.annotations, "categories")
+        return {int(c["id"]) + self._shift: str(c.get("name", c["id"])) for c in categories}
 
     def _size(self, index: int) -> tuple[int, int]:
         _, name, height, width = self._images[index]
@@ -162,7 +174,7 @@ def _is_coco_file(path: Path) -> bool:
     return isinstance(first, dict) and "file_name" in first
 
 
-def _locate(annotations: Path, names: list[str]) -> tuple[Path, list[str]]:
+def _locate(annotations: Path, names: list[str], roots: Sequence[Path]) -> tuple[Path, list[str]]:
     """The images' folder, and their names there: less leading folders that only a server had."""
     here, split = annotations.parent, annotations.stem.removeprefix("instances_")
     split = split if annotations.stem.startswith("instances_") else _part_name(annotations) or split
@@ -174,7 +186,11 @@ def _locate(annotations: Path, names: list[str]) -> tuple[Path, list[str]]:
     # Our own exports say where their photos are, at the start of the file.
     with annotations.open("rb") as file:
         ours = b'"image_roots"' in file.read(64)
-    places = [*locations(stream(annotations, "info.image_roots") if ours else (), here), *places]
+    places = [
+        *locations(stream(annotations, "info.image_roots") if ours else (), here),
+        *places,
+        *roots,
+    ]
     if all(Path(name).is_absolute() for name in names) and Path(names[0]).is_file():
         root = Path(os.path.commonpath([Path(name).parent for name in names]))
         return root, [Path(name).relative_to(root).as_posix() for name in names]

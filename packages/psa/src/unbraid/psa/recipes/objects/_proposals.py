@@ -1,0 +1,101 @@
+"""Finding objects with no training: slots, slots on closer views, and blobs, under one score."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from unbraid.psa.recipes.objects._blobs import Floats, find_blobs
+from unbraid.shared.data import Resize
+from unbraid.shared.discovery import Instance, Parse, ious, overlaps
+
+_ZOOMS, _MARGIN = 3, 0.15  # the best segments are looked at again, with this much around them
+_PLAIN_SCENE = 0.9  # where blobs explain this share of the edges, looking closer finds no more
+_LEAST_SCORE = 0.1  # nothing under it is listed, whatever `min_score` says
+_SAME, _SAME_BLOB, _WITHIN = 0.5, 0.3, 0.7  # IoUs of two tries at one object; the share of a part
+# Log odds, chosen on the training parts of nuts, nuclei and COCO.
+_BLOB = {"bias": -0.8, "peers": 2.0, "crowd": -0.5, "part": -1.0, "scene": 1.2}
+_SEGMENT = {"bias": 0.3, "own": 0.6, "twice": 1.0, "blob": 1.5, "clump": -2.0, "scene": -1.0}
+
+
+def propose(parse: Parse) -> list[Instance]:
+    """The objects of one photo, each scored by how likely it is to be one whole object."""
+    blobs, own_odds = find_blobs(parse.edges.photo, parse.saliency.numpy())
+    likely = own_odds > -0.5
+    scene = parse.explained(list(itertools.compress(blobs, likely)))
+    whole = parse.segment_objects()
+    segments = whole if scene > _PLAIN_SCENE else [*whole, *_closer(parse, whole)]
+    closer = np.arange(len(segments)) >= len(whole)
+
+    sizes, areas = (np.array([one.area for one in some], float) for some in (blobs, segments))
+    shared, scores = overlaps(segments, blobs), np.array([one.score for one in segments])
+    iou, parts = shared / (areas[:, None] + sizes - shared), shared > _WITHIN * sizes
+    parts &= iou < _SAME
+    clump = ((shared * parts) @ likely / areas).clip(max=1)
+    features = {
+        "own": special.logit(scores.clip(1e-4, 1 - 1e-4)),
+        "twice": (ious(segments, segments) * (closer[:, None] != closer)).max(1, initial=0),
+        "blob": (iou * special.expit(own_odds + 2)).max(1, initial=0),
+        "clump": clump,
+        "scene": scene,
+    }
+    segment_odds = _SEGMENT["bias"] + sum(_SEGMENT[name] * x for name, x in features.items())
+
+    peers, crowd = _repetition(parse, blobs, special.expit(own_odds))
+    part = (parts * (scores * (1 - clump) * ~closer)[:, None]).max(0, initial=0)
+    features = {"peers": peers, "crowd": crowd, "part": part, "scene": np.log(scene + 0.03)}
+    blob_odds = own_odds + _BLOB["bias"] + sum(_BLOB[name] * x for name, x in features.items())
+    chances = special.expit(np.concatenate([segment_odds, blob_odds])).tolist()
+    scored = [one._replace(score=p) for one, p in zip(segments + blobs, chances, strict=True)]
+    return _distinct(scored[: len(segments)], scored[len(segments) :], iou, shared / sizes)
+
+
+def _closer(parse: Parse, segments: list[Instance]) -> Iterator[Instance]:
+    """The segments of a closer view of each of the best, less those that the view cuts."""
+    model, (height, width) = parse.model, parse.pixels.shape[1:]
+    assert model.cache.backbone is not None
+    patch = model.cache.backbone.patch_size
+    side = max(round(model.view.height * 2 / 3 / patch), 2) * patch
+    for left, top, across, down in (one.box for one in segments[:_ZOOMS]):
+        x0, x1 = max(int(left - _MARGIN * across), 0), int(left + (1 + _MARGIN) * across) + 1
+        y0, y1 = max(int(top - _MARGIN * down), 0), int(top + (1 + _MARGIN) * down) + 1
+        if min((view := parse.pixels[:, y0:y1, x0:x1]).shape[1:]) < patch:
+            continue
+        for one in Parse(
+            model, model.cache.compute(view, Resize(side, side)), view
+        ).segment_objects():
+            rows, columns = one.window
+            cuts = (x0 > 0 == one.left), (y0 > 0 == one.top)
+            if not (any(cuts) or x0 + columns.stop == x1 < width or y0 + rows.stop == y1 < height):
+                yield one._replace(left=one.left + x0, top=one.top + y0)
+
+
+def _repetition(parse: Parse, blobs: list[Instance], chances: Floats) -> tuple[Floats, Floats]:
+    """The log count of other blobs of each one's size and look, and of those of its size alone."""
+    vectors, sizes = parse.vectors(blobs).numpy(), np.log([one.area for one in blobs])
+    others = np.argsort(-chances, kind="stable")[:1000]
+    alike = np.exp(-np.square((sizes[:, None] - sizes[others]) / 0.8) / 2) * chances[others]
+    alike[others, np.arange(len(others))] = 0
+    looks = np.square((vectors @ vectors[others].T).clip(0))
+    peers, crowd = (np.log(0.3 + w.sum(1)).clip(max=1.5) for w in (alike * looks, alike))
+    return peers, crowd
+
+
+def _distinct(
+    segments: list[Instance], blobs: list[Instance], iou: Floats, within: Floats
+) -> list[Instance]:
+    """Drop each that repeats a better one, and each blob that is a part of a better segment."""
+    everything, count = segments + blobs, len(segments)
+    repeats, alive = ious(segments, segments) > _SAME, np.ones(len(everything), bool)
+    kept = []
+    for index in np.argsort([-one.score for one in everything], kind="stable").tolist():
+        if alive[index] and everything[index].score >= _LEAST_SCORE:
+            kept.append(everything[index])
+            if index < count:
+                alive &= ~np.r_[
+                    repeats[index], (iou[index] > _SAME_BLOB) | (within[index] > _WITHIN)
+                ]
+            else:
+                alive[:count] &= iou[:, index - count] <= _SAME
+    return kept

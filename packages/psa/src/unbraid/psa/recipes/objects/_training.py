@@ -1,0 +1,237 @@
+"""Teaching the head, from corrected photos or from the surest masks of `find`."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unbraid.psa.config import PSAConfig
+from unbraid.psa.data import open_masks
+from unbraid.psa.layers._networks import Shape
+from unbraid.psa.recipes.objects._head import REACH, STRIDE, ObjectHead, depth_of, head_tokens
+from unbraid.psa.recipes.objects._inference import Finder, head_objects
+from unbraid.shared import processes, training
+from unbraid.shared.data import CocoImages, ImageSet, evenly_spaced
+from unbraid.shared.discovery import Instance, Parse, as_photo, matches
+from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.losses import Losses, weighted_sum
+from unbraid.shared.processes import Shard, distributed_map, local_rng, on_main
+from unbraid.shared.progress import track
+from unbraid.shared.training import BatchShard, Epochs, Run
+
+_CROP = 48  # cells a side of a training crop, which holds an object of the usual size with room
+_USUAL_SIDE = 32.0  # working pixels across the median object; the head sees about twice as far
+_LEAST_SIDE, _MOST_ZOOM = 280, 1.5  # bounds on that scale, so that outlines stay fine and cheap
+_SURE, _DOUBTFUL = 0.55, 0.3  # `find`'s scores that teach an object, and that teach nothing
+_LEAST_AGREEMENT = 0.7  # F1 with those on which it was taught; under it the head only blurs them
+_JUDGED = 40
+
+
+class Batch(NamedTuple):
+    """Crops of working photos, with their targets."""
+
+    photos: Tensor
+    """`(B, 3, 2 h, 2 w)`."""
+    tokens: Tensor
+    """Of the whole photos, `(B, rows, columns, C)`."""
+    windows: Tensor
+    """`(B, 2, 3)`: where each crop lies in its photo."""
+    targets: Tensor
+    """`(B, 6, h, w)`: foreground, depth, the two offsets, the class, and 1 where known."""
+
+
+class Example(NamedTuple):
+    """One photo, and what is known or believed of its objects."""
+
+    photo: NDArray[np.uint8]
+    number: int
+    objects: list[Instance]
+    unknown: list[Instance]
+
+
+class Objective(nn.Module):
+    """Cross-entropies for foreground, depth and class, and a smooth L1 error for the offsets."""
+
+    def __init__(self, model: ObjectHead, config: PSAConfig) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch, step: int = 0) -> Losses:
+        """Score one batch."""
+        with local_rng(batch.photos.device):
+            maps = self.model(*batch[:3])
+        plain, offsets, classes, known = batch.targets.split([2, 2, 1, 1], 1)
+        errors = functional.binary_cross_entropy_with_logits(maps[:, :2], plain, reduction="none")
+        misses = functional.smooth_l1_loss(maps[:, 2:4], offsets, reduction="none", beta=0.1)
+        inside = known * plain[:, :1]
+        terms = {"foreground": errors[:, :1] * known, "depth": errors[:, 1:] * known}
+        terms["offsets"] = misses * inside
+        if maps.shape[1] > 4:
+            wrong = functional.cross_entropy(maps[:, 4:], classes[:, 0].long(), reduction="none")
+            terms["class"] = wrong * inside[:, 0]
+        return weighted_sum(terms, {"depth": 2.0})
+
+
+def build_model(config: PSAConfig, shape: Shape, cache: FeatureCache) -> ObjectHead:
+    """A new head for features of `shape`."""
+    return ObjectHead(shape[0] // 6 * 2, shape[0] // 2)
+
+
+def class_names(images: ImageSet) -> dict[int, str]:
+    """The classes that corrected photos show, by label; or none, unless there are several."""
+    names = images.class_names() if isinstance(images, CocoImages) else {}
+    seen = (images.truth(index).classes for index in range(len(images) if len(names) > 1 else 0))
+    labels = {label for some in seen if some is not None for label in some.unique().tolist()}
+    used = {label: name for label, name in names.items() if label in labels}
+    return used if len(used) > 1 else {}
+
+
+def fit(
+    model: ObjectHead,
+    config: PSAConfig,
+    run: Run,
+    cache: FeatureCache,
+    used: ImageSet,
+    held_out: ImageSet,
+) -> None:
+    """Train on any corrected photos, or else on `used`. Keep the head only if it has learned."""
+    finder = Finder(config, cache, used)
+    if config.labelled:
+        used = open_masks("--labelled", config.labelled, used, config).images
+    look = partial(_corrected, used, list(class_names(used))) if config.labelled else None
+    examples = distributed_map(look or partial(_found, finder, used), range(len(used)))
+    _set_scale(model, examples)
+    for name, value in finder.prior._asdict().items():
+        model.get_buffer(name).copy_(value)
+    crops = _Crops(model, examples, lambda index: cache.get(used, index, finder.view), config)
+    training.fit(Objective(model, config), crops, config, run, model=model)
+
+    agreed = total = 0
+    for photo, index, objects, _ in (examples[i] for i in evenly_spaced(len(examples), _JUDGED)):
+        inputs = cache.get(used, index, finder.view)
+        found = head_objects(model.eval(), photo, inputs, config.sharing)
+        found = [one for one in found if one.score >= finder.min_score]
+        agreed, total = agreed + 2 * matches(found, objects), total + len(found) + len(objects)
+    model.agreement.fill_(agreed / max(total, 1))
+    model.active.fill_(bool(config.labelled) or float(model.agreement) >= _LEAST_AGREEMENT)
+    on_main(lambda: run.save_model(model, run.step))()
+
+
+def _found(finder: Finder, images: ImageSet, indices: Sequence[int]) -> Iterator[Example]:
+    for index in track(indices, "Finding objects", len(indices)):
+        pixels = images.pixels(index)
+        parse = Parse(finder, finder.cache.get(images, index, finder.view), pixels)
+        sure = [one for one in parse.candidates if one.score >= _SURE]
+        doubtful = [one for one in parse.candidates if _DOUBTFUL <= one.score < _SURE]
+        yield Example(parse.edges.photo, index, sure, doubtful)
+
+
+def _corrected(images: ImageSet, labels: list[int], indices: Sequence[int]) -> Iterator[Example]:
+    for index in indices:
+        truth, objects = images.truth(index), []
+        for mask in (mask for mask in images.object_masks(index) if mask.any()):
+            label = int(truth.classes[mask].mode().values) if truth.classes is not None else None
+            category = labels.index(label) if label in labels else 0
+            objects.append(Instance.of(mask.numpy(), category=category))
+        crowds = [Instance.of(c.numpy()) for c in [truth.crowd] if c is not None and c.any()]
+        yield Example(as_photo(images.pixels(index)), index, objects, crowds)
+
+
+def _set_scale(model: ObjectHead, examples: Sequence[Example]) -> None:
+    """Bring the median object to the usual size.
+
+    Micrographs keep their objects' size in pixels, whatever their own; photos of another camera
+    keep it as a share of the frame. The measure that varies less between these photos is taken.
+    """
+    sizes = [
+        (np.median([one.area for one in objects]) ** 0.5, math.sqrt(photo[..., 0].size))
+        for photo, _, objects, _ in examples
+        if objects
+    ]
+    own, frames = np.log(sizes or [(_USUAL_SIDE, _LEAST_SIDE)]).T
+    large = np.median(own - frames) > math.log(1 / 12)
+    relative = (own - frames).std() < own.std() - 0.05 + 0.1 * large
+    frame = math.exp(np.median(frames))
+    zoom = _USUAL_SIDE / math.exp(np.median(own))
+    zoom = min(max(zoom, _LEAST_SIDE / frame), _MOST_ZOOM)
+    model.relative.fill_(bool(relative))
+    model.scale.fill_(zoom * (frame if relative else 1))
+
+
+class _Crops:
+    """Batches of random crops, half of them about an object, mirrored at random."""
+
+    def __init__(
+        self,
+        model: ObjectHead,
+        examples: Sequence[Example],
+        inputs: Callable[[int], Tensor],
+        config: PSAConfig,
+    ) -> None:
+        self.photos = [model.working_photo(example.photo).half() for example in examples]
+        self.tokens = [head_tokens(inputs(example.number)).half() for example in examples]
+        pairs = zip(examples, self.photos, strict=True)
+        self.targets = [_targets(example, photo.shape[1:]) for example, photo in pairs]
+        self.inner = [(targets[1] > 0.7).nonzero().numpy() for targets in self.targets]
+        self.seed, self.order = config.seed, Epochs(len(examples), 1, config.seed)
+        self.rows = Shard.of(config.batch_size, processes.rank(), processes.count())
+
+    def __call__(self, number: int) -> BatchShard:
+        places = range(number * self.rows.total, (number + 1) * self.rows.total)[self.rows.chosen]
+        crops = zip(*map(self._crop, places), strict=True)
+        return BatchShard(Batch(*map(torch.stack, crops)), self.rows)
+
+    def _crop(self, place: int) -> Batch:
+        random, index = np.random.default_rng([self.seed, place]), int(self.order(place)[0])
+        grid, inner = np.array(self.targets[index].shape[1:]), self.inner[index]
+        centre = random.choice(inner) if place % 2 and len(inner) else random.integers(grid)
+        corner = centre - _CROP // 2 + random.integers(-_CROP // 4, _CROP // 4, 2)
+        top, left = corner.clip(0, (grid - _CROP).clip(0)).tolist()
+
+        def cut(maps: Tensor, stride: int) -> Tensor:
+            side, y, x = _CROP * stride, top * stride, left * stride
+            part = maps[:, y : y + side, x : x + side].float()
+            return functional.pad(part, (0, side - part.shape[2], 0, side - part.shape[1]))
+
+        photo, targets = cut(self.photos[index], STRIDE), cut(self.targets[index], 1)
+        height, width = grid.tolist()
+        across = [_CROP / width, 0, (2 * left + _CROP) / width - 1]
+        window = torch.tensor([across, [0, _CROP / height, (2 * top + _CROP) / height - 1]])
+        for axis in (axis for axis in (1, 2) if random.random() < 0.5):
+            photo, targets = photo.flip(axis), targets.flip(axis)
+            targets[1 + axis] *= -1
+            window[:, 2 - axis] *= -1
+        gain, shift = random.lognormal(0, 0.3), random.normal(0, 0.15)
+        return Batch(photo * gain + shift, self.tokens[index], window, targets)
+
+
+def _targets(example: Example, size: Sequence[int]) -> Tensor:
+    """Those of `Batch` for a whole working photo of `size`. Smaller objects lie over larger."""
+    grid = size[0] // STRIDE, size[1] // STRIDE
+    maps = np.zeros((6, *grid), np.float32)
+    maps[5] = 1
+    by_size = sorted(example.objects, key=lambda one: -one.area)
+    for number, one in enumerate([*example.unknown, *by_size]):
+        scales = [n / side for n, side in zip(grid[::-1], example.photo.shape[1::-1], strict=True)]
+        left, top, width, height = (v * scales[i % 2] for i, v in enumerate(one.box))
+        x, y = int(left), int(top)
+        shape = min(math.ceil(left + width), grid[1]) - x, min(math.ceil(top + height), grid[0]) - y
+        shift = np.array([left - x, top - y]) + (np.array(scales) - 1) / 2
+        warp = np.column_stack([np.diag(scales), shift])
+        mask = cv2.warpAffine(255 * one.mask.view(np.uint8), warp, shape) > 127
+        part = maps[:, y : y + shape[1], x : x + shape[0]]
+        if number < len(example.unknown):
+            part[5, mask] = 0
+        elif mask.any():
+            cells = np.argwhere(mask)
+            offsets = ((cells.mean(0) - cells) / REACH).T
+            part[:, mask] = np.array([1, 0, 0, 0, one.category, 1])[:, None]
+            part[1, mask], part[2:4, mask] = depth_of(mask)[mask], offsets
+    return torch.from_numpy(maps).half()
