@@ -1,6 +1,7 @@
-"""`sta` on real footage with truth: `python benchmarks/footage.py FOOTAGE [STUDY ...]`.
+"""`sta` on real footage with truth: `python benchmarks/footage.py DATA [STUDY ...]`.
 
-FOOTAGE holds `weizmann/`, `flies/`, `mouse/` and `rc_car/`.
+DATA holds `footage/`, with `weizmann`, `flies`, `mouse` and `rc_car`; and `behaviours/`, with
+`mice3d` and `rats`.
 """
 
 import shutil
@@ -15,6 +16,7 @@ import pandas as pd
 from unbraid import sta
 
 FPS = 25
+RODENTS, TAUGHT_BOUTS, LONGEST_BOUT = {"mice3d": 20, "rats": 30}, 10, 3.0
 
 
 def fly_classes(signals: Path, out: Path) -> Path:
@@ -30,26 +32,48 @@ def fly_classes(signals: Path, out: Path) -> Path:
     return out
 
 
-def show(title: str, run: sta.TrainedSTA, data: Path, **truth: object) -> None:
-    """Print a run's scores."""
-    table = sta.evaluate(run, data, **truth).table()
-    print(f"\n{title}\n{pd.DataFrame(table.rows, columns=table.header).to_string(index=False)}")
+def show(title: str, runs: list[sta.TrainedSTA], data: Path, **truth: object) -> None:
+    """Print the mean of some runs' scores."""
+    tables = [pd.DataFrame(sta.evaluate(run, data, **truth).scores).T for run in runs]
+    mean = pd.concat(tables).groupby(level=0, sort=False).mean()
+    print(f"\n{title}\n{mean.round(3).to_string(na_rep='')}", flush=True)
+
+
+def rodents(root: Path, work: Path) -> None:
+    """Unseen mice and pairs of rats, against people's labels; untaught, and taught ten bouts."""
+    for name, rate in RODENTS.items():
+        data, runs = root / "behaviours" / name, {"untaught": [], "taught": []}
+        bouts = pd.read_csv(labels := data / "labels.csv")
+        bouts = bouts[bouts.video.isin([file.name for file in (data / "train").iterdir()])]
+        bouts = bouts.assign(end=np.minimum(bouts.end, bouts.start + LONGEST_BOUT))
+        for seed in range(3):
+            few = work / f"{name}-{seed}.csv"
+            bouts.groupby("label").sample(TAUGHT_BOUTS, random_state=seed).to_csv(few, index=False)
+            for kind, own in runs.items():
+                taught = {"labels": str(few)} if kind == "taught" else {}
+                out = work / f"{name}-{kind}-{seed}"
+                own.append(sta.train(data, out, frame_rate=rate, seed=seed, **taught))
+        for kind, own in runs.items():
+            show(f"{name}, {kind}", own, data / "test", labels=labels)
 
 
 def weizmann(root: Path, work: Path) -> None:
     """The actions of unseen people."""
-    data, settings = root / "weizmann", {"preset": "behaviour", "follow": "side", "fields": 10}
-    for seed in range(3):
-        run = sta.train(data, work / str(seed), seed=seed, **settings)
-        show(f"Weizmann, seed {seed}", run, data, labels=data / "labels.csv")
+    data = root / "footage/weizmann"
+    settings = {"preset": "behaviour", "follow": "side", "fields": 10}
+    runs = [sta.train(data, work / str(seed), seed=seed, **settings) for seed in range(3)]
+    show("Weizmann", runs, data, labels=data / "labels.csv")
 
 
 def flies(root: Path, work: Path) -> None:
     """Travel and the four classes, fitted on one recording and on both; and the speed."""
-    data, settings = root / "flies", {"preset": "behaviour", "follow": "above", "animals": 2}
+    data, settings = (
+        root / "footage/flies",
+        {"preset": "behaviour", "follow": "above", "animals": 2},
+    )
     labels = fly_classes(data / "signals.csv", work / "classes.csv")
     run = sta.train(data, work / "one", fields=4, **settings)
-    show("Flies, the other recording", run, data, labels=labels, signals=data / "signals.csv")
+    show("Flies, the other recording", [run], data, labels=labels, signals=data / "signals.csv")
     start = time.perf_counter()
     run.export(data / "test", work / "motions.csv")
     print(f"Following and annotating 60 s: {time.perf_counter() - start:.1f} s")
@@ -58,26 +82,30 @@ def flies(root: Path, work: Path) -> None:
         shutil.copy(file, work / "points")
     both = {"fields": 4, "hold_out": 0, "split": "all"}
     run = sta.train(data, work / "both", **both, **settings)
-    show("Flies, both recordings", run, data, labels=labels, split="all")
-    run = sta.train(work / "points", work / "keypoints", frame_rate=FPS, **both)
-    show("Flies, both, from keypoints", run, work / "points", labels=labels)
+    show("Flies, both recordings", [run], data, labels=labels, split="all")
+    for social in (True, False):
+        run = sta.train(work / "points", work / str(social), frame_rate=FPS, social=social, **both)
+        show(f"Flies, both, keypoints, social={social}", [run], work / "points", labels=labels)
 
 
 def mouse(root: Path, work: Path) -> None:
     """Travel, with the flies' settings."""
-    data, settings = root / "mouse", {"preset": "behaviour", "follow": "above", "hold_out": 0}
+    data, settings = (
+        root / "footage/mouse",
+        {"preset": "behaviour", "follow": "above", "hold_out": 0},
+    )
     run = sta.train(data / "video", work / "run", **settings)
-    show("Mouse", run, data / "video", signals=data / "signals.csv")
+    show("Mouse", [run], data / "video", signals=data / "signals.csv")
 
 
 def car(root: Path, work: Path) -> None:
     """Steering, by a signed field."""
-    run = sta.train(root / "rc_car", work / "run", signed=True)
-    show("Car", run, root / "rc_car", signals=root / "rc_car/signals.csv")
+    run = sta.train(root / "footage/rc_car", work / "run", signed=True)
+    show("Car", [run], root / "footage/rc_car", signals=root / "footage/rc_car/signals.csv")
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (weizmann, flies, mouse, car)}
+    studies = {study.__name__: study for study in (rodents, weizmann, flies, mouse, car)}
     for name in sys.argv[2:] or studies:
         with tempfile.TemporaryDirectory() as folder:
             studies[name](Path(sys.argv[1]), Path(folder))

@@ -15,6 +15,7 @@ from .recipes.base import build_model as build_model
 from .recipes.contrastive import Objective as Objective
 from .tools.counterfactuals import Counterfactuals as Counterfactuals
 from .tools.counterfactuals import counterfactual as counterfactual
+from .tools.heat_maps import heatmaps as heatmaps
 from .tools.packing import pack as pack
 from .tools.subtypes import Subtyping as Subtyping
 from .tools.subtypes import subtypes as subtypes

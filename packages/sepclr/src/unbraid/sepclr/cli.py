@@ -89,7 +89,7 @@ def _train(data: _Data, out: Path, preset: str | None = None, *, config: _Config
         data: A CSV, TSV, xlsx, Parquet or AnnData table; an .npz of images and labels; a folder
             with a subfolder per group; or two or more folders, one per group.
         out: The run folder: new, empty, or the run to resume.
-        preset: cohort or table; photos, medical or volumes, each with -cpu or -gpu;
+        preset: cohort, table or patches; photos, medical or volumes, each with -cpu or -gpu;
             digits-on-cifar, celeba, chexpert or odir. Its settings replace the defaults shown here.
             By default it suits the data.
     """
@@ -175,6 +175,26 @@ def _subtypes(
     print(f"{found.verdict}\nWrote {len(found.patients)} patients to {out}{markers}.")
 
 
+def _heatmaps(
+    run: RunFolder,
+    data: _Data,
+    out: Path,
+    reading: Flags[_Reading],
+    loading: Flags[_Loading],
+    layout: Flags[_Rows],
+) -> None:
+    """Write a heat map of what is salient in each patient's image, at the image's own size.
+
+    Args:
+        run: A run's folder or hub id, of the preset patches.
+        data: Images. Without groups, every one is taken for a patient's.
+        out: A folder for the maps, their overlays, a table of their peaks, and a report.
+    """
+    model = sepclr.load(run, **asdict(loading))
+    sepclr.heatmaps(model, data, out, **asdict(reading), **given_flags(layout))
+    print(f"Report: {out / 'report.html'}")
+
+
 def _counterfactual(
     run: RunFolder,
     data: _Data,
@@ -204,7 +224,9 @@ def _counterfactual(
 
 
 def _reproduce(
-    name: Positional[Literal["digits-on-cifar", "sprites-on-digits", "cohorts"]],
+    name: Positional[
+        Literal["digits-on-cifar", "sprites-on-digits", "cohorts", "more-tables", "lesions"]
+    ],
     data: Path,
     config: _Config,
     out: Path | None = None,
@@ -215,7 +237,7 @@ def _reproduce(
     """Run one of the paper's experiments, and print it beside the published figures.
 
     Args:
-        name: The experiment. cohorts is ours: seven real tables, and every rival.
+        name: The experiment. The last three are ours: real tables and images, beside every rival.
         data: A folder that holds MNIST and CIFAR-10, or the cohorts, somewhere inside it.
         out: A folder for the runs and their table; by default runs/NAME. The same command again
             resumes.
@@ -246,6 +268,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "eval": _eval,
             "embed": _embed,
             "subtypes": _subtypes,
+            "heatmaps": _heatmaps,
             "counterfactual": _counterfactual,
             "pack": pack_verb("sepclr"),
             "reproduce": _reproduce,

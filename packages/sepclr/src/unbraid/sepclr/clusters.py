@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unbraid.sepclr.results import Evidence
+from unbraid.sepclr.results import GAP_LEVEL, Evidence, best_evidence
 from unbraid.shared.metrics import one_thread
 
 if TYPE_CHECKING:
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 Floats = NDArray[Any]
 
 _SATURATION = 8.0
-_MOST_CLUSTERS, _LEAST_MEMBERS = 10, 5
+_ALWAYS_TRIED, _MOST_CLUSTERS, _LEAST_MEMBERS = 10, 30, 5
+_PATIENCE = 3  # past ten clusters, the search goes on while the best k is within this of the last
+_SAME_KIND = 0.7  # the cosine of 45°; chosen on ten real tables, leaving one out
+_REFITS = 16
 _LEAST_GAP = 0.1  # real codes are never quite Gaussian
 _RESAMPLES, _CLOUDS, _MOST_JUDGES = 6, 12, 400
 
@@ -49,6 +52,8 @@ class Partition(NamedTuple):
     centres: Floats
     variance: float
     """Of a point about its centre, along the lines between centres."""
+    refits: Floats | None = None
+    """The centres of bootstrap samples of the subjects, matched to these, `(B, k, D)`."""
 
     @classmethod
     def fit(cls, points: Floats, count: int, seed: int = 0) -> "Partition":
@@ -60,21 +65,71 @@ class Partition(NamedTuple):
         order = np.argsort(-np.bincount(fit.labels_, minlength=count), kind="stable")
         return cls(centres[order], max(float(variance), 1e-9))
 
-    def probabilities(self, points: Floats) -> Floats:
-        """`(M, k)`, as if each cluster were a round Gaussian."""
+    def refitted(self, points: Floats, subjects: NDArray[Any], seed: int) -> "Partition":
+        """With `refits`, from the `points` that it was fitted to and their subjects' numbers."""
+        from scipy.optimize import linear_sum_assignment
+
+        random, count, refits = np.random.default_rng(seed), len(self.centres), []
+        labels = self.labels(points)
+        for number in range(_REFITS):
+            # Weights that are never 0 keep every subject in, however few there are.
+            weights = random.exponential(size=subjects.max() + 1)[subjects]
+            fit = kmeans(points, count, 5, seed + number, weights)
+            shared = np.bincount(labels * count + fit.labels_, minlength=count**2)
+            order = linear_sum_assignment(shared.reshape(count, count), maximize=True)[1]
+            refits.append(fit.cluster_centers_[order])
+        return self._replace(refits=np.stack(refits))
+
+    def labels(self, points: Floats) -> NDArray[np.intp]:
+        """The nearest centre of each, `(M,)`."""
+        return np.asarray(_squares(points, self.centres).argmin(1))
+
+    def confidence(self, points: Floats) -> Floats:
+        """The share of the refits that give each point the same label, `(M,)`."""
         from scipy import special
 
-        squares = np.square(points[:, None] - self.centres).sum(-1)
-        return np.asarray(special.softmax(-squares / (2 * self.variance), 1))
+        if self.refits is None:  # a run that was packed in format 2 has only round Gaussians
+            squares = _squares(points, self.centres)
+            return np.asarray(special.softmax(-squares / (2 * self.variance), 1).max(1))
+        votes = [_squares(points, centres).argmin(1) for centres in self.refits]
+        return np.asarray((votes == self.labels(points)).mean(0))
 
 
-def kmeans(points: Floats, count: int, starts: int, seed: int = 0) -> "KMeans":
+def _squares(points: Floats, centres: Floats) -> Floats:
+    return np.asarray(np.square(points[:, None] - centres).sum(-1))
+
+
+def separations(codes: Floats, points: Floats, labels: NDArray[Any]) -> tuple[Floats, Floats]:
+    """For each pair of clusters, `(k, k)`: the p-value of a valley; and if their directions differ.
+
+    The line between two centres is read in three windows of one width, at its ends and its middle.
+    One cloud has at least as many subjects in the middle as at one of the ends, however it was cut.
+    """
+    from scipy import stats
+
+    count = labels.max() + 1
+    p_values, apart = 1 - np.eye(count), np.eye(count, dtype=bool)
+    for first, second in combinations(np.unique(labels), 2):
+        own, other = codes[labels == first], codes[labels == second]
+        line = other.mean(0) - own.mean(0)
+        places = (np.vstack([own, other]) - own.mean(0)) @ line / max(line @ line, 1e-30)
+        low, middle, high = (int((abs(places - at) < 1 / 6).sum()) for at in (0, 0.5, 1))
+        pair = [first, second], [second, first]
+        p_values[pair] = stats.binom.cdf(middle, middle + min(low, high), 0.5)
+        a, b = (points[labels == label].mean(0) for label in (first, second))
+        apart[pair] = a @ b < _SAME_KIND * np.linalg.norm(a) * np.linalg.norm(b)
+    return p_values, apart
+
+
+def kmeans(
+    points: Floats, count: int, starts: int, seed: int = 0, weights: Floats | None = None
+) -> "KMeans":
     """A fitted k-means, on one thread, which at these sizes is the quickest."""
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 
     with one_thread(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return KMeans(count, n_init=starts, random_state=seed).fit(points)
+        return KMeans(count, n_init=starts, random_state=seed).fit(points, sample_weight=weights)
 
 
 def weigh(codes: Floats, centroid: ControlCentroid, seed: int) -> list[Evidence]:
@@ -101,16 +156,27 @@ def weigh(codes: Floats, centroid: ControlCentroid, seed: int) -> list[Evidence]
         left = kmeans(some, count, starts, seed).inertia_
         return float(np.log(some.var(0).sum() * len(some) / max(left, 1e-12)))
 
-    found = []
+    found, tests = list[Evidence](), min(most, _ALWAYS_TRIED) - 1
     for count in range(2, most + 1):
+        if count > _ALWAYS_TRIED and not _worth_more(found):
+            break
         null = np.array([gain(cloud, count, 2) for cloud in clouds])
         gap = gain(points, count, 2) - null.mean()
         score = (gap - _LEAST_GAP) / max(null.std(ddof=1) * np.sqrt(1 + 1 / _CLOUDS), 1e-9)
-        p_value = min(float(stats.t.sf(score, _CLOUDS - 1)) * (most - 1), 1)
+        p_value = min(float(stats.t.sf(score, _CLOUDS - 1)) * tests, 1)
         partitions = [kmeans(half, count, 4, seed).predict(points) for half in halves]
         agreement = np.mean([adjusted_rand_score(*pair) for pair in combinations(partitions, 2)])
-        found.append(Evidence(count, gap, p_value, float(agreement)))
+        valleys, apart = separations(codes, points, kmeans(points, count, 4, seed).labels_)
+        distinct = bool((apart | (valleys < GAP_LEVEL)).all())
+        found.append(
+            Evidence(count, gap, p_value, float(agreement), float(valleys.max()), distinct)
+        )
     return found
+
+
+def _worth_more(found: list[Evidence]) -> bool:
+    best = best_evidence([one._replace(stability=1.0) for one in found])
+    return best is not None and best.believable and best.k + _PATIENCE > found[-1].k
 
 
 def subject_means(values: Floats, subjects: NDArray[Any]) -> Floats:

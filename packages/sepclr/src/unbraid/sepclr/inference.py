@@ -13,6 +13,7 @@ from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.exports import export, export_outputs, only_path
 from unbraid.sepclr.data.inputs import Inputs, Preprocessing, describe_missing
+from unbraid.sepclr.data.patches import PatchBank
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.layers import TwoSpaces
 from unbraid.sepclr.recipes.base import load_pretrained, new_model
@@ -237,6 +238,7 @@ def load(
     inputs.cache.match_precision(
         folder.record, lowered := feature_precision(place, precision, folder)
     )
+    inputs.bank = PatchBank.load(folder) if config.encoder == "patches" else None
     model = new_model(config, inputs.shape, encoder)
     folder.load_model(model)
     trained = TrainedSepCLR(folder, config, model.to(place), inputs, encoder)

@@ -60,24 +60,29 @@ class Evidence(NamedTuple):
         gap: The log of how much tighter they are than k clusters cut from one Gaussian cloud.
         p_value: Of that gap, corrected for the number of k that were tried.
         stability: The mean adjusted Rand index between clusterings of halves of the subjects.
+        valley_p: Of there being fewer subjects between any two clusters than at their centres.
+        distinct: Whether any two clusters have such a valley, or lie in different directions
+            from the controls. If not, they are one kind, cut by its severity.
     """
 
     k: int
     gap: float
     p_value: float
     stability: float
+    valley_p: float = 1.0
+    distinct: bool = True
 
     @property
     def believable(self) -> bool:
         """Stable, and not just a continuum that has been cut up."""
-        return self.stability >= _STABLE and self.p_value < GAP_LEVEL
+        return self.stability >= _STABLE and min(self.p_value, self.valley_p) < GAP_LEVEL
 
 
 def best_evidence(evidence: Sequence[Evidence]) -> Evidence | None:
-    """The believable k with the widest gap, and firm if any is; or else the nearest to that."""
+    """Of the believable k with distinct clusters, that with the widest gap; or else the fewest."""
 
     def merit(one: Evidence) -> tuple[bool, bool, float]:
-        return one.believable, one.believable and one.stability >= _FIRM, one.gap
+        return one.believable, one.distinct, one.gap if one.distinct else -one.k
 
     return max(evidence, key=merit, default=None)
 
@@ -90,12 +95,14 @@ class Subtypes(NamedTuple):
     stability: float
     """The mean adjusted Rand index between partitions fitted on random halves of the subjects."""
     gap_p_value: float
-    """The evidence that they are tighter than clusters cut from one cloud."""
+    """The evidence that they are more than clusters cut from one cloud."""
+    explained: bool = False
+    """Whether a site, a batch, age or a covariate accounts for them."""
 
     @property
     def believable(self) -> bool:
-        """Stable, and not just a continuum that has been cut up."""
-        return self.stability >= _STABLE and self.gap_p_value < GAP_LEVEL
+        """Stable, not just a continuum that has been cut up, and not explained away."""
+        return self.stability >= _STABLE and self.gap_p_value < GAP_LEVEL and not self.explained
 
 
 @dataclass(frozen=True)
@@ -116,6 +123,8 @@ class Evaluation:
     """For each number of subtypes, if there is a finding."""
     folds: int = 0
     """How many folds the scores are the mean of."""
+    doubts: tuple[str, str] = ("", "")
+    """Any column that explains the finding, and any that explains the subtypes, in words."""
 
     def verdict(self) -> str:
         """Whether there is anything specific to the target, and whether it falls into subtypes."""
@@ -131,17 +140,22 @@ class Evaluation:
         text = (
             f"Finding: held-out targets stand out from controls in the salient space ({evidence})."
         )
-        if self.warnings:
+        if self.doubts[0]:
+            text += f" {self.doubts[0]}"
+        elif self.warnings:
             text += " The warnings say what else could explain that."
         if subtypes is None:
             return f"{text} There are too few targets to look for subtypes."
         figures = (
             f"stability {subtypes.stability:.2f}; against one cloud, {_p(subtypes.gap_p_value)}"
         )
+        if subtypes.explained:
+            return f"{text} {self.doubts[1]}".strip()
         if subtypes.believable:
             loose = " Their borders are uncertain." * (subtypes.stability < _FIRM)
             count = subtypes.labels.max() + 1
-            return f"{text} The targets fall into {count} subtypes ({figures}).{loose}"
+            text += f" The targets fall into {count} subtypes ({figures}).{loose}"
+            return f"{text} {self.doubts[1]}".strip()
         return f"{text} The targets show no clear subtypes ({figures})."
 
     def tables(self) -> dict[str, Table]:
@@ -190,13 +204,18 @@ def _p(value: float) -> str:
 def evidence_table(evidence: Sequence[Evidence]) -> Table:
     """A line for each k."""
     lines = [
-        [str(e.k), f"{e.gap:.2f}", f"{e.p_value:.2g}", f"{e.stability:.2f}", "yes" * e.believable]
+        [
+            *(str(e.k), f"{e.gap:.2f}", f"{e.p_value:.2g}", f"{e.valley_p:.2g}"),
+            *(f"{e.stability:.2f}", "yes" * bool(e.distinct), "yes" * e.believable),
+        ]
         for e in evidence
     ]
     caption = (
         "k-means on the direction of each target from the controls. The gap is the log of how much "
-        "tighter k clusters are than those cut from one Gaussian cloud, and stability is the "
-        "adjusted Rand index between clusterings of halves of the subjects. Of the believable k, "
-        "the one with the widest gap is picked, with a stability of 0.75 if there is one."
+        "tighter k clusters are than those cut from one Gaussian cloud. A valley is a lack of "
+        "subjects between two clusters. Stability is the adjusted Rand index between clusterings "
+        "of halves of the subjects. Distinct clusters differ in more than their severity. Of the "
+        "believable k with distinct clusters, the one with the widest gap is picked."
     )
-    return Table(["k", "gap", "p", "stability", "believable"], lines, caption)
+    header = ["k", "gap", "p", "p of valleys", "stability", "distinct", "believable"]
+    return Table(header, lines, caption)

@@ -16,6 +16,7 @@ from unbraid.sepclr.config import PRESETS, SepCLRConfig
 from unbraid.sepclr.data.batches import TrainingSet, supervision
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.inputs import Inputs, Preprocessing, input_metadata
+from unbraid.sepclr.data.patches import BANK, PatchBank
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.data.split import (
     Rows,
@@ -33,8 +34,9 @@ from unbraid.sepclr.inference import TrainedSepCLR
 from unbraid.sepclr.recipes.base import load_pretrained, new_model
 from unbraid.sepclr.recipes.frozen_common import FrozenCommon, recorded_backbone
 from unbraid.sepclr.tools.counterfactuals._decoder import decoder_of
+from unbraid.sepclr.tools.heat_maps import write_heat_maps
 from unbraid.shared.config import recipe_of
-from unbraid.shared.data import kept_brightness
+from unbraid.shared.data import evenly_spaced, kept_brightness
 from unbraid.shared.errors import InputError, caught_warnings, warn
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
@@ -42,6 +44,8 @@ from unbraid.shared.report import Checker, Report, Summary
 from unbraid.shared.training import Plan, Run, output_folder
 
 _FROZEN_ROWS = 6000  # far more than a backbone has features, which is all that the axes need
+_TINY = 64  # pixels a side, which are fewer than five of a backbone's patches
+_FOR_NETWORKS = {"encoder", "image_size", "view_size", "strides", "grid", "frozen_common"}
 _TABLES = ("subtypes.csv", "folds.csv")
 
 
@@ -98,6 +102,13 @@ def train(
         inputs.cache.match_precision(
             plan.begun.record if plan.begun else None, plan.feature_precision
         )
+        if config.encoder == "patches":
+            kept = before is not None and before.has(BANK)
+            inputs.bank = (
+                PatchBank.load(before)
+                if before and kept
+                else PatchBank.fit(inputs.tokens(cohort), cohort, rows)
+            )
         model = _fit(cohort, rows, config, path, inputs, plan.device, module, metadata)
         if config.frozen_common:
             _freeze_common(model, cohort, rows, plan.feature_precision)
@@ -121,6 +132,8 @@ def train(
         trained.evaluation, p_value = result, result.finding.p_value
     elif fresh:
         write_curves(trained.run, cohort)
+    if trained.inputs.bank is not None and score and fresh:
+        on_main(write_heat_maps)(trained, cohort, plan.path / "heatmaps")
     keep_reference(trained, cohort, training, p_value, anew=fresh)
     return trained
 
@@ -130,9 +143,19 @@ def _plan(
 ) -> Plan[SepCLRConfig]:
     if settings.get("pretrained") is not None:
         settings.setdefault("encoder", "resnet18")
-    if {"backbone", "backbone_size"} & settings.keys() and not settings.get("frozen_common"):
-        settings.setdefault("encoder", "frozen")
-    return Plan("sepclr", PRESETS, out, preset, settings)
+    plan = Plan("sepclr", PRESETS, out, preset, settings)
+    if (
+        _names_backbone(settings)
+        and plan.config.encoder != "patches"
+        and (preset is not None or plan.begun)
+    ):
+        return Plan("sepclr", PRESETS, out, preset, {"encoder": "frozen"} | settings)
+    return plan
+
+
+def _names_backbone(settings: Mapping[str, Any]) -> bool:
+    named = {"backbone", "backbone_size"} & settings.keys()
+    return bool(named) and not settings.get("frozen_common")
 
 
 class _Prepared(NamedTuple):
@@ -176,9 +199,21 @@ def _settle(cohort: Cohort, plan: Plan[SepCLRConfig], own_encoder: bool) -> SepC
     needs_mlp = own_encoder or plan.config.attributes or plan.config.objective != "sepclr"
     tables = "table" if needs_mlp or settings.get("encoder") == "mlp" else "cohort"
     family = {"images": "photos" if cohort.schema.colour else "medical", "volumes": "volumes"}
-    config = plan.resolve_config(
-        lambda: tables if cohort.kind == "table" else f"{family[cohort.kind]}-cpu"
-    )
+
+    def suited() -> str:
+        if cohort.kind == "table":
+            return tables
+        asked = {name for name, value in settings.items() if value != "patches"} & _FOR_NETWORKS
+        if cohort.kind == "images" and not (needs_mlp or asked):
+            wanted = {"encoder", "backbone", "backbone_size"} & settings.keys()
+            sides = [min(cohort.samples.pixels(i).shape[1:]) for i in evenly_spaced(len(cohort), 9)]
+            if wanted or np.median(sides) > _TINY:
+                return "patches"
+        return f"{family[cohort.kind]}-cpu"
+
+    config = plan.resolve_config(suited)
+    if _names_backbone(settings) and config.encoder == "conv" and "encoder" not in settings:
+        config = config.replace(encoder="frozen")
     if config.view_size and "image_size" in settings and "view_size" not in settings:
         usual = plan.base
         view_size = (usual.view_size or usual.image_size) * config.image_size // usual.image_size
@@ -215,6 +250,8 @@ def _fit(
         elif not on_main(lambda: run.progressed)():
             save_split(path / "split.csv", cohort, training)
             inputs.preprocessing.save(path)
+            if inputs.bank is not None:
+                inputs.bank.save(path)
         samples = functools.cache(lambda: inputs(cohort))
         rows = (cohort.is_target, training, attributes, categorical)
         given = TrainingSet(cohort.kind, samples, *rows, finished)

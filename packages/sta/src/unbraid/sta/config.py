@@ -80,6 +80,8 @@ class STAConfig(TrainConfig):
     """A few labelled bouts, as a table or from BORIS. The behaviours are then those labels."""
     points: tuple[str, ...] = ()
     """The keypoints to use, by name. By default all that move."""
+    social: bool = True
+    """With keypoints of several animals, let the model see how they stand to each other."""
     bout_seconds: Positive | None = None
     """The median length of a bout of behaviour. By default the data sets it."""
     min_likelihood: Fraction = 0.6

@@ -29,7 +29,7 @@ _CONTENTS = (
     *("config.json", "README.md", "metrics.json", "speeds.json", "pipeline/*"),
     *(
         f"{name}.safetensors"
-        for name in ("model", "initial", "preprocessing", "subtypes", "common")
+        for name in ("model", "initial", "preprocessing", "subtypes", "common", "patches")
     ),
 )
 

@@ -83,6 +83,23 @@ _PAPER_MEDICAL: dict[str, Any] = _PAPER | {
 PRESETS: Mapping[str, SepCLRConfig] = MappingProxyType(
     {
         "photos-cpu": _PHOTOS,
+        "patches": _PHOTOS.replace(
+            encoder="patches",
+            backbone="facebook/dinov2-with-registers-small",
+            widths=(32,),
+            common_dim=16,
+            salient_dim=8,
+            trained_share=1,
+            steps=150,
+            batch_size=96,
+            warmup_steps=10,
+            weight_decay=0,
+            learning_rate=5e-4,
+            infoless_weight=10,
+            independence_weight=10,
+            validate_every=50,
+            noise=0.7,
+        ),
         "photos-gpu": _PHOTOS.replace(**_GPU),
         "medical-cpu": _MEDICAL,
         "medical-gpu": _MEDICAL.replace(**_GPU),

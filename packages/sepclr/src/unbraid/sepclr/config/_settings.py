@@ -113,8 +113,9 @@ class SepCLRConfig(TrainConfig, Columns):
     """Dimensions of the salient code. With --attributes it is their number."""
     projector_width: Whole = 0
     """The hidden width of the projectors, after which the losses apply. 0 leaves them out."""
-    encoder: Literal["conv", "resnet18", "frozen", "mlp", "residual"] = "conv"
-    """conv is for images and volumes, and frozen is an MLP on --backbone's features. For tables
+    encoder: Literal["conv", "resnet18", "frozen", "patches", "mlp", "residual"] = "conv"
+    """conv is for images and volumes, and frozen is an MLP on --backbone's features. patches pools
+    those of its patches that controls never have. For tables
     there are mlp, and residual: a linear map of whitened rows that an MLP corrects."""
     trained_share: Fraction = 0.1
     """residual's share of the trained code in the salient one. The rest is its linear start."""
@@ -129,7 +130,7 @@ class SepCLRConfig(TrainConfig, Columns):
     pretrained: str | None = None
     """Start resnet18 from a hub id, such as timm/resnet18.a1_in1k, or a local folder."""
     backbone: str = "facebook/dinov2-small"
-    """The hub id or folder of frozen's DINO or DINOv2."""
+    """The hub id or folder of the frozen DINO or DINOv2."""
     frozen_common: bool = False
     """After training, take c from --backbone's features, less what s tells of them."""
     removal_steps: Whole = 0
@@ -172,7 +173,10 @@ class SepCLRConfig(TrainConfig, Columns):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.cache and self.encoder == "frozen":  # a loader's worker cannot run the backbone
+        if not self.cache and self.encoder in {
+            "frozen",
+            "patches",
+        }:  # a loader's worker cannot run the backbone
             object.__setattr__(self, "workers", 0)
 
     def replace(self, **changes: Any) -> Self:
@@ -195,7 +199,7 @@ class SepCLRConfig(TrainConfig, Columns):
             return "sepvae"
         if self.objective != "sepclr" or self.independence not in {"kjem", "none"}:
             return "ablation"
-        return "cohort" if self.encoder == "residual" else "contrastive"
+        return "cohort" if self.encoder in {"residual", "patches"} else "contrastive"
 
     @property
     def rigid(self) -> bool:
@@ -218,7 +222,7 @@ class SepCLRConfig(TrainConfig, Columns):
         suited = {
             "table": ["residual", "mlp"],
             "volumes": ["conv"],
-            "images": ["conv", "resnet18", "frozen"],
+            "images": ["patches", "conv", "resnet18", "frozen"],
         }
         rules = {
             f"--encoder {self.encoder} cannot read {kind} data. Use {' or '.join(suited[kind])}, "
@@ -229,12 +233,12 @@ class SepCLRConfig(TrainConfig, Columns):
             "--pretrained needs --encoder resnet18 and --no-small-stem.": (
                 self.pretrained is not None and (self.encoder != "resnet18" or self.small_stem)
             ),
-            "--backbone needs --encoder frozen, or --frozen-common.": (
+            "--backbone needs --encoder patches or frozen, or --frozen-common.": (
                 self.backbone != SepCLRConfig.backbone
-                and not (self.encoder == "frozen" or self.frozen_common)
+                and not (self.encoder in {"frozen", "patches"} or self.frozen_common)
             ),
             "--frozen-common is for images, beside an --encoder of conv or resnet18.": (
-                self.frozen_common and (kind != "images" or self.encoder == "frozen")
+                self.frozen_common and (kind != "images" or self.encoder in {"frozen", "patches"})
             ),
             "--removal-steps needs --frozen-common, and an --objective with two spaces.": (
                 self.removal_steps > 0 and (not self.frozen_common or self.objective == "simclr")
@@ -254,6 +258,9 @@ class SepCLRConfig(TrainConfig, Columns):
             ),
             "--attributes and --objective need --encoder mlp, as in the preset table.": (
                 self.encoder == "residual" and (bool(self.attributes) or self.objective != "sepclr")
+            ),
+            "--attributes and --objective need another --encoder than patches.": (
+                self.encoder == "patches" and (bool(self.attributes) or self.objective != "sepclr")
             ),
             "--objective sepvae draws tables and images, and no volumes or frozen features.": (
                 self.objective == "sepvae" and (kind == "volumes" or self.encoder == "frozen")

@@ -63,6 +63,8 @@ class Cohort:
     """What each column that is no feature is used as."""
     notes: list[str] = field(default_factory=list)
     """What was left out or repaired."""
+    others: dict[str, Attribute] = field(default_factory=dict)
+    """The columns that might explain a result away, whether or not the user named them."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -78,6 +80,7 @@ class Cohort:
             digests=[self.digests[row] for row in rows],
             attributes={name: one.subset(rows) for name, one in self.attributes.items()},
             adjusters={name: one.subset(rows) for name, one in self.adjusters.items()},
+            others={name: one.subset(rows) for name, one in self.others.items()},
             given_split=None,
             **{
                 name: getattr(self, name)[rows]

@@ -1,6 +1,7 @@
 """Finding the columns that the user means, and reading them."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,12 @@ _GROUPS = ("group", "labels")
 _SUBJECTS = ("subject", "subject_id", "patient_id", "participant_id")
 _PEOPLE = re.compile(r"subj|patient|participant|person|donor|mouse|animal|^folder$", re.IGNORECASE)
 _PLACES = re.compile(r"site|centre|center|scanner|batch|plate|hospital", re.IGNORECASE)
+_DONORS = re.compile(r"(?i)(subject|patient|participant|donor|individual|animal)[\W_]?(id)?")
+_NUISANCES = re.compile(
+    rf"(?i){_PLACES.pattern}|machine|vendor|manufactur|operator|protocol|platform|^clinic$"
+    r"|(^|[\W_])(age|sex|gender|lab|lane|date|device|camera)($|[\W_\d])"
+)
+_MOST_OTHERS = 200  # columns; a table with more is an assay's, whose unused columns are features
 _MOST_CODES = 12  # a column of whole numbers with no more values than this is taken for categories
 _FEWEST_SUBJECTS = 6  # of a side: four to train on, and two to hold out
 
@@ -161,9 +168,15 @@ class CohortTable:
         for name in (name for name in self.rows.columns if name not in taken):
             column = self.rows[name]
             named = (is_id_name(name) or _PEOPLE.search(name)) and column.dtype.kind != "f"
-            if named and column.notna().all() and _MOST_CODES < column.nunique() < len(column):
+            if named and column.notna().all() and 2 < column.nunique() < len(column):
                 fewest = min(column[side].nunique() for side in (is_target, ~is_target))
-                if fewest >= _FEWEST_SUBJECTS:
+                people = _DONORS.fullmatch(name)
+                if people and fewest < _FEWEST_SUBJECTS:
+                    self.warn(
+                        f"{name} has only {column.nunique()} values, too few to hold some out. "
+                        "Each row counts as a subject, so a finding may be about these few alone."
+                    )
+                elif fewest >= _FEWEST_SUBJECTS and (people or column.nunique() > _MOST_CODES):
                     self.subject = name
                     self.warn(
                         f"{name} has {column.nunique()} values on {len(column)} rows, so it is "
@@ -192,6 +205,31 @@ class CohortTable:
             found[self.group] = Attribute(groups, np.ones(len(groups), bool), True, True)
         for name in (*self.salient, *self.covariates):
             found.setdefault(name, self._winsorised(name))
+        return found
+
+    def others(self, features: Sequence[str]) -> dict[str, Attribute]:
+        """The columns that might explain a result away. Those that surely would are not `salient`.
+
+        They are the covariates; whatever has a heading such as site or age, even as a feature;
+        and every column that has no use.
+        """
+        flags, own = self.columns, {self.id, self.path, self.group, self.subject, self.split}
+
+        def among(name: str, given: Sequence[str]) -> bool:
+            return name.casefold() in ",".join(given).casefold().split(",")
+
+        found, used, said = {}, set(features), len(self.notes)
+        for name in (name for name in self.rows.columns if name not in own):
+            if among(name, (*flags.probe, *flags.attributes, flags.group or "group")):
+                continue
+            sure = among(name, (*flags.covariates, *flags.adjust)) or _NUISANCES.search(name)
+            if sure or (name not in used and len(found) < _MOST_OTHERS):
+                with warnings.catch_warnings(action="ignore"):
+                    one = self._winsorised(name)._replace(salient=not sure)
+                kinds = len(np.unique(one.values[one.known]))
+                if kinds > 1 and not (one.categorical and kinds > one.known.sum() / 3):
+                    found[name] = one
+        del self.notes[said:]
         return found
 
     def _winsorised(self, name: str) -> Attribute:

@@ -13,6 +13,8 @@ from unbraid.shared.data import table_outputs, write_anndata, write_table
 from unbraid.shared.errors import InputError
 from unbraid.shared.outputs import Outputs
 
+_WORDS = ("subtype", "explained_by")
+
 
 def only_path(data: Any) -> Path | None:
     """The file or folder, if the data is exactly one."""
@@ -43,7 +45,7 @@ def export(
     """
     with outputs.writing_file() as path:
         if path.suffix.lower() == ".h5ad":
-            write_anndata(Path(only_path(data) or ""), path, cohort.places, obsm, obs)
+            write_anndata(Path(only_path(data) or ""), path, cohort.places, obsm, obs, _WORDS)
         else:
             write_frame(path, tables[0])
         if len(tables[1]):

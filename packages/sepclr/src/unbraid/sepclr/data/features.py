@@ -11,7 +11,7 @@ from scipy import sparse
 
 from unbraid.sepclr.data.columns import CohortTable, listed
 from unbraid.sepclr.data.sources import Source, as_text
-from unbraid.sepclr.data.suspects import INFINITE, is_date, leak
+from unbraid.sepclr.data.suspects import INFINITE, is_date, leak, numbers_rows
 from unbraid.shared.data import is_id_name
 from unbraid.shared.errors import InputError, warn
 
@@ -21,6 +21,7 @@ Levels = Mapping[str, Sequence[str]]
 _YES = {"yes": "no", "y": "n", "true": "false", "t": "f"}
 _MOST_LEVELS = 50
 _MOST_SCREENED = 2000  # columns; a wider table is an assay's output, which holds no bookkeeping
+_MOST_COMPARED = 100
 _SMALL = 5_000_000  # cells; a sparse matrix of fewer is simply made dense
 
 
@@ -115,7 +116,7 @@ def _choose(
                 "categories and yes/no columns too."
             )
     if screen and len(names) <= _MOST_SCREENED:
-        names = [name for name in names if _passes(table, name, is_target, name in named)]
+        names = [name for name in names if _passes(table, name, is_target, name in named, names)]
     if not names:
         raise InputError(
             f"{table.origin} has no numeric columns to learn from. Name them with --features, or a "
@@ -125,13 +126,21 @@ def _choose(
     return names
 
 
-def _passes(table: CohortTable, name: str, is_target: NDArray[np.bool_], named: bool) -> bool:
+def _passes(
+    table: CohortTable, name: str, is_target: NDArray[np.bool_], named: bool, names: list[str]
+) -> bool:
     """Whether a column is a measurement. One that the user has named stays in any case."""
     column = table.rows[name]
     if named or column.dtype.kind not in "iuf":
         return True
     values = column.to_numpy(float, na_value=np.nan)
-    if reason := "holds dates" if is_date(values) else leak(values, is_target):
+    reason = "holds dates" if is_date(values) else leak(values, is_target)
+    if not reason and column.is_unique and column.dtype.kind != "f":
+        others = table.rows[[n for n in names[:_MOST_COMPARED] if n != name]]
+        first = name == table.rows.columns[0] and not table.id
+        if numbers_rows(values, others.select_dtypes("number"), is_target, first):
+            reason = "holds whole numbers that never repeat, as ids do"
+    if reason:
         table.warn(f"{name} {reason}, so it is no feature. To keep it, name it in --features.")
     return not reason
 

@@ -14,12 +14,14 @@ from torch import Tensor, nn
 
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.data.cohort import Cohort, Kind, Schema
+from unbraid.sepclr.data.patches import COMPONENTS, PatchBank, Seen
 from unbraid.sepclr.data.scaling import Scaling
 from unbraid.sepclr.data.suspects import outliers
 from unbraid.sepclr.layers import Flattened
 from unbraid.shared.data import ImageSet, Resize, ResizeVolume, kept_brightness
 from unbraid.shared.encoders import Backbone, FeatureCache, Features
 from unbraid.shared.errors import InputError
+from unbraid.shared.hub import is_hub_id
 from unbraid.shared.processes import on_main
 from unbraid.shared.training import Run, write_tensors
 
@@ -142,6 +144,8 @@ class Inputs:
     ) -> None:
         self.preprocessing, size = preprocessing, config.image_size
         self.cache = FeatureCache(None)
+        self.bank: PatchBank | None = None
+        """For the encoder `patches`. Whoever makes this fits or loads it."""
         self.view: Resize | ResizeVolume = Resize(size, size)
         self.shape: tuple[int, ...] = (3, size, size)
         self.whitens = config.encoder == "residual" and config.method == "sepclr"
@@ -149,13 +153,15 @@ class Inputs:
             self.shape = (len(preprocessing.scaling.origin),)
         elif preprocessing.kind == "volumes":
             self.view, self.shape = ResizeVolume(size), (1, size, size, size)
-        elif config.encoder == "frozen":
-            backbone = Backbone(config.backbone).to(device)
+        elif config.encoder in {"frozen", "patches"}:
+            backbone = _backbone(config.backbone).to(device)
             if config.backbone_size % backbone.patch_size:
                 raise InputError(f"--backbone-size must be a multiple of {backbone.patch_size}.")
             self.cache = FeatureCache(backbone, _FROZEN_GRID)
             self.view = Resize(config.backbone_size, config.backbone_size)
             self.shape = (backbone.width, _FROZEN_GRID, _FROZEN_GRID)
+            if config.encoder == "patches":
+                self.cache.grid, self.shape = None, (2 * min(backbone.width, COMPONENTS),)
         self.cache.on_disk = config.cache
 
     def __call__(self, cohort: Cohort) -> Features:
@@ -165,12 +171,34 @@ class Inputs:
                 f"{cohort.origin} holds {cohort.kind} data, but the run was trained on "
                 f"{self.preprocessing.kind} data."
             )
+        if self.bank is not None:
+            return _Rows(torch.stack([one.row for one in self.seen(cohort)]))
         if isinstance(cohort.samples, ImageSet):
-            return self.cache.fill(cohort.samples, [self.view])
+            return self.tokens(cohort)
         rows = (scaling := self.preprocessing.scaling)(cohort)
         if self.whitens and scaling.whitener.size:
             rows = (rows - scaling.origin) @ scaling.whitener
         return _Rows(torch.from_numpy(rows).float())
+
+    def tokens(self, cohort: Cohort) -> Features:
+        """Each image's frozen features, or without a backbone its resized pixels."""
+        return self.cache.fill(cohort.samples, [self.view])
+
+    def seen(self, cohort: Cohort) -> list[Seen]:
+        """What the bank of patches makes of each image."""
+        assert self.bank is not None
+        return self.bank.see_all(self.tokens(cohort), cohort.digests)
+
+
+def _backbone(name: str) -> Backbone:
+    try:
+        return Backbone(name)
+    except InputError as error:
+        if not is_hub_id(name):
+            raise
+        raise InputError(
+            f"{error} A new run can also do without it, and see less, with --preset photos-cpu."
+        ) from error
 
 
 class _Rows(Features):

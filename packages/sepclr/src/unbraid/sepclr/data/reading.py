@@ -13,7 +13,7 @@ from scipy import sparse
 from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.cohort import Cohort, Kind, Schema
 from unbraid.sepclr.data.columns import CohortTable, listed
-from unbraid.sepclr.data.features import FeatureTable, read_features
+from unbraid.sepclr.data.features import FeatureTable, dense, read_features
 from unbraid.sepclr.data.groups import read_groups
 from unbraid.sepclr.data.sources import GIVEN_ARRAYS, Source, files_of, join_phenotypes, open_source
 from unbraid.sepclr.data.suspects import names_subjects
@@ -102,6 +102,7 @@ def read_cohort(
         ),
         table.roles(),
         list(dict.fromkeys(table.notes)),
+        table.others(features.columns),
     )
 
 
@@ -164,11 +165,16 @@ def _find_subjects(
     table: CohortTable, features: FeatureTable, is_target: NDArray[np.bool_], keep: bool
 ) -> FeatureTable:
     """Take a column for the subjects' if its values act like them. It is then no feature."""
-    if sparse.issparse(features.values) or len(features.names) < 2:
+    if len(features.names) < 2:
         return features
     used = {*table.roles(), *(features.columns if keep else table.columns.features)}
     chosen = evenly_spaced(len(features.names), _MOST_INSPECTED)
-    frame = pd.DataFrame(features.values[:, chosen], columns=[features.names[i] for i in chosen])
+    if sparse.issparse(features.values):  # most of its columns are nearly all 0
+        filled = np.bincount(features.values.indices, minlength=len(features.names))
+        chosen = np.sort(np.argsort(-filled, kind="stable")[:_MOST_INSPECTED]).tolist()
+    frame = pd.DataFrame(
+        dense(features.values[:, chosen]), columns=[features.names[i] for i in chosen]
+    )
     frame = frame.rank(pct=True)
     frame = (frame - frame.groupby(is_target).transform("mean")).fillna(0)
     candidates = table.rows.select_dtypes(exclude="float").columns.difference(list(used), False)
@@ -183,9 +189,11 @@ def _find_subjects(
                 f"Rows with one {name} are alike and in one group, so it is taken for --subject, "
                 "and they stay on one side of every split."
             )
+            if name not in features.names:
+                return features
             kept = [i for i, feature in enumerate(features.names) if feature != name]
             return features._replace(
-                values=np.ascontiguousarray(features.values[:, kept]),
+                values=np.ascontiguousarray(dense(features.values[:, kept])),
                 names=[features.names[i] for i in kept],
                 columns=[column for column in features.columns if column != name],
             )

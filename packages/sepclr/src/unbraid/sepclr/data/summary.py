@@ -57,7 +57,11 @@ def add_samples(
             header = ["sagittal", "coronal", "axial"]
             pictures = [sections(sample, config.image_size) for sample in pixels]
         else:
-            side = config.backbone_size if config.encoder == "frozen" else config.image_size
+            side = (
+                config.backbone_size
+                if config.encoder in {"frozen", "patches"}
+                else config.image_size
+            )
             header = ["file", "model's view"]
             pictures = [[to_picture(p), to_picture(Resize(side, side)(p))] for p in pixels]
         page.gallery("Samples", header, list(zip(names, pictures, strict=True)))

@@ -12,6 +12,8 @@ _FAR, _FEWEST_VALUES = 30, 10
 CODES = (-999999, -99999, -9999, -999, -99, -9, 999, 9999, 99999, 999999)
 _MOST_CODES = 30
 _FEWEST_SUBJECTS, _ALIKE = 6, 0.7
+_FEWEST_NUMBERED, _EXPECTED_TIES, _RELATED = 16, 5, 0.3
+_FLAT = -0.85  # excess kurtosis: a uniform spread has -1.2, and a bell has 0
 
 
 def code_bounds(values: NDArray[Any]) -> tuple[float, float]:
@@ -79,6 +81,36 @@ def leak(values: NDArray[Any], is_target: NDArray[np.bool_], telling: float = 0.
     if even and ordered and (distinct % 1 == 0).all():
         return "is a running number that follows the group"
     return None
+
+
+def numbers_rows(values: NDArray[Any], others: pd.DataFrame, is_target: Any, first: bool) -> bool:
+    """Whether numbers `(M,)` are the rows' names, as an accession number is.
+
+    Args:
+        values: They can be names only if they are whole and never repeat.
+        others: The table's other numbers. A measurement, such as a volume, goes with some.
+        is_target: `(M,)`.
+        first: Whether this is the table's first column.
+    """
+    from scipy import stats
+
+    count = len(values)
+    if count < _FEWEST_NUMBERED or (values % 1 != 0).any() or len(np.unique(values)) < count:
+        return False
+    sides = [values[side] for side in (is_target, ~is_target) if side.sum() > 3] or [values]
+    in_order = all(abs(stats.spearmanr(s, np.arange(len(s))).statistic) > 0.99 for s in sides)
+    # Measurements that lay so close together would tie about this many times.
+    if np.mean(np.diff(np.sort(values)) == 1) * count / 2 > _EXPECTED_TIES:
+        return True
+    apart = len(sides) == 2 and min(map(np.max, sides)) < max(map(np.min, sides))
+    flat = np.mean([stats.kurtosis(side) for side in sides]) < _FLAT
+    if not (in_order or first or apart or flat):
+        return False
+    ranks = others.assign(**{" own": values}).groupby(is_target).rank(pct=True)
+    with np.errstate(all="ignore"):
+        related = ranks.drop(columns=" own").corrwith(ranks[" own"]).abs()
+    related = related[related < 0.99]  # another numbering of the same rows
+    return not (related > max(_RELATED, 3.5 / count**0.5)).any()
 
 
 def names_subjects(column: pd.Series, features: NDArray[Any], is_target: NDArray[np.bool_]) -> bool:

@@ -24,8 +24,8 @@ from unbraid.sepclr.evaluation._report import build_report
 from unbraid.sepclr.evaluation._scoring import Scored, fold_table, parts, pooled, score, scored_rows
 from unbraid.sepclr.inference import Embedding, TrainedSepCLR, load
 from unbraid.sepclr.linear import RIVALS
-from unbraid.sepclr.results import Evaluation, Finding, Subtypes, best_evidence
-from unbraid.sepclr.subtyping import Reference
+from unbraid.sepclr.results import FINDING_LEVEL, Evaluation, Finding, Subtypes, best_evidence
+from unbraid.sepclr.subtyping import Explanation, Reference, explain_finding, explain_subtypes
 from unbraid.shared.metrics import dci, mig, one_thread
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main, together
@@ -96,10 +96,14 @@ def evaluate_cohort(
     scores, cells, found = pooled(folds) if folds else (own.scores, own.cells, own.finding)
 
     subtypes, evidence, seed = None, [], model.config.seed
+    doubts = [Explanation(), Explanation()]
     if found.significant:
+        doubts[0] = explain_finding(codes.salient, cohort, split)
         reference = Reference.of(codes.salient, cohort, split.test, rigid=model.config.rigid)
         if best := best_evidence(evidence := reference.evidence(seed)):
-            subtypes = Subtypes(reference.labels(best.k, seed), best.stability, best.p_value)
+            labels, p_value = reference.labels(best.k, seed), min(best.p_value, best.valley_p)
+            doubts[1] = explain_subtypes(cohort, labels) if best.believable else doubts[1]
+            subtypes = Subtypes(labels, best.stability, p_value, doubts[1].sure)
     scores["model"] |= {
         **{
             f"{c.key}_{end}": getattr(c.probe, end)
@@ -120,7 +124,7 @@ def evaluate_cohort(
         method = f"Each is the mean of {len(folds)} folds, in which every subject is scored once."
     result = Evaluation(
         *(scores, cells, found, subtypes, warnings, [note for note in notes if note]),
-        *(method, evidence, len(folds)),
+        *(method, evidence, len(folds), (doubts[0].text, doubts[1].text)),
     )
     for warning in warnings:
         log.warning(warning)
@@ -142,7 +146,11 @@ def keep_reference(
     cohort = whole.subset(rows)
     salient = model.learned_codes(model.inputs(cohort)).salient
     options: dict[str, Any] = {"rigid": model.config.rigid, "p_value": p_value}
-    Reference.of(salient, cohort, ~training[rows], **options).save(model.run.path, model.run.step)
+    split, doubt = ProbeSplit(training[rows], ~training[rows], ""), Explanation()
+    if p_value < FINDING_LEVEL:
+        doubt = explain_finding(salient, cohort, split)
+    reference = Reference.of(salient, cohort, split.test, **options)
+    reference.doubted(cohort, doubt, model.config.seed).save(model.run.path, model.run.step)
     save_exposure(model, cohort, training[rows], salient)
 
 

@@ -10,6 +10,7 @@ from scipy.stats import mannwhitneyu
 
 from unbraid.sepclr.clusters import ControlCentroid, subject_means
 from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.patches import BANK
 from unbraid.sepclr.data.split import Rows
 from unbraid.sepclr.inference import TrainedSepCLR
 from unbraid.shared.data import read_rows
@@ -69,6 +70,8 @@ def exposure(run: Run) -> str | None:
         kept = json.loads((run.path / EXPOSURE).read_bytes()) if run.has(EXPOSURE) else {}
         kept = kept if kept.get("step") == run.step else {}
         settings, steps = run.record["settings"], run.record["preprocessing"]
+    if run.has(BANK):
+        return "its bank of patches is made from the patients' and the controls' own images."
     if kept.get("auc", 0) > _MOST_AUC:
         return (
             "it shows who was in the cohort. From its weights and statistics, the subjects that it "

@@ -1,5 +1,6 @@
 """The report's plots."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -102,4 +103,27 @@ def heat_map(markers: pd.DataFrame) -> Figure:
     )
     panel.set_yticks(range(len(effects)), [f"subtype {label}" for label in effects.index])
     figure.colorbar(image, ax=panel, label="Cliff's δ")
+    return figure
+
+
+def splits(levels: Sequence[NDArray[Any]]) -> Figure:
+    """A tree of the targets' subtypes `(N,)` at one k after another."""
+    figure, (panel,) = new_figure(1, height=0.9 + 0.7 * len(levels))
+    figure.set_figwidth(9)
+    before, earlier = np.zeros(len(levels[0]), int), np.array([0.5])
+    for row, labels in enumerate(levels, 1):
+        flows = np.zeros((len(earlier), labels.max() + 1))
+        np.add.at(flows, (before, labels), 1)
+        sizes = flows.sum(0)
+        order = np.argsort(np.argsort(earlier @ flows / sizes.clip(1), kind="stable"))
+        places = (order + 0.5) / len(order)
+        for old, new in np.argwhere(flows > 0.05 * sizes):
+            width = 0.5 + 16 * flows[old, new] / len(labels)
+            panel.plot([earlier[old], places[new]], [row - 1, row], color="0.6", lw=width)
+        box = {"boxstyle": "round", "facecolor": "white", "edgecolor": "0.4"}
+        for label, (place, size) in enumerate(zip(places, sizes, strict=True)):
+            panel.text(place, row, f"{label}: {size:.0f}", ha="center", va="center", bbox=box)
+        before, earlier = labels, places
+    panel.set(xlim=(0, 1), ylim=(len(levels) + 0.5, 0), xticks=[])
+    panel.set_yticks(range(1, len(levels) + 1), [f"k = {one.max() + 1}" for one in levels])
     return figure

@@ -8,15 +8,17 @@ from numpy.typing import NDArray
 from PIL import Image
 from sklearn.preprocessing import normalize
 
+from unbraid.sepclr.clusters import ControlCentroid
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.columns import Attribute
 from unbraid.sepclr.data.split import ProbeSplit
 from unbraid.sepclr.data.summary import sections
-from unbraid.sepclr.evaluation._plots import heat_map, spaces
+from unbraid.sepclr.evaluation._plots import heat_map, spaces, splits
 from unbraid.sepclr.evaluation._scoring import Scored
+from unbraid.sepclr.evaluation.salience import add_heat_maps, add_typical_patches
 from unbraid.sepclr.inference import Embedding, TrainedSepCLR
 from unbraid.sepclr.results import Evaluation, evidence_table
-from unbraid.sepclr.subtyping import find_markers
+from unbraid.sepclr.subtyping import Reference, find_markers, subtype_p_values
 from unbraid.shared.data import ImageSet
 from unbraid.shared.encoders import Features
 from unbraid.shared.processes import on_main
@@ -42,8 +44,15 @@ def build_report(model: TrainedSepCLR, result: Evaluation, scored: Scored, whole
         "They should bunch up there, and mix with the targets in the common space. Crosses are "
         "samples that a colouring does not apply to.",
     )
+    if model.inputs.bank is not None:
+        add_heat_maps(report, model, cohort.subset(np.flatnonzero(cohort.is_target & split.test)))
+        patients, found = cohort.subset(np.flatnonzero(cohort.is_target)), result.subtypes
+        centroid = ControlCentroid.of(codes.salient[~cohort.is_target])
+        labels = found.labels if found and found.believable else np.zeros(len(patients), int)
+        points = centroid.directions(codes.salient[cohort.is_target])
+        add_typical_patches(report, model, patients, points, labels)
     if result.subtypes is not None:
-        _add_subtypes(report, model, result, cohort)
+        _add_subtypes(report, model, result, scored)
     if isinstance(cohort.samples, ImageSet):
         _add_neighbours(report, cohort, cohort.samples, split, codes)
     else:
@@ -65,20 +74,32 @@ def build_report(model: TrainedSepCLR, result: Evaluation, scored: Scored, whole
     return report
 
 
-def _add_subtypes(report: Report, model: TrainedSepCLR, result: Evaluation, cohort: Cohort) -> None:
+def _add_subtypes(report: Report, model: TrainedSepCLR, result: Evaluation, scored: Scored) -> None:
     assert result.subtypes is not None
+    cohort, count = scored.cohort, int(result.subtypes.labels.max()) + 1
+    reference = Reference.of(scored.codes.salient, cohort, scored.split.test, rigid=True)
     if result.subtypes.believable:
         report.table("Subtypes", _subtypes(result, cohort))
     if result.subtypes.believable and cohort.kind == "table":
         labels = np.full(len(cohort), -1)
         labels[cohort.is_target] = result.subtypes.labels
+        own = reference.codes, result.subtypes.labels, reference.subjects
+        real = subtype_p_values(*own, reference.centroid, result.evidence, count)
         report.figure(
             "Markers",
-            heat_map(find_markers(cohort, labels, model.inputs.preprocessing.scaling)),
+            heat_map(find_markers(cohort, labels, model.inputs.preprocessing.scaling, real)),
             "The features that best tell each subtype from the other targets. Red is higher than "
             "in those, and blue lower. `sepclr subtypes` writes them all, in your units.",
         )
     report.table("How many subtypes", evidence_table(result.evidence))
+    counts = range(2, min(max(count + 2, 6), len(result.evidence) + 1) + 1)
+    report.figure(
+        "How the subtypes split",
+        splits([reference.labels(k, model.config.seed) for k in counts]),
+        "Each row cuts the targets into k subtypes, with the numbers that `sepclr subtypes --k` "
+        "gives them and their sizes. Lines show where the targets go. Read upwards for a coarser "
+        "answer. Lines that cross mean that the rows do not nest.",
+    )
 
 
 @on_main

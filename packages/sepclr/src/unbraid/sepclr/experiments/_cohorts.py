@@ -63,16 +63,31 @@ STUDIES = {
         },
     ),
 }
+MORE_TABLES = {
+    "cancerseek": Study(
+        "cancerseek.csv",
+        "tumour",
+        {"group": "tumour", "background": "Normal", "covariates": ("age", "sex")},
+    ),
+    "anaemia": Study("anaemia.csv", "Diagnosis", {"group": "Diagnosis", "background": "Healthy"}),
+    "diabetes": Study("diabetes.csv", "group", {"group": "group", "background": "Normal"}),
+}
+IMAGES = {
+    "coffee": Study("coffee.csv", "group", {"background": "healthy"}),
+    "tiles": Study("tiles.csv", "group", {"background": "normal"}),
+    "brain_mri": Study("brain_mri.npz", "labels", {"preset": "patches"}),
+}
 
 
-def find_cohorts(folder: Path) -> dict[str, Any]:
+def find_cohorts(folder: Path, studies: Mapping[str, Study] = STUDIES) -> dict[str, Any]:
     """The data of each study whose file lies somewhere in `folder`."""
-    files = {Path(name).name: folder / name for name in list_files(folder, [".csv", ".h5ad"])}
-    found: dict[str, Any] = {n: files[s.file] for n, s in STUDIES.items() if s.file in files}
+    names = list_files(folder, [".csv", ".h5ad", ".npz"])
+    files = {Path(name).name: folder / name for name in names}
+    found: dict[str, Any] = {n: files[s.file] for n, s in studies.items() if s.file in files}
     if not found:
-        names = ", ".join(study.file for study in STUDIES.values())
-        raise InputError(f"--data: {folder} holds none of {names}.")
-    if absent := [study.file for name, study in STUDIES.items() if name not in found]:
+        wanted = ", ".join(study.file for study in studies.values())
+        raise InputError(f"--data: {folder} holds none of {wanted}.")
+    if absent := [study.file for name, study in studies.items() if name not in found]:
         warn(f"{folder} has no {', '.join(absent)}, so the means are over the other cohorts.")
     if "ctg" in found:  # some patterns are too rare among the suspect traces, and some rows repeat
         table = read_table(found["ctg"]).drop_duplicates()
@@ -81,12 +96,16 @@ def find_cohorts(folder: Path) -> dict[str, Any]:
 
 
 def compare_methods(
-    outputs: Outputs, data: Path, seeds: Sequence[int], settings: Mapping[str, Any]
+    outputs: Outputs,
+    data: Path,
+    studies: Mapping[str, Study],
+    seeds: Sequence[int],
+    settings: Mapping[str, Any],
 ) -> Table:
     """Cross-validate on each cohort, and write `metrics.json` and `report.html`."""
     results: dict[str, dict[str, dict[str, float]]] = {}
-    for name, cohort in find_cohorts(data).items():
-        study, runs = STUDIES[name], []
+    for name, cohort in find_cohorts(data, studies).items():
+        study, runs = studies[name], []
         for seed in seeds:
             options = {"folds": 3, **study.flags, **settings, "seed": seed, "split_seed": seed}
             with warnings.catch_warnings(action="ignore", category=InputWarning):

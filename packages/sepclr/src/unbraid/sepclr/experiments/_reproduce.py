@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from unbraid.sepclr.config import PRESETS, SepCLRConfig
 from unbraid.sepclr.evaluation import held_out_scores
-from unbraid.sepclr.experiments._cohorts import compare_methods
+from unbraid.sepclr.experiments._cohorts import IMAGES, MORE_TABLES, STUDIES, compare_methods
 from unbraid.sepclr.experiments._digits import digits_on_cifar
 from unbraid.sepclr.experiments._sprites import ATTRIBUTES, sprites_on_digits
 from unbraid.sepclr.training import train
@@ -128,6 +128,7 @@ _USUAL_PRESET = {
     "ablation": "short",
     "independence": "short",
 }
+_COHORTS = {"cohorts": STUDIES, "more-tables": MORE_TABLES, "lesions": IMAGES}
 _EXPERIMENTS = {"digits-on-cifar": _DIGITS, "sprites-on-digits": _SPRITES}
 
 
@@ -145,7 +146,8 @@ def reproduce(
     """Run one of the paper's experiments. The same call again goes on where it stopped.
 
     Args:
-        name: `digits-on-cifar`, `sprites-on-digits`, or `cohorts`, which is our own.
+        name: `digits-on-cifar`, `sprites-on-digits`; or `cohorts`, `more-tables` or `lesions`,
+            which are our own.
         out: A folder for the runs, `metrics.json` and `report.html`.
         data: The folder of the data set.
         study: Which rows to train.
@@ -157,10 +159,10 @@ def reproduce(
     Returns:
         The table of scores.
     """
-    if name == "cohorts":
+    if name in _COHORTS:
         check_seeds(PRESETS["cohort"], seeds, settings, [])
         outputs = output_folder(out, name, settings.get("overwrite", False))
-        return compare_methods(outputs, Path(data).expanduser(), seeds, settings)
+        return compare_methods(outputs, Path(data).expanduser(), _COHORTS[name], seeds, settings)
     experiment = choose("NAME", name, _EXPERIMENTS)
     rows = choose("--study", study, experiment.studies)
     preset = preset or _USUAL_PRESET[study]

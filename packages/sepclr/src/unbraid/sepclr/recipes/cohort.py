@@ -1,4 +1,4 @@
-"""The model for tables: a linear map in closed form, which an MLP learns to correct."""
+"""For tables and pooled patches: a linear map in closed form, which an MLP learns to correct."""
 
 import itertools
 from functools import partial

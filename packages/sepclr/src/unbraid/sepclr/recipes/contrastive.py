@@ -162,7 +162,7 @@ def _encoder(config: SepCLRConfig, shape: tuple[int, ...]) -> ConvNet | Mlp | Po
             return ResNet18(small_stem=config.small_stem)
         case "frozen":
             return PooledMlp(shape[0], config.widths)
-        case "mlp" | "residual":
+        case "mlp" | "residual" | "patches":
             return Mlp(shape[0], config.widths)
 
 
@@ -176,7 +176,7 @@ def output_width(encoder: nn.Module, shape: tuple[int, ...]) -> int:
 
 
 def _augmentation(config: SepCLRConfig, kind: str) -> Callable[[Tensor, int | None], Tensor]:
-    if kind == "table":
+    if kind == "table" or config.encoder == "patches":
         return TableAugment(mask=config.mask, redraw=config.redraw, noise=config.noise)
     if kind == "volumes":
         return VolumeAugment(

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.data.inputs import Preprocessing
+from unbraid.sepclr.data.patches import BANK
 from unbraid.sepclr.evaluation import exposure
 from unbraid.sepclr.subtyping import Reference
 from unbraid.shared.packing import Packer
@@ -22,4 +23,4 @@ def _add_pooled(run: Run, folder: Path) -> None:
 
 
 _USE = "sepclr subtypes {} DATA --out subtypes.csv"
-pack = Packer("sepclr", _USE, exposure, entries=["own_encoder"], finish=_add_pooled).pack
+pack = Packer("sepclr", _USE, exposure, [BANK], ["own_encoder"], finish=_add_pooled).pack

@@ -11,7 +11,7 @@ from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.exports import export, export_outputs
 from unbraid.sepclr.inference import TrainedSepCLR, load
 from unbraid.sepclr.results import FINDING_LEVEL, Evidence, best_evidence
-from unbraid.sepclr.subtyping._markers import find_markers
+from unbraid.sepclr.subtyping import Explanation, explain_subtypes, find_markers, subtype_p_values
 from unbraid.sepclr.subtyping._reference import Pooled, Reference
 from unbraid.shared.errors import InputError
 
@@ -21,9 +21,10 @@ class Subtyping(NamedTuple):
 
     Attributes:
         patients: A row per target: `id`; `subtype`, from 0 for the commonest; `confidence`, the
-            probability of that subtype; and `severity`, where 1 is as far from the controls' mean
-            as the median control. Without subtypes, those two columns are empty. A table adds
-            how many of the row's values were `clipped`, and how many `filled` in.
+            chance that a refit gives that subtype; and `severity`, where 1 is as far from the
+            controls' mean as the median control. Without subtypes, the first two are empty. A
+            table adds how many of the row's values were `clipped`, and how many `filled` in. If a
+            column such as site accounts for the `k` clusters, `explained_by` names it.
         markers: A row per subtype, comparison and feature. It is empty for images.
         k: The number of subtypes, or 0.
         evidence: For each k that was tried.
@@ -71,21 +72,35 @@ def subtypes(
     count, verdict = _decide(reference, evidence, k)
 
     target, labels = cohort.is_target, np.full(len(cohort), -1)
-    found = {name: np.full(len(cohort), np.nan) for name in ("subtype", "confidence")}
+    points, doubt = reference.centroid.directions(codes[target]), Explanation()
+    if count:
+        labels[target] = (partition := reference.partition(count, seed)).labels(points)
+        doubts = reference.doubts.get(f"{count}", doubt), explain_subtypes(cohort, labels[target])
+        doubt = max(doubts, key=lambda one: (one.sure, bool(one.text)))
+    if doubt.sure and k is None:
+        count, verdict = 0, "No subtypes."
+    if (finding := reference.doubts.get("finding", Explanation())).text:
+        verdict += f" The targets stand out from the controls. {finding.text}"
+    verdict = f"{verdict} {doubt.text}".strip()
+    found: dict[str, Any] = {
+        name: np.full(len(cohort), np.nan) for name in ("subtype", "confidence")
+    }
     found["severity"] = reference.centroid.severity(codes)
     found |= model.inputs.preprocessing.repairs(cohort)
     if count:
-        points = reference.centroid.directions(codes[target])
-        chances = reference.partition(count, seed).probabilities(points)
-        found["subtype"][target] = labels[target] = chances.argmax(1)
-        found["confidence"][target] = chances.max(1)
+        found["subtype"][target] = labels[target]
+        found["confidence"][target] = partition.confidence(points)
+    if count and doubt.sure:
+        found["explained_by"] = np.where(target, doubt.columns, None)
     patients = pd.DataFrame({"id": cohort.ids, **found})[target].reset_index(drop=True)
     patients["subtype"] = patients["subtype"].astype("Int64")
     markers = pd.DataFrame()
     if count and cohort.kind == "table":
+        own = codes[target], labels[target], cohort.subjects[target]
+        real = subtype_p_values(*own, reference.centroid, evidence, count)
         if model.config.target and np.isin(cohort.groups, model.config.target).any():
             labels[target & ~np.isin(cohort.groups, model.config.target)] = -2
-        markers = find_markers(cohort, labels, model.inputs.preprocessing.scaling)
+        markers = find_markers(cohort, labels, model.inputs.preprocessing.scaling, real)
     if outputs is not None:
         export(outputs, data, cohort, (patients, markers), {}, found)
     return Subtyping(patients, markers, count, evidence, verdict)

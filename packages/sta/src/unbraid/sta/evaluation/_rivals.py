@@ -105,7 +105,8 @@ def _clusters(values: Floats, count: int) -> States:
 
 def _gaussian_hmm(values: Floats, start: States, fps: float) -> States:
     """Baum and Welch's method, with a full covariance for each state."""
-    weights = np.eye(count := start.max() + 1)[start] + 1e-9
+    count = start.max() + 1
+    weights: Floats = np.eye(count)[start] + 1e-9
     transitions, ridge = sticky(count, fps), 0.01 * np.eye(values.shape[1])
     lengths = np.diff([*range(0, len(values), _PIECE), len(values)]).tolist()
     for _ in range(_ROUNDS):

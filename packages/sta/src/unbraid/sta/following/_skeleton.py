@@ -31,7 +31,7 @@ class Skeleton(NamedTuple):
         """From `(T, P, 2 or 3)` with NaN for gaps, and the body's length in the same unit."""
         from scipy import ndimage, sparse
 
-        frames, known = np.arange(len(points)), np.isfinite(points).all(-1)
+        frames, known = np.arange(len(points)), np.asarray(np.isfinite(points).all(-1))
         whole = np.zeros(points.shape, np.float32)
         for point, axis in np.ndindex(*points.shape[1:]):
             where = known[:, point] if known[:, point].any() else known.any(1)
@@ -49,9 +49,10 @@ class Skeleton(NamedTuple):
 
 def landmarks(points: Floats) -> NDArray[np.bool_]:
     """Which of the P points of `(animals, T, P, C)` stay put while two or more others move."""
-    places = np.ma.masked_invalid(points[..., :2].reshape(-1, points.shape[2], 2))
-    strays = np.abs(places - np.ma.median(places, 0)).sum(-1)
-    reach = np.array([np.quantile(s.compressed(), 0.8) if s.count() else np.nan for s in strays.T])
+    places = points[..., :2].reshape(-1, points.shape[2], 2).swapaxes(0, 1)
+    seen = (own[np.isfinite(own).all(1)] for own in places)
+    strays = (np.abs(own - np.median(own, 0)).sum(1) if len(own) else [np.nan] for own in seen)
+    reach = np.array([np.quantile(own, 0.8) for own in strays])
     fixed = reach < _FIXED * np.nanquantile(reach, 0.75)
     return np.asarray(fixed & ((~fixed).sum() >= 2))
 

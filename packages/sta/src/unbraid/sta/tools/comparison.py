@@ -225,7 +225,7 @@ def _write(
         ),
         "tests.csv": (["field", "p", "corrected_p", "finding", "behaviour"], tests),
     }
-    scores = {name: {"p": p, "corrected_p": c} for _, p, c, _, name in tests}
+    scores = {str(name): {"p": p, "corrected_p": c} for _, p, c, _, name in tests}
 
     report = Report(f"STA: {len(groups)} groups compared", result.verdict())
     report.warnings += notes

@@ -2,7 +2,7 @@
 
 import shutil
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -73,8 +73,12 @@ def write_anndata(
     rows: Sequence[int] | NDArray[np.intp],
     obsm: Mapping[str, NDArray[Any]],
     obs: Mapping[str, NDArray[Any]],
+    categories: Collection[str] = (),
 ) -> None:
-    """Copy `source`, and add numbers that belong to its `rows`. Other rows get NaN."""
+    """Copy `source`, and add values that belong to its `rows`. Other rows get NaN.
+
+    The `categories` among `obs` are whole numbers, which are stored as scanpy's clusters are.
+    """
     h5py, write = require("h5py", "hdf5"), require("anndata.io", "anndata").write_elem
     with atomic(out) as scratch:
         shutil.copyfile(source, scratch)
@@ -89,6 +93,13 @@ def write_anndata(
             count = len(_read(table[table.attrs["_index"]]))
             for group, arrays in ((file["obsm"], obsm), (table, obs)):
                 for name, values in arrays.items():
-                    whole = np.full((count, *values.shape[1:]), np.nan, np.float32)
+                    kind = object if values.dtype == object else np.float32
+                    whole = np.full((count, *values.shape[1:]), np.nan, kind)
                     whole[rows] = values
-                    write(group, name, whole)
+                    write(group, name, _categorical(whole) if name in categories else whole)
+
+
+def _categorical(values: NDArray[Any]) -> Any:
+    found = require("pandas", "tables").Categorical(values)
+    names = [f"{v:g}" if isinstance(v, float) else v for v in found.categories.tolist()]
+    return found.from_codes(found.codes, require("pandas", "tables").Index(names, object))

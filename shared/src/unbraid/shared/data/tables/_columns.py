@@ -35,7 +35,9 @@ TABLE_SUFFIXES = frozenset(
 _ID_VALUE = r"^(0\d+|\d{16,})$"
 _LEAST_OF_LENGTH = np.array([0, 0, *10.0 ** np.arange(1, 15), np.inf])
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # a number under either decimal mark
-_BOUND = re.compile(r"(?:[<>]=?|[≤≥]) ?(.+)|(.+)\+")
+_BOUND = re.compile(
+    r"(?:[<>]=?|[≤≥]|\*{1,3}) ?(.+)|(.+?)(?:\+| ?\*{1,3})"
+)  # such as <0.01 or *16.4
 _DRESSED_NUMBER = re.compile(r"\W*\d[\d.,．]*\W*")  # such as 5%, $5 or (5)
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _SNIFFED, _CELLS_AT_ONCE = 500, 1 << 15
@@ -237,7 +239,9 @@ class _ColumnReader:
             cell: match[1] or match[2] for cell in strays if (match := _BOUND.fullmatch(cell))
         }
         numbers = len(written) - len(strays)
-        written |= bounds if numbers else {}
+        # A whole column may lie at a limit. Two or more bounds alone, as <50 and >50, are classes.
+        starred = all("*" in cell for cell in bounds)
+        written |= bounds if numbers or starred else {}
         marks = [
             mark for mark, form in NUMBER.items() if all(map(form.fullmatch, written.values()))
         ]

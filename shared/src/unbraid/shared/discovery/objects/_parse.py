@@ -72,6 +72,13 @@ class Parse:
         other.edges = self.edges
         return other
 
+    def merged(self, share: float) -> "Parse":
+        """The same slots, merged only up to this share of the usual cost."""
+        cues = self.cues and self.cues._replace(merge_cost=share * self.cues.merge_cost)
+        other = Parse(self.model, self.inputs, self.pixels, (self.raw, cues))
+        other.edges, other.saliency, other._parts = self.edges, self.saliency, self._parts
+        return other
+
     def with_masks(self, masks: Tensor) -> "Parse":
         """The same photo with a baseline's soft `masks` `(K, h, w)`, treated as the model's are."""
         other = object.__new__(Parse)
@@ -129,14 +136,17 @@ class Parse:
         return Objects(masks, functional.pad(mean_under(labels, tokens), (0, 0, 0, spare)))
 
     @functools.cached_property
+    def _parts(self) -> Labels:
+        return connected_parts(self.edges.spread(self.raw.masks))
+
+    @functools.cached_property
     def coarse(self) -> tuple[Labels, Regions]:
         """The ranked segments at the size that they are found at, and their measures."""
-        labels = connected_parts(self.edges.spread(self.raw.masks))
         if self.cues is None:
             tokens, limit, most = self.raw.masks, 0.0, _MOST_PLAIN_REGIONS
         else:
             tokens, limit, most = self.cues.tokens, self.cues.merge_cost, len(self.raw.slots)
-        labels = Regions(labels, self.saliency).merge(tokens, limit, most)
+        labels = Regions(self._parts, self.saliency).merge(tokens, limit, most)
         order = np.argsort(-_rank(Regions(labels, self.saliency)), kind="stable")
         labels = np.argsort(order).astype(np.uint8)[labels]
         return labels, Regions(labels, self.saliency)

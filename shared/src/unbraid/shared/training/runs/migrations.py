@@ -50,7 +50,7 @@ _ADDED_IN_2: dict[str, Record] = {
 }
 _ADDED_IN_3: dict[str, Record] = {
     "psa": {"detector": False, "sharing": "em"},
-    "sta": {"labels": None, "points": []},
+    "sta": {"labels": None, "points": [], "social": True},
 }
 # fmt: on
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}

@@ -23,7 +23,7 @@ _LEAST_SOLIDITY = 0.85  # below it a region is seldom one object, and slots find
 _POINTS = 24  # samples along an outline
 # The log odds of being an object. The weights are rounded from a logistic regression on the
 # training parts of nuts, nuclei and COCO; each set gave the larger ones the same sign.
-_BIAS, _LEAST_ODDS = -35.0, -4.0
+_BIAS, _LEAST_ODDS = -33.6, -3.0
 _WEIGHTS = {
     "edge": 1.0,  # log of the lower quartile of the gradient along the outline
     "texture": -1.0,  # log of the median gradient within
@@ -57,7 +57,7 @@ def find_blobs(photo: NDArray[np.uint8], saliency: Floats) -> Blobs:
     taken, kept = np.zeros(photo.shape[:2], np.int32), []
     areas = [0]
     for index in np.argsort(-ranked, kind="stable")[: (ranked > _LEAST_ODDS).sum()].tolist():
-        one = _filled(*shapes[index], size=photo.shape[:2])
+        one = _filled(*shapes[index], photo.shape[:2])
         owners, shared = np.unique(taken[one.window][one.mask], return_counts=True)
         area = int(shared.sum())
         pairs = [(areas[o], s) for o, s in zip(owners.tolist(), shared.tolist(), strict=True) if o]

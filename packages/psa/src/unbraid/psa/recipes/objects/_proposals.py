@@ -2,31 +2,40 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 from scipy import special
+from torch.nn import functional
 
 from unbraid.psa.recipes.objects._blobs import Floats, find_blobs
 from unbraid.shared.data import Resize
 from unbraid.shared.discovery import Instance, Parse, ious, overlaps
 
-_ZOOMS, _MARGIN = 3, 0.15  # the best segments are looked at again, with this much around them
-_PLAIN_SCENE = 0.9  # where blobs explain this share of the edges, looking closer finds no more
+_FINER = 0.3  # segments are also taken where merging has gone this share of its way
+_ZOOMS, _MARGIN = 4, 0.15  # the best segments are looked at again, with this much around them
+_PLAIN_SCENE = 0.6  # where repeated blobs explain this share of the edges, closer views add none
 _LEAST_SCORE = 0.1  # nothing under it is listed, whatever `min_score` says
 _SAME, _SAME_BLOB, _WITHIN = 0.5, 0.3, 0.7  # IoUs of two tries at one object; the share of a part
 # Log odds, chosen on the training parts of nuts, nuclei and COCO.
-_BLOB = {"bias": -0.8, "peers": 2.0, "crowd": -0.5, "part": -1.0, "scene": 1.2}
-_SEGMENT = {"bias": 0.3, "own": 0.6, "twice": 1.0, "blob": 1.5, "clump": -2.0, "scene": -1.0}
+_BLOB = {"bias": -1.3, "own": 0.8, "peers": 2.0, "crowd": -0.5, "part": -1.0, "scene": 1.2}
+_SEGMENT = {"bias": 1.7, "own": 1.0, "blends": -4.0, "stable": 0.3}
+_SEGMENT |= {"blob": 2.0, "clump": -3.0, "scene": -1.5}
 
 
 def propose(parse: Parse) -> list[Instance]:
     """The objects of one photo, each scored by how likely it is to be one whole object."""
     blobs, own_odds = find_blobs(parse.edges.photo, parse.saliency.numpy())
     likely = own_odds > -0.5
-    scene = parse.explained(list(itertools.compress(blobs, likely)))
-    whole = parse.segment_objects()
-    segments = whole if scene > _PLAIN_SCENE else [*whole, *_closer(parse, whole)]
-    closer = np.arange(len(segments)) >= len(whole)
+    peers, crowd = _repetition(parse, blobs, special.expit(own_odds))
+    # Any cluttered photo has blobs. In a photo of many small objects, sure ones repeat.
+    scene = parse.explained(list(itertools.compress(blobs, (own_odds > 1) & (peers > -0.3))))
+    whole, finer = _segments(parse)
+    seen = [*whole, *finer]
+    if scene < _PLAIN_SCENE:
+        seen += _closer(parse, [one.instance for one in whole])
+    segments, closer = [one.instance for one in seen], np.arange(len(seen)) >= len(whole)
 
     sizes, areas = (np.array([one.area for one in some], float) for some in (blobs, segments))
     shared, scores = overlaps(segments, blobs), np.array([one.score for one in segments])
@@ -35,23 +44,50 @@ def propose(parse: Parse) -> list[Instance]:
     clump = ((shared * parts) @ likely / areas).clip(max=1)
     features = {
         "own": special.logit(scores.clip(1e-4, 1 - 1e-4)),
-        "twice": (ious(segments, segments) * (closer[:, None] != closer)).max(1, initial=0),
+        "blends": np.array([one.blends for one in seen]),
+        "stable": np.array([one.stable for one in seen]),
         "blob": (iou * special.expit(own_odds + 2)).max(1, initial=0),
         "clump": clump,
         "scene": scene,
     }
     segment_odds = _SEGMENT["bias"] + sum(_SEGMENT[name] * x for name, x in features.items())
 
-    peers, crowd = _repetition(parse, blobs, special.expit(own_odds))
     part = (parts * (scores * (1 - clump) * ~closer)[:, None]).max(0, initial=0)
-    features = {"peers": peers, "crowd": crowd, "part": part, "scene": np.log(scene + 0.03)}
-    blob_odds = own_odds + _BLOB["bias"] + sum(_BLOB[name] * x for name, x in features.items())
+    features = {"own": own_odds, "peers": peers, "crowd": crowd, "part": part}
+    features["scene"] = np.log(scene + 0.05)
+    blob_odds = _BLOB["bias"] + sum(_BLOB[name] * x for name, x in features.items())
     chances = special.expit(np.concatenate([segment_odds, blob_odds])).tolist()
     scored = [one._replace(score=p) for one, p in zip(segments + blobs, chances, strict=True)]
     return _distinct(scored[: len(segments)], scored[len(segments) :], iou, shared / sizes)
 
 
-def _closer(parse: Parse, segments: list[Instance]) -> Iterator[Instance]:
+class _Segment(NamedTuple):
+    instance: Instance
+    blends: float
+    """The cosine between its features and those just around it."""
+    stable: bool
+    """Whether both depths of merging give it."""
+
+
+def _segments(parse: Parse) -> tuple[list[_Segment], list[_Segment]]:
+    """Those that are not background, and the others that less merging gives."""
+    assert parse.cues is not None
+    usual, finer = parse.segment_objects(), parse.merged(_FINER).segment_objects()
+    same, features = ious(usual, finer) > 0.8, functional.normalize(parse.cues.descriptors, dim=0)
+    grid, flat = features.shape[1:], features.flatten(1).float().cpu().numpy()
+
+    def judged(one: Instance, stable: bool) -> _Segment:
+        inside = one.shares(parse.pixels.shape[1:], grid).reshape(grid)
+        inside /= inside.max()
+        around = cv2.dilate(inside, np.ones((3, 3))) * (1 - inside) ** 2 + 1e-6
+        own, other = flat @ inside.ravel(), flat @ around.ravel()
+        return _Segment(one, own @ other / np.linalg.norm(own) / np.linalg.norm(other), stable)
+
+    new = itertools.compress(finer, ~same.any(0))
+    return [*map(judged, usual, same.any(1))], [judged(one, False) for one in new]
+
+
+def _closer(parse: Parse, segments: list[Instance]) -> Iterator[_Segment]:
     """The segments of a closer view of each of the best, less those that the view cuts."""
     model, (height, width) = parse.model, parse.pixels.shape[1:]
     assert model.cache.backbone is not None
@@ -62,13 +98,12 @@ def _closer(parse: Parse, segments: list[Instance]) -> Iterator[Instance]:
         y0, y1 = max(int(top - _MARGIN * down), 0), int(top + (1 + _MARGIN) * down) + 1
         if min((view := parse.pixels[:, y0:y1, x0:x1]).shape[1:]) < patch:
             continue
-        for one in Parse(
-            model, model.cache.compute(view, Resize(side, side)), view
-        ).segment_objects():
-            rows, columns = one.window
+        closer = Parse(model, model.cache.compute(view, Resize(side, side)), view)
+        for segment in itertools.chain(*_segments(closer)):
+            rows, columns = (one := segment.instance).window
             cuts = (x0 > 0 == one.left), (y0 > 0 == one.top)
             if not (any(cuts) or x0 + columns.stop == x1 < width or y0 + rows.stop == y1 < height):
-                yield one._replace(left=one.left + x0, top=one.top + y0)
+                yield segment._replace(instance=one._replace(left=one.left + x0, top=one.top + y0))
 
 
 def _repetition(parse: Parse, blobs: list[Instance], chances: Floats) -> tuple[Floats, Floats]:

@@ -16,6 +16,7 @@ from unbraid.sepclr.data.exports import write_frame
 from unbraid.sepclr.decoder import joint_codes
 from unbraid.sepclr.inference import TrainedSepCLR, load
 from unbraid.sepclr.tools.counterfactuals._decoder import Decoder, decoder_of
+from unbraid.sepclr.tools.counterfactuals._patches import retouched
 from unbraid.sepclr.tools.counterfactuals._tables import TableDecoder
 from unbraid.shared.data import evenly_spaced
 from unbraid.shared.errors import InputError
@@ -59,6 +60,7 @@ def counterfactual(
     """Show patients with their salient part removed, and swapped for another's.
 
     The first call trains a decoder on `data`, which then needs its controls. The run keeps it.
+    A run of the preset `patches` needs none: it paints over the salient patches.
 
     Args:
         run: A trained model, or its folder.
@@ -90,11 +92,15 @@ def counterfactual(
         raise InputError(f"--swap: {cohort.origin} has no id {swap}. One is {cohort.ids[rows[0]]}.")
     given = np.roll(rows, -1) if swap is None else np.flatnonzero(cohort.ids == swap)[:1]
     patients, donors = cohort.subset(rows), cohort.subset(given)
-    decoder = decoder_of(model, cohort, steps)
-    make = _of_table if isinstance(decoder.part, TableDecoder) else _of_images
-    made, codes = make(model, decoder, patients, donors)
+    if model.inputs.bank is not None:
+        made, severities = retouched(model, patients, donors)
+    else:
+        decoder = decoder_of(model, cohort, steps)
+        make = _of_table if isinstance(decoder.part, TableDecoder) else _of_images
+        made, codes = make(model, decoder, patients, donors)
+        severities = [decoder.centroid.severity(code) for code in codes]
     table = pd.DataFrame({"id": patients.ids, "donor": np.resize(donors.ids, len(rows))})
-    table["severity"], table["severity_removed"] = map(decoder.centroid.severity, codes)
+    table["severity"], table["severity_removed"] = severities
     found = Counterfactuals(table.assign(**model.inputs.preprocessing.repairs(patients)), *made)
     if outputs is not None:
         with outputs.writing() as stage:

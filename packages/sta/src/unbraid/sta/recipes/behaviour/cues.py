@@ -8,7 +8,8 @@ from unbraid.shared.errors import InputError
 from unbraid.sta.following import Floats, Track
 
 _SCALES = (0.1, 0.4)  # seconds: the widths of the Gaussians that speeds are averaged under
-MARGIN = 4 * _SCALES[1]
+_ENCOUNTER = 0.5  # seconds more for animals in company, whose points are often hidden or swapped
+MARGIN = 4 * (_SCALES[1] + _ENCOUNTER)
 """The seconds on each side of a moment that its cues depend on."""
 
 _SLOWEST, _FASTEST, _NEAREST = 0.05, 10.0, 0.2  # in body lengths; all beyond them is alike
@@ -59,7 +60,10 @@ def cues_of(moments: Moments, solid: bool, social: bool) -> Blocks:
     blocks = [(1.0, moments.smooth(np.linalg.norm(body[:, one] - body[:, other], axis=-1), 0.1))]
     blocks += [(1.0, moments.smooth(points[:-1, :, 2], 0.1))] if solid else []
     blocks += [(1.0, _speeds(moments, points, seconds)) for seconds in _SCALES]
-    return blocks + _of_pair(moments, points) if social else blocks
+    if not social:
+        return blocks
+    blocks = [(0.5, own) for _, own in blocks] + _of_pair(moments, points)
+    return [(spread, moments.smooth(block, _ENCOUNTER)) for spread, block in blocks]
 
 
 def _few(points: Floats) -> Floats:
@@ -89,19 +93,22 @@ def _of_pair(moments: Moments, points: Floats) -> Blocks:
         return np.column_stack([np.minimum(*both), np.maximum(*both)])
 
     distances = np.log(ordered(apart[:, one, other], apart[:, other, one]) + _NEAREST)
+    distances = moments.smooth(distances, 0.2)
+    closing = np.abs(np.diff(distances, axis=0, prepend=distances[:1])) * moments.fps
     return [
-        (2.0, moments.smooth(distances, 0.2)),
+        (2.0, distances),
+        (1.0, np.log(moments.smooth(closing, _SCALES[1]) + 0.1)),
         (0.7, ordered(own, np.stack(speeds)[nearest])),
         (0.7, ordered(lacks, np.stack(missing)[nearest])),
     ]
 
 
 def _of_crops(moments: Moments) -> Blocks:
-    """Which parts of the picture move, and how it travels; from above, its posture too."""
+    """Which parts of the picture move, how it travels, and its posture."""
     track, travel = moments.track, moments.frames(moments.track.travel)
     if not track.turns:
-        energy, pace = (moments.smooth(v, 0.15) ** 0.25 for v in (moments.squares, travel**2))
-        return [(1.0, energy), (0.7, pace)]
+        energy, pace = (moments.smooth(v, 0.25) ** 0.25 for v in (moments.squares, travel**2))
+        return [(1.0, energy), (0.7, pace), (0.8, moments.smooth(moments.z[:-1], 0.25))]
     rates = moments.frames(track.rates) * (1, 1, 1 / 3)
     paces = [np.linalg.norm(moments.smooth(rates, seconds), axis=1) for seconds in _SCALES]
     return [

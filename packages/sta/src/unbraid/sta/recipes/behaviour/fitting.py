@@ -7,6 +7,7 @@ import numpy as np
 
 from unbraid.shared.errors import InputError
 from unbraid.shared.metrics import one_thread
+from unbraid.sta.config import STAConfig
 from unbraid.sta.following import Floats
 from unbraid.sta.recipes.behaviour.cues import cues_of
 from unbraid.sta.recipes.behaviour.model import SwitchingFields
@@ -22,8 +23,9 @@ from unbraid.sta.recipes.behaviour.steps import (
 
 _MOST_PAIRS, _PIECE, _POSES = 150_000, 500, 6000
 _LAG, _SLOW_RIDGE = 0.2, 3.0  # of TICA: in seconds, and in mean variances
-DIRECTIONS, TAUGHT_DIRECTIONS = 8, 12
-_EVIDENCE = 3.0  # independent looks a second; neighbouring pairs mostly repeat each other
+_DIRECTIONS, _TAUGHT_DIRECTIONS, _CROP_DIRECTIONS = 8, 12, 30
+# Independent looks a second, which is about one for each span that the cues are averaged over.
+_LOOKS, _LOOKS_FROM_ABOVE = 3.0, 10.0
 _SHRINKAGE, _TAUGHT_SHRINKAGE = 0.001, 0.3
 _TRAVEL_GAIN, _RIDGE = 1.5, 30.0
 _RHYTHM = (0.3, 0.5)  # the shares of a step that fields predict, at which they count not and fully
@@ -33,16 +35,20 @@ _DEAD = 0.002
 class Sample:
     """The pairs of some stretches, or 150,000 from all over them, and what they fix of a model."""
 
-    def __init__(
-        self, stretches: Sequence[Stretch], fps: float, latent: int, directions: int = DIRECTIONS
-    ) -> None:
+    def __init__(self, stretches: Sequence[Stretch], fps: float, config: STAConfig) -> None:
+        latent, first = config.latent, stretches[0].track
+        self.crops = first.skeleton is None
+        directions = _TAUGHT_DIRECTIONS if config.labels else _DIRECTIONS
+        looks = _LOOKS_FROM_ABOVE if self.crops and first.turns else _LOOKS
         pieces = [piece for stretch in stretches for piece in stretch.pieces(_PIECE)]
         self.pieces = pieces = pieces[:: -(-sum(piece.pairs for piece in pieces) // _MOST_PAIRS)]
         self.fps, self.lengths = fps, [piece.pairs for piece in pieces]
         stride, tracks = -(-sum(self.lengths) // _POSES), [piece.track for piece in pieces]
         mean, axes = _components(np.concatenate([poses_of(*p)[::stride] for p in pieces]), latent)
         solid = all(t.skeleton is not None and t.skeleton.points.shape[2] > 2 for t in tracks)
-        social = all(track.skeleton is not None and track.others for track in tracks)
+        social = config.social and all(
+            track.skeleton is not None and track.others for track in tracks
+        )
         parts = []
         for piece in pieces:
             blocks = cues_of(moments := moments_of(piece, mean, axes, fps), solid, social)
@@ -53,7 +59,13 @@ class Sample:
         widths = [block.shape[1] for _, block in blocks]
         spreads = [v.sum() for v in np.split(steps.cues.var(0, float), np.cumsum(widths)[:-1])]
         scales = np.repeat([w for w, _ in blocks] * np.sqrt(_ratio(1, np.array(spreads))), widths)
-        projection = scales[:, None] * self._slowest(steps.cues * scales.astype("f"), directions)
+        scaled = steps.cues * scales.astype("f")
+        # In pixels, the slowest directions are the light and the subject's build.
+        if self.crops:
+            chosen = np.linalg.eigh(np.cov(scaled.T))[1][:, ::-1][:, :_CROP_DIRECTIONS]
+        else:
+            chosen = self._slowest(scaled, directions)
+        projection = scales[:, None] * chosen
         self.steps = steps._replace(cues=steps.cues @ projection)
         # Forward and sideways travel share a unit. A rare leap must not set it.
         squares = np.minimum(steps.change**2, np.quantile(steps.change**2, 0.99, 0)).mean(0)
@@ -68,7 +80,7 @@ class Sample:
             solid=solid,
             social=social,
             projection=projection,
-            temperature=min(_EVIDENCE / fps, 1),
+            temperature=min(looks / fps, 1),
             fitted=sum(self.lengths),
         )
 
@@ -112,7 +124,6 @@ class Sample:
                 targets[states == k] - steps.history[states == k] @ field[:, :-3]
             ).sum(1)
         share = 1 - left.sum() / max(np.square(targets).sum(), 1e-20)
-        self.share = share
         return float(np.interp(share, _RHYTHM, (0, 1)))
 
     def expect(self, model: SwitchingFields) -> Posterior:
@@ -140,7 +151,7 @@ class Sample:
         cues, sizes = self.steps.cues, weights.sum(0) + 1e-9
         centres = weights.T @ cues / sizes[:, None]
         within = ((cues.T * weights.sum(1)) @ cues - (centres.T * sizes) @ centres) / sizes.sum()
-        shrinkage = _TAUGHT_SHRINKAGE if taught else _SHRINKAGE
+        shrinkage = _TAUGHT_SHRINKAGE if taught else 1 if self.crops else _SHRINKAGE
         mean = (np.trace(within) / len(within) + 1e-9) * np.eye(len(within))
         metric = np.linalg.cholesky(np.linalg.inv((1 - shrinkage) * within + shrinkage * mean))
         return model.replace(centres=centres, metric=metric)

@@ -17,9 +17,9 @@ from unbraid.sta.data.clips import Span
 from unbraid.sta.data.labels import read_labels
 from unbraid.sta.data.splits import Take
 from unbraid.sta.following import Followed
-from unbraid.sta.recipes.behaviour.fitting import DIRECTIONS, TAUGHT_DIRECTIONS, Sample
+from unbraid.sta.recipes.behaviour.fitting import Sample
 from unbraid.sta.recipes.behaviour.model import SwitchingFields
-from unbraid.sta.recipes.behaviour.paths import posterior
+from unbraid.sta.recipes.behaviour.paths import States, posterior
 from unbraid.sta.recipes.behaviour.steps import Stretch
 from unbraid.sta.recipes.behaviour.stored import stored_model
 
@@ -50,7 +50,7 @@ def fit_behaviour(run: Run, config: STAConfig, followed: Followed, used: Sequenc
         assert config.labels is not None
         listed = set(read_labels(config.labels, followed.digests).table["video"])
         used = [stretch for stretch in used if stretch.track.video in listed]
-    sample = Sample(used, followed.fps, config.latent, TAUGHT_DIRECTIONS if taught else DIRECTIONS)
+    sample = Sample(used, followed.fps, config)
     if step := run.step:
         model = stored_model(run.weights(), followed.fps)
         if type(model) is not SwitchingFields:  # of format 2: its states carry over
@@ -94,7 +94,7 @@ def _taught(sample: Sample, config: STAConfig, followed: Followed) -> SwitchingF
 
 def _best_start(sample: Sample, config: STAConfig) -> SwitchingFields:
     """The start that is likeliest after a few rounds."""
-    tried = []
+    tried: list[tuple[float, States, SwitchingFields]] = []
     for number in track(range(_RESTARTS), "Starting", _RESTARTS):
         seed = int(np.random.default_rng([config.seed, number]).integers(2**31))
         start = sample.start(config.fields, seed)
