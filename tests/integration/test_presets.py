@@ -8,6 +8,7 @@ import torch
 from unbraid import coda, psa, sepclr, sta
 from unbraid.coda.losses import Batch as CodaBatch
 from unbraid.coda.pretrained.pipeline import Pipeline
+from unbraid.psa.recipes.objects._training import Batch as Crops
 from unbraid.sepclr.data.batches import Batch
 from unbraid.shared.data import Clips
 
@@ -82,6 +83,10 @@ def test_steps_take_the_place_of_epochs(scenarios, tmp_path):
 
 def objective_and_batch(method, config, pipeline):
     """The preset's own networks, on inputs that are small where their size is free."""
+    if method is psa and config.recipe == "objects":
+        crops = torch.rand(2, 3, 16, 16), torch.rand(2, 4, 4, 16), torch.eye(2, 3).repeat(2, 1, 1)
+        model = psa.build_model(config, (49, 4, 4))
+        return psa.Objective(model, config), Crops(*crops, torch.rand(2, 6, 8, 8))
     if method is psa:
         pastes, side = config.recipe == "paste", config.image_size
         shape = (48 + pastes, 4, 4) if config.backbone else (3, side, side)
@@ -98,7 +103,7 @@ def objective_and_batch(method, config, pipeline):
         inputs = torch.rand(2, 8 if frozen else 3, 4, 4)
         return coda.Objective(model, config), CodaBatch(inputs, torch.rand(2, 8, 4, 4))
     if method is sepclr:
-        kind = "table" if config.encoder in ("mlp", "residual") else "images"
+        kind = "table" if config.encoder in ("mlp", "residual", "patches") else "images"
         shape = (9,) if kind == "table" else (3, 16, 16)
         model = sepclr.build_model(dataclasses.replace(config, view_size=None), shape)
         return sepclr.Objective(model, config, kind), Batch(

@@ -48,6 +48,9 @@ def small(method, config, backbone, pipeline):
         sizes = {"latent": 8, "width": 8, "field_width": 4, "motion_width": 4, "image_size": 12}
         return MovingDigits.bundled().draw(8, 3, 12, 0).frames, sizes | {"clip_steps": 3}
     random, labels = np.random.default_rng(0), np.arange(24) % 2
+    if config.encoder == "patches":
+        images = random.random((24, 8, 8, 3), np.float32)
+        return (images, labels), {"backbone": backbone, "backbone_size": 28}
     if config.encoder in {"mlp", "residual"}:
         return (random.normal(size=(24, 5)), labels), {}
     sizes = {"image_size": 28 if config.encoder == "frozen" else 8, "view_size": None}
@@ -101,7 +104,7 @@ def test_the_public_objective_takes_the_first_step_of_train(
     wanted = loss_and_gradients(trainer.objective, trainer.model, batch)
     torch.testing.assert_close(loss_and_gradients(objective, model, batch), wanted)
     learners = {name.partition(".")[0] for name in wanted[1]}
-    assert learners & {"encoder", "common", "fields"}
+    assert learners & {"encoder", "common", "fields", "stem"}
 
 
 def test_a_model_without_gradients_says_so():

@@ -47,7 +47,9 @@ def test_from_photos_to_a_search(photo_folder, tiny, tmp_path, capsys):
 
 def test_find_is_a_run_before_its_first_step(photo_folder, tiny_dinov2, tmp_path):
     settings = {"backbone": tiny_dinov2, "image_size": 112}
-    model = psa.train(photo_folder, tmp_path / "run", steps=2, hold_out=0, **settings)
+    model = psa.train(
+        photo_folder, tmp_path / "run", preset="photos-paste-cpu", steps=2, hold_out=0, **settings
+    )
     start = model.initialised().segment(photo_folder)
     for ours, theirs in zip(psa.find(photo_folder, **settings), start, strict=True):
         assert (ours.labels == theirs.labels).float().mean() > 0.98

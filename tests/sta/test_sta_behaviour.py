@@ -38,7 +38,7 @@ def lab(arena, tmp_path_factory):
         signals += [(name, n / arena.fps, speed) for n, speed in enumerate(speeds)]
     pd.DataFrame(labels, columns=["video", "start", "end", "label"]).to_csv(folder / "labels.csv")
     pd.DataFrame(signals, columns=["video", "seconds", "pace"]).to_csv(folder / "signals.csv")
-    assert run("train", folder / "videos", "--out", folder / "run", "--fields", 2) == 0
+    assert run("train", folder / "videos", "--out", folder / "run", "--fields", 3) == 0
     return folder
 
 
@@ -58,15 +58,14 @@ def test_behaviours_are_found_and_scored_on_the_test_part(lab):
     assert "Each behaviour" in (lab / "eval/report.html").read_text()
 
 
-def test_annotate_adds_the_track_and_leaves_rest_blank(lab, tmp_path):
+def test_annotate_adds_the_track_and_stillness_is_a_behaviour(lab, tmp_path):
     assert run("annotate", lab / "run", lab / "videos/test", "--out", tmp_path / "a.csv") == 0
     table = pd.read_csv(tmp_path / "a.csv")
-    assert (
-        " ".join(table) == "video seconds field probability speed animal x y heading forward turn"
-    )
+    columns = "video seconds field probability speed animal x y heading forward turn"
+    assert " ".join(table) == columns
     on = table.assign(on=table.probability > 0.5).groupby("seconds").on.sum()
-    assert on.max() == 1
-    assert on[3.2:3.9].sum() == 0
+    assert on.max() == on[3.2:3.9].min() == 1
+    assert table.groupby("seconds").probability.sum().to_numpy() == pytest.approx(1, abs=0.01)
     assert table.speed.min() == 0
     assert table.speed[table.probability > 0.5].median() == pytest.approx(1, abs=0.1)
     assert table.iloc[0][["x", "y"]].tolist() == pytest.approx([104.5, 30.5], abs=1)
@@ -91,7 +90,7 @@ def test_the_other_verbs_work_on_such_a_run(lab, tmp_path):
 
 
 def test_a_stopped_run_resumes_to_the_same_model(lab, tmp_path):
-    flags = [lab / "videos", "--out", tmp_path, "--fields", 2]
+    flags = [lab / "videos", "--out", tmp_path, "--fields", 3]
     assert run("train", *flags, "--max-minutes", 1e-9) == 0
     assert sta.load(tmp_path).run.step == 1
     assert run("train", *flags) == 0
@@ -127,10 +126,10 @@ def test_groups_that_behave_differently_are_told_apart(arena, lab, tmp_path):
     result = sta.compare(
         lab / "run", tmp_path / "videos", tmp_path / "groups.csv", tmp_path / "out"
     )
-    assert result.findings == [0, 1]
-    assert result.usage.sum(1) == pytest.approx(1, abs=0.05)
+    assert len(result.findings) >= 2
+    assert result.usage.sum(1) == pytest.approx(1)
     assert (result.transitions.sum((1, 2)) >= 1).all()
-    assert len(pd.read_csv(tmp_path / "out/usage.csv")) == 20
+    assert len(pd.read_csv(tmp_path / "out/usage.csv")) == 30
 
 
 def test_shuffled_groups_give_no_finding():

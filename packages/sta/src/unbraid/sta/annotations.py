@@ -101,7 +101,8 @@ class AnimalAnnotation(BehaviourAnnotation):
     """The same for one animal of a video, with where it went. Arrays are `(pairs,)`.
 
     Attributes:
-        animal: From 0.
+        animal: From 0, as in its file of keypoints.
+        animal_name: What that file calls it, or else empty.
         x: In the video's pixels, at the pair's first frame.
         y: Downwards.
         heading: In radians from the x axis towards y, in -π..π.
@@ -110,6 +111,7 @@ class AnimalAnnotation(BehaviourAnnotation):
     """
 
     animal: int
+    animal_name: str = ""
     x: NDArray[np.float64]
     y: NDArray[np.float64]
     heading: NDArray[np.float64]
@@ -120,6 +122,11 @@ class AnimalAnnotation(BehaviourAnnotation):
 def animal_of(annotation: Annotation) -> int:
     """Its animal's number. A whole frame is animal 0."""
     return annotation.animal if isinstance(annotation, AnimalAnnotation) else 0
+
+
+def name_of(annotation: Annotation) -> str:
+    """What its animal's file calls it, if anything."""
+    return annotation.animal_name if isinstance(annotation, AnimalAnnotation) else ""
 
 
 def annotation_outputs(out: str | os.PathLike[str], videos: Any, overwrite: bool) -> Outputs:
@@ -134,6 +141,7 @@ def write_tables(
     *,
     followed: bool,
     named: bool,
+    called: bool,
     origin: str,
     assumed_rate: float | None,
 ) -> None:
@@ -141,32 +149,41 @@ def write_tables(
 
     If the seconds rest on an `assumed_rate` of frames, all three say so.
     """
-    bouts, assumed = list[tuple[Bout, int]](), [] if assumed_rate is None else [assumed_rate]
+    bouts, assumed = list[tuple[Bout, int, str]](), [] if assumed_rate is None else [assumed_rate]
     videos: dict[str, tuple[float, float]] = {}
     names: Sequence[str] = ()
 
-    def tail(field: int) -> list[Any]:
-        return [*assumed, *[names[field]] * named]
+    def tail(field: int, animal: str) -> list[Any]:
+        return [*assumed, *[names[field]] * named, *[animal] * called]
 
     def rows() -> Iterator[list[Any]]:
         nonlocal names
         for found in annotations:
-            bouts.extend((bout, animal_of(found)) for bout in found.bouts())
+            bouts.extend((bout, animal_of(found), name_of(found)) for bout in found.bouts())
             videos[found.video], names = (len(found.seconds) / found.fps, found.fps), found.names
             more = [getattr(found, name) for name in _FOLLOWED[1:]] if followed else []
             for pair, seconds in enumerate(found.seconds.round(4).tolist()):
                 rest = [animal_of(found)] * followed + [_cell(values[pair]) for values in more]
                 numbers = (v[pair].round(4).tolist() for v in (found.probability, found.speed))
                 for field, (chance, speed) in enumerate(zip(*numbers, strict=True)):
-                    yield [found.video, seconds, field, chance, speed, *rest, *tail(field)]
+                    yield [
+                        found.video,
+                        seconds,
+                        field,
+                        chance,
+                        speed,
+                        *rest,
+                        *tail(field, name_of(found)),
+                    ]
 
     last = ("assumed_frame_rate",) * len(assumed) + ("behaviour",) * named
+    last += ("animal_name",) * called
     with outputs.writing() as stage:
         table, beside, boris = (stage / name for name in outputs.names)
         write_table(table, _COLUMNS + _FOLLOWED * followed + last, rows())
         lines = (
-            [*b[:2], *(round(n, 4) for n in b[2:]), *[animal] * followed, *tail(b.field)]
-            for b, animal in bouts
+            [*b[:2], *(round(n, 4) for n in b[2:]), *[animal] * followed, *tail(b.field, name)]
+            for b, animal, name in bouts
         )
         write_table(beside, Bout._fields + _FOLLOWED[:1] * followed + last, lines)
         project = _project(bouts, videos, names, Path(origin), outputs.folder)
@@ -180,7 +197,7 @@ def _cell(value: float) -> float | None:
 
 
 def _project(
-    bouts: list[tuple[Bout, int]],
+    bouts: list[tuple[Bout, int, str]],
     videos: Mapping[str, tuple[float, float]],
     names: Sequence[str],
     origin: Path,
@@ -188,11 +205,11 @@ def _project(
 ) -> dict[str, Any]:
     """A state event for each field, a subject for each animal, an observation for each video."""
     events: dict[str, list[list[Any]]] = {video: [] for video in videos}
-    for bout, animal in bouts:
+    for bout, animal, name in bouts:
         # BORIS pairs a behaviour's events in order, so a bout ends just before the next begins.
         for time in (bout.start, bout.end - 0.001):
             events[bout.video].append(
-                [round(time, 3), f"animal {animal}", names[bout.field], "", ""]
+                [round(time, 3), name or f"animal {animal}", names[bout.field], "", ""]
             )
     observations = {}
     for video, (seconds, fps) in videos.items():
@@ -216,7 +233,7 @@ def _project(
     blank = dict.fromkeys(
         ("key", "description", "category", "modifiers", "excluded", "coding map"), ""
     )
-    animals = sorted({animal for _, animal in bouts})
+    animals = sorted({name or f"animal {animal}" for _, animal, name in bouts})
     return {
         "project_format_version": "7.0",
         "project_name": origin.name,
@@ -224,8 +241,7 @@ def _project(
         "project_description": "Behaviours found by sta",
         "time_format": "s",
         "subjects_conf": {
-            str(n): {"key": "", "name": f"animal {a}", "description": ""}
-            for n, a in enumerate(animals)
+            str(n): {"key": "", "name": a, "description": ""} for n, a in enumerate(animals)
         },
         "behaviors_conf": {
             str(k): blank | {"type": "State event", "code": name} for k, name in enumerate(names)

@@ -78,6 +78,7 @@ class Annotator(ABC):
         outputs, read = annotation_outputs(out, videos, overwrite), self.read(videos, **reading)
         found, rate = self.annotations(read), read.assumed_rate
         kinds = {"followed": self.follows, "named": bool(self.names)}
+        kinds["called"] = any(one.name for one in getattr(read, "tracks", ()))
         write_tables(outputs, found, **kinds, origin=read.origin, assumed_rate=rate)
         return outputs.path, outputs.folder / outputs.names[1]
 

@@ -42,6 +42,8 @@ class _Reading(Reading):
     """The rate at which the frames were taken, whatever a header says. By default as trained."""
     animals: Count | None = None
     """How many subjects each video has, for a run that follows. By default as in training."""
+    max_cells: Count = Limits.max_cells
+    """Refuse a file of keypoints with more numbers than this."""
 
 
 def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -> None:

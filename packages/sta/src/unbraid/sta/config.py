@@ -18,6 +18,7 @@ from unbraid.shared.config import (
     Whole,
     refuse_broken,
 )
+from unbraid.shared.errors import Limits
 
 _NETWORKS = "vae, linear, rival"
 _Chance = Annotated[float, Gt(0), Lt(1)]
@@ -84,6 +85,8 @@ class STAConfig(TrainConfig):
     """With keypoints of several animals, let the model see how they stand to each other."""
     bout_seconds: Positive | None = None
     """The median length of a bout of behaviour. By default the data sets it."""
+    max_cells: Count = Limits.max_cells
+    """Refuse a file of keypoints with more numbers than this."""
     min_likelihood: Fraction = 0.6
     """DeepLabCut's points with a lower likelihood are taken for missing."""
 

@@ -15,6 +15,10 @@ from ._files import announce_unread as announce_unread
 from ._files import existing as existing
 from ._files import list_files as list_files
 from ._files import without_labels as without_labels
+from ._hdf5 import open_hdf5 as open_hdf5
+from ._names import bare_name as bare_name
+from ._names import distinct_names as distinct_names
+from ._names import match_names as match_names
 from .images._arrays import ArrayImages as ArrayImages
 from .images._arrays import as_array as as_array
 from .images._brightness import Brightness as Brightness
@@ -27,6 +31,7 @@ from .images._reading import read_labels as read_labels
 from .images._resize import BilinearResize as BilinearResize
 from .images._resize import Resize as Resize
 from .images._resize import centre_square as centre_square
+from .images._series import is_multiframe as is_multiframe
 from .images._series import series_folders as series_folders
 from .images._sets import GroundTruthMasks as GroundTruthMasks
 from .images._sets import ImageFiles as ImageFiles
@@ -53,6 +58,7 @@ from .tables._anndata import flat_obs as flat_obs
 from .tables._anndata import read_anndata as read_anndata
 from .tables._anndata import write_anndata as write_anndata
 from .tables._columns import TABLE_SUFFIXES as TABLE_SUFFIXES
+from .tables._columns import is_in_parts as is_in_parts
 from .tables._columns import read_table as read_table
 from .tables._keypoints import Keypoints as Keypoints
 from .tables._keypoints import keypoint_files as keypoint_files

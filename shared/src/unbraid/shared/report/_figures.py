@@ -49,3 +49,27 @@ def _fix_margins(figure: "Figure") -> None:
     figure.subplots_adjust(
         0.95 / width, 0.5 / height, 1 - 0.15 / width, 1 - 0.45 / height, wspace=0.41, hspace=0.52
     )
+
+
+def spelt_out(figure: "Figure") -> list[str]:
+    """Put a number in place of each text that its font cannot draw, and say what they stand for."""
+    from matplotlib import font_manager, ticker
+    from matplotlib.text import Text
+
+    numbers: dict[str, str] = {}
+
+    def legible(text: str) -> str:
+        if not text.isascii():
+            font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+            if not all(font.get_char_index(ord(letter)) for letter in "".join(text.split())):
+                return numbers.setdefault(text, f"[{len(numbers) + 1}]")
+        return text
+
+    for axis in (axis for panel in figure.axes for axis in (panel.xaxis, panel.yaxis)):
+        if isinstance(axis.get_major_locator(), ticker.FixedLocator):
+            labels = [legible(label.get_text()) for label in axis.get_ticklabels()]
+            if numbers and labels:
+                axis.set_ticklabels(labels)
+    for text in figure.findobj(Text):
+        text.set_text(legible(text.get_text()))
+    return [f"{number} is {text}." for text, number in numbers.items()]

@@ -15,6 +15,7 @@ from unbraid.shared.places import hide_folders
 from unbraid.shared.processes import on_main
 from unbraid.shared.report._animations import write_gif
 from unbraid.shared.report._exports import write_json
+from unbraid.shared.report._figures import spelt_out
 from unbraid.shared.storage import atomic
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class Report:
 
     def figure(self, title: str, figure: "Figure", note: str = "") -> None:
         """Add a plot."""
-        data = io.BytesIO()
+        data, note = io.BytesIO(), " ".join([note, *spelt_out(figure)]).strip()
         figure.savefig(data, format="png", dpi=130)
         width = round(figure.get_figwidth() * 96)
         self._sections.append(

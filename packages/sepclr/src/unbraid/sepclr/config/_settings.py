@@ -204,7 +204,7 @@ class SepCLRConfig(TrainConfig, Columns):
     @property
     def rigid(self) -> bool:
         """Whether the salient code is linear in the input, or nearly so."""
-        return self.method != "sepclr" or self.encoder == "residual"
+        return self.method != "sepclr" or self.encoder in {"residual", "patches"}
 
     def memory_advice(self) -> str:
         """Which flags help when memory runs out. Accumulating would not: the terms need pairs."""

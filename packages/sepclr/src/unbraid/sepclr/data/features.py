@@ -1,6 +1,7 @@
 """Which columns are features, and their values as numbers."""
 
 import fnmatch
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ Levels = Mapping[str, Sequence[str]]
 """The values that get a feature each, for every column of categories."""
 
 _YES = {"yes": "no", "y": "n", "true": "false", "t": "f"}
+_TALLY = re.compile(r"__[a-z_]+(Qual)?|N_(unmapped|multimapping|noFeature|ambiguous)|no_feature")
 _MOST_LEVELS = 50
 _MOST_SCREENED = 2000  # columns; a wider table is an assay's output, which holds no bookkeeping
 _MOST_COMPARED = 100
@@ -107,6 +109,9 @@ def _choose(
         names = [n for n in names if n not in excluded and (n in named or n not in taken)]
     else:
         free = [name for name in present if name not in taken | excluded | facts]
+        if tallies := [name for name in free if _TALLY.fullmatch(name)]:
+            table.notes.append(f"Left out, as a counter's tallies and no genes: {listed(tallies)}.")
+            free = [name for name in free if name not in tallies]
         numeric = rows[free].select_dtypes("number")
         counters = (numeric.diff().iloc[1:] == 1).all()
         names = [name for name in numeric if not (counters[name] or is_id_name(name))]

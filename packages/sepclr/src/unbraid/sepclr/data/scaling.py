@@ -24,7 +24,7 @@ _SKEWED, _TAIL = 1.0, 0.01
 _CLIP = 10.0  # spreads; one mistyped cell must not swamp a cohort
 _LIKE_A_TYPO = 60.0  # spreads; real markers seldom go so far once they are logged
 _ADJUSTER_RANGE = 4.0  # standard deviations, within which a number such as 999 is no code
-_FEWEST_COUNTED = 50
+_FEWEST_COUNTED, _GREATEST_LOG = 50, 25
 _RIDGE, _MANY_LEVELS = 0.1, 5
 
 
@@ -91,6 +91,7 @@ class Scaling:
         far = np.zeros(values.shape, bool) if counted else np.apply_along_axis(outliers, 0, values)
         values[far] = np.nan
         values[:, np.isnan(values).all(0)] = 0
+        transform = "none" if transform == "auto" and _are_logs(samples) else transform
         offset = np.array([1 if counted else _offset(column, transform) for column in values.T])
         values = _logged(values, offset)
         fill = np.nanmedian(values, 0)
@@ -161,6 +162,14 @@ class Scaling:
                     f"--adjust: no training control has {name} {listed(sorted(new), 9)}, so its "
                     "effect is unknown and stays in. Those rows are flagged as filled."
                 )
+        stored = _stored(some := cohort.samples[:200])
+        if self.library and np.nanmax(stored, initial=0) < _GREATEST_LOG and (stored % 1 > 0).any():
+            yield (
+                "The run expects counts, and these look logged already, so their codes are wrong. "
+                "Give the counts, which an .h5ad may keep in a --layer."
+            )
+        elif len(self.kept) >= _FEWEST_COUNTED and (abs(self.scores(some)) >= _CLIP).mean() > 0.03:
+            yield "Many values are far beyond the training rows. Are they in the same units?"
         if sparse.issparse(cohort.samples) or self.library:
             return
         values, measured = self.in_units(cohort.samples), self.measured(cohort.samples)
@@ -247,6 +256,14 @@ def _are_counts(samples: Any) -> bool:
     means = np.asarray(samples.mean(0))
     uneven = means.max() > 10 * np.median(means) or (samples != 0).mean() < 0.5
     return bool(uneven and stored.max(initial=0) > (2 if sparse.issparse(samples) else 10))
+
+
+def _are_logs(samples: Any) -> bool:
+    """Many columns in the range of logged expression: with zeros as cells have, or far from 0."""
+    stored = _stored(samples)
+    if samples.shape[1] < _FEWEST_COUNTED or np.nanmax(stored, initial=0) > _GREATEST_LOG:
+        return False
+    return bool((samples != 0).mean() < 0.95 or np.nanmedian(stored) > 4)
 
 
 def _most_variable(samples: Any, library: float) -> NDArray[np.intp]:

@@ -1,7 +1,6 @@
 """Every form of a cohort, brought to one: a table, and the samples if they are not in it."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,10 +24,15 @@ from unbraid.shared.data import (
     VolumeFiles,
     announce_unread,
     as_array,
+    distinct_names,
     existing,
     flat_obs,
+    is_in_parts,
+    is_multiframe,
     is_unknown,
     list_files,
+    match_names,
+    open_hdf5,
     read_anndata,
     read_table,
     series_folders,
@@ -97,6 +101,8 @@ def files_of(root: Path, names: Sequence[str], limits: Limits) -> ImageSet:
         or (not name.lower().endswith(tuple(IMAGE_SUFFIXES)) and (root / name).is_dir())
         for name in names
     ]
+    if names and is_multiframe(root / names[0]):
+        volumes = [flag or is_multiframe(root / n) for flag, n in zip(volumes, names, strict=True)]
     if any(volumes) and not all(volumes):
         both = f"{names[volumes.index(True)]} and {names[volumes.index(False)]}"
         raise InputError(f"{root} mixes volumes and images, such as {both}. Give one kind.")
@@ -122,6 +128,9 @@ class _Column(Sequence[Any]):
 
 def _path(path: Path, text: Sequence[str], layout: Layout, limits: Limits) -> Source:
     suffix = path.suffix.lower()
+    _refuse_10x(path)
+    if is_in_parts(path):
+        return Source(str(path), _table(path, text, layout, limits), root=path.parent)
     if path.is_dir() or path.name.lower().endswith(tuple(_FILES)):
         root, names = (path, _samples_in(path)) if path.is_dir() else (path.parent, [path.name])
         if not names:
@@ -144,6 +153,21 @@ def _path(path: Path, text: Sequence[str], layout: Layout, limits: Limits) -> So
     raise InputError(f"{path} is not in a known layout. {_KNOWN}")
 
 
+def _refuse_10x(path: Path) -> None:
+    folder, reader = path if path.is_dir() else path.parent, ""
+    if (path.is_dir() or ".mtx" in path.name) and any(folder.glob("*matrix.mtx*")):
+        reader = f"read_10x_mtx({str(folder)!r})"
+    elif path.suffix.lower() == ".h5":
+        with open_hdf5(path) as file:
+            if any(f"{name}/barcodes" in file for name in file):
+                reader = f"read_10x_h5({str(path)!r})"
+    if reader:
+        raise InputError(
+            f"{path} is Cell Ranger's. Save it as AnnData, and give that with --phenotypes:\n"
+            f"    import scanpy\n    scanpy.{reader}.write('cells.h5ad')"
+        )
+
+
 def _samples_in(folder: Path) -> list[str]:
     """Its images and volumes, less their labels. A folder of DICOM slices is one volume."""
     if names := without_labels(folder, list_files(folder, _FILES)):
@@ -159,11 +183,7 @@ def _table(path: Path, text: Sequence[str], layout: Layout, limits: Limits) -> p
 def _matrix(origin: str, values: Any, names: Sequence[str], obs: pd.DataFrame) -> Source:
     if sparse.issparse(values):
         values = sparse.csr_array(values)
-    seen: Counter[str] = Counter()
-    distinct = []
-    for name in names:  # gene symbols often repeat
-        distinct.append(f"{name}-{seen[name]}" if seen[name] else name)
-        seen[name] += 1
+    distinct = distinct_names(names)
     return Source(origin, obs, matrix=values, matrix_names=distinct, facts=frozenset(obs))
 
 
@@ -185,7 +205,11 @@ def join_phenotypes(
         twice = other.index[other.index.duplicated()][0]
         raise InputError(f"--phenotypes: {path} has several rows whose {theirs} is {twice}.")
     ids = as_text(source.table[own])
-    if not (found := np.isin(ids, other.index)).any():
+    matches = match_names(ids.tolist(), other.index, people=True)
+    for name, several in ((name, some) for name, some in matches.items() if len(some) > 1):
+        raise InputError(f"--phenotypes: {name} could be {' or '.join(several[:2])} of {path}.")
+    keys = np.array([matches.get(name, [""])[0] for name in ids.tolist()])
+    if not (found := keys != "").any():
         raise InputError(
             f"--phenotypes: no {theirs} of {path}, such as {other.index[0]}, is among the {own} of "
             f"{source.origin}, such as {ids[0]}. Name the column with --id. If features are in "
@@ -196,10 +220,16 @@ def join_phenotypes(
             f"{(~found).sum()} row(s) of {source.origin}, such as {ids[~found][0]}, are not in "
             f"{path}, and are left out."
         )
-    added = other.drop(columns=other.columns.intersection(source.table.columns)).loc[ids[found]]
-    table = source.table[found]
-    table = pd.concat([table, added.set_axis(table.index)], axis=1)
-    return source._replace(table=table, facts=source.facts | set(added)), own
+    added, table = other.loc[keys[found]].drop(columns=own, errors="ignore"), source.table[found]
+    if len(set(keys[found])) < len(set(ids[found])):  # several scans are one person's
+        added = added.assign(subject=added.get("subject", keys[found]))
+    given = {name.casefold(): name for name in added}
+    twice = [name for name in table if name.casefold() in given and name != own]
+    for name in twice:
+        if (as_text(table[name]) != as_text(added[given[name.casefold()]])).any():
+            warn(f"{source.origin} and {path} differ in {name}. That of --phenotypes is used.")
+    table = pd.concat([table.drop(columns=twice), added.set_axis(table.index)], axis=1)
+    return source._replace(table=table, facts=source.facts | set(added) - set(twice)), own
 
 
 def as_text(column: pd.Series) -> NDArray[np.str_]:

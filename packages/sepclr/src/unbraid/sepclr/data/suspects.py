@@ -13,6 +13,7 @@ CODES = (-999999, -99999, -9999, -999, -99, -9, 999, 9999, 99999, 999999)
 _MOST_CODES = 30
 _FEWEST_SUBJECTS, _ALIKE = 6, 0.7
 _FEWEST_NUMBERED, _EXPECTED_TIES, _RELATED = 16, 5, 0.3
+_MANY_WHOLE, _FEWEST_SHAPED = 20, 40  # columns; and rows that show the shape of a distribution
 _FLAT = -0.85  # excess kurtosis: a uniform spread has -1.2, and a bell has 0
 
 
@@ -104,7 +105,9 @@ def numbers_rows(values: NDArray[Any], others: pd.DataFrame, is_target: Any, fir
         return True
     apart = len(sides) == 2 and min(map(np.max, sides)) < max(map(np.min, sides))
     flat = np.mean([stats.kurtosis(side) for side in sides]) < _FLAT
-    if not (in_order or first or apart or flat):
+    # Among counts or volumes, a true marker may well look so.
+    few = sum(kind.kind in "iu" for kind in others.dtypes) < _MANY_WHOLE
+    if not (in_order or first or (few and count >= _FEWEST_SHAPED and (apart or flat))):
         return False
     ranks = others.assign(**{" own": values}).groupby(is_target).rank(pct=True)
     with np.errstate(all="ignore"):

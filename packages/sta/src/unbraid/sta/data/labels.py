@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from unbraid.shared.data import existing, read_table
 from unbraid.shared.errors import InputError, require
-from unbraid.sta.data.tables import ANIMAL, about, column, needed, read_about
+from unbraid.sta.data.tables import ANIMAL, about, column, is_animal, is_anyone, needed, read_about
 
 Table = str | os.PathLike[str]
 
 _START, _END = ("start", "start (s)", "onset"), ("end", "stop", "stop (s)", "offset")
 _LABEL, TIME = ("label", "behaviour", "behavior", "class", "action"), ("seconds", "time", "t")
-_STATUS = ("status", "behavior type")
+_STATUS = ("status", "behavior type", "behaviour type", "event")
 
 
 class Labels(NamedTuple):
@@ -32,13 +32,15 @@ class Labels(NamedTuple):
     names: list[str]
     times: list[str]
 
-    def of_animal(self, video: str, number: int) -> Any:
+    def of_animal(self, video: str, number: int, name: str = "", alone: bool = True) -> Any:
         """The rows about one animal. Those that name none are about all."""
         rows = self.table[self.table["video"] == video]
         if (heading := column(rows, (*ANIMAL, "subject"))) is None:
             return rows
-        given = rows[heading].astype(str).str.extract(r"^(?:animal )?(\d+)(?:\.0)?$")[0]
-        return rows[given.isna() | (given == str(number)) | (self.table[heading].nunique() < 2)]
+        own, anyone = is_animal(rows[heading], number, name), is_anyone(rows[heading])
+        if own.any() or anyone.all():
+            return rows[own | anyone]
+        return rows if alone and rows[heading][~anyone].nunique() == 1 else rows[anyone]
 
     def codes(self, rows: Any, count: int, fps: float, first: int = 0) -> NDArray[np.intp]:
         """The label that `rows` give to each of `count` pairs from the `first`, or -1."""
@@ -65,7 +67,8 @@ def read_labels(path: Table, videos: Iterable[str]) -> Labels:
         table = read_about(path, "--labels", videos)
     label, time = needed(table, _LABEL, "--labels", path), column(table, TIME)
     if (status := column(table, _STATUS)) and time and not column(table, _START):
-        table = _bouts(table[table[status].isin(["START", "STOP"])], label, time)
+        marks = table[status].astype(str).str.upper().isin(["START", "STOP"])
+        table = _bouts(table[marks], label, time) if marks.any() else table
     start = column(table, _START)
     times = [start, needed(table, _END, "--labels", path)] if start else [time] if time else []
     check_seconds(table, times, "--labels", path)
@@ -96,7 +99,7 @@ def _media(name: str, observation: dict[str, Any]) -> str:
 
 def _bouts(events: Any, label: str, time: str) -> Any:
     """Each behaviour's events start and stop it in turn."""
-    keys = [key for key in ("video", "subject", label) if key in events]
+    keys = [key for key in ("video", "subject", *ANIMAL, label) if key in events]
     grouped = (events := events.sort_values(time, kind="stable")).groupby(keys, dropna=False)
     bouts = events.assign(start=events[time], end=grouped[time].shift(-1))
     return bouts[grouped.cumcount() % 2 == 0]

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import PurePosixPath
 from typing import Any
 
-from unbraid.shared.data import read_table
+from unbraid.shared.data import match_names, read_table
 from unbraid.shared.errors import InputError, warn
 
-VIDEO = ("video", "file", "filename", "file_name", "path", "recording", "observation id")
+VIDEO = ("video", "file", "filename", "file_name", "path", "recording")
+VIDEO += ("media file name", "media file path", "media file", "observation id")
 SUBJECT = ("subject", "subject_id", "person", "participant", "individual", "mouse", "animal_id")
 ANIMAL = ("animal", "track")
 
@@ -26,15 +26,21 @@ def about(table: Any, path: object, flag: str, videos: Iterable[str]) -> Any:
     table.columns = [heading.lower() for heading in table.columns]
     if column(table, VIDEO) is None and len(names) == 1:
         return table.assign(video=names[0])
-    given = table.pop(needed(table, VIDEO, flag, path))
-    known = {value: _named(str(value), names, flag) for value in given.dropna().unique()}
+    if {"media file name", "observation id"} <= {*table}:  # a live one of BORIS has no file
+        files = table["media file name"]
+        table["media file name"] = files.mask(files == "NA").fillna(table["observation id"])
+    given = table.pop(needed(table, VIDEO, flag, path)).dropna().astype(str)
+    matches = match_names(given, names)
+    for value, some in ((value, some) for value, some in matches.items() if len(some) > 1):
+        raise InputError(f"{flag}: {value} could be {some[0]} or {some[1]}. Give its path.")
+    known = {value: found for value, (found,) in matches.items()}
     table["video"] = given.map(known)
     if table["video"].isna().all():
         raise InputError(
             f"{flag}: {path} names videos such as {next(iter(given), None)}, and none is among "
             f"these, such as {names[0]}."
         )
-    if lacking := [name for name in names if name not in known.values()]:
+    if (lacking := [name for name in names if name not in known.values()]) and flag != "--labels":
         warn(f"{flag}: {path} has no row for {len(lacking)} video(s), such as {lacking[0]}.")
     return table.dropna(subset="video")
 
@@ -65,26 +71,14 @@ def read_subjects(path: str | os.PathLike[str], videos: Iterable[str]) -> dict[s
     return {name: str(subjects[name][0]) if name in subjects else name for name in names}
 
 
-def _named(given: str, names: Sequence[str], flag: str) -> str | None:
-    """The video that a cell means: by its path, the end of it, or its name without suffixes."""
-    wanted = PurePosixPath(given.replace("\\", "/"))
+def is_animal(cells: Any, number: int, name: str) -> Any:
+    """Which cells of a column mean an animal: by its file's name for it, or else by its number."""
+    text = cells.astype(str).str.removesuffix(".0")
+    if name and (named := text.isin(match_names(text.dropna(), [name]))).any():
+        return named
+    return text.str.removeprefix("animal ") == str(number)
 
-    def ends_alike(name: str) -> bool:
-        count = min(len(parts := PurePosixPath(name).parts), len(wanted.parts))
-        return parts[-count:] == wanted.parts[-count:]
 
-    def stem(path: PurePosixPath) -> str:  # DeepLabCut adds its model's name to the video's
-        return path.stem.split("DLC")[0].removesuffix(".keypoints").removesuffix(".analysis")
-
-    tests = (
-        lambda name: name == str(wanted),
-        ends_alike,
-        lambda name: stem(PurePosixPath(name)) in {wanted.name, stem(wanted)},
-        lambda name: PurePosixPath(name).name.startswith((f"{wanted.name}.", f"{wanted.stem}.")),
-    )
-    for test in tests:
-        if len(found := [name for name in names if test(name)]) > 1:
-            raise InputError(f"{flag}: {given} could be {found[0]} or {found[1]}. Give its path.")
-        if found:
-            return found[0]
-    return None
+def is_anyone(cells: Any) -> Any:
+    """Which name no animal, and so are about all."""
+    return cells.isna() | cells.isin(["", "No focal subject"])

@@ -24,6 +24,7 @@ from unbraid.sta.recipes.behaviour.steps import Stretch
 from unbraid.sta.recipes.behaviour.stored import stored_model
 from unbraid.sta.results import Evaluation
 
+_DIRECTIONS, _BLOCKS = 8, 80  # the first of the descriptor; and stretches, which the halves share
 _COUNTS, _SCORED = (2, 3, 4, 6, 8, 12, 16), 6000
 _LEAST_STRUCTURE, _LEAST_AGREEMENT, _RARELY = 0.15, 0.4, 0.002
 
@@ -86,7 +87,8 @@ def _structure(model: SwitchingFields, scored: Sequence[Stretch]) -> dict[int, f
     # Slices of one Gaussian cloud gain nothing, however well restarts agree on them.
     pieces = [piece for stretch in scored for piece in stretch.pieces()]
     cues = np.concatenate([model.steps(p).cues for p in pieces[:: -(-len(pieces) // 24)]])
-    cues, block = cues[:: -(-len(cues) // _SCORED)], max(min(len(cues), _SCORED) // 20, 1)
+    cues = cues[:: -(-len(cues) // _SCORED), :_DIRECTIONS]
+    block = max(len(cues) // _BLOCKS, 1)
     cues, odd = (cues - cues.mean(0)) / (cues.std() + 1e-12), np.arange(len(cues)) // block % 2 > 0
 
     def fit(count: int) -> float:

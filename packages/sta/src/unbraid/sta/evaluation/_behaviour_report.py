@@ -89,7 +89,8 @@ def add_following(report: Report, followed: Followed) -> None:
 
 
 def _name(track: Track) -> str:
-    return f"{track.video.encode(errors='replace').decode()}, animal {track.animal}"
+    video = track.video.encode(errors="replace").decode()
+    return f"{video}, {track.name or f'animal {track.animal}'}"
 
 
 def _large(picture: Image.Image) -> Image.Image:

@@ -11,10 +11,10 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from unbraid.shared.errors import InputError
 from unbraid.shared.report import Table as Sheet
-from unbraid.sta.annotations import AnimalAnnotation, Annotation, animal_of
+from unbraid.sta.annotations import AnimalAnnotation, Annotation, animal_of, name_of
 from unbraid.sta.data.labels import TIME, check_seconds, read_labels
 from unbraid.sta.data.labels import Table as Table
-from unbraid.sta.data.tables import ANIMAL, column, needed, read_about
+from unbraid.sta.data.tables import ANIMAL, column, is_animal, is_anyone, needed, read_about
 
 Scores = dict[str, dict[str, float]]
 
@@ -169,7 +169,7 @@ def _correlations(signals: NDArray[Any], channels: NDArray[Any]) -> NDArray[np.f
 
 def _paired(table: Any, series: Sequence[Series], fit: Any) -> Iterator[tuple[Any, Series]]:
     """Each animal's rows with its series, matched by place or else by how well they `fit`."""
-    animal, time = column(table, ANIMAL), column(table, TIME)
+    animal, time = column(table, (*ANIMAL, "subject")), column(table, TIME)
     by_video: Mapping[str, Any] = dict(list(table.groupby("video")))
 
     def nearness(rows: Any, one: Series) -> float:
@@ -186,10 +186,15 @@ def _paired(table: Any, series: Sequence[Series], fit: Any) -> Iterator[tuple[An
         ours = sorted(
             (s for s in series if s.annotation.video == video), key=lambda s: animal_of(s[0])
         )
-        if animal is None:
+        if animal is None or (anyone := is_anyone(rows[animal])).all():
             yield from ((rows, one) for one in ours)
             continue
-        theirs = [group for _, group in rows.groupby(animal, dropna=False)]
+        # A tracker's file has fixed its animals. In a video, their numbers are ours and arbitrary.
+        own = [is_animal(rows[animal], animal_of(s[0]), name_of(s[0])) for s in ours]
+        if all(name_of(one[0]) for one in ours) and any(mine.any() for mine in own):
+            yield from ((rows[mine | anyone], one) for mine, one in zip(own, ours, strict=True))
+            continue
+        theirs = [rows[anyone | (rows[animal] == a)] for a in rows[animal][~anyone].unique()]
         fits = [[nearness(group, one) for one in ours] for group in theirs]
         for true, found in zip(*linear_sum_assignment(fits, True), strict=True):
             yield theirs[true], ours[found]

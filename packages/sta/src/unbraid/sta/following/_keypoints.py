@@ -38,7 +38,9 @@ def holds_keypoints(data: Any) -> bool:
     if not isinstance(data, str | os.PathLike):
         return False
     path = existing(data)
-    return bool(keypoint_files(path)) and (path.is_file() or not list_files(path, VIDEO_SUFFIXES))
+    videos = list_files(path, VIDEO_SUFFIXES) if path.is_dir() else []
+    # DeepLabCut draws its points on a copy of each video.
+    return all("_labeled." in name for name in videos) and bool(keypoint_files(path))
 
 
 def follow_keypoints(
@@ -66,7 +68,11 @@ def follow_keypoints(
             if lacking := [point for point in points if point not in found.names]:
                 has = ", ".join(found.names)
                 raise InputError(f"{file} lacks the point(s) {', '.join(lacking)}; it has {has}.")
-            tracks += _tracks(name, found, points, (rate, fps), min_likelihood, notes)
+            own = _tracks(name, found, points, (rate, fps), min_likelihood, notes)
+            if twin := next((one for one in tracks if one.digest == own[0].digest), None):
+                notes.append(f"{name} has the points of {twin.video}, and is left out.")
+            else:
+                tracks += own
         except InputError as error:
             bad.append(describe_error(error, skip_bad=skip_bad))
     raise_or_skip(bad, len(files), str(path), skip_bad=skip_bad)
@@ -98,8 +104,10 @@ def _tracks(
     points = found.points[:, taken][:, :, [found.names.index(point) for point in names]]
     places, bodies = points[..., 0] + 1j * points[..., 1], list[Skeleton]()
     places[np.isnan(places)] = np.nan
-    digest, tracks = hashlib.sha256(places.tobytes()).hexdigest()[:24], list[Track]()
-    for own, raw in zip(places, points, strict=True):
+    present = np.flatnonzero(np.isfinite(found.points).any((1, 2, 3)))
+    order = present[np.argsort(np.array(found.animals)[present])] if found.by_row else present
+    digest, tracks = hashlib.sha256(places[order].tobytes()).hexdigest()[:24], list[Track]()
+    for number, own, raw in zip(present.tolist(), places[present], points[present], strict=True):
         seen = np.isfinite(own).sum(1) >= 2
         if seen.mean() < _LEAST_PRESENT or seen.sum() < 2:
             notes.append(f"{name}: a track with points in {seen.sum()} frames is left out.")
@@ -107,7 +115,7 @@ def _tracks(
         centre, turn, poses, missing = _aligned(own, names)
         if missing > _MOST_MISSING:
             notes.append(
-                f"{name}: {missing:.0%} of the points of animal {len(tracks)} are missing or "
+                f"{name}: {missing:.0%} of the points of animal {number} are missing or "
                 "unlikely, and are interpolated. --min-likelihood sets what is unlikely."
             )
         length = max(float(np.ptp(np.median(poses.real, 0))), 1e-9)
@@ -118,7 +126,7 @@ def _tracks(
         tracks.append(
             Track(
                 name,
-                len(tracks),
+                number,
                 digest,
                 taken / rate,
                 middle,
@@ -129,6 +137,7 @@ def _tracks(
                 functools.partial(_rows, flat),
                 functools.partial(_picture, bodies, len(tracks), middle / unit, turn),
                 bodies[-1],
+                found.animals[number] if found.animals else "",
             )
         )
     if not tracks:

@@ -39,6 +39,7 @@ class Track:
         poses: From a first frame and a count to `(count, D)`: aligned crops, or keypoints.
         picture: From a frame's number to a picture of the subject.
         skeleton: Its keypoints, if it has any.
+        name: What its file calls it, if anything.
         others: The other animals of its recording.
     """
 
@@ -54,6 +55,7 @@ class Track:
     poses: Callable[[int, int], Floats]
     picture: Callable[[int], Image.Image]
     skeleton: Skeleton | None = None
+    name: str = ""
     others: list["Track"] = field(default_factory=list, repr=False, compare=False)
 
     def __len__(self) -> int:

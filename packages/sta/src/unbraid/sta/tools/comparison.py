@@ -16,9 +16,9 @@ from unbraid.shared.errors import InputError, warn
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.report import Report, Table, add_skipped, new_figure
 from unbraid.shared.training import RESULTS, output_folder
-from unbraid.sta.annotations import Annotation, animal_of
+from unbraid.sta.annotations import Annotation, animal_of, name_of
 from unbraid.sta.annotator import Annotator
-from unbraid.sta.data.tables import ANIMAL, SUBJECT, column, needed, read_about
+from unbraid.sta.data.tables import ANIMAL, SUBJECT, column, is_animal, needed, read_about
 from unbraid.sta.following import Followed
 from unbraid.sta.inference import load
 
@@ -157,13 +157,15 @@ def _members(
     for found in annotations:
         rows, number = table[table["video"] == found.video].dropna(subset=group), animal_of(found)
         if animal is not None and len(rows):
-            rows = rows[rows[animal].astype(str).isin([f"{number}", f"{number}.0"])]
+            rows = rows[is_animal(rows[animal], number, name_of(found))]
             if rows.empty:
                 warn(f"--groups: {path} has no row for animal {number} of {found.video}.")
         if rows[group].nunique() > 1:
             raise InputError(f"--groups: {path} gives {found.video} more than one group.")
         if len(rows):
-            name = f"{found.video}, animal {number}" if several else found.video
+            name = (
+                f"{found.video}, {name_of(found) or f'animal {number}'}" if several else found.video
+            )
             if subject is not None and rows[subject].notna().any():
                 name = str(rows[subject].dropna().iloc[0])
             members.setdefault((name, str(rows[group].iloc[0])), []).append(found)

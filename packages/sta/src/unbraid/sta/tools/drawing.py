@@ -97,7 +97,9 @@ def _drawn(
                 recent = slice(max(pair - round(_TRAIL_SECONDS * found.fps), 0), pair + 1)
                 trail = (np.column_stack([found.x[recent], found.y[recent]]) - low) * zoom
                 _mark(picture, trail, found.heading[pair], colour, unit)
-                text = f"{found.animal}: {text}" if len(annotations) > 1 else text
+                text = (
+                    f"{found.animal_name or found.animal}: {text}" if len(annotations) > 1 else text
+                )
                 corner = trail[-1, 0] + 14 * unit, trail[-1, 1] - 22 * unit
             _write(picture, text, corner, colour, unit)
         yield Image.fromarray(picture)

@@ -17,7 +17,13 @@ from torch import Tensor
 
 from unbraid.shared.data._files import is_dicom
 from unbraid.shared.data.images._brightness import Brightness, to_unit, unit_range
-from unbraid.shared.data.images._scientific import dicom_values, is_tiff, open_dicom, open_tiff
+from unbraid.shared.data.images._scientific import (
+    dicom_picture,
+    dicom_values,
+    is_tiff,
+    open_dicom,
+    open_tiff,
+)
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, check_size, warn
 
 # Pillow goes by content, and would hand PostScript to Ghostscript to run.
@@ -85,14 +91,16 @@ def as_float(pixels: Tensor) -> Tensor:
     return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
 
 
-def stored_values(path: Path, limits: Limits, *, quiet: bool = False) -> NDArray[Any] | None:
+def stored_values(
+    path: Path, limits: Limits, *, quiet: bool = False, in_units: bool = False
+) -> NDArray[Any] | None:
     """The values `(H, W, 1 or 3)` of a file that is more than an 8-bit picture; else None."""
     if is_dicom(path):
         with open_dicom(path) as file:
             check_size(path, (file.Columns, file.Rows), "pixels", limits)
             if int(file.get("NumberOfFrames") or 1) > 1 and not quiet:
                 warn(f"{path} holds several frames; only the first is read.")
-            return dicom_values(file)
+            return dicom_values(file) if in_units else dicom_picture(file)
     if is_tiff(path):
         with open_tiff(path, limits) as tiff:
             if tiff.scientific and tiff.frames > 1 and not quiet:
@@ -130,7 +138,10 @@ def read_pixels(
 ) -> Tensor:
     """As `read_image`, but 8-bit files stay uint8. Only for others is `brightness` asked."""
     if (values := stored_values(path, limits)) is not None:
-        return scaled(values, None if values.dtype == np.uint8 else brightness())
+        levels = None if values.dtype == np.uint8 else brightness()
+        if levels not in (None, "fit", (0, 1)) and is_dicom(path):  # a scale in a scanner's units
+            values = np.asarray(stored_values(path, limits, quiet=True, in_units=True))
+        return scaled(values, levels)
     image = _decode(path, limits)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

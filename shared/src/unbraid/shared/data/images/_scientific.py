@@ -1,6 +1,7 @@
 """The values in TIFF and DICOM files that are more than an 8-bit picture."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,11 @@ _PLAIN = (
     tifffile.PHOTOMETRIC.RGB,
 )
 _ORIENTATION, _NO_DATA = 274, 42113
+_SECONDS = {"s": 1, "ms": 1e-3, "msec": 1e-3, "us": 1e-6, "µs": 1e-6, "min": 60, "h": 3600}
+_SECONDS |= {"sec": 1, "second": 1, "usec": 1e-6, "minute": 60, "hr": 3600, "hour": 3600}
+# JPEG Lossless and JPEG-LS, for which pydicom has no decoder of its own.
+_CODECS = {f"1.2.840.10008.1.2.4.{number}": "jpeg_decode" for number in (57, 70)}
+_CODECS |= {f"1.2.840.10008.1.2.4.{number}": "jpegls_decode" for number in (80, 81)}
 
 
 def is_tiff(path: Path) -> bool:
@@ -38,14 +44,20 @@ class Tiff:
         sizes = dict(zip(self.series.axes, self.series.shape, strict=True))
         self.size = (sizes.get("X", 1), sizes.get("Y", 1))
         self.bands = sizes.get("S", 1) * sizes.get("C", 1)
-        self.frames = self.series.size // (math.prod(self.size) * self.bands)
+        self.planes = sizes.get("Z", 1) if "T" in sizes else 1
+        """Of each moment, which a frame is the brightest of."""
+        self.frames = self.series.size // (math.prod(self.size) * self.bands * self.planes)
         # Some programs make each page a series of its own.
         same = [s for s in file.series if s.shape == self.series.shape]
         self._others = same if self.frames == 1 and len(same) > 1 else []
         self.frames = len(self._others) or self.frames
         notes = file.imagej_metadata or {}
-        seconds = notes.get("finterval") if notes.get("tunit", "sec") in ("s", "sec") else None
+        ome = dict(re.findall(r'\bTimeIncrement(Unit|)="([^"]*)"', file.ome_metadata or ""))
+        step = float(notes.get("finterval") or ome.get("") or 0)
+        unit = str(notes.get("tunit") or ome.get("Unit") or "s").lower()
+        seconds = step * _SECONDS.get(unit, _SECONDS.get(unit.removesuffix("s"), 0))
         self.rate: float | None = 1 / seconds if seconds else notes.get("fps")
+        self.plain_clock = not ome and (unit in ("s", "sec") or not step)
 
     @property
     def scientific(self) -> bool:
@@ -73,14 +85,16 @@ class Tiff:
 
     def _stored(self, index: int) -> NDArray[Any]:
         series, axes = (self._others[index] if self._others else self.series), self.series.axes
-        if not self._others and self.frames > 1 and "C" not in axes and len(series) == self.frames:
+        if not self._others and 1 < self.frames == len(series) and "C" not in axes:
             values, axes, index = series.asarray(key=index), self.page.axes, 0
         else:
             values = series.asarray(out="memmap" if series.dataoffset else None)
             index *= not self._others
         bands, outer = [a for a in axes if a in "CS"], [a for a in axes if a not in "YXCS"]
+        outer.sort(key=lambda axis: axis == "Z" and self.planes > 1)
         values = values.transpose([axes.index(a) for a in (*outer, "Y", "X", *bands)])
-        values = values[np.unravel_index(index, values.shape[: len(outer)])]
+        values = values[np.unravel_index(index, values.shape[: len(outer) - (self.planes > 1)])]
+        values = values.max(0) if self.planes > 1 else values
         return np.array(values).reshape(*values.shape[:2], -1)
 
     def picture(self, index: int = 0) -> NDArray[Any]:
@@ -128,16 +142,66 @@ def open_dicom(path: Path, *, pixels: bool = True) -> Iterator[Any]:
         raise InputError(f"{path} cannot be read as a DICOM image: {cause}.") from error
 
 
-def dicom_values(file: Any) -> NDArray[Any]:
-    """The first frame `(H, W, C)` in the scanner's units, where more is brighter."""
-    pixels = require("pydicom.pixels", "volumes")
-    values = pixels.pixel_array(file, index=0)
+def frame_fact(file: Any, frame: int, name: str) -> Any:
+    """An attribute of one frame. A multi-frame file has it in its own group or a shared one."""
+    own = list(file.get("PerFrameFunctionalGroupsSequence", ())[frame : frame + 1])
+    for group in (*own, *file.get("SharedFunctionalGroupsSequence", ())):
+        for item in (item for part in group if part.VR == "SQ" for item in part.value):
+            if name in item:
+                return item.get(name)
+    return file.get(name)
+
+
+def dicom_values(file: Any, frame: int = 0) -> NDArray[Any]:
+    """A frame `(H, W, C)` in the scanner's units, where more is brighter."""
+    values = _stored_frame(file, frame)
     if file.PhotometricInterpretation == "PALETTE COLOR":
-        values = pixels.apply_color_lut(values, file)
+        values = require("pydicom.pixels", "volumes").apply_color_lut(values, file)
     if values.ndim == 3:
         return np.asarray(values)
     if file.PhotometricInterpretation == "MONOCHROME1":
         values = (0 if values.dtype.kind == "i" else 2**file.BitsStored - 1) - values
-    elif (file.get("RescaleSlope") or 1, file.get("RescaleIntercept") or 0) != (1, 0):
-        values = pixels.apply_modality_lut(values, file)
-    return np.asarray(values[..., None])
+        return np.asarray(values[..., None])
+    return np.asarray(_rescaled(values, file, frame)[..., None])
+
+
+def dicom_picture(file: Any) -> NDArray[Any]:
+    """The first frame as a viewer shows it: deep grey in 0..1, by its own window or depth."""
+    values = _stored_frame(file, 0)
+    if values.dtype == np.uint8 or not file.PhotometricInterpretation.startswith("MONO"):
+        return dicom_values(file)
+    centre, width = (
+        np.ravel(frame_fact(file, 0, f"Window{n}") or 0)[0] for n in ("Center", "Width")
+    )
+    if width > 1:
+        shown = (_rescaled(values, file, 0) - (float(centre) - 0.5)) / (float(width) - 1) + 0.5
+    elif values.dtype.kind == "u" and _rescaled(values, file, 0) is values:
+        # A file that claims all 16 bits often uses fewer.
+        depths = [file.BitsStored] if file.BitsStored < 16 else [12, 14, 16, 32]
+        shown = values / next(2**bits - 1 for bits in depths if values.max() < 2**bits)
+    else:  # as for a CT without a window, which stays in the scanner's units
+        return dicom_values(file)
+    shown = 1 - shown if file.PhotometricInterpretation == "MONOCHROME1" else shown
+    return np.asarray(shown.clip(0, 1)[..., None], np.float32)
+
+
+def _rescaled(values: NDArray[Any], file: Any, frame: int) -> NDArray[Any]:
+    slope, start = (frame_fact(file, frame, f"Rescale{name}") for name in ("Slope", "Intercept"))
+    plain = (slope or 1, start or 0) == (1, 0)
+    return values if plain else values * float(slope or 1) + float(start or 0)
+
+
+def _stored_frame(file: Any, frame: int) -> NDArray[Any]:
+    if (codec := _CODECS.get(file.file_meta.get("TransferSyntaxUID"))) is None:
+        return np.asarray(require("pydicom.pixels", "volumes").pixel_array(file, index=frame))
+    import imagecodecs
+
+    count = int(file.get("NumberOfFrames") or 1)
+    data = require("pydicom.encaps", "volumes").get_frame(
+        file.PixelData, frame, number_of_frames=count
+    )
+    values = getattr(imagecodecs, codec)(data)
+    if not file.PixelRepresentation:
+        return np.asarray(values)
+    spare = 8 * values.itemsize - file.BitsStored  # the sign is in the highest bit that is stored
+    return np.asarray((values << spare).view(f"i{values.itemsize}") >> spare)

@@ -1,67 +1,127 @@
-"""A folder of DICOM slices, as one volume."""
+"""DICOM slices, in a folder or in one file, as a volume."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.shared.data._files import is_dicom, list_files
-from unbraid.shared.data.images._scientific import dicom_values, open_dicom
+from unbraid.shared.data.images._scientific import dicom_values, frame_fact, open_dicom
 from unbraid.shared.errors import InputError, Limits, check_size, warn
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 
 _FEWEST_SLICES = 4
+_UNEVEN = 1.5  # the ratio of two gaps between slices beyond which one may be lost
+
+
+class _Slice(NamedTuple):
+    path: Path
+    frame: int
+    place: NDArray[Any]
+    axes: NDArray[Any]
+    """Of a step along a row and down a column, in millimetres: `(2, 3)`."""
+    size: tuple[int, int]
+    patient: str
+    series: str
+    echo: str
+
+    @property
+    def height(self) -> float:
+        normal = np.cross(*self.axes)
+        return float(self.place @ normal / np.linalg.norm(normal))
+
+
+def _slices(path: Path) -> list[_Slice]:
+    """Those of one file. A localiser, a report or a set of contours has none."""
+    found = []
+    with open_dicom(path, pixels=False) as file:
+        if "Rows" not in file or "LOCALIZER" in file.get("ImageType", ()):
+            return []
+        who = (str(file.get(name)) for name in ("PatientID", "SeriesInstanceUID", "EchoNumbers"))
+        facts = ((file.Columns, file.Rows), *who)
+        for frame in range(int(file.get("NumberOfFrames") or 1)):
+            names = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
+            place, turn, spacing = (frame_fact(file, frame, name) for name in names)
+            if place and turn and spacing:
+                axes = np.array(turn, float).reshape(2, 3) * np.array(spacing, float)[::-1, None]
+                found.append(_Slice(path, frame, np.array(place, float), axes, *facts))
+    return found
+
+
+def _stacks(paths: Sequence[Path]) -> list[list[_Slice]]:
+    """Parallel slices of one size, by their height. The largest stack comes first."""
+    alike: dict[Any, list[_Slice]] = defaultdict(list)
+    for one in (one for path in paths for one in _slices(path)):
+        near = (
+            key for key, (first, *_) in alike.items() if abs(first.axes - one.axes).max() < 0.01
+        )
+        same = (key for key in near if key[1:] == (one.size, one.patient, one.echo))
+        alike[next(same, (len(alike), one.size, one.patient, one.echo))].append(one)
+    stacks = (sorted(stack, key=lambda one: one.height) for stack in alike.values())
+    return sorted(stacks, key=lambda stack: (-len(stack), stack[0].echo))
+
+
+def _is_volume(paths: Sequence[Path]) -> bool:
+    if not (stacks := _stacks(paths)):
+        return False
+    gaps = np.diff(np.unique([round(one.height, 3) for one in stacks[0]]))
+    if len(gaps) + 1 < _FEWEST_SLICES:
+        return False
+    # Some programs give each slice a series of its own. Single slices of many people are uneven.
+    few = len({one.series for one in stacks[0]}) <= len(stacks[0]) / 2
+    return bool(few or np.median(gaps) < _UNEVEN * gaps.min() > gaps.max() / 2)
+
+
+def is_multiframe(path: Path) -> bool:
+    """Whether one DICOM file holds a whole volume."""
+    return is_dicom(path) and _is_volume([path])
 
 
 def series_folders(root: Path, names: Sequence[str]) -> list[str]:
-    """`names`, with each folder that holds the slices of a series in place of its files."""
-    folders: dict[str, list[str]] = {}
+    """`names`, with each folder that holds the slices of a volume in place of its files."""
+    folders: dict[str, list[str]] = defaultdict(list)
     for name in names:
-        folders.setdefault(name.rpartition("/")[0], []).append(name)
-    found = []
+        folders[name.rpartition("/")[0]].append(name)
+    found = {}
     for folder, files in folders.items():
-        whole = len(files) >= _FEWEST_SLICES and _are_slices([root / f for f in files[:2]])
-        found.append([folder or "."] if whole else files)
-    return (
-        [name for part in found for name in part] if any(len(p) == 1 for p in found) else [*names]
-    )
+        own = [root / name for name in files] if len(files) >= _FEWEST_SLICES else []
+        own = [path for path in own if is_dicom(path)] if any(map(is_dicom, own[:9])) else []
+        if own and not is_multiframe(own[0]) and _is_volume(own):
+            found[folder] = [folder or "."]
+    return [name for part in (folders | found).values() for name in part] if found else [*names]
 
 
-def _are_slices(files: Sequence[Path]) -> bool:
-    facts = []
-    for path in filter(is_dicom, files):
-        with open_dicom(path, pixels=False) as file:
-            facts.append((file.get("SeriesInstanceUID"), str(file.get("ImagePositionPatient"))))
-    return len(facts) == 2 and facts[0][0] == facts[1][0] and facts[0][1] != facts[1][1]
-
-
-def read_series(folder: Path, limits: Limits) -> tuple[NDArray[np.float32], NDArray[Any]]:
+def read_series(source: Path, limits: Limits) -> tuple[NDArray[np.float32], NDArray[Any]]:
     """The voxels `(X, Y, Z)` in the order of their positions, and their affine map to RAS."""
-    paths, series, places = [folder / n for n in list_files(folder, DICOM_SUFFIXES)], set(), []
-    if len(paths) < 2:
-        raise InputError(f"{folder} holds no series of DICOM slices.")
-    for path in paths:
-        with open_dicom(path, pixels=False) as file:
-            series.add((file.get("SeriesInstanceUID"), file.Columns, file.Rows))
-            places.append(np.array(file.ImagePositionPatient, float))
-            axes = np.reshape(file.ImageOrientationPatient, (2, 3)).astype(float)
-            spacing = np.array(file.PixelSpacing, float)[::-1]
-    heights = np.array(places) @ np.cross(*axes)
-    order = heights.argsort()
-    gaps = np.diff(heights[order])
-    if len(series) > 1 or gaps.min() < 1e-4:
-        raise InputError(f"{folder} holds several series or time points. Give each its own folder.")
-    if gaps.max() > 1.5 * gaps.min():
-        warn(f"{folder}: slices are {gaps.min():.3g} to {gaps.max():.3g} mm apart. Are some lost?")
-    check_size(folder, (*series.pop()[1:], len(paths)), "voxels", limits)
-    slices = []
-    for place in order:
-        with open_dicom(paths[place]) as file:
-            slices.append(dicom_values(file).mean(-1, np.float32).T)
-    affine = np.eye(4)
-    step = (places[order[-1]] - places[order[0]]) / (len(paths) - 1)
-    affine[:3] = np.column_stack([*(axes * spacing[:, None]), step, places[order[0]]])
-    return np.stack(slices, -1), np.diag([-1, -1, 1, 1]) @ affine  # DICOM counts towards LPS
+    paths = (
+        [source / n for n in list_files(source, DICOM_SUFFIXES)] if source.is_dir() else [source]
+    )
+    stack, *others = _stacks(paths) or [[]]
+    if len(stack) < 2:
+        raise InputError(f"{source} holds no series of DICOM slices.")
+    gaps = np.diff([one.height for one in stack])
+    rivals = [s for s in others if len(s) >= _FEWEST_SLICES and s[0].echo == stack[0].echo]
+    if rivals or gaps.min() < 1e-4:
+        raise InputError(f"{source} holds several series or time points. Give each its own folder.")
+    if left := sorted(set(paths) - {one.path for one in stack}):
+        warn(
+            f"{source}: {len(left)} file(s), such as {left[0].name}, are no slices of its volume, "
+            "and are left out. They may be localisers, contours or a further echo."
+        )
+    if gaps.max() > _UNEVEN * gaps.min():
+        warn(f"{source}: slices are {gaps.min():.3g} to {gaps.max():.3g} mm apart. Are some lost?")
+    check_size(source, (*stack[0].size, len(stack)), "voxels", limits)
+    slices = {}
+    for path in dict.fromkeys(one.path for one in stack):
+        with open_dicom(path) as file:
+            for frame in (one.frame for one in stack if one.path == path):
+                slices[path, frame] = dicom_values(file, frame).mean(-1, np.float32).T
+    affine, first = np.eye(4), stack[0]
+    step = (stack[-1].place - first.place) / (len(stack) - 1)
+    affine[:3] = np.column_stack([*first.axes, step, first.place])
+    voxels = np.stack([slices[one.path, one.frame] for one in stack], -1)
+    return voxels, np.diag([-1, -1, 1, 1]) @ affine  # DICOM counts towards LPS

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.shared.data._files import existing, list_files
+from unbraid.shared.data._files import existing, is_dicom, list_files
 from unbraid.shared.data.images._arrays import as_array
 from unbraid.shared.data.images._brightness import padding_value, without_padding
 from unbraid.shared.data.images._series import DICOM_SUFFIXES, read_series
@@ -24,7 +24,7 @@ VOLUME_SUFFIXES = frozenset({".nii", ".nii.gz", ".mgz", ".mgh"})
 
 
 def read_volume(path: str | os.PathLike[str], *, max_voxels: int = Limits.max_voxels) -> Tensor:
-    """Read a NIfTI or MGZ file, or a folder of DICOM slices.
+    """Read a NIfTI or MGZ file, or DICOM slices in a folder or in one file.
 
     Args:
         path: The file or folder.
@@ -66,7 +66,9 @@ def _read(path: Path, limits: Limits) -> tuple[NDArray[np.float32], NDArray[Any]
 
 def _load(path: Path, limits: Limits) -> Any:
     nibabel = require("nibabel", "volumes")
-    return nibabel.Nifti1Image(*read_series(path, limits)) if path.is_dir() else nibabel.load(path)
+    if path.is_dir() or is_dicom(path):
+        return nibabel.Nifti1Image(*read_series(path, limits))
+    return nibabel.load(path)
 
 
 def _left_and_right(header: Any) -> str | None:

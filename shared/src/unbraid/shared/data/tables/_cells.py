@@ -2,6 +2,7 @@
 
 import itertools
 import lzma
+import re
 import zipfile
 import zlib
 from collections import Counter
@@ -12,13 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from unbraid.shared.data._names import distinct_names
 from unbraid.shared.data.tables import _stored
 from unbraid.shared.data.tables._marks import is_id_name, is_missing, is_number
-from unbraid.shared.errors import InputError, Limits, require, warn
+from unbraid.shared.errors import InputError, Limits, note, require, warn
 
 _BLANKS = " \t\r\n\u00a0\u202f\u3000\ufeff\u200b\x1a"
 _MOST_HEADER_ROWS = 4
 _COLUMNS_SNIFFED = 200
+_MOST_DESCRIBING = 16
+_DESCRIBING = re.compile(
+    r"(?i)(gene|transcript|exon|effective)?[ _.]?(chr|chrom|chromosome|start|end|strand|length"
+    r"|width|description|symbol|gc)|entrez.*|gene.?(id|name)"
+)
 _TOTALS = frozenset({"total", "totals", "grand total", "sum", "mean", "average"})
 _SPREADS, _MOST_TOTALS = frozenset({"median", "sd", "std", "stdev", "sem", "min", "max"}), 6
 
@@ -88,8 +95,8 @@ def read_cells(
     rows = grid.rows[np.argmax(filled[grid.rows] > usual / 2) :]
     top, body = (rows[0], rows[1:]) if transpose else _choose_header(path, grid, rows)
     while len(body) and usual > 2 and filled[body[-1]] == 1:
-        line, note, body = grid.lines[body[-1]], max(grid.row(body[-1])), body[:-1]
-        warn(f"{path}: line {line} ({note!r}) is taken for a note, and left out.")
+        line, text, body = grid.lines[body[-1]], max(grid.row(body[-1])), body[:-1]
+        warn(f"{path}: line {line} ({text!r}) is taken for a note, and left out.")
     body = body if transpose else _without_totals(path, grid, body)
     header = grid.row(top)
     longest = max(range(grid.width), key=lambda place: len(header[place]))
@@ -113,12 +120,31 @@ def read_cells(
     if transpose:
         names = [header[kept[0]], *grid.column(kept[0], body).to_pylist()]
         names[0] = names[0] if is_id_name(names[0]) or "id" in names else "id"
-        others = np.array(kept[1:], np.intp)
+        names[1:] = distinct_names(names[1:]) if all(names) else names[1:]
+        others = _samples(path, grid, body, header, kept[1:])
         columns = [require("pyarrow", "tables").array([header[i] for i in others], "large_string")]
         columns += [grid.flat.take(others * grid.height + row) for row in body]
         return Cells(_distinct(path, list(enumerate(names))), columns, others + 1, stored.delimiter)
     names = _distinct(path, [(i, header[i]) for i in kept])
     return Cells(names, grid.columns(kept, body), grid.lines[body], stored.delimiter)
+
+
+def _samples(
+    path: Path, grid: _Grid, body: NDArray[np.intp], header: list[str], places: list[int]
+) -> NDArray[np.intp]:
+    """Of a table with its features in rows, the columns that do not describe those."""
+
+    def is_words(place: int) -> bool:
+        cells = grid.column(place, body[:_COLUMNS_SNIFFED]).to_pylist()
+        return 2 * sum(map(is_number, cells)) < sum(not is_missing(cell) for cell in cells)
+
+    ends = dict.fromkeys([*places[:_MOST_DESCRIBING], *places[-_MOST_DESCRIBING:]])
+    words = [place for place in ends if is_words(place)]
+    named = [place for place in ends if _DESCRIBING.fullmatch(header[place])]
+    if len(words) == len(ends) or not (left := sorted({*words, *named})):
+        return np.array(places, np.intp)
+    note(f"{path}: {', '.join(header[i] for i in left)} describe the rows, and are no samples.")
+    return np.setdiff1d(places, left).astype(np.intp)
 
 
 def _read(path: Path, limits: Limits, encoding: str | None) -> _stored.Stored:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unbraid.shared.data._files import existing
+from unbraid.shared.data._files import existing, list_files
 from unbraid.shared.data.tables._cells import Cells, read_cells
 from unbraid.shared.data.tables._marks import (
     NUMBER,
@@ -26,7 +27,7 @@ from unbraid.shared.errors import InputError, Limits, check_size, require, warn
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_TEXT_SUFFIXES, _PARQUET = (".csv", ".tsv", ".txt", ".tab", ".dat"), (".parquet", ".pq")
+_TEXT_SUFFIXES, _PARQUET = (".csv", ".tsv", ".txt", ".tab", ".dat", ".gct"), (".parquet", ".pq")
 TABLE_SUFFIXES = frozenset(
     {*_PARQUET, ".xlsx", ".xlsm", ".xls", ".ods"}
     | {text + packing for text in _TEXT_SUFFIXES for packing in ("", *OPENERS)}
@@ -35,9 +36,7 @@ TABLE_SUFFIXES = frozenset(
 _ID_VALUE = r"^(0\d+|\d{16,})$"
 _LEAST_OF_LENGTH = np.array([0, 0, *10.0 ** np.arange(1, 15), np.inf])
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # a number under either decimal mark
-_BOUND = re.compile(
-    r"(?:[<>]=?|[≤≥]|\*{1,3}) ?(.+)|(.+?)(?:\+| ?\*{1,3})"
-)  # such as <0.01 or *16.4
+_BOUND = re.compile(r"(?:[<>]=?|[≤≥]|\*{1,3}) ?(.+)|(.+?)(?:\+| ?\*{1,3})")  # as <0.01 or *16.4
 _DRESSED_NUMBER = re.compile(r"\W*\d[\d.,．]*\W*")  # such as 5%, $5 or (5)
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _SNIFFED, _CELLS_AT_ONCE = 500, 1 << 15
@@ -62,11 +61,11 @@ def read_table(
     with leading zeros. Words that differ only in case are merged, with a warning.
 
     Args:
-        path: The file. Text may be compressed, as .gz, .bz2 or .xz.
+        path: The file, or a folder of Parquet parts. Text may be compressed, as .gz, .bz2 or .xz.
         text: Columns that are never numbers.
         max_cells: Refuse a table with more cells than this.
         encoding: That of a text file. By default it is detected.
-        missing: More marks of a missing value, in a text file or a workbook.
+        missing: More marks of a missing value.
         transpose: The first column holds the headings, and the header the ids.
 
     Returns:
@@ -75,8 +74,8 @@ def read_table(
     pandas, file = require("pandas", "tables"), existing(path)
     limits = Limits(max_cells=max_cells)
     try:
-        if file.suffix.lower() in _PARQUET:
-            return _parquet(file, limits, transpose)
+        if file.suffix.lower() in _PARQUET or is_in_parts(file):
+            return _parquet(file, limits, transpose, text, missing)
         cells = read_cells(file, limits, encoding, transpose)
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror or error}.") from error
@@ -93,19 +92,40 @@ def read_table(
     return frame if known else frame.dropna(how="all").reset_index(drop=True)
 
 
-def _parquet(path: Path, limits: Limits, transpose: bool) -> "DataFrame":
-    arrow, parquet = require("pyarrow", "tables"), require("pyarrow.parquet", "tables")
+def is_in_parts(path: Path) -> bool:
+    """Whether a folder is one Parquet table, as Spark writes it."""
+    names = list_files(path, ("",)) if path.is_dir() else []
+    files = (name for name in names if not Path(name).name.startswith("_"))
+    return {Path(name).suffix for name in files} in ({s} for s in _PARQUET)
+
+
+def _parquet(
+    path: Path, limits: Limits, transpose: bool, text: Collection[str], missing: Collection[str]
+) -> "DataFrame":
+    arrow, dataset = require("pyarrow", "tables"), require("pyarrow.dataset", "tables")
     try:
-        stored = parquet.ParquetFile(path)
-        check_size(path, (stored.metadata.num_rows, stored.metadata.num_columns), "cells", limits)
-        frame = stored.read().to_pandas()
+        parts = dataset.dataset(path, format="parquet", partitioning="hive")
+        check_size(path, (parts.count_rows(), len(parts.schema)), "cells", limits)
+        stored = parts.to_table()
+        plain = [
+            f.with_type(arrow.float64()) if arrow.types.is_decimal(f.type) else f
+            for f in stored.schema
+        ]
+        frame = stored.cast(arrow.schema(plain, stored.schema.metadata)).to_pandas()
     except arrow.ArrowException as error:
         raise InputError(f"{path} is not a whole Parquet file: {error}") from error
     if any(frame.index.names) or frame.index.dtype.kind != "i":
         frame = frame.reset_index(names=None if any(frame.index.names) else "unnamed_1")
     if transpose:
         frame = frame.set_index(frame.columns[0]).T.infer_objects().reset_index(names="id")
-    return frame.rename(columns=str).reset_index(drop=True)
+    frame = frame.rename(columns=lambda name: " ".join(str(name).split())).reset_index(drop=True)
+    reader = _ColumnReader(path, Cells([], [], np.arange(len(frame)) + 1, ","), missing)
+    for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
+        cells = frame[name].astype(object).where(frame[name].notna(), "").map(str).str.strip()
+        column = arrow.array(cells.tolist(), arrow.large_string())
+        frame[name] = reader.read(name, column, name in text or is_id_name(name))
+    reader.warn()
+    return frame
 
 
 class _ColumnReader:
@@ -308,6 +328,10 @@ def _number(cell: str, mark: str) -> float:
 
 def _one_spelling(path: Path, name: str, cells: Sequence[str]) -> list[str | None]:
     values = [None if not cell or is_unknown(cell) else cell for cell in cells]
+    forms = defaultdict(list)  # an accent may be one character or two; a file's name keeps its own
+    for value in Counter(filter(None, values)):
+        forms[unicodedata.normalize("NFC", value)].append(value)
+    values = [value and forms[unicodedata.normalize("NFC", value)][0] for value in values]
     counts, spellings = Counter(value for value in values if value), defaultdict(list)
     for value in sorted(counts, key=lambda v: (counts[v], v), reverse=True):
         plain = value in (value.lower(), value.upper(), value.title(), value.capitalize())

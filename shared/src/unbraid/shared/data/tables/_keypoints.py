@@ -12,11 +12,16 @@ from numpy.typing import NDArray
 
 from unbraid.shared.data._files import list_files
 from unbraid.shared.data._hdf5 import open_hdf5, read_frame
+from unbraid.shared.data._names import bare_name
 from unbraid.shared.data.tables._columns import read_table
-from unbraid.shared.errors import InputError, Limits, check_size, require, warn
+from unbraid.shared.data.tables._stored import count_cells
+from unbraid.shared.errors import InputError, Limits, check_size, note, require, warn
 
 _SUFFIXES = (".csv", ".h5", ".hdf5", ".slp")
 _COORDINATE = re.compile(r"(.+)[._ ]x", re.I)
+_BY_PRODUCT = re.compile(r"(DLC|DeepCut).*_(skeleton|full|meta)\.\w+$")
+_UNNAMED = re.compile(r"(track[_ ]?)?\d*")
+_BRIEF = 0.05  # a track that lasts less of the recording may be a reflection or a shadow
 _FRAME, _ANIMAL = ("frame_idx", "frame"), ("track", "animal", "individual")
 
 
@@ -28,17 +33,25 @@ class Keypoints(NamedTuple):
     """`(animals, frames, names, 2 or 3)`: x, y and any z, which is up."""
     likelihood: NDArray[np.float64] | None
     """`(animals, frames, names)`, where the tracker gives a probability."""
+    animals: tuple[str, ...] = ()
+    """Their names in the file, if it has any. One that is never found keeps its place."""
+    by_row: bool = False
+    """Whether they are in the order of their first rows, which the file does not vouch for."""
 
 
 def keypoint_files(path: Path) -> dict[str, Path]:
-    """The files of keypoints that `path` is or holds. Of one saved twice, the first is taken."""
+    """The files of keypoints that `path` is or holds. Each recording is taken once."""
     names = [path.name] if path.is_file() else list_files(path, _SUFFIXES)
     folder = path.parent if path.is_file() else path
-    found: dict[str, str] = {}
+    names = [name for name in names if name.lower().endswith(_SUFFIXES)]
+    copies: dict[str, list[str]] = {}
     for name in names:
-        if name.lower().endswith(_SUFFIXES) and _holds_keypoints(folder / name):
-            found.setdefault(name.rpartition(".")[0], name)
-    return {name: folder / name for name in found.values()}
+        if not _BY_PRODUCT.search(name) and _holds_keypoints(folder / name):
+            copies.setdefault(bare_name(name).removesuffix("_filtered"), []).append(name)
+    chosen = [max(some, key=lambda name: "_filtered" in name) for some in copies.values()]
+    if left := [name for some in copies.values() for name in some if name not in chosen]:
+        note(f"{path}: {len(left)} file(s), such as {left[0]}, repeat a recording, and are unread.")
+    return {name: folder / name for name in chosen}
 
 
 def _holds_keypoints(path: Path) -> bool:
@@ -64,11 +77,37 @@ def read_keypoints(path: Path, limits: Limits) -> Keypoints:
         raise InputError(
             f"{path} cannot be read as keypoints: {error}. Export it again."
         ) from error
-    present = np.any(np.isfinite(found.points).all(-1), (1, 2))
-    if not present.any() or found.points.shape[1] < 2 or len(found.names) < 2:
+    if not np.isfinite(found.points).any() or found.points.shape[1] < 2 or len(found.names) < 2:
         raise InputError(f"{path} needs two or more points in two or more frames.")
-    likelihood = None if found.likelihood is None else found.likelihood[present]
-    return Keypoints(found.names, found.points[present], likelihood)
+    # SLEAP starts a new track whenever it loses an animal. DeepLabCut has a fixed number.
+    by_tracker = found.likelihood is None and all(map(_UNNAMED.fullmatch, found.animals))
+    return _whole_tracks(found, path) if by_tracker else found
+
+
+def _whole_tracks(found: Keypoints, path: Path) -> Keypoints:
+    """Join the pieces of a single animal's track. Those of several cannot be told apart."""
+    seen = np.asarray(np.isfinite(found.points).all(-1)).any(-1)
+    at_once = int(np.quantile(seen.sum(0)[seen.any(0)], 1 - _BRIEF, method="lower"))
+    lengths = np.sort(seen.sum(1))[::-1]
+    if at_once == 1 and lengths[1:].any():
+        warn(f"{path}: its {np.count_nonzero(lengths)} tracks are joined, as one animal's.")
+        longest = (seen * seen.sum(1, keepdims=True)).argmax(0)
+        points = found.points[longest, np.arange(len(longest))]
+        return Keypoints(found.names, points[None], None)
+    if lengths[at_once:].sum() > _BRIEF * seen.shape[1]:
+        raise InputError(
+            f"{path} has {np.count_nonzero(lengths)} tracks, but {at_once} animals at a time, so "
+            "some are pieces of one animal's. Join them in SLEAP, or track again with "
+            f"--tracking.max_tracks {at_once}."
+        )
+    return found
+
+
+def _untracked(path: Path) -> InputError:
+    return InputError(
+        f"{path} has several poses in one frame, with no track to tell them apart. Run the "
+        "tracker on it, and export it again."
+    )
 
 
 def _read(path: Path, limits: Limits) -> Keypoints:
@@ -78,8 +117,11 @@ def _read(path: Path, limits: Limits) -> Keypoints:
         labels = require("sleap_io", "keypoints").load_slp(str(path), open_videos=False)
         if len(labels.videos) > 1:
             warn(f"{path} holds {len(labels.videos)} videos; only the first is read.")
-        points = np.asarray(labels.numpy(), float).swapaxes(0, 1)
-        return Keypoints(tuple(labels.skeleton.node_names), points, None)
+        points = np.asarray(labels.numpy(untracked=not labels.tracks), float).swapaxes(0, 1)
+        if not labels.tracks and len(points) > 1:
+            raise _untracked(path)
+        animals = tuple(track.name for track in labels.tracks)
+        return Keypoints(tuple(labels.skeleton.node_names), points, None, animals)
     if path.suffix.lower() != ".csv":
         with open_hdf5(path) as file:
             if "node_names" in file:
@@ -94,6 +136,8 @@ def _read(path: Path, limits: Limits) -> Keypoints:
         separator = max(",;\t", key=file.readline().count)
     if starts[0] != "scorer":
         return _long_table(read_table(path, max_cells=limits.max_cells), path, limits)
+    if count_cells(path, False, limits.max_cells) > limits.max_cells:
+        raise InputError(f"{path} has over {limits.max_cells:,} cells. Raise --max-cells.")
     header, decimal = list(range(starts.index("coords") + 1)), "," if separator == ";" else "."
     table = pandas.read_csv(path, sep=separator, header=header, index_col=0, decimal=decimal)
     return _deeplabcut({label: table[label].to_numpy(float) for label in table})
@@ -110,7 +154,7 @@ def _deeplabcut(table: Mapping[tuple[str, ...], NDArray[np.float64]]) -> Keypoin
         [[[columns.get((a, n, k), usual) for k in kinds] for n in names] for a in animals]
     )
     values = values.transpose(0, 3, 1, 2)
-    return Keypoints(names, values[..., :-1], values[..., -1])
+    return Keypoints(names, values[..., :-1], values[..., -1], tuple(filter(None, animals)))
 
 
 def _sleap_analysis(file: Any, path: Path, limits: Limits) -> Keypoints:
@@ -118,7 +162,13 @@ def _sleap_analysis(file: Any, path: Path, limits: Limits) -> Keypoints:
     axes = json.loads(file["tracks"].attrs.get("dims", '["track", "xy", "node", "frame"]'))
     order = [axes.index(axis) for axis in ("track", "frame", "node", "xy")]
     names = tuple(name.decode() for name in file["node_names"][:])
-    return Keypoints(names, np.asarray(file["tracks"][:], float).transpose(order), None)
+    points = np.asarray(file["tracks"][:], float).transpose(order)
+    stored = file["track_names"][:] if "track_names" in file else None
+    if stored is not None and not len(stored) and len(points) > 1:
+        raise _untracked(path)
+    return Keypoints(
+        names, points, None, () if stored is None else tuple(n.decode() for n in stored)
+    )
 
 
 def _long_table(table: Any, path: Path, limits: Limits) -> Keypoints:
@@ -127,15 +177,13 @@ def _long_table(table: Any, path: Path, limits: Limits) -> Keypoints:
     ys, zs = ([name[:-1] + chr(ord(name[-1]) + later) for name in xs] for later in (1, 2))
     axes = [xs, ys, zs] if {*zs} <= {*table} else [xs, ys]
     frame, animal = (next((n for n in table if n.lower() in k), None) for k in (_FRAME, _ANIMAL))
-    kinds = table[animal].fillna("").astype(str) if animal else np.zeros(len(table), int)
-    animals = np.unique(kinds, return_inverse=True)[1]
+    kinds = table[animal].fillna("") if animal else np.full(len(table), "", object)
+    animals, called = require("pandas", "tables").factorize(kinds, sort=kinds.dtype.kind in "iu")
     frames = table[frame].to_numpy(int) if frame else table.groupby(animals).cumcount().to_numpy()
     if len(set(zip(animals, frames, strict=True))) < len(table):
-        raise InputError(
-            f"{path} has several poses in one frame, with no track to tell them apart."
-        )
+        raise _untracked(path)
     shape = (animals.max() + 1, frames.max() + 1, len(xs), len(axes))
     check_size(path, shape, "cells", limits)
     points = np.full(shape, np.nan)
     points[animals, frames] = np.stack([table[names].to_numpy(float) for names in axes], -1)
-    return Keypoints(tuple(name[:-2] for name in xs), points, None)
+    return Keypoints(tuple(name[:-2] for name in xs), points, None, tuple(map(str, called)), True)

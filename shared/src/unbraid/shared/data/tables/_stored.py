@@ -114,10 +114,12 @@ def read_delimited(path: Path, encoding: str | None) -> Stored:
         ) from error
     if not (text := text.strip("\ufeff\x1a")) or text.isspace():
         raise InputError(f"{path} is empty.")
+    if "!series_matrix_table_begin" in text:  # GEO's notes would outnumber the table's first rows
+        text = re.sub(r"(?m)^!.*?(?=\r?$)", "", text)
     odd: dict[int, list[str]] = {}
 
     def keep(row: Any) -> str:
-        odd[row.number] = [cell.strip() for cell in _first_rows(row.text, delimiter)[0]]
+        odd[row.number] = [cell.strip() for cell in [*_first_rows(row.text, delimiter), []][0]]
         return "skip"
 
     try:
@@ -155,7 +157,7 @@ def read_delimited(path: Path, encoding: str | None) -> Stored:
 def _first_rows(text: str, delimiter: str, *, padded: bool = True) -> list[list[str]]:
     lines = (line[0] for line in re.finditer(r"[^\r\n]*(\r\n?|\n|$)", text))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded)
-    return list(itertools.islice(reader, ROWS_SNIFFED))
+    return list(itertools.islice(filter(None, reader), ROWS_SNIFFED))
 
 
 def _separated(text: str) -> tuple[str, str]:

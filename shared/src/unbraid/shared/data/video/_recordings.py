@@ -27,11 +27,15 @@ class Decoding(NamedTuple):
     brightness: Brightness = "fit"
     retime: bool = True
     """Whether a given frame rate overrides the clocks of video files."""
+    stack_clocks: bool = True
+    """Whether a TIFF stack's clock is read in any unit."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any], rate_given: bool = False) -> "Decoding":
         """That of a run. Its own frame rate applies to files only if it did so in training."""
-        return cls(kept_brightness(record), rate_given or record["preprocessing"]["retime"])
+        steps = record["preprocessing"]
+        retime, clocks = rate_given or steps["retime"], steps.get("stack_clocks", True)
+        return cls(kept_brightness(record), retime, clocks)
 
 
 @dataclass(frozen=True)

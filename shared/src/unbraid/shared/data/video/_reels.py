@@ -76,11 +76,9 @@ def open_reels(
         return array_reels(
             data if path is None else path, fps or frame_rate or _USUAL_FPS, frame_rate
         )
-    brightness, retime = decoding or Decoding()
+    brightness, retime, clocks = decoding or Decoding()
     found = _find(path)
-    # Beside folders of frames, the rate is theirs.
-    retime &= all(isinstance(files, Path) for files in found.values())
-    sources = {name: _timed(files, frame_rate, retime) for name, files in found.items()}
+    sources = {name: _timed(files, frame_rate, retime, clocks) for name, files in found.items()}
     some = list(sources.values())[:: -(-len(sources) // 15)]
     fps = fps or _suitable_fps(some, len(sources), usual_fps, limits)
     levels = _brightness(some, limits) if brightness == "fit" else brightness
@@ -105,11 +103,11 @@ class _Source(NamedTuple):
     """In place of a video's own clock."""
 
 
-def _timed(files: Stills, frame_rate: float | None, retime: bool) -> _Source:
+def _timed(files: Stills, frame_rate: float | None, retime: bool, clocks: bool) -> _Source:
     if not isinstance(files, Path):
         return _Source(files, False, frame_rate)
     if is_tiff(files):
-        return _Source(files, False, frame_rate or _stills.stack_rate(files))
+        return _Source(files, False, frame_rate or _stills.stack_rate(files, clocks))
     return _Source(files, True, frame_rate if retime else None)
 
 

@@ -15,7 +15,7 @@ from unbraid.shared.data.images._brightness import Brightness, fit_bounds, unit_
 from unbraid.shared.data.images._reading import deep_values, read_pixels, scaled
 from unbraid.shared.data.images._scientific import is_tiff, open_tiff
 from unbraid.shared.data.images._sets import evenly_spaced
-from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits
+from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, warn
 
 Stills = Path | list[Path]
 """A stack, or the files of frames."""
@@ -40,10 +40,12 @@ def stack_length(path: Path) -> int:
     return 1
 
 
-def stack_rate(path: Path) -> float | None:
-    """The frames a second that ImageJ has noted in a stack."""
+def stack_rate(path: Path, any_clock: bool = True) -> float | None:
+    """The frames a second that a stack notes; without `any_clock`, only ImageJ's in seconds."""
     with open_tiff(path, USUAL_LIMITS) as tiff:
-        return tiff.rate
+        if tiff.planes > 1:
+            warn(f"{path} has {tiff.planes} planes at each time. A frame is the brightest of them.")
+        return tiff.rate if any_clock or tiff.plain_clock else None
 
 
 def in_order(files: list[Path]) -> list[Path]:

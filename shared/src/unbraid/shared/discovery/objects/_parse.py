@@ -204,12 +204,16 @@ class Parse:
 
     @property
     def trust(self) -> float:
-        """In 0..1: high if the objects are sure, few others nearly are, and no edge is left."""
+        """In 0..1: high if the objects are sure, few nearly are, and little else is there."""
         if not (objects := self.objects):
             return 0.0
         sure, all_scores = (sum(one.score for one in some) for some in (objects, self.candidates))
         expected_f1 = 2 * sure / (len(objects) + all_scores)
-        return float(expected_f1 * self.explained(objects) ** 0.5)
+        # The more varied its features, the more things a photo has that were never found.
+        features = self.inputs if self.cues is None else self.cues.descriptors
+        variety = float(functional.normalize(features.float(), dim=0).flatten(1).var(1).sum())
+        doubt = self.explained(objects) ** 0.25 * min(1.4 * (1.3 - variety), 1)
+        return float(sure / len(objects) * expected_f1 * doubt)
 
 
 def _rank(regions: Regions) -> np.typing.NDArray[np.float64]:

@@ -93,8 +93,11 @@ def _from_2(record: Record) -> Files:
     settings |= _ADDED_IN_3.get(record["method"], {})
     if record["method"] == "sta":
         steps.setdefault("retime", False)
+        steps["stack_clocks"] = False
     if record["method"] != "sepclr":
         return {}
+    if steps["kind"] == "table" and not settings["features"]:  # as for format 1
+        settings["features"] = steps["schema"]["columns"]
     if settings["transform"] == "standard":
         settings["transform"] = "none" if steps["kind"] == "table" else "auto"
     steps["schema"]["left_out"], mean = [], steps.pop("mean")

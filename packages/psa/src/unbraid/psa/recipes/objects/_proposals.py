@@ -20,8 +20,8 @@ _LEAST_SCORE = 0.1  # nothing under it is listed, whatever `min_score` says
 _SAME, _SAME_BLOB, _WITHIN = 0.5, 0.3, 0.7  # IoUs of two tries at one object; the share of a part
 # Log odds, chosen on the training parts of nuts, nuclei and COCO.
 _BLOB = {"bias": -1.3, "own": 0.8, "peers": 2.0, "crowd": -0.5, "part": -1.0, "scene": 1.2}
-_SEGMENT = {"bias": 1.7, "own": 1.0, "blends": -4.0, "stable": 0.3}
-_SEGMENT |= {"blob": 2.0, "clump": -3.0, "scene": -1.5}
+_SEGMENT = {"bias": 2.8, "own": 1.2, "blends": -4.0, "stable": 0.6}
+_SEGMENT |= {"blob": 2.0, "clump": -5.0, "scene": -1.5}
 
 
 def propose(parse: Parse) -> list[Instance]:
@@ -47,7 +47,7 @@ def propose(parse: Parse) -> list[Instance]:
         "blends": np.array([one.blends for one in seen]),
         "stable": np.array([one.stable for one in seen]),
         "blob": (iou * special.expit(own_odds + 2)).max(1, initial=0),
-        "clump": clump,
+        "clump": clump * scene,
         "scene": scene,
     }
     segment_odds = _SEGMENT["bias"] + sum(_SEGMENT[name] * x for name, x in features.items())

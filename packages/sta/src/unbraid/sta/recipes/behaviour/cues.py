@@ -13,6 +13,7 @@ MARGIN = 4 * (_SCALES[1] + _ENCOUNTER)
 """The seconds on each side of a moment that its cues depend on."""
 
 _SLOWEST, _FASTEST, _NEAREST = 0.05, 10.0, 0.2  # in body lengths; all beyond them is alike
+_BRISK = 0.3  # body lengths a second, at which a followed animal is half surely on the move
 _MOST_POINTS = 16  # for distances, whose number grows as the square
 
 Blocks = list[tuple[float, Floats]]
@@ -110,9 +111,9 @@ def _of_crops(moments: Moments) -> Blocks:
         energy, pace = (moments.smooth(v, 0.25) ** 0.25 for v in (moments.squares, travel**2))
         return [(1.0, energy), (0.7, pace), (0.8, moments.smooth(moments.z[:-1], 0.25))]
     rates = moments.frames(track.rates) * (1, 1, 1 / 3)
-    paces = [np.linalg.norm(moments.smooth(rates, seconds), axis=1) for seconds in _SCALES]
+    pace = np.square(moments.smooth(rates, _SCALES[0])).sum(1, keepdims=True)
     return [
         (0.5, moments.smooth(moments.squares, 0.06) ** 0.25),
-        (0.7, np.log(np.column_stack(paces) + _SLOWEST)),
+        (0.7, pace / (pace + _BRISK**2)),
         (1.0, moments.smooth(moments.z[:-1], 0.06)),
     ]

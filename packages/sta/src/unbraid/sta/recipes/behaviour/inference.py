@@ -136,6 +136,7 @@ class TrainedBehaviour(Annotator):
         animals: int | None = None,
         skip_bad: bool = False,
         max_pixels: int = Limits.max_pixels,
+        max_cells: int = Limits.max_cells,
     ) -> Followed:
         """Follow the subjects of `videos` as in training. `animals` is their number, if another."""
         if isinstance(videos, Followed):
@@ -143,7 +144,11 @@ class TrainedBehaviour(Annotator):
         if self.view == "none" and animals not in {None, 1}:
             raise InputError(f"--animals: {self.run.path} does not follow animals.")
         config = self.config.override(
-            frame_rate=frame_rate, animals=animals, skip_bad=skip_bad, max_pixels=max_pixels
+            frame_rate=frame_rate,
+            animals=animals,
+            skip_bad=skip_bad,
+            max_pixels=max_pixels,
+            max_cells=max_cells,
         )
         followed = follow(
             videos, config, self.view, self.fps, self._points, self.decoding(frame_rate)
@@ -176,6 +181,7 @@ class TrainedBehaviour(Annotator):
             return found
         seen = np.where(track.seen[:-1], 1, np.nan)
         found.animal, (found.x, found.y) = track.animal, track.place[:-1].T * seen
+        found.animal_name = track.name
         found.heading = np.angle(np.exp(1j * track.heading[:-1])) * seen
         found.forward, _, found.turn = track.rates.T.astype(float)
         return found

@@ -4,6 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
@@ -16,7 +17,7 @@ from unbraid.sta.config import STAConfig
 from unbraid.sta.data.clips import Span
 from unbraid.sta.data.labels import read_labels
 from unbraid.sta.data.splits import Take
-from unbraid.sta.following import Followed
+from unbraid.sta.following import Followed, Track
 from unbraid.sta.recipes.behaviour.fitting import Sample
 from unbraid.sta.recipes.behaviour.model import SwitchingFields
 from unbraid.sta.recipes.behaviour.paths import States, posterior
@@ -82,8 +83,13 @@ def _taught(sample: Sample, config: STAConfig, followed: Followed) -> SwitchingF
     """A state for each label, from the pairs that have it: a linear discriminant."""
     assert config.labels is not None
     labels = read_labels(config.labels, followed.digests)
+    shared = {one.video for one in followed.tracks if one.animal}
+
+    def rows_of(one: Track) -> Any:
+        return labels.of_animal(one.video, one.animal, one.name, one.video not in shared)
+
     codes = [
-        labels.codes(labels.of_animal(track.video, track.animal), pairs, sample.fps, first)
+        labels.codes(rows_of(track), pairs, sample.fps, first)
         for track, first, pairs in sample.pieces
     ]
     weights = np.concatenate(codes)[:, None] == np.arange(len(labels.names))

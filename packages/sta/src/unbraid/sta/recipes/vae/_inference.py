@@ -49,6 +49,7 @@ class TrainedSTA(Annotator):
         animals: int | None = None,
         skip_bad: bool = False,
         max_pixels: int = Limits.max_pixels,
+        max_cells: int = Limits.max_cells,
     ) -> Footage:
         """`videos` at the rate and size of training. `frame_rate` overrides their own."""
         if isinstance(videos, Footage):
@@ -62,7 +63,7 @@ class TrainedSTA(Annotator):
             frame_rate=self.config.replace(frame_rate=frame_rate).frame_rate
             or self.config.frame_rate,
             skip_bad=skip_bad,
-            limits=Limits(max_pixels=max_pixels),
+            limits=Limits(max_pixels=max_pixels, max_cells=max_cells),
             decoding=self.decoding(frame_rate),
         )
         for recording in footage.recordings:

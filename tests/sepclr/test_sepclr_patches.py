@@ -1,0 +1,87 @@
+"""Small lesions in images, through a bank of patches."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from unbraid import sepclr
+from unbraid.sepclr.cli import main
+from unbraid.shared import InputError
+
+pytestmark = pytest.mark.xdist_group("patches")
+
+
+@pytest.fixture(scope="module")
+def leaves(tmp_path_factory, tiny_dinov2):
+    """Leaves of every shade, of which two kinds have a spot; their table; and a run."""
+    folder, random, rows = tmp_path_factory.mktemp("leaves"), np.random.default_rng(0), []
+    for number in range(120):
+        kind = ("healthy", "rust", "blight")[number % 3]
+        photo = random.normal((60, random.uniform(100, 180), 50), 6, (84, 126, 3))
+        y, x = random.integers(0, 4, 2) * (21, 31) + (3, 4)
+        if kind != "healthy":
+            photo[y : y + 15, x : x + 22] = (230, 60, 20) if kind == "rust" else (20, 30, 220)
+        Image.fromarray(photo.astype(np.uint8)).save(folder / f"{number}.png")
+        rows.append((f"{number}.png", kind, x, y))
+    table = pd.DataFrame(rows, columns=["path", "group", "left", "top"])
+    table[["path", "group"]].to_csv(data := folder / "leaves.csv", index=False)
+    settings = {"background": "healthy", "backbone": tiny_dinov2, "backbone_size": 56, "steps": 30}
+    return data, table, sepclr.train(data, folder / "run", **settings)
+
+
+def test_spots_are_found_sorted_and_shown(leaves):
+    _, table, model = leaves
+    scores, run = model.evaluation.scores["model"], model.run.path
+    assert model.config.encoder == "patches"
+    assert min(scores["group_auc"], scores["ari_group"]) > 0.9
+    peaks = pd.read_csv(run / "heatmaps/patients.csv").merge(table, left_on="id", right_on="path")
+    inside = (peaks.x - peaks.left).between(0, 22) & (peaks.y - peaks.top).between(0, 15)
+    assert len(peaks) == 80 < 1.1 * inside.sum()
+    assert Image.open(run / "heatmaps/maps" / peaks.file[0]).size == (126, 84)
+    assert "Typical patches" in (run / "report.html").read_text()
+
+
+def test_a_loaded_run_gives_the_same_codes_and_maps(leaves, tmp_path):
+    data, _, model = leaves
+    pd.testing.assert_frame_equal(sepclr.load(model.run.path).embed(data), model.embed(data))
+    assert main(["heatmaps", str(model.run.path), str(data), "--out", str(tmp_path)]) == 0
+    first = model.run.path / "heatmaps/patients.csv"
+    assert (tmp_path / "patients.csv").read_text() == first.read_text()
+
+
+def test_an_image_is_never_compared_with_its_own_patches(leaves):
+    data, _, model = leaves
+    cohort = model.read(data)
+    trained = pd.read_csv(model.run.path / "split.csv").part == "train"
+    peaks = np.array([float(seen.salience.mean()) for seen in model.inputs.seen(cohort)])
+    seen, unseen = (peaks[~cohort.is_target & part] for part in (trained, ~trained))
+    assert abs(seen.mean() - unseen.mean()) < seen.std()
+
+
+def test_a_counterfactual_paints_the_spot_over(leaves):
+    data, _, model = leaves
+    found = sepclr.counterfactual(model, data, count=4)
+    before, after = found.patients[["severity", "severity_removed"]].median()
+    assert after < before / 2
+    assert found.original[0, 0].max() > 0.85 > 0.6 > found.removed[0, 0].max()
+    assert found.swapped[0, 2].max() > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:.*is not packed")
+def test_the_bank_is_packed_only_if_the_data_is_public(leaves, tmp_path, tiny_dinov2):
+    data, _, model = leaves
+    with pytest.raises(InputError, match="bank of patches"):
+        sepclr.pack(model.run.path, tmp_path / "private")
+    packed = sepclr.pack(model.run.path, tmp_path / "public", public_data=True)
+    codes = sepclr.load(packed, backbone=tiny_dinov2).embed(data)
+    pd.testing.assert_frame_equal(codes, model.embed(data))
+
+
+def test_without_the_backbone_it_says_how_to_go_on(leaves, tmp_path, monkeypatch):
+    def offline(name):
+        raise InputError(f"{name} cannot be fetched.")
+
+    monkeypatch.setattr("unbraid.sepclr.data.inputs.Backbone", offline)
+    with pytest.raises(InputError, match="--preset photos-cpu"):
+        sepclr.train(leaves[0], tmp_path, background="healthy")
