@@ -114,7 +114,9 @@ def train(benches: Iterable[Bench]) -> None:
     for bench in benches:
         for seed in SEEDS:
             model = psa.train(bench.folder, bench.work / f"run-{seed}", seed=seed)
-            bench.export(f"train, seed {seed}", model.export)
+            bench.export(
+                f"train, seed {seed}{', as find' * (not model.model.active)}", model.export
+            )
             if model.model.active:
                 model.config = model.config.replace(sharing="nearest")
                 bench.export(f"train, seed {seed}, nearest seed", model.export)

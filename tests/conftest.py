@@ -116,6 +116,21 @@ def tiny_dinov2(tmp_path_factory):
     return str(folder)
 
 
+@pytest.fixture(scope="session")
+def colour_dinov2(tiny_dinov2, tmp_path_factory):
+    """The same, with tokens that tell a patch's colour and not its place."""
+    from transformers import Dinov2Model
+
+    model, folder = Dinov2Model.from_pretrained(tiny_dinov2), tmp_path_factory.mktemp("colour")
+    patches = model.embeddings.patch_embeddings.projection
+    with torch.no_grad():
+        model.embeddings.position_embeddings.zero_()
+        patches.weight.copy_(patches.weight[..., :1, :1].clone())
+        patches.bias.copy_(torch.linspace(-5, 5, len(patches.bias)))
+    model.save_pretrained(folder)
+    return str(folder)
+
+
 @pytest.fixture
 def photo_folder(tmp_path):
     """Twelve generated scenes of unequal, non-square sizes, some in a subfolder."""

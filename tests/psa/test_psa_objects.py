@@ -34,7 +34,7 @@ def scatter(seed):
 
 
 @pytest.fixture(scope="module")
-def discs(tmp_path_factory, tiny_dinov2):
+def discs(tmp_path_factory, colour_dinov2):
     """A folder of six photos, a COCO file of two of them elsewhere, and the settings."""
     folder, images, annotations = tmp_path_factory.mktemp("discs"), [], []
     (folder / "photos").mkdir()
@@ -52,7 +52,7 @@ def discs(tmp_path_factory, tiny_dinov2):
     (folder / "labels").mkdir()
     coco = {"images": images, "annotations": annotations, "categories": kinds}
     (folder / "labels/two.json").write_text(json.dumps(coco))
-    return folder, {"backbone": tiny_dinov2, "image_size": 56}
+    return folder, {"backbone": colour_dinov2, "image_size": 112}
 
 
 def matched(out, number):
@@ -124,7 +124,7 @@ def test_the_head_learns_the_discs(discs, tmp_path, labelled):
     folder, settings = discs
     given = {"labelled": str(folder / "labels/two.json")} if labelled else {}
     model = psa.train(
-        folder / "photos", tmp_path / "run", steps=80, hold_out=0, **settings, **given
+        folder / "photos", tmp_path / "run", steps=60, hold_out=0, **settings, **given
     )
     assert model.model.active
     out = psa.load(tmp_path / "run").export(folder / "photos", tmp_path / "out", judge=0)

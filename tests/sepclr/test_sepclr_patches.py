@@ -13,7 +13,7 @@ pytestmark = pytest.mark.xdist_group("patches")
 
 
 @pytest.fixture(scope="module")
-def leaves(tmp_path_factory, tiny_dinov2):
+def leaves(tmp_path_factory, colour_dinov2):
     """Leaves of every shade, of which two kinds have a spot; their table; and a run."""
     folder, random, rows = tmp_path_factory.mktemp("leaves"), np.random.default_rng(0), []
     for number in range(120):
@@ -26,7 +26,7 @@ def leaves(tmp_path_factory, tiny_dinov2):
         rows.append((f"{number}.png", kind, x, y))
     table = pd.DataFrame(rows, columns=["path", "group", "left", "top"])
     table[["path", "group"]].to_csv(data := folder / "leaves.csv", index=False)
-    settings = {"background": "healthy", "backbone": tiny_dinov2, "backbone_size": 56, "steps": 30}
+    settings = {"background": "healthy", "backbone": colour_dinov2, "backbone_size": 56}
     return data, table, sepclr.train(data, folder / "run", **settings)
 
 
@@ -54,9 +54,11 @@ def test_an_image_is_never_compared_with_its_own_patches(leaves):
     data, _, model = leaves
     cohort = model.read(data)
     trained = pd.read_csv(model.run.path / "split.csv").part == "train"
-    peaks = np.array([float(seen.salience.mean()) for seen in model.inputs.seen(cohort)])
-    seen, unseen = (peaks[~cohort.is_target & part] for part in (trained, ~trained))
-    assert abs(seen.mean() - unseen.mean()) < seen.std()
+    tokens, bank = model.inputs.tokens(cohort), model.inputs.bank
+    row = int(np.argmax(trained & cohort.is_target))
+    fair, flattered = (bank.see(tokens[row], name) for name in (cohort.digests[row], "a stranger"))
+    assert (fair.salience <= flattered.salience).all()
+    assert fair.salience.mean() < flattered.salience.mean() - 0.1
 
 
 def test_a_counterfactual_paints_the_spot_over(leaves):
@@ -69,12 +71,12 @@ def test_a_counterfactual_paints_the_spot_over(leaves):
 
 
 @pytest.mark.filterwarnings("ignore:.*is not packed")
-def test_the_bank_is_packed_only_if_the_data_is_public(leaves, tmp_path, tiny_dinov2):
+def test_the_bank_is_packed_only_if_the_data_is_public(leaves, tmp_path, colour_dinov2):
     data, _, model = leaves
     with pytest.raises(InputError, match="bank of patches"):
         sepclr.pack(model.run.path, tmp_path / "private")
     packed = sepclr.pack(model.run.path, tmp_path / "public", public_data=True)
-    codes = sepclr.load(packed, backbone=tiny_dinov2).embed(data)
+    codes = sepclr.load(packed, backbone=colour_dinov2).embed(data)
     pd.testing.assert_frame_equal(codes, model.embed(data))
 
 

@@ -225,7 +225,14 @@ def _counterfactual(
 
 def _reproduce(
     name: Positional[
-        Literal["digits-on-cifar", "sprites-on-digits", "cohorts", "more-tables", "lesions"]
+        Literal[
+            "digits-on-cifar",
+            "sprites-on-digits",
+            "cohorts",
+            "more-tables",
+            "lesions",
+            "statistics",
+        ]
     ],
     data: Path,
     config: _Config,
@@ -237,7 +244,7 @@ def _reproduce(
     """Run one of the paper's experiments, and print it beside the published figures.
 
     Args:
-        name: The experiment. The last three are ours: real tables and images, beside every rival.
+        name: The experiment. The last four are ours, on real tables and images.
         data: A folder that holds MNIST and CIFAR-10, or the cohorts, somewhere inside it.
         out: A folder for the runs and their table; by default runs/NAME. The same command again
             resumes.

@@ -162,19 +162,12 @@ def write_tables(
             bouts.extend((bout, animal_of(found), name_of(found)) for bout in found.bouts())
             videos[found.video], names = (len(found.seconds) / found.fps, found.fps), found.names
             more = [getattr(found, name) for name in _FOLLOWED[1:]] if followed else []
-            for pair, seconds in enumerate(found.seconds.round(4).tolist()):
-                rest = [animal_of(found)] * followed + [_cell(values[pair]) for values in more]
-                numbers = (v[pair].round(4).tolist() for v in (found.probability, found.speed))
-                for field, (chance, speed) in enumerate(zip(*numbers, strict=True)):
-                    yield [
-                        found.video,
-                        seconds,
-                        field,
-                        chance,
-                        speed,
-                        *rest,
-                        *tail(field, name_of(found)),
-                    ]
+            tails = [tail(field, name_of(found)) for field in range(len(names))]
+            columns = (found.seconds, found.probability, found.speed, *more)
+            for seconds, chances, speeds, *travel in zip(*map(_cells, columns), strict=True):
+                rest = [animal_of(found)] * followed + travel
+                for field, own in enumerate(zip(chances, speeds, strict=True)):
+                    yield [found.video, seconds, field, *own, *rest, *tails[field]]
 
     last = ("assumed_frame_rate",) * len(assumed) + ("behaviour",) * named
     last += ("animal_name",) * called
@@ -192,8 +185,8 @@ def write_tables(
         boris.write_text(json.dumps(project))
 
 
-def _cell(value: float) -> float | None:
-    return round(float(value), 4) if np.isfinite(value) else None
+def _cells(values: NDArray[np.float64]) -> Any:
+    return np.where(np.isfinite(values), values.round(4), np.array(None)).tolist()
 
 
 def _project(

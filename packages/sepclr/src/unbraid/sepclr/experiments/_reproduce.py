@@ -11,6 +11,7 @@ from unbraid.sepclr.evaluation import held_out_scores
 from unbraid.sepclr.experiments._cohorts import IMAGES, MORE_TABLES, STUDIES, compare_methods
 from unbraid.sepclr.experiments._digits import digits_on_cifar
 from unbraid.sepclr.experiments._sprites import ATTRIBUTES, sprites_on_digits
+from unbraid.sepclr.experiments._statistics import check_statistics
 from unbraid.sepclr.training import train
 from unbraid.shared.config import choose
 from unbraid.shared.processes import together
@@ -146,8 +147,8 @@ def reproduce(
     """Run one of the paper's experiments. The same call again goes on where it stopped.
 
     Args:
-        name: `digits-on-cifar`, `sprites-on-digits`; or `cohorts`, `more-tables` or `lesions`,
-            which are our own.
+        name: `digits-on-cifar`, `sprites-on-digits`; or `cohorts`, `more-tables`, `lesions` or
+            `statistics`, which are our own.
         out: A folder for the runs, `metrics.json` and `report.html`.
         data: The folder of the data set.
         study: Which rows to train.
@@ -159,6 +160,9 @@ def reproduce(
     Returns:
         The table of scores.
     """
+    if name == "statistics":
+        outputs = output_folder(out, name, settings.get("overwrite", False))
+        return check_statistics(outputs, Path(data).expanduser(), settings)
     if name in _COHORTS:
         check_seeds(PRESETS["cohort"], seeds, settings, [])
         outputs = output_folder(out, name, settings.get("overwrite", False))

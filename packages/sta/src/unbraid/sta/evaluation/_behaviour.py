@@ -102,7 +102,8 @@ def _structure(model: SwitchingFields, scored: Sequence[Stretch]) -> dict[int, f
 
 def _errors(model: SwitchingFields, scored: Sequence[Stretch]) -> Scores:
     sums, count = dict.fromkeys(("model", "still", "shuffled"), 0.0), 0
-    paths = {id(track): read_track(model, track).states for track, _, _ in scored}
+    tracks = {id(stretch.track): stretch.track for stretch in scored}
+    paths = {key: read_track(model, track).states for key, track in tracks.items()}
     others, random = np.concatenate(list(paths.values())), np.random.default_rng(0)
     for piece in (piece for stretch in scored for piece in stretch.pieces()):
         steps = model.steps(piece)

@@ -100,7 +100,7 @@ def add_verdicts(report: Report, verdicts: Sequence[Verdict]) -> list[str]:
     caption = (
         "The best overlap of a photo's segments with those of another try, weighted by their "
         "scores; 1 is the same masks. Trust is the F1 that the objects' scores predict, lowered "
-        "by the share of the photo's edges that lies on no object. It is a rough guide."
+        "by edges that lie on no object and by clutter. It is a rough guide."
     )
     report.table("Agreement", Table(["photo", "flip", "seed", "trust"], lines, caption))
     if (trust := float(np.mean([v.trust for v in verdicts]))) < _LITTLE_TRUST:

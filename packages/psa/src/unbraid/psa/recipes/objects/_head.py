@@ -21,7 +21,7 @@ STRIDE, REACH = 2, 16.0
 
 _WIDTH, _DROPOUT = 32, 0.2
 _MOST_SIDE = 2048  # of the working photo; the maps of a larger one take gigabytes
-_SEED, _LOW_SEED = 0.5, 0.7  # seeds lie where the depth passes this, or this share of a low peak
+_SEED, _LOW_SEED = 0.65, 0.8  # seeds lie where the depth passes this, or this share of a low peak
 _LEAST_CELLS = 3  # fewer are noise
 _ROUNDS, _VAR_FLOOR = 3, 2.0  # of EM; an offset is right to a cell or two
 
@@ -151,9 +151,8 @@ def read_maps(maps: Tensor, size: Sequence[int], sharing: str) -> list[Instance]
                 continue
             # A true object is as deep as its outline says. A scrap or a clump is not.
             misfit = np.abs(depth[window] - depth_of(mask))[mask].mean()
-            score = (
-                chance[window][mask].mean() * depth[window][mask].max() ** 0.5 * (1 - misfit) ** 2
-            )
+            score = chance[window][mask].mean() ** 0.5 * depth[window][mask].max() ** 0.25
+            score *= 1 - misfit
             votes = maps[4:, *window][:, torch.from_numpy(mask)].sum(1)
             facts = {"score": float(score), "category": int(votes.argmax()) if len(votes) else 0}
             soft = np.where(mask | ~inside, chance[window] * (mask | (chance[window] <= 0.5)), 0)

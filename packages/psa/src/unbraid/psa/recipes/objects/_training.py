@@ -28,9 +28,12 @@ from unbraid.shared.training import BatchShard, Epochs, Run
 
 _CROP = 48  # cells a side of a training crop, which holds an object of the usual size with room
 _USUAL_SIDE = 32.0  # working pixels across the median object; the head sees about twice as far
-_LEAST_SIDE, _MOST_ZOOM = 280, 1.5  # bounds on that scale, so that outlines stay fine and cheap
+_LEAST_SIDE, _MOST_ZOOM = 280, 2.0  # bounds on that scale, so that outlines stay fine and cheap
 _SURE, _DOUBTFUL = 0.55, 0.3  # `find`'s scores that teach an object, and that teach nothing
 _LEAST_AGREEMENT = 0.7  # F1 with those on which it was taught; under it the head only blurs them
+_PASTED, _NUDGE = 0.6, (0.9, 1.3)  # the share of crops about an object; in widths of an object
+_ODD_SIZE = 3.0  # times the usual width, beyond which an object teaches nothing
+_HEAD_SURE = 0.7  # its own score from which an object counts in that F1
 _JUDGED = 40
 
 
@@ -107,6 +110,7 @@ def fit(
         used = open_masks("--labelled", config.labelled, used, config).images
     look = partial(_corrected, used, list(class_names(used))) if config.labelled else None
     examples = distributed_map(look or partial(_found, finder, used), range(len(used)))
+    examples = examples if config.labelled else _usual(examples)
     _set_scale(model, examples)
     for name, value in finder.prior._asdict().items():
         model.get_buffer(name).copy_(value)
@@ -117,7 +121,7 @@ def fit(
     for photo, index, objects, _ in (examples[i] for i in evenly_spaced(len(examples), _JUDGED)):
         inputs = cache.get(used, index, finder.view)
         found = head_objects(model.eval(), photo, inputs, config.sharing)
-        found = [one for one in found if one.score >= finder.min_score]
+        found = [one for one in found if one.score >= _HEAD_SURE]
         agreed, total = agreed + 2 * matches(found, objects), total + len(found) + len(objects)
     model.agreement.fill_(agreed / max(total, 1))
     model.active.fill_(bool(config.labelled) or float(model.agreement) >= _LEAST_AGREEMENT)
@@ -131,6 +135,19 @@ def _found(finder: Finder, images: ImageSet, indices: Sequence[int]) -> Iterator
         sure = [one for one in parse.candidates if one.score >= _SURE]
         doubtful = [one for one in parse.candidates if _DOUBTFUL <= one.score < _SURE]
         yield Example(parse.edges.photo, index, sure, doubtful)
+
+
+def _usual(examples: Sequence[Example]) -> list[Example]:
+    """With each object that is far larger than most among the unknown. It may be a clump."""
+    areas = [one.area for example in examples for one in example.objects]
+    most = _ODD_SIZE**2 * np.quantile(areas or [0], 0.7)
+    return [
+        example._replace(
+            objects=[one for one in example.objects if one.area <= most],
+            unknown=example.unknown + [one for one in example.objects if one.area > most],
+        )
+        for example in examples
+    ]
 
 
 def _corrected(images: ImageSet, labels: list[int], indices: Sequence[int]) -> Iterator[Example]:
@@ -180,6 +197,9 @@ class _Crops:
         pairs = zip(examples, self.photos, strict=True)
         self.targets = [_targets(example, photo.shape[1:]) for example, photo in pairs]
         self.inner = [(targets[1] > 0.7).nonzero().numpy() for targets in self.targets]
+        self.sides = [
+            4 * float(t[2:4, t[0] > 0].float().abs().mean()) * REACH for t in self.targets
+        ]
         self.seed, self.order = config.seed, Epochs(len(examples), 1, config.seed)
         self.rows = Shard.of(config.batch_size, processes.rank(), processes.count())
 
@@ -201,6 +221,14 @@ class _Crops:
             return functional.pad(part, (0, side - part.shape[2], 0, side - part.shape[1]))
 
         photo, targets = cut(self.photos[index], STRIDE), cut(self.targets[index], 1)
+        if place % 2 and len(inner) and random.random() < _PASTED:
+            # `find` is least sure of objects that touch, so copies are laid against those it has.
+            turn, step = random.uniform(0, 2 * math.pi), random.uniform(*_NUDGE) * self.sides[index]
+            shift = [round(step * math.sin(turn)), round(step * math.cos(turn))]
+            over = _shifted(targets, shift)
+            cover = functional.interpolate(over[None, :1], None, STRIDE, "bilinear")[0]
+            photo = photo.lerp(_shifted(photo, [STRIDE * s for s in shift]), cover)
+            targets = torch.where(over[0] > 0, over, targets)
         height, width = grid.tolist()
         across = [_CROP / width, 0, (2 * left + _CROP) / width - 1]
         window = torch.tensor([across, [0, _CROP / height, (2 * top + _CROP) / height - 1]])
@@ -210,6 +238,11 @@ class _Crops:
             window[:, 2 - axis] *= -1
         gain, shift = random.lognormal(0, 0.3), random.normal(0, 0.15)
         return Batch(photo * gain + shift, self.tokens[index], window, targets)
+
+
+def _shifted(maps: Tensor, shift: Sequence[int]) -> Tensor:
+    down, right = (max(min(s, maps.shape[1] - 1), 1 - maps.shape[1]) for s in shift)
+    return functional.pad(maps, (right, -right, down, -down))
 
 
 def _targets(example: Example, size: Sequence[int]) -> Tensor:
