@@ -22,8 +22,8 @@ plugins:
 nav:
   - index.md
   - install.md
-  - Tutorials: [tutorial-photos.md, tutorial-cohort.md, tutorial-footage.md]
-  - baselines.md
-  - Methods: [psa.md, identifiability.md, additive.md, coda.md, sepclr.md, subtypes.md, sta.md, behaviour.md]
+  - Tutorials: [tutorials/photos.md, tutorials/cohort.md, tutorials/footage.md]
+  - results.md
+  - Methods: [psa.md, identifiability.md, coda.md, sepclr.md, subtypes.md, sta.md, behaviour.md]
   - Using them: [data.md, runs.md, api.md, scaling.md, performance.md]
   - architecture.md

@@ -16,6 +16,7 @@ import pandas as pd
 import torch
 
 from unbraid import coda, psa, sepclr, sta
+from unbraid.psa.recipes.objects._head import head_tokens
 from unbraid.shared.data import MovingDigits, Scenes
 from unbraid.shared.training import FORMAT_VERSION
 
@@ -34,12 +35,14 @@ SETTINGS = {
     "psa-sprites": _SMALL | {"preset": "sprites-cpu", "slot_width": 8},
     "psa-vit": _FROZEN | {"preset": "photos-cpu", "backbone": "vit"},
     "psa-paste": _FROZEN | {"preset": "photos-paste-cpu", "backbone": "vit", "composites": 4},
+    "psa-objects": {"preset": "objects", "backbone": "vit", "image_size": 16, "num_slots": 3},
     "coda": _SLOTS
     | {"encoder_width": 16, "slot_hidden": 4, "restarts": 1, "contrastive_warmup": 1},
     "sepclr": _SPACES,
     "sepclr-attributes": _SPACES | {"attributes": "f2"},
     "sepclr-images": _CONV,
     "sepclr-volumes": _CONV,
+    "sepclr-patches": _SPACES | {"preset": "patches", "backbone": "vit", "backbone_size": 16},
     "sta": {"image_size": 8, "latent": 3, "width": 4, "layers": 1, "fields": 2}
     | {"field_width": 2, "motion_width": 4},
     "sta-behaviour": {"fields": 2, "latent": 3, "frame_rate": 10},
@@ -53,8 +56,8 @@ def method_of(name):
 
 def inputs(name, folder):
     random, groups = np.random.default_rng(0), np.arange(24) % 2
-    if name in {"sepclr-images", "sepclr-volumes"}:
-        shape = (8, 8, 3) if name == "sepclr-images" else (1, 8, 8, 8)
+    if name in {"sepclr-images", "sepclr-patches", "sepclr-volumes"}:
+        shape = (1, 8, 8, 8) if name == "sepclr-volumes" else (8, 8, 3)
         return random.integers(256, size=(24, *shape)).astype(np.float32) / 255, groups
     if name == "sta-behaviour":
         return Path("keypoints.csv")
@@ -77,6 +80,12 @@ def outputs(name, model, data):
         found = model.annotate(data, **{"frame_rate": 10} if behaviour else {})[0]
         film = {} if behaviour else {"film": model.traverse()}
         return {"probability": found.probability, "speed": found.speed} | film
+    if name == "psa-objects":
+        features = model.cache.compute(torch.tensor(data[0]).permute(2, 0, 1), model.view)
+        crops = model.model.working_photo(data[0])[None, :, :8, :8], head_tokens(features)[None]
+        with torch.no_grad():
+            maps = model.model(*crops, torch.eye(2, 3)[None])
+        return {"maps": maps, "masks": model.find(features).masks}
     if name == "psa-blocks":
         latents = model.latents(data[:2])
         return {"latents": latents, "picture": model.generate(latents[:1])}

@@ -18,7 +18,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 def follow(name, folder):
     """Run the page's commands, and check that each output that it speaks of is there."""
-    page = (DOCS / f"tutorial-{name}.md").read_text("utf-8")
+    page = (DOCS / f"tutorials/{name}.md").read_text("utf-8")
     places = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     script = "".join(re.findall(r"```sh\n(.*?)```", page, re.S))
     subprocess.run(

@@ -182,6 +182,7 @@ def test_presets_suit_their_kind_of_data(name):
     kind = "table" if name in ("table", "cohort") else "volumes" if "volumes" in name else "images"
     config.check(kind)
     shape = {"table": (9,), "volumes": (1, 32, 32, 32), "images": (3, 32, 32)}[kind]
+    shape = (9,) if name == "patches" else shape  # its inputs are pooled patches
     objective = Objective(sepclr.build_model(config.replace(view_size=None), shape), config, kind)
     objective(Batch(torch.rand(4, *shape), 2, torch.zeros(4, 0))).total.backward()
     assert all(p.grad.isfinite().all() for p in objective.parameters())
@@ -236,7 +237,7 @@ def test_flags_that_would_do_nothing_are_refused(trained, tmp_path):
     with pytest.raises(InputError, match="trained without one"):
         sepclr.load(trained, backbone="elsewhere")
     cohort = torch.rand(24, 3, 8, 8), torch.arange(24) % 2
-    with pytest.raises(InputError, match="--backbone needs --encoder frozen"):
+    with pytest.raises(InputError, match="--backbone needs --encoder patches or frozen"):
         sepclr.train(cohort, tmp_path / "run", encoder="conv", backbone="elsewhere")
     with pytest.raises(InputError, match="--independence differs between the runs"):
         sepclr.experiments.reproduce(

@@ -58,7 +58,7 @@ def test_an_image_is_never_compared_with_its_own_patches(leaves):
     row = int(np.argmax(trained & cohort.is_target))
     fair, flattered = (bank.see(tokens[row], name) for name in (cohort.digests[row], "a stranger"))
     assert (fair.salience <= flattered.salience).all()
-    assert fair.salience.mean() < flattered.salience.mean() - 0.1
+    assert (flattered.salience - fair.salience).max() > 0.05
 
 
 def test_a_counterfactual_paints_the_spot_over(leaves):

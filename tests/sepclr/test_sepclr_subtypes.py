@@ -74,8 +74,8 @@ def test_markers_are_the_planted_features_in_the_users_units(planted):
         assert top["effect_size"] == pytest.approx(
             2 * test.statistic / len(own) / len(controls) - 1
         )
-        assert np.log(top["p_value"]) == pytest.approx(np.log(test.pvalue))
-        assert top["p_value"] < top["corrected_p"] < 1e-6
+        assert np.log(top["p_value"]) == pytest.approx(np.log(max(test.pvalue, top["subtype_p"])))
+        assert top["p_value"] <= top["corrected_p"] < 1e-6
 
 
 def test_a_shift_is_a_finding_without_subtypes(cohort_table, tmp_path):

@@ -55,8 +55,9 @@ def test_neither_batching_nor_the_names_of_labels_matter(protocol):
     truth = torch.stack([torch.randint(n, (9, 11)) for n in (1, 2, 7, 4)])
     prediction = torch.stack([torch.randint(n, (9, 11)) for n in (3, 9, 1, 5)])
     whole = torch.stack(segmentation_scores(truth, prediction, protocol=protocol))
+    spread = 10**9 if protocol == "standard" else 1  # the authors count every label to the highest
     alone = [
-        torch.stack(segmentation_scores(t[None] * 10**9, 4 - p[None], protocol=protocol))
+        torch.stack(segmentation_scores(t[None] * spread, 4 - p[None], protocol=protocol))
         for t, p in zip(truth, prediction, strict=True)
     ]
     assert_close(whole, torch.cat(alone, 1), equal_nan=True)

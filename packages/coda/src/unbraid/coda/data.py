@@ -45,7 +45,7 @@ class CachedPairs:
         decoder: Decoder,
     ) -> None:
         seen = [replace(encoder_view(config), crop=config.crop, flip=flip) for flip in flips]
-        drawn = [Resize(decoder.size, decoder.size, config.crop, flip) for flip in flips]
+        drawn = [replace(view, height=decoder.size, width=decoder.size) for view in seen]
         self._inputs = cache.fill(images, seen)
         latents = LatentCache(decoder.autoencoder)
         latents.on_disk = cache.on_disk

@@ -139,7 +139,7 @@ class ContrastiveAlignment(nn.Module):
             return Losses(positive, {"denoising": positive, "contrast": 0 * positive})
         theirs = all_gather(slots)[local_shard(_partners(count, slots.device)[0])]
         negative = _through_input_only(
-            lambda mixed: error(model.condition(mixed, keep)),
+            lambda mixed: error(model.condition(mixed)),  # even a dropped sample sees these
             torch.where(draws.swapped[..., None], theirs, slots),
         )
         positive = error(model.condition(slots, keep))  # second, so one graph is held at a time

@@ -19,6 +19,8 @@ _SATURATION = 8.0
 _ALWAYS_TRIED, _MOST_CLUSTERS, _LEAST_MEMBERS = 10, 30, 5
 _PATIENCE = 3  # past ten clusters, the search goes on while the best k is within this of the last
 _SAME_KIND = 0.7  # the cosine of 45°; chosen on ten real tables, leaving one out
+# In the controls' spread along one axis. Their own clumps, such as two sexes, lie about 2 apart.
+_LEAST_APART = 3.3
 _REFITS = 16
 _LEAST_GAP = 0.1  # real codes are never quite Gaussian
 _RESAMPLES, _CLOUDS, _MOST_JUDGES = 6, 12, 400
@@ -92,27 +94,35 @@ class Partition(NamedTuple):
             squares = _squares(points, self.centres)
             return np.asarray(special.softmax(-squares / (2 * self.variance), 1).max(1))
         votes = [_squares(points, centres).argmin(1) for centres in self.refits]
-        return np.asarray((votes == self.labels(points)).mean(0))
+        return np.asarray(np.equal(votes, self.labels(points)).mean(0))
 
 
 def _squares(points: Floats, centres: Floats) -> Floats:
     return np.asarray(np.square(points[:, None] - centres).sum(-1))
 
 
-def separations(codes: Floats, points: Floats, labels: NDArray[Any]) -> tuple[Floats, Floats]:
+def separations(
+    codes: Floats, centroid: ControlCentroid, labels: NDArray[Any], controls: Floats | None = None
+) -> tuple[Floats, Floats]:
     """For each pair of clusters, `(k, k)`: the p-value of a valley; and if their directions differ.
 
     The line between two centres is read in three windows of one width, at its ends and its middle.
     One cloud has at least as many subjects in the middle as at one of the ends, however it was cut.
+    Clusters that are no further apart than the `controls`' own clumps would be count as one.
     """
     from scipy import stats
 
-    count = labels.max() + 1
+    count, points = labels.max() + 1, centroid.directions(codes)
+    spread = centroid.unit / np.sqrt(max(np.count_nonzero(np.ptp(codes, axis=0)) - 2 / 3, 1 / 2))
     p_values, apart = 1 - np.eye(count), np.eye(count, dtype=bool)
     for first, second in combinations(np.unique(labels), 2):
         own, other = codes[labels == first], codes[labels == second]
         line = other.mean(0) - own.mean(0)
-        places = (np.vstack([own, other]) - own.mean(0)) @ line / max(line @ line, 1e-30)
+        length = max(float(np.linalg.norm(line)), 1e-15)
+        along = 0 if controls is None or len(controls) < 2 else (controls @ line).std() / length
+        if length < _LEAST_APART * max(spread, along):
+            continue
+        places = (np.vstack([own, other]) - own.mean(0)) @ line / length**2
         low, middle, high = (int((abs(places - at) < 1 / 6).sum()) for at in (0, 0.5, 1))
         pair = [first, second], [second, first]
         p_values[pair] = stats.binom.cdf(middle, middle + min(low, high), 0.5)
@@ -166,7 +176,7 @@ def weigh(codes: Floats, centroid: ControlCentroid, seed: int) -> list[Evidence]
         p_value = min(float(stats.t.sf(score, _CLOUDS - 1)) * tests, 1)
         partitions = [kmeans(half, count, 4, seed).predict(points) for half in halves]
         agreement = np.mean([adjusted_rand_score(*pair) for pair in combinations(partitions, 2)])
-        valleys, apart = separations(codes, points, kmeans(points, count, 4, seed).labels_)
+        valleys, apart = separations(codes, centroid, kmeans(points, count, 4, seed).labels_)
         distinct = bool((apart | (valleys < GAP_LEVEL)).all())
         found.append(
             Evidence(count, gap, p_value, float(agreement), float(valleys.max()), distinct)

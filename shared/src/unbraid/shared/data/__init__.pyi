@@ -29,8 +29,10 @@ from .images._reading import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from .images._reading import read_image as read_image
 from .images._reading import read_labels as read_labels
 from .images._resize import BilinearResize as BilinearResize
+from .images._resize import EvaluationCrop as EvaluationCrop
 from .images._resize import Resize as Resize
 from .images._resize import centre_square as centre_square
+from .images._resize import cropped as cropped
 from .images._series import is_multiframe as is_multiframe
 from .images._series import series_folders as series_folders
 from .images._sets import GroundTruthMasks as GroundTruthMasks

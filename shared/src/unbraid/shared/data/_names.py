@@ -45,7 +45,7 @@ def _participant(name: str) -> str:
 _FORMS: Sequence[Callable[[str], str]] = (
     str,
     _plain,
-    *(lambda name, n=n: "/".join(_plain(name).split("/")[-n:]) for n in (3, 2, 1)),  # type: ignore[misc]
+    *(lambda name, n=n: "/".join(_plain(name).split("/")[-n:]) for n in (3, 2, 1)),
     *(_tail(n, str) for n in (3, 2, 1)),
     lambda name: _loose(_plain(name)),
     _tail(1, _loose),
@@ -69,7 +69,8 @@ def match_names(
     Returns:
         The matches of each name that has any. More than one means that it is ambiguous.
     """
-    left, known, found = list(dict.fromkeys(names)), list(dict.fromkeys(known)), {}
+    left, known = list(dict.fromkeys(names)), list(dict.fromkeys(known))
+    found: dict[str, list[str]] = {}
 
     def look(form: Callable[[str], str], theirs: Callable[[str], str], alone: bool) -> None:
         index, taken = defaultdict(list), {one for some in found.values() for one in some}

@@ -49,7 +49,8 @@ def segmentation_scores(
         ignore: Marks pixels whose truth is unknown.
         protocol: `standard` drops ignored pixels and gives NaN to an image with no object. `coda`
             makes them background in the truth and one more segment in the prediction, counts the
-            background in mIoU, and gives an image with no object an FG-ARI of 1.
+            background in mIoU and every label up to the highest as an object, and gives an image
+            with no object an FG-ARI of 1.
 
     Returns:
         `fg_ari`, `mbo` and `miou`, each `(B,)`.
@@ -122,8 +123,12 @@ def _scores(table: NDArray[np.float64], protocol: SegmentationProtocol) -> tuple
     objects = present & (np.arange(len(table)) > 0)
     if not objects.any():
         return (1.0, math.nan, _matched(iou[present])) if protocol == "coda" else (math.nan,) * 3
+    counted = table[objects]
+    if protocol == "coda":  # every label up to the highest counts, even one that has no pixel left
+        present = np.arange(len(table)) <= np.flatnonzero(present)[-1]
+        objects = present & (np.arange(len(table)) > 0)
     return (
-        _adjusted_rand(table[objects]),
+        _adjusted_rand(counted),
         float(iou[objects].max(1).mean()),
         _matched(iou[present if protocol == "coda" else objects]),
     )

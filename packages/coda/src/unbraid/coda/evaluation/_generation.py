@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unbraid.coda.inference import TrainedCODA
-from unbraid.shared.data import ImageSet, Resize
+from unbraid.shared.data import ImageSet, Resize, cropped
 from unbraid.shared.discovery import Evaluation
 from unbraid.shared.encoders import Backbone
 from unbraid.shared.errors import InputError
@@ -56,10 +56,11 @@ def add_quality(
     folder `work`, and taken from there if they are in it.
     """
     (frechet, kernel), embed = features
-    crop = result.protocol == "coda"
+    view = cropped(model.view) if result.protocol == "coda" else model.view
     # Shuffled, or a composition would take its slots from neighbouring frames of one video.
     indices = np.random.default_rng(0).permutation(len(images))[:count].tolist()
-    view, (_, autoencoder, size, _) = dataclasses.replace(model.view, crop=crop), model.decoder
+    _, autoencoder, size, _ = model.decoder
+    whole = dataclasses.replace(view, height=size, width=size)
     slots = torch.stack([model.find(model.cache.get(images, i, view)).slots for i in indices])
     mixed, parts = composed(slots), torch.arange(len(slots)).split(model.batch_size)
 
@@ -72,7 +73,7 @@ def add_quality(
             if kept and kept.exists():
                 yield torch.from_numpy(np.load(kept))
                 continue
-            real = torch.stack([Resize(size, size, crop)(images.pixels(indices[i])) for i in part])
+            real = torch.stack([whole(images.pixels(indices[i])) for i in part])
             coded = autoencoder.decode(autoencoder.moments(real).chunk(2, 1)[0]).cpu()
             made = (model.generate(source[part], draw=part) for source in (slots, mixed))
             found = torch.stack([embed(pictures).cpu() for pictures in (real, coded, *made)])

@@ -9,6 +9,7 @@ from unbraid.coda.config import PRESETS, CODAConfig
 from unbraid.coda.evaluation import evaluate
 from unbraid.coda.experiments._demo import demo
 from unbraid.coda.training import train
+from unbraid.shared import processes
 from unbraid.shared.config import choose
 from unbraid.shared.data import check_images, evenly_spaced, existing, open_images
 from unbraid.shared.errors import InputError
@@ -87,6 +88,8 @@ def reproduce(
         chosen = {**settings, **rows[row], "seed": seed}
         if source is None:
             return demo(place, **chosen).scores["model"]
+        # In the authors' code, each process takes a step of the warm-up at every optimiser step.
+        chosen = {"warmup_steps": base.warmup_steps // processes.count(), **chosen}
         model = train(source, place, preset=name, **chosen)
         scored = evaluate(
             model, source, place / "test", protocol="coda", samples=0, overwrite=outputs.overwrite

@@ -218,7 +218,7 @@ class CohortTable:
         def among(name: str, given: Sequence[str]) -> bool:
             return name.casefold() in ",".join(given).casefold().split(",")
 
-        found, used, said = {}, set(features), len(self.notes)
+        found, used, said = dict[str, Attribute](), set(features), len(self.notes)
         for name in (name for name in self.rows.columns if name not in own):
             if among(name, (*flags.probe, *flags.attributes, flags.group or "group")):
                 continue

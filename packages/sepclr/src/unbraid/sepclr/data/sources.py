@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence, Sized
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -158,7 +159,7 @@ def _refuse_10x(path: Path) -> None:
     if (path.is_dir() or ".mtx" in path.name) and any(folder.glob("*matrix.mtx*")):
         reader = f"read_10x_mtx({str(folder)!r})"
     elif path.suffix.lower() == ".h5":
-        with open_hdf5(path) as file:
+        with suppress(OSError), open_hdf5(path) as file:  # reading it says what is wrong
             if any(f"{name}/barcodes" in file for name in file):
                 reader = f"read_10x_h5({str(path)!r})"
     if reader:

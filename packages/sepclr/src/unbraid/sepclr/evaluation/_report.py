@@ -84,7 +84,8 @@ def _add_subtypes(report: Report, model: TrainedSepCLR, result: Evaluation, scor
         labels = np.full(len(cohort), -1)
         labels[cohort.is_target] = result.subtypes.labels
         own = reference.codes, result.subtypes.labels, reference.subjects
-        real = subtype_p_values(*own, reference.centroid, result.evidence, count)
+        controls = scored.codes.salient[~cohort.is_target]
+        real = subtype_p_values(*own, reference.centroid, result.evidence, count, controls)
         report.figure(
             "Markers",
             heat_map(find_markers(cohort, labels, model.inputs.preprocessing.scaling, real)),

@@ -26,7 +26,8 @@ _ROWS, _FEATURES, _MARKERS, _LEVEL = 240, 20, 5, 0.05
 _CLOUDS, _CONFOUNDED, _SPLIT, _REFITS = 200, 100, 20, 4
 _BINS = (0.5, 0.75, 0.95)
 
-Line = tuple[str, float, float]
+Line = tuple[Any, ...]
+"""What was checked, our figure, and the naive rival's."""
 
 
 def check_statistics(outputs: Outputs, data: Path, settings: Mapping[str, Any]) -> Table:

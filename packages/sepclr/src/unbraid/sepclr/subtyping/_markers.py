@@ -28,6 +28,7 @@ def subtype_p_values(
     centroid: ControlCentroid,
     evidence: Sequence[Evidence],
     count: int,
+    controls: NDArray[Any],
 ) -> NDArray[Any]:
     """For each of `count` subtypes, the p-value of its being more than a slice of a larger cloud.
 
@@ -41,13 +42,14 @@ def subtype_p_values(
         centroid: Of the run's controls.
         evidence: The run's.
         count: k.
+        controls: The codes of any that are at hand.
 
     Returns:
         `(k,)`.
     """
     keys = np.unique(subjects, return_inverse=True)[1] * count + labels
     means, own = subject_means(codes, keys), np.unique(keys) % count
-    valleys, apart = separations(means, centroid.directions(means), own)
+    valleys, apart = separations(means, centroid, own, controls)
     tight = next((one.p_value for one in evidence if one.k == count), 1.0)
     pairs, present = np.minimum(valleys, np.where(apart, tight, 1)), np.unique(own)
     found = np.ones(count)

@@ -91,13 +91,13 @@ def subtypes(
         found["subtype"][target] = labels[target]
         found["confidence"][target] = partition.confidence(points)
     if count and doubt.sure:
-        found["explained_by"] = np.where(target, doubt.columns, None)
+        found["explained_by"] = np.where(target, doubt.columns, np.array(None))
     patients = pd.DataFrame({"id": cohort.ids, **found})[target].reset_index(drop=True)
     patients["subtype"] = patients["subtype"].astype("Int64")
     markers = pd.DataFrame()
     if count and cohort.kind == "table":
         own = codes[target], labels[target], cohort.subjects[target]
-        real = subtype_p_values(*own, reference.centroid, evidence, count)
+        real = subtype_p_values(*own, reference.centroid, evidence, count, codes[~target])
         if model.config.target and np.isin(cohort.groups, model.config.target).any():
             labels[target & ~np.isin(cohort.groups, model.config.target)] = -2
         markers = find_markers(cohort, labels, model.inputs.preprocessing.scaling, real)

@@ -7,8 +7,8 @@ from typing import Any
 from unbraid.shared.data import match_names, read_table
 from unbraid.shared.errors import InputError, warn
 
-VIDEO = ("video", "file", "filename", "file_name", "path", "recording")
-VIDEO += ("media file name", "media file path", "media file", "observation id")
+_OF_BORIS = ("media file name", "media file path", "media file", "observation id")
+VIDEO = ("video", "file", "filename", "file_name", "path", "recording", *_OF_BORIS)
 SUBJECT = ("subject", "subject_id", "person", "participant", "individual", "mouse", "animal_id")
 ANIMAL = ("animal", "track")
 

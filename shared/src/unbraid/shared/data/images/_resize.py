@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 from PIL import Image
@@ -66,3 +67,28 @@ class BilinearResize(Resize):
         )
         values = functional.interpolate(values[None], size, mode="bilinear", antialias=True)[0]
         return values.flip(-1) if self.flip else values
+
+
+@dataclass(frozen=True)
+class EvaluationCrop(BilinearResize):
+    """The centre square as CODA's authors cut it to evaluate, which is by OpenCV's resizing."""
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """From uint8 or float `(3, H, W)` to float `(3, height, width)` in 0..1."""
+        stored = pixels if pixels.dtype == torch.uint8 else (255 * pixels).round().byte()
+        square = self.framed(stored.permute(1, 2, 0), cv2.INTER_LINEAR)
+        return super().__call__(square.permute(2, 0, 1))
+
+    def framed(self, values: Tensor, how: int = cv2.INTER_NEAREST) -> Tensor:
+        """That square of a mask `(H, W)`, or of pixels `(H, W, 3)`, at the side `via`."""
+        sides = [round(side * self.via / min(values.shape[:2])) for side in values.shape[:2]]
+        array = (values.float() if values.ndim == 2 else values).contiguous().numpy()
+        resized = torch.from_numpy(cv2.resize(array, sides[::-1], interpolation=how))
+        top, left = ((side - self.via) // 2 for side in sides)
+        return resized[top : top + self.via, left : left + self.via].to(values.dtype)
+
+
+def cropped(view: Resize) -> Resize:
+    """The view under CODA's protocol, which scores the centre square."""
+    kind = EvaluationCrop if isinstance(view, BilinearResize) else Resize
+    return kind(view.height, view.width, crop=True)

@@ -41,8 +41,8 @@ def _slices(path: Path) -> list[_Slice]:
     with open_dicom(path, pixels=False) as file:
         if "Rows" not in file or "LOCALIZER" in file.get("ImageType", ()):
             return []
-        who = (str(file.get(name)) for name in ("PatientID", "SeriesInstanceUID", "EchoNumbers"))
-        facts = ((file.Columns, file.Rows), *who)
+        patient, series = str(file.get("PatientID")), str(file.get("SeriesInstanceUID"))
+        facts = (file.Columns, file.Rows), patient, series, str(file.get("EchoNumbers"))
         for frame in range(int(file.get("NumberOfFrames") or 1)):
             names = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
             place, turn, spacing = (frame_fact(file, frame, name) for name in names)

@@ -1,6 +1,5 @@
 """Scoring a model beside its baselines, one image at a time."""
 
-import dataclasses
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,9 +7,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional
 
-from unbraid.shared.data import GroundTruthMasks, ImageSet, Resize, centre_square, evenly_spaced
+from unbraid.shared.data import EvaluationCrop, GroundTruthMasks, ImageSet, cropped, evenly_spaced
 from unbraid.shared.discovery._finder import Finder
 from unbraid.shared.discovery._segmenter import Segmenter
 from unbraid.shared.discovery.objects._instances import painted
@@ -31,6 +29,7 @@ from unbraid.shared.progress import track
 from unbraid.shared.report import paint_labels, to_picture
 
 _EXAMPLES = 8
+_CODA_FRAME = EvaluationCrop(CODA_SIDE, CODA_SIDE, crop=True)
 
 
 def evaluate(
@@ -58,7 +57,7 @@ def evaluate(
         The scores, and some examples.
     """
     finders = {"model": model, **(earlier or {})}
-    view = dataclasses.replace(model.view, crop=protocol == "coda")
+    view = cropped(model.view) if protocol == "coda" else model.view
     shown = evenly_spaced(len(images), _EXAMPLES)
     judged = [] if images.has_truth or reseeded is None else evenly_spaced(len(images), JUDGED)
 
@@ -201,13 +200,14 @@ def _means(parts: Sequence[_Totals]) -> dict[str, dict[str, float]]:
 def _framed(mask: Tensor, protocol: SegmentationProtocol) -> Tensor:
     if protocol == "standard":
         return mask
-    square = centre_square(mask)[None, None].double()
-    return functional.interpolate(square, CODA_SIDE, mode="nearest-exact")[0, 0].to(mask.dtype)
+    square = _CODA_FRAME.framed(mask)
+    # The authors number the labels anew, so without a background the first object becomes it.
+    return square if square.dtype == torch.bool else square.unique(return_inverse=True)[1]
 
 
 def _pixels(images: ImageSet, index: int, protocol: SegmentationProtocol) -> Tensor:
     pixels = images.pixels(index)
-    return pixels if protocol == "standard" else Resize(CODA_SIDE, CODA_SIDE, crop=True)(pixels)
+    return pixels if protocol == "standard" else _CODA_FRAME(pixels)
 
 
 def _example(

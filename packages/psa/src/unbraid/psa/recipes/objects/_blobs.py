@@ -57,7 +57,8 @@ def find_blobs(photo: NDArray[np.uint8], saliency: Floats) -> Blobs:
     taken, kept = np.zeros(photo.shape[:2], np.int32), []
     areas = [0]
     for index in np.argsort(-ranked, kind="stable")[: (ranked > _LEAST_ODDS).sum()].tolist():
-        one = _filled(*shapes[index], photo.shape[:2])
+        outline, scale = shapes[index]
+        one = _filled(outline, scale, photo.shape[:2])
         owners, shared = np.unique(taken[one.window][one.mask], return_counts=True)
         area = int(shared.sum())
         pairs = [(areas[o], s) for o, s in zip(owners.tolist(), shared.tolist(), strict=True) if o]

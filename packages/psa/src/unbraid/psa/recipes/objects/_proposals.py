@@ -83,8 +83,8 @@ def _segments(parse: Parse) -> tuple[list[_Segment], list[_Segment]]:
         own, other = flat @ inside.ravel(), flat @ around.ravel()
         return _Segment(one, own @ other / np.linalg.norm(own) / np.linalg.norm(other), stable)
 
-    new = itertools.compress(finer, ~same.any(0))
-    return [*map(judged, usual, same.any(1))], [judged(one, False) for one in new]
+    new = itertools.compress(finer, np.ravel(~same.any(0)))
+    return [*map(judged, usual, np.ravel(same.any(1)))], [judged(one, False) for one in new]
 
 
 def _closer(parse: Parse, segments: list[Instance]) -> Iterator[_Segment]:

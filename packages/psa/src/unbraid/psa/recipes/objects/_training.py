@@ -224,10 +224,10 @@ class _Crops:
         if place % 2 and len(inner) and random.random() < _PASTED:
             # `find` is least sure of objects that touch, so copies are laid against those it has.
             turn, step = random.uniform(0, 2 * math.pi), random.uniform(*_NUDGE) * self.sides[index]
-            shift = [round(step * math.sin(turn)), round(step * math.cos(turn))]
-            over = _shifted(targets, shift)
+            nudge = [round(step * math.sin(turn)), round(step * math.cos(turn))]
+            over = _shifted(targets, nudge)
             cover = functional.interpolate(over[None, :1], None, STRIDE, "bilinear")[0]
-            photo = photo.lerp(_shifted(photo, [STRIDE * s for s in shift]), cover)
+            photo = photo.lerp(_shifted(photo, [STRIDE * s for s in nudge]), cover)
             targets = torch.where(over[0] > 0, over, targets)
         height, width = grid.tolist()
         across = [_CROP / width, 0, (2 * left + _CROP) / width - 1]

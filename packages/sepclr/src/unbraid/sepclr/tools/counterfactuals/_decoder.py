@@ -61,7 +61,8 @@ def decoder_of(model: TrainedSepCLR, cohort: Cohort, steps: int | None) -> Decod
     if begun is None or begun.step < steps:
         _train(decoder, model, cohort, steps, folder)
     Run.open(folder, _METHOD).load_model(decoder)
-    return decoder.to(model.device).eval()
+    # A table's is NumPy's work in float64, which Apple's GPU lacks.
+    return decoder if isinstance(decoder.part, TableDecoder) else decoder.to(model.device).eval()
 
 
 def _train(

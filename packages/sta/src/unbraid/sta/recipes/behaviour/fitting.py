@@ -190,8 +190,10 @@ class Sample:
 
     def paced(self, model: SwitchingFields, seconds: float) -> SwitchingFields:
         """With the evidence weighed so that the median bout lasts `seconds`, as near as may be."""
-        low, high, ends = 1e-3, 30.0, np.cumsum(self.lengths)[:-1]
-        for _ in range(9):
+        # Learned transitions would keep up any quick alternation, however little evidence counted.
+        model = model.replace(transitions=sticky(len(model.centres), seconds * self.fps))
+        low, high, ends = 1e-4, 30.0, np.cumsum(self.lengths)[:-1]
+        for _ in range(10):
             weight = (low * high) ** 0.5
             states = self.expect(model.replace(temperature=weight)).states.argmax(1)
             usual = np.median(np.concatenate([runs(path)[1] for path in np.split(states, ends)]))
