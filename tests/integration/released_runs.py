@@ -177,6 +177,7 @@ def add(name, folder):
     Path(f"{name}.json").write_text(json.dumps(lists) + "\n")
     for spare in ("report.html", ".lock", ".unbraid-lock"):  # `train` writes them again
         Path(name, spare).unlink(missing_ok=True)
+    shutil.rmtree(Path(name, "heatmaps"), ignore_errors=True)
     if name == "psa-paste":  # its checkpoint is over a megabyte, and mostly zeros
         shutil.make_archive(f"{name}/checkpoints", "zip", f"{name}/checkpoints")
         shutil.rmtree(f"{name}/checkpoints")

@@ -87,6 +87,11 @@ def test_gct_geo_and_r(files, tmp_path):
     assert_alike(turned(tmp_path / "a.gct", tables / "samples.csv"), twin)
     assert_alike(turned(tables / "r_names.tsv", tables / "r_names_samples.csv"), twin)
     assert turned(tables / "GSE1_series_matrix.txt", tables / "gsm.csv").samples.shape == (16, 60)
+    total = counts.iloc[:, 2:].sum().to_frame().T.assign(Name="Total")
+    moved = pd.concat([counts, total])[[*counts.columns[2:], "Name"]]
+    text = moved.to_csv(index=False).replace("1708", "１７０８")
+    (tmp_path / "moved.csv").write_text(text, "utf-8")
+    assert_alike(turned(tmp_path / "moved.csv", tables / "samples.csv"), twin)
     counts.loc[1, "Name"] = "GENE1"
     counts.to_csv(tmp_path / "twice.csv", index=False)
     assert turned(tmp_path / "twice.csv", tables / "samples.csv").features[:2] == [

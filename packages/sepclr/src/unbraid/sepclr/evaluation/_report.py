@@ -48,9 +48,10 @@ def build_report(model: TrainedSepCLR, result: Evaluation, scored: Scored, whole
         add_heat_maps(report, model, cohort.subset(np.flatnonzero(cohort.is_target & split.test)))
         patients, found = cohort.subset(np.flatnonzero(cohort.is_target)), result.subtypes
         centroid = ControlCentroid.of(codes.salient[~cohort.is_target])
-        labels = found.labels if found and found.believable else np.zeros(len(patients), int)
+        labels = found.labels if found else np.zeros(len(patients), int)
         points = centroid.directions(codes.salient[cohort.is_target])
-        add_typical_patches(report, model, patients, points, labels)
+        title = "subtype" if found and found.believable else "unconfirmed cluster"
+        add_typical_patches(report, model, patients, points, labels, title)
     if result.subtypes is not None:
         _add_subtypes(report, model, result, scored)
     if isinstance(cohort.samples, ImageSet):

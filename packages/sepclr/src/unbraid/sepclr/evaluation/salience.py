@@ -14,7 +14,7 @@ from unbraid.shared.data import evenly_spaced
 from unbraid.shared.report import Report, to_picture
 
 COOL, HOT = 1.0, 5.0
-"""Where colour starts and ends, in standard deviations of the controls' patches."""
+"""The least at which colour starts and ends, in standard deviations of the controls' patches."""
 
 _WORKING_SIDE, _SURROUND = 256, 21  # pixels; the second is a little over one patch
 _SHOWN, _ACROSS, _TILE = 18, 3, 112
@@ -36,8 +36,10 @@ def heat_map(pixels: Tensor, salience: Tensor) -> NDArray[np.float32]:
 
 
 def glowing(pixels: Tensor, heat: NDArray[Any]) -> Image.Image:
-    """The image under its heat map. All images share one scale."""
-    level = np.interp(heat, (COOL, HOT), (0, 1))
+    """The image under its heat map."""
+    # A token knows of the whole image, so a large lesion warms every patch. The scale moves up.
+    usual, peak = np.quantile(heat, [0.7, 0.998])
+    level = np.interp(heat, (max(COOL, usual + (peak - usual) / 5), max(HOT, peak)), (0, 1))
     colours = cv2.applyColorMap((255 * level).astype(np.uint8), cv2.COLORMAP_AUTUMN)[..., ::-1]
     cover = 0.75 * np.sqrt(level)[..., None]
     mixed = (1 - cover) * np.asarray(to_picture(pixels)) + cover * colours
@@ -61,7 +63,12 @@ def add_heat_maps(report: Report, model: TrainedSepCLR, cohort: Cohort) -> None:
 
 
 def add_typical_patches(
-    report: Report, model: TrainedSepCLR, patients: Cohort, points: Any, labels: NDArray[Any]
+    report: Report,
+    model: TrainedSepCLR,
+    patients: Cohort,
+    points: Any,
+    labels: NDArray[Any],
+    title: str,
 ) -> None:
     """The most salient patch of the patients whose `points` lie nearest each subtype's centre."""
     rows, seen = [], model.inputs.seen(patients)
@@ -71,7 +78,7 @@ def add_typical_patches(
         firsts = np.sort(np.unique(patients.subjects[nearest], return_index=True)[1])
         chosen = nearest[firsts[:8]].tolist()
         crops = [_peak(patients.samples.pixels(row), seen[row].salience) for row in chosen]
-        rows.append((f"subtype {label}" if labels.any() else "all targets", crops))
+        rows.append((f"{title} {label}" if labels.any() else "all targets", crops))
     note = "The hottest place in each of the most typical patients."
     report.gallery("Typical patches", [""] * 8, rows, note)
 

@@ -114,6 +114,8 @@ def _is_the_groups(column: Attribute, target: Rows) -> bool:
 
 def _remedy(cohort: Cohort, name: str) -> str:
     column, target = cohort.others[name], cohort.is_target
+    if column.salient:
+        return "Name it in --covariates if it is one, or in --probe if it describes the disease."
     if name in cohort.features:
         return f"It is one of the features; --adjust {name} would take its effect out of them."
     if name in cohort.adjusters:

@@ -97,7 +97,7 @@ def read_cells(
     while len(body) and usual > 2 and filled[body[-1]] == 1:
         line, text, body = grid.lines[body[-1]], max(grid.row(body[-1])), body[:-1]
         warn(f"{path}: line {line} ({text!r}) is taken for a note, and left out.")
-    body = body if transpose else _without_totals(path, grid, body)
+    body = _without_totals(path, grid, body)
     header = grid.row(top)
     longest = max(range(grid.width), key=lambda place: len(header[place]))
     alike = grid.compute.equal(grid.column(longest, body), header[longest]).to_numpy(False)
@@ -118,6 +118,7 @@ def read_cells(
         )
     kept = [i for i, name in enumerate(header) if name or grid.filled[i, body].any()]
     if transpose:
+        kept = _names_first(grid, body, header, kept)
         names = [header[kept[0]], *grid.column(kept[0], body).to_pylist()]
         names[0] = names[0] if is_id_name(names[0]) or "id" in names else "id"
         names[1:] = distinct_names(names[1:]) if all(names) else names[1:]
@@ -129,17 +130,32 @@ def read_cells(
     return Cells(names, grid.columns(kept, body), grid.lines[body], stored.delimiter)
 
 
+def _is_words(grid: _Grid, body: NDArray[np.intp], place: int) -> bool:
+    cells = grid.column(place, body[:_COLUMNS_SNIFFED]).to_pylist()
+    return 2 * sum(map(is_number, cells)) < sum(not is_missing(cell) for cell in cells)
+
+
+def _names_first(
+    grid: _Grid, body: NDArray[np.intp], header: list[str], places: list[int]
+) -> list[int]:
+    """The features' names may be in a later column, if the first is a sample's."""
+    first = header[places[0]]
+    if not first or is_id_name(first) or re.search(r"(?i)gene|probe|entrez|name|^id", first):
+        return places
+    words = (
+        place for place in (*places[:_MOST_DESCRIBING], places[-1]) if _is_words(grid, body, place)
+    )
+    names = next(words, places[0])
+    return [names, *(place for place in places if place != names)]
+
+
 def _samples(
     path: Path, grid: _Grid, body: NDArray[np.intp], header: list[str], places: list[int]
 ) -> NDArray[np.intp]:
     """Of a table with its features in rows, the columns that do not describe those."""
 
-    def is_words(place: int) -> bool:
-        cells = grid.column(place, body[:_COLUMNS_SNIFFED]).to_pylist()
-        return 2 * sum(map(is_number, cells)) < sum(not is_missing(cell) for cell in cells)
-
     ends = dict.fromkeys([*places[:_MOST_DESCRIBING], *places[-_MOST_DESCRIBING:]])
-    words = [place for place in ends if is_words(place)]
+    words = [place for place in ends if _is_words(grid, body, place)]
     named = [place for place in ends if _DESCRIBING.fullmatch(header[place])]
     if len(words) == len(ends) or not (left := sorted({*words, *named})):
         return np.array(places, np.intp)

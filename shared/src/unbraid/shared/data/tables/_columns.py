@@ -20,6 +20,7 @@ from unbraid.shared.data.tables._marks import (
     is_missing,
     is_number,
     is_unknown,
+    plain_digits,
 )
 from unbraid.shared.data.tables._stored import OPENERS
 from unbraid.shared.errors import InputError, Limits, check_size, require, warn
@@ -250,7 +251,7 @@ class _ColumnReader:
         coded = column.dictionary_encode()
         cells, places = coded.dictionary.to_pylist(), coded.indices.to_numpy()
         written = {
-            cell: cell.replace("−", "-")
+            cell: plain_digits(cell)
             for cell in cells
             if not (is_missing(cell) or cell in self.missing)
         }
@@ -328,15 +329,16 @@ def _number(cell: str, mark: str) -> float:
 
 def _one_spelling(path: Path, name: str, cells: Sequence[str]) -> list[str | None]:
     values = [None if not cell or is_unknown(cell) else cell for cell in cells]
-    forms = defaultdict(list)  # an accent may be one character or two; a file's name keeps its own
-    for value in Counter(filter(None, values)):
-        forms[unicodedata.normalize("NFC", value)].append(value)
-    values = [value and forms[unicodedata.normalize("NFC", value)][0] for value in values]
+    # An accent may be one character or two, and a letter full-width. A file's name keeps its own.
+    forms, usual_form = dict[str, str](), {}
+    for value, _ in Counter(filter(None, values)).most_common():
+        usual_form[value] = forms.setdefault(unicodedata.normalize("NFKC", value), value)
+    values = [value and usual_form[value] for value in values]
     counts, spellings = Counter(value for value in values if value), defaultdict(list)
     for value in sorted(counts, key=lambda v: (counts[v], v), reverse=True):
         plain = value in (value.lower(), value.upper(), value.title(), value.capitalize())
-        if plain and re.fullmatch(rf"[^\W\d_]{{{_SHORTEST_WORD}}}[^./\\]*", value):
-            spellings[value.casefold()].append(value)
+        if plain and re.fullmatch(rf"[^\W\d_]{{{_SHORTEST_WORD}}}[^./\\]*\.?", value):
+            spellings[value.casefold().removesuffix(".")].append(value)
     merged = {other: usual for usual, *others in spellings.values() for other in others}
     if merged:
         changes = ", ".join(f"{other} as {usual}" for other, usual in list(merged.items())[:6])

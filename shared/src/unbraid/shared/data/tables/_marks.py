@@ -17,6 +17,7 @@ NUMBER = {
 }
 """A number under each decimal mark."""
 
+_PLAIN = str.maketrans("−－０１２３４５６７８９．，", "--0123456789.,")
 _ID_NAME = re.compile(r"(?i:(^|.*[\W_])[efi]?id|unnamed[_:] ?\d+)|.*[a-z](ID|Id)")
 _UNKNOWN = frozenset({"n/a", "n.a.", "nan", "?", "#n/a", "<na>", "not available", "not reported"})
 
@@ -36,6 +37,11 @@ def is_unknown(cell: str) -> bool:
     return cell.lower().strip("[]") in _UNKNOWN
 
 
+def plain_digits(cell: str) -> str:
+    """With a plain minus sign, and plain digits for full-width ones."""
+    return cell.translate(_PLAIN)
+
+
 def is_number(cell: str) -> bool:
     """Whether it is one under either decimal mark."""
-    return any(number.fullmatch(cell.replace("−", "-")) for number in NUMBER.values())
+    return any(number.fullmatch(plain_digits(cell)) for number in NUMBER.values())

@@ -48,7 +48,8 @@ def _marked(model: TrainedSepCLR, cohort: Cohort) -> Iterator[tuple[Tensor, NDAr
     for row, seen in enumerate(model.inputs.seen(cohort)):
         image = model.inputs.view(cohort.samples.pixels(row))
         coarse = cv2.GaussianBlur(seen.salience.numpy(), (0, 0), 0.5)
-        mask = cv2.resize(coarse, image.shape[:0:-1], interpolation=cv2.INTER_CUBIC) > _SALIENT
+        least = max(_SALIENT, 0.7 * np.median(coarse) + 0.3 * coarse.max())
+        mask = cv2.resize(coarse, image.shape[:0:-1], interpolation=cv2.INTER_CUBIC) > least
         yield image, cv2.dilate(mask.view(np.uint8), np.ones((7, 7), np.uint8))
 
 
