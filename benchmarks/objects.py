@@ -140,6 +140,9 @@ def labelled(benches: Iterable[Bench]) -> None:
             path.write_text(json.dumps(coco | {"images": chosen, "annotations": own}))
             model = psa.train(bench.folder, bench.work / f"taught-{count}", labelled=str(path))
             bench.export(f"{len(chosen)} corrected", model.export, truth)
+            if truth is not None and count == CORRECTED[-1]:
+                model.config = model.config.replace(sharing="nearest")
+                bench.export(f"{len(chosen)} corrected, nearest seed", model.export, truth)
 
 
 def _people(images: ImageSet, index: int) -> Entries:

@@ -119,6 +119,7 @@ def test_a_killed_find_goes_on(discs, found, tmp_path, monkeypatch):
         assert (tmp_path / name).read_bytes() == (found / name).read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore:.*is not packed")
 @pytest.mark.parametrize("labelled", [False, True])
 def test_the_head_learns_the_discs(discs, tmp_path, labelled):
     folder, settings = discs
@@ -127,7 +128,11 @@ def test_the_head_learns_the_discs(discs, tmp_path, labelled):
         folder / "photos", tmp_path / "run", steps=60, hold_out=0, **settings, **given
     )
     assert model.model.active
-    out = psa.load(tmp_path / "run").export(folder / "photos", tmp_path / "out", judge=0)
+    packed = psa.pack(tmp_path / "run", tmp_path / "packed")
+    assert len(model.segment(folder / "photos/5.png")[0].objects) == 9
+    out = psa.load(packed, backbone=settings["backbone"]).export(
+        folder / "photos", tmp_path / "out", judge=0
+    )
     pairs, listed = matched(out, 5)
     assert len(pairs) == 9 == listed
     names = [*COLOURS] if labelled else ["object"]
@@ -161,6 +166,13 @@ def test_supervision_reads_both_exports_with_every_part(discs, tmp_path):
         assert data.classes == ["object"]
         assert (mask & both).sum() > 0.8 * (mask | both).sum()
     assert np.load(out / "vectors.npy").shape[0] == 1
+
+
+def test_a_users_masks_keep_their_classes(discs, tmp_path):
+    folder, settings = discs
+    psa.find(folder / "photos", tmp_path, masks=folder / "labels/two.json", judge=0, **settings)
+    wanted = [[*COLOURS][kind] for number in (0, 1) for kind, _ in scatter(number)[1]]
+    assert pd.read_csv(tmp_path / "objects/table.csv")["class"].tolist() == wanted
 
 
 def test_groups_are_the_kinds_though_each_object_is_seen_many_times():

@@ -16,8 +16,9 @@ from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.features import dense
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.shared import InputError, InputWarning
-from unbraid.shared.data import ImageFiles, match_names, open_reels, read_volume
+from unbraid.shared.data import ImageFiles, keypoint_files, match_names, open_reels, read_volume
 from unbraid.shared.report import Report, new_figure
+from unbraid.sta.data.labels import read_labels
 
 pytestmark = [
     pytest.mark.xdist_group("instruments"),
@@ -53,16 +54,51 @@ def assert_alike(cohort, twin):
         ("cases/p7/t1.nii", ["p7", "p8"], ["p7"]),
         (
             "D:\\day 1\\m1.mp4",
-            ["day 1/m1DLC_resnet50.h5", "day 2/m1DLC_resnet50.h5"],
-            ["day 1/m1DLC_resnet50.h5"],
+            ["day 1/m1DLC_netshuffle1.h5", "day 2/m1DLC_netshuffle1.h5"],
+            ["day 1/m1DLC_netshuffle1.h5"],
         ),
         ("m1.mp4", ["labels.v001.000_m1.analysis.h5"], ["labels.v001.000_m1.analysis.h5"]),
         ("a", ["x/a.mp4", "y/a.mp4"], ["x/a.mp4", "y/a.mp4"]),
         ("1.10", ["1.1"], None),
+        ("P1.pre", ["P1.post"], None),
+        ("case/001.png", ["control/001.png"], None),
     ],
 )
 def test_names_are_matched_through_their_spelling(name, known, wanted):
     assert match_names([name], known, people=True).get(name) == wanted
+
+
+@pytest.mark.parametrize(
+    "file", ["m1.mp4.230101_120000.predictions.slp", "m1.proofread.analysis.h5", "train/m1.csv"]
+)
+def test_a_video_is_found_under_its_trackers_name(file):
+    assert match_names(["D:/videos/m1.mp4"], [file, "m10.csv"]) == {"D:/videos/m1.mp4": [file]}
+    assert match_names(["m1.side.mp4"], ["m1.top.mp4"]) == {}
+
+
+def test_recordings_with_like_names_are_all_read(tmp_path):
+    names = ["m1.day1", "m1.day2", "OF_DLC_m1", "OF_DLC_m2", "a.000_v.analysis", "b.000_v.analysis"]
+    for name in names:
+        (tmp_path / f"{name}.csv").write_text("nose.x,nose.y,tail.x,tail.y\n")
+    assert len(keypoint_files(tmp_path)) == 6
+
+
+def test_two_scorers_of_one_video_keep_their_bouts(tmp_path):
+    rows = ["A,STOP,0.5", "A,START,1", "B,START,1.2", "A,STOP,5", "B,STOP,5.2"]
+    header = "Media file name,Behavior,Observation id,Behavior type,Time\n"
+    (tmp_path / "a.csv").write_text(header + "".join(f"m.mp4,walk,{row}\n" for row in rows))
+    bouts = read_labels(tmp_path / "a.csv", ["m.mp4"]).table
+    assert bouts[["start", "end"]].to_numpy().tolist() == [[1, 5], [1.2, 5.2]]
+
+
+def test_interleaved_series_are_not_one_volume(files, tmp_path):
+    for path in min((files / "dicom/clean/case").iterdir()).iterdir():
+        (file := pydicom.dcmread(path)).save_as(tmp_path / f"a{path.stem}.dcm")
+        file.SeriesInstanceUID = "1.2.3"
+        file.ImagePositionPatient[2] += 1
+        file.save_as(tmp_path / f"b{path.stem}.dcm")
+    with pytest.raises(InputError, match="several series"):
+        read_volume(tmp_path)
 
 
 def test_two_samples_never_take_one_row_by_their_spelling():
@@ -92,6 +128,8 @@ def test_gct_geo_and_r(files, tmp_path):
     text = moved.to_csv(index=False).replace("1708", "１７０８")
     (tmp_path / "moved.csv").write_text(text, "utf-8")
     assert_alike(turned(tmp_path / "moved.csv", tables / "samples.csv"), twin)
+    counts.to_parquet(tmp_path / "a.parquet")
+    assert_alike(turned(tmp_path / "a.parquet", tables / "samples.csv"), twin)
     counts.loc[1, "Name"] = "GENE1"
     counts.to_csv(tmp_path / "twice.csv", index=False)
     assert turned(tmp_path / "twice.csv", tables / "samples.csv").features[:2] == [

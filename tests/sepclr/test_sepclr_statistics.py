@@ -72,6 +72,14 @@ def test_a_column_that_may_be_a_diagnosis_is_named_and_hides_nothing(cohort_tabl
     assert "How the subtypes split" in (tmp_path / "report.html").read_text()
 
 
+def test_a_measurement_is_no_site_for_having_one_in_its_name(plain):
+    names = ["platelets", "parasitemia", "hospital_days", "AgeAtScan", "plate_id"]
+    table = plain.rename(columns=dict(zip(FEATURES, names, strict=False))).assign(
+        plate_id=["a", "b", "c"] * 100
+    )
+    assert set(read_cohort(table, Columns()).others) == {"AgeAtScan", "plate_id"}
+
+
 def test_age_that_explains_a_finding_is_named_with_its_cure(plain, tmp_path):
     plain["age"] = np.random.default_rng(1).normal(50, 10, 300) + 20 * (np.arange(300) % 2)
     plain[FEATURES[:6]] += plain[["age"]].to_numpy() / 2

@@ -78,7 +78,7 @@ def test_jitter_alone_is_no_behaviour(tmp_path):
     assert "No behaviours were found" in (tmp_path / "run/report.html").read_text()
 
 
-@pytest.mark.filterwarnings("ignore:.*missing or unlikely")
+@pytest.mark.filterwarnings("ignore:.*missing or unlikely", "ignore:.*lone.csv")
 def test_a_pair_is_known_by_its_distance_through_swaps_and_gaps(tmp_path):
     random, near = np.random.default_rng(0), (np.arange(1600) // 100 % 2).astype(bool)
     pair = BODY[:, :2] + random.normal(0, 0.3, (2, 1600, 4, 2))
@@ -91,10 +91,17 @@ def test_a_pair_is_known_by_its_distance_through_swaps_and_gaps(tmp_path):
     for data in (clean, write(tmp_path / "rough.csv", swapped)):
         for found in model.annotate(data):
             assert normalized_mutual_info_score(near[:-1], found.states()) > 0.6
+    write(tmp_path / "lone.csv", pair[:1])
+    assert {one.video for one in model.annotate(tmp_path, skip_bad=True)} == {
+        "clean.csv",
+        "rough.csv",
+    }
 
 
 @pytest.mark.parametrize("form", ["csv", "boris"])
-def test_a_few_bouts_teach_named_behaviours(mice, tmp_path, form):
+def test_a_few_bouts_teach_named_behaviours(mice, tmp_path, form, monkeypatch):
+    monkeypatch.setattr("unbraid.sta.recipes.behaviour.fitting._MOST_PAIRS", 100)
+    monkeypatch.setattr("unbraid.sta.recipes.behaviour.fitting._PIECE", 40)
     folder, labels, _ = mice
     few = labels[:6]
     few.to_csv(tmp_path / "few.csv", index=False)

@@ -12,7 +12,6 @@ from unbraid.psa.evaluation import write_training_report
 from unbraid.psa.recipes.additive._inference import TrainedBlocks
 from unbraid.psa.recipes.base import new_model
 from unbraid.psa.recipes.objects._inference import TrainedObjects
-from unbraid.psa.recipes.objects._training import class_names
 from unbraid.psa.recipes.slots._inference import TrainedPSA
 from unbraid.shared import discovery
 from unbraid.shared.config import recipe_of
@@ -72,7 +71,7 @@ def train(
         metadata["data"] |= {"fingerprint": hashlib.sha256(both.encode()).hexdigest()}
         metadata["data"] |= {"unlabelled": checked.fingerprint}
     if labelled and config.detector:
-        metadata["classes"] = classes = list(class_names(labelled).values())
+        metadata["classes"] = classes = list(discovery.class_names(labelled).values())
         with seeded(config.seed):
             model.with_classes(len(classes))
     used, held_out = discovery.hold_out(images, config)
@@ -97,6 +96,8 @@ def _prepare(data: Any, plan: Plan[PSAConfig]) -> discovery.Photos:
         images = discovery.open_for_training(data, plan)
         config = plan.resolve_config(lambda: _suitable_preset(images, plan))
         plan.config = config = _with_scaled_warmup(config, plan)
+        if config.labelled and config.detector and "max_images" not in plan.settings:
+            plan.config = config = config.replace(max_images=None)  # any may be a corrected one
         config.check()
         plan.refuse_other_run(config)
         checked = check_images(selected(images, config), skip_bad=config.skip_bad)

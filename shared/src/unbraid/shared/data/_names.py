@@ -10,18 +10,22 @@ _LOOK_ALIKE = str.maketrans(
     "ABEKMHOPCTXaeopcxABEZHIKMNOPTXo------/",
     "\u200b\u00ad\ufeff",
 )
-# What follows a name in a file's: suffixes, and what trackers and aligners add.
-_ENDINGS = re.compile(
-    r"(?:(?:DLC|DeepCut)_?[A-Za-z].*|[._]?Aligned\..*|[._]sorted\..*"
-    r"|(?:\.(?:[A-Za-z][A-Za-z0-9]{0,3}|analysis|keypoints|predictions|dicom|parquet))+)$"
+_SUFFIXES = (
+    r"csv|tsv|txt|xlsx|parquet|h5|hdf5|h5ad|np[yz]|slp|analysis|keypoints|predictions|gz|bam|sam|cram"
+    r"|fastq|fq|cel|counts|nii|mg[hz]|dcm|dicom|ima|png|jpe?g|tiff?|bmp|webp|heic|gif"
+    r"|mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|mts|ts|h264|seq"
 )
-_SLEAP_EXPORT = re.compile(r"^[^/]*\.\d{3}_(?=.*\.analysis)")
+# What follows a name in a file's: its suffixes, and what DeepLabCut and aligners add.
+_ENDINGS = re.compile(
+    r"(?:(?:DLC|DeepCut)_?[A-Za-z].*shuffle\d.*|[._]?Aligned\..*|[._]sorted\..*"
+    rf"|(?i:\.(?:{_SUFFIXES}))+)$"
+)
+_SLEAP_PROJECT = re.compile(r"^[^/]*\.\d{3}_(?=.*\.analysis)")
 
 
 def bare_name(name: str) -> str:
-    """A path without its suffixes, or what DeepLabCut, SLEAP or an aligner has added to it."""
-    folder, slash, file = name.replace("\\", "/").rpartition("/")
-    return folder + slash + (_ENDINGS.sub("", _SLEAP_EXPORT.sub("", file)) or file)
+    """A path without its suffixes, or what DeepLabCut or an aligner has added to it."""
+    return _ENDINGS.sub("", name) or name
 
 
 def _plain(name: str) -> str:
@@ -33,8 +37,12 @@ def _loose(name: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"^x(?=\d)", "", re.sub(r"[\W_]", ".", name)))
 
 
-def _tail(count: int, spelt: Callable[[str], str]) -> Callable[[str], str]:
-    return lambda name: "/".join(map(spelt, _plain(bare_name(name)).split("/")[-count:]))
+def _file(name: str) -> str:
+    return name.replace("\\", "/").rpartition("/")[2]
+
+
+def _stem(name: str) -> str:
+    return _plain(bare_name(_SLEAP_PROJECT.sub("", _file(name))))
 
 
 def _participant(name: str) -> str:
@@ -42,13 +50,19 @@ def _participant(name: str) -> str:
     return _loose(found[1] if found else plain)
 
 
+def _same_folders(first: str, second: str) -> bool:
+    """Whether those of one path are the last of the other's."""
+    folders = (_plain(name).split("/")[-2::-1] for name in (first, second))
+    return all(own == other for own, other in zip(*folders, strict=False))
+
+
 _FORMS: Sequence[Callable[[str], str]] = (
     str,
     _plain,
-    *(lambda name, n=n: "/".join(_plain(name).split("/")[-n:]) for n in (3, 2, 1)),
-    *(_tail(n, str) for n in (3, 2, 1)),
+    lambda name: _plain(_file(name)),
+    _stem,
     lambda name: _loose(_plain(name)),
-    _tail(1, _loose),
+    lambda name: _loose(_stem(name)),
 )
 
 
@@ -72,23 +86,28 @@ def match_names(
     left, known = list(dict.fromkeys(names)), list(dict.fromkeys(known))
     found: dict[str, list[str]] = {}
 
-    def look(form: Callable[[str], str], theirs: Callable[[str], str], alone: bool) -> None:
+    def look(form: Callable[[str], str], theirs: Callable[[str], str], anywhere: bool) -> None:
         index, taken = defaultdict(list), {one for some in found.values() for one in some}
-        for one in (one for one in known if not (people and one in taken)):
+        for one in (one for one in known if one not in taken or not (people or anywhere)):
             index[theirs(one)].append(one)
-        keys = {name: form(name) for name in left}
-        rivals = Counter(keys.values())
-        for name, key in keys.items():
-            if key in index and not (alone and rivals[key] > 1):
-                found[name] = index[key]
+        options = {
+            name: tuple(k for k in index.get(form(name), ()) if anywhere or _same_folders(name, k))
+            for name in left
+        }
+        rivals = Counter(options.values())
+        alone = people and not anywhere
+        found.update({n: [*o] for n, o in options.items() if o and not (alone and rivals[o] > 1)})
         left[:] = [name for name in left if name not in found]
 
     for form in _FORMS:
         if left:
-            look(form, form, people)
+            look(form, form, False)
     if people and left:
-        look(lambda n: _participant(n) if "sub-" in n else "", _participant, False)
-        look(lambda n: _plain(n).rpartition("/")[0].rpartition("/")[2], _plain, False)
+        look(lambda n: _participant(n) if "sub-" in n else "", _participant, True)
+        look(lambda n: _plain(n).rpartition("/")[0].rpartition("/")[2], _plain, True)
+    elif left:  # the table was made on another disk, or a tracker has put more after the name
+        look(_stem, _stem, True)
+        look(_stem, lambda name: _stem(name).partition(".")[0], True)
     return found
 
 

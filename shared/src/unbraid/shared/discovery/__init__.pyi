@@ -26,11 +26,13 @@ from .exports._segment import segment_outputs as segment_outputs
 from .exports._segment import segment_to_folder as segment_to_folder
 from .objects._edges import as_photo as as_photo
 from .objects._instances import Instance as Instance
+from .objects._instances import class_names as class_names
 from .objects._instances import ious as ious
 from .objects._instances import matches as matches
 from .objects._instances import means_under as means_under
 from .objects._instances import overlaps as overlaps
 from .objects._instances import painted as painted
+from .objects._instances import true_objects as true_objects
 from .objects._parse import Parse as Parse
 from .scoring._baselines import grid_masks as grid_masks
 from .scoring._baselines import kmeans_masks as kmeans_masks

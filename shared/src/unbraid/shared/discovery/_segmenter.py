@@ -21,6 +21,7 @@ from unbraid.shared.data import (
 )
 from unbraid.shared.discovery._finder import Objects
 from unbraid.shared.discovery.exports._segment import segment_outputs, segment_to_folder
+from unbraid.shared.discovery.objects._instances import Instance
 from unbraid.shared.discovery.objects._parse import Parse
 from unbraid.shared.discovery.scoring._stability import JUDGED
 from unbraid.shared.encoders import FeatureCache
@@ -34,6 +35,8 @@ class Segmentation(NamedTuple):
 
     Attributes:
         name: The image's relative path, or its number.
+        objects: Those that `objects/` would list, each with its `box`, the `mask` within that,
+            its `score` and its `category`. This is not one of the tuple's three fields.
     """
 
     name: str
@@ -41,6 +44,10 @@ class Segmentation(NamedTuple):
     """The slot of each pixel, `(H, W)`, at the image's own size."""
     slots: Tensor
     """`(K, D)`."""
+
+
+class _WithObjects(Segmentation):
+    objects: list[Instance]
 
 
 class Segmenter(ABC):
@@ -87,13 +94,16 @@ class Segmenter(ABC):
             **limits: `max_pixels` and `max_annotation_mb`.
 
         Returns:
-            The labels `(H, W)` and slots `(K, D)` of each image.
+            The labels `(H, W)` and slots `(K, D)` of each image, and its `objects`.
         """
-        images, results = self._open(data, split, fps, Limits(**limits)), []
+        images, results = self._open(data, split, fps, Limits(**limits)), list[Segmentation]()
         for index in self.cache.ahead(images, range(len(images)), [self.view]):
             pixels = images.pixels(index)
             parse = Parse(self, self.cache.get(images, index, self.view, pixels), pixels)
-            results.append(Segmentation(images.name(index), parse.labels.long(), parse.found.slots))
+            results.append(
+                found := _WithObjects(images.name(index), parse.labels.long(), parse.found.slots)
+            )
+            found.objects = parse.objects
         return results
 
     def export(

@@ -66,8 +66,11 @@ def find(
         overwrite: Replace files that have been changed, or that Unbraid did not write.
 
     Returns:
-        The folder `out`. Without one, the labels `(H, W)` and slots `(K, D)` of each photo.
+        The folder `out`. Without one, the labels `(H, W)` and slots `(K, D)` of each photo, and
+        its `objects`.
     """
+    if masks is not None and out is None:
+        raise InputError("`masks` needs `out`, since it only adds to the tables that are written.")
     settings = {"num_slots": num_slots, "merge_cost": merge_cost, "image_size": image_size}
     config = PRESETS["photos-paste-cpu"].override(**settings, backbone=backbone, seed=seed)
     limits = Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb)

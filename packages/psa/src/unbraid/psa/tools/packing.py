@@ -21,6 +21,8 @@ def _pooled(weights: Weights) -> Weights:
 def _exposure(run: Run) -> str | None:
     """A model that draws pixels knows whatever all its images had in common."""
     weights, config = run.weights(), run.settings(PSAConfig)
+    if config.detector:
+        return None
     if "mean" in weights:
         return scene_exposure([weights["mean"]])
     if config.backbone is not None or not run.has("posterior.safetensors"):

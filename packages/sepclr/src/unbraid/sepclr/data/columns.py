@@ -21,10 +21,11 @@ _SUBJECTS = ("subject", "subject_id", "patient_id", "participant_id")
 _PEOPLE = re.compile(r"subj|patient|participant|person|donor|mouse|animal|^folder$", re.IGNORECASE)
 _PLACES = re.compile(r"site|centre|center|scanner|batch|plate|hospital", re.IGNORECASE)
 _DONORS = re.compile(r"(?i)(subject|patient|participant|donor|individual|animal)[\W_]?(id)?")
-_NUISANCES = re.compile(
-    rf"(?i){_PLACES.pattern}|machine|vendor|manufactur|operator|protocol|platform|^clinic$"
-    r"|(^|[\W_])(age|sex|gender|lab|lane|date|device|camera)($|[\W_\d])"
-)
+_SETTINGS = {"site", "centre", "center", "scanner", "batch", "plate", "hospital", "clinic", "lab"}
+_SETTINGS |= {"machine", "vendor", "manufacturer", "operator", "protocol", "platform", "lane"}
+_SETTINGS |= {"device", "camera", "sex", "gender"}
+_AMOUNTS = {"age", "date"}
+_FILLERS = {"id", "code", "no", "number", "name", "years", "yrs", "in", "at", "scan", "baseline"}
 _MOST_OTHERS = 200  # columns; a table with more is an assay's, whose unused columns are features
 _MOST_CODES = 12  # a column of whole numbers with no more values than this is taken for categories
 _FEWEST_SUBJECTS = 6  # of a side: four to train on, and two to hold out
@@ -222,10 +223,16 @@ class CohortTable:
         for name in (name for name in self.rows.columns if name not in own):
             if among(name, (*flags.probe, *flags.attributes, flags.group or "group")):
                 continue
-            sure = among(name, (*flags.covariates, *flags.adjust)) or _NUISANCES.search(name)
-            if sure or (name not in used and len(found) < _MOST_OTHERS):
+            words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+            # A feature such as hospital_days is no hospital.
+            plain = name not in used or words <= _SETTINGS | _AMOUNTS | _FILLERS
+            named = among(name, (*flags.covariates, *flags.adjust))
+            headed = plain and words & (_SETTINGS | _AMOUNTS)
+            if named or headed or (name not in used and len(found) < _MOST_OTHERS):
                 with warnings.catch_warnings(action="ignore"):
-                    one = self._winsorised(name)._replace(salient=not sure)
+                    one = self._winsorised(name)
+                sure = named or (headed and (one.categorical or words & _AMOUNTS))
+                one = one._replace(salient=not sure)
                 kinds = len(np.unique(one.values[one.known]))
                 if kinds > 1 and not (one.categorical and kinds > one.known.sum() / 3):
                     found[name] = one

@@ -68,7 +68,7 @@ def read_labels(path: Table, videos: Iterable[str]) -> Labels:
     label, time = needed(table, _LABEL, "--labels", path), column(table, TIME)
     if (status := column(table, _STATUS)) and time and not column(table, _START):
         marks = table[status].astype(str).str.upper().isin(["START", "STOP"])
-        table = _bouts(table[marks], label, time) if marks.any() else table
+        table = _bouts(table[marks], label, time, status) if marks.any() else table
     start = column(table, _START)
     times = [start, needed(table, _END, "--labels", path)] if start else [time] if time else []
     check_seconds(table, times, "--labels", path)
@@ -82,27 +82,35 @@ def _boris_events(path: Table) -> Any:
         project = json.loads(existing(path).read_bytes())
         lasting = {b["code"] for b in project["behaviors_conf"].values() if "State" in b["type"]}
         rows = [
-            (_media(name, observation), float(time), subject, code)
+            (*_media(name, observation, float(time)), subject, code, name)
             for name, observation in project["observations"].items()
             for time, subject, code, *_ in observation["events"]
             if code in lasting
         ]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"--labels: {path} is not a project of BORIS ({error}).") from error
-    return require("pandas", "tables").DataFrame(rows, None, ["video", "time", "subject", "label"])
+    headings = ["video", "time", "subject", "label", "observation id"]
+    return require("pandas", "tables").DataFrame(rows, None, headings)
 
 
-def _media(name: str, observation: dict[str, Any]) -> str:
-    files = (observation.get("file") or {}).get("1") or [name]
-    return str(files[0]).replace("\\", "/").rpartition("/")[2] if files[0] != name else name
+def _media(name: str, observation: dict[str, Any], time: float) -> tuple[str, float]:
+    """The file that plays at an observation's `time`, and the time in that file."""
+    *earlier, last = (observation.get("file") or {}).get("1") or [name]
+    for file in earlier:
+        if time < (length := observation["media_info"]["length"][file]):
+            return file, time
+        time -= length
+    return last, time
 
 
-def _bouts(events: Any, label: str, time: str) -> Any:
-    """Each behaviour's events start and stop it in turn."""
-    keys = [key for key in ("video", "subject", *ANIMAL, label) if key in events]
+def _bouts(events: Any, label: str, time: str, status: str | None = None) -> Any:
+    """From each START to the next STOP. With no `status`, events start and stop in turn."""
+    keys = [key for key in ("video", "observation id", "subject", *ANIMAL, label) if key in events]
     grouped = (events := events.sort_values(time, kind="stable")).groupby(keys, dropna=False)
     bouts = events.assign(start=events[time], end=grouped[time].shift(-1))
-    return bouts[grouped.cumcount() % 2 == 0]
+    if status is None:
+        return bouts[grouped.cumcount() % 2 == 0]
+    return bouts[events[status].str.upper() == "START"]
 
 
 def check_seconds(table: Any, headings: Sequence[str | None], flag: str, path: Table) -> None:

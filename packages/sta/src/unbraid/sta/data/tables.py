@@ -74,7 +74,7 @@ def read_subjects(path: str | os.PathLike[str], videos: Iterable[str]) -> dict[s
 def is_animal(cells: Any, number: int, name: str) -> Any:
     """Which cells of a column mean an animal: by its file's name for it, or else by its number."""
     text = cells.astype(str).str.removesuffix(".0")
-    if name and (named := text.isin(match_names(text.dropna(), [name]))).any():
+    if (named := text.isin(match_names(text.dropna(), [name]))).any() or name.isdigit():
         return named
     return text.str.removeprefix("animal ") == str(number)
 

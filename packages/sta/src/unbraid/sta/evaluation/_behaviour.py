@@ -26,6 +26,7 @@ from unbraid.sta.results import Evaluation
 
 _DIRECTIONS, _BLOCKS = 8, 80  # the first of the descriptor; and stretches, which the halves share
 _COUNTS, _SCORED = (2, 3, 4, 6, 8, 12, 16), 6000
+_LEAST_IN_COMPANY = 0.35  # the distance between two random walkers alone gives about 0.3
 _LEAST_STRUCTURE, _LEAST_AGREEMENT, _RARELY = 0.15, 0.4, 0.002
 
 
@@ -127,7 +128,7 @@ def _warnings(
 ) -> Iterator[str]:
     own = scores["model"]
     best = min(("still", "shuffled"), key=lambda row: scores[row]["prediction_error"])
-    if own["structure"] < _LEAST_STRUCTURE:
+    if own["structure"] < (_LEAST_IN_COMPANY if model.social else _LEAST_STRUCTURE):
         yield (
             "No behaviours were found: the descriptors are one cloud, and the fields are arbitrary "
             "slices of it. Check the tracking, or give more footage."

@@ -19,6 +19,7 @@ from unbraid.sta.annotator import Annotator
 from unbraid.sta.following import Track, draw_bones
 from unbraid.sta.inference import load
 
+_ANY_RATE = 1e6  # so that no frame is left out
 _TRAIL_SECONDS, _GREY, _BLANK = 1.5, (170, 170, 170), 480
 
 
@@ -47,6 +48,8 @@ def overlay(
     """
     trained = run if isinstance(run, Annotator) else load(run)
     outputs = Outputs.file(out, [".mp4"], sources=[video], overwrite=overwrite)
+    if keypoints is not None and reading.get("frame_rate") is None:  # they are of these frames
+        reading["frame_rate"] = open_reels(video, usual_fps=_ANY_RATE).fps
     config = trained.config.override(**{k: reading.get(k) for k in ("frame_rate", "max_pixels")})
     read, frames = trained.read(video if keypoints is None else keypoints, **reading), None
     tracks = [one for one in getattr(read, "tracks", ()) if one.skeleton is not None]

@@ -175,11 +175,9 @@ def dicom_picture(file: Any) -> NDArray[Any]:
     )
     if width > 1:
         shown = (_rescaled(values, file, 0) - (float(centre) - 0.5)) / (float(width) - 1) + 0.5
-    elif values.dtype.kind == "u" and _rescaled(values, file, 0) is values:
-        # A file that claims all 16 bits often uses fewer.
-        depths = [file.BitsStored] if file.BitsStored < 16 else [12, 14, 16, 32]
-        shown = values / next(2**bits - 1 for bits in depths if values.max() < 2**bits)
-    else:  # as for a CT without a window, which stays in the scanner's units
+    elif values.dtype.kind == "u" and file.BitsStored < 16 and _rescaled(values, file, 0) is values:
+        shown = values / (2**file.BitsStored - 1)
+    else:  # a file that claims all 16 bits often uses fewer, so the data set's values decide
         return dicom_values(file)
     shown = 1 - shown if file.PhotometricInterpretation == "MONOCHROME1" else shown
     return np.asarray(shown.clip(0, 1)[..., None], np.float32)

@@ -1,7 +1,9 @@
 """DICOM slices, in a folder or in one file, as a volume."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from unbraid.shared.errors import InputError, Limits, check_size, warn
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 
-_FEWEST_SLICES = 4
+_FEWEST_SLICES, _MOST_TRIED = 4, 16  # the second is far more orientations than one study has
 _UNEVEN = 1.5  # the ratio of two gaps between slices beyond which one may be lost
 
 
@@ -52,21 +54,25 @@ def _slices(path: Path) -> list[_Slice]:
     return found
 
 
-def _stacks(paths: Sequence[Path]) -> list[list[_Slice]]:
+def _stacks(slices: Iterable[_Slice]) -> list[list[_Slice]]:
     """Parallel slices of one size, by their height. The largest stack comes first."""
-    alike: dict[Any, list[_Slice]] = defaultdict(list)
-    for one in (one for path in paths for one in _slices(path)):
-        near = (
-            key for key, (first, *_) in alike.items() if abs(first.axes - one.axes).max() < 0.01
-        )
-        same = (key for key in near if key[1:] == (one.size, one.patient, one.echo))
-        alike[next(same, (len(alike), one.size, one.patient, one.echo))].append(one)
-    stacks = (sorted(stack, key=lambda one: one.height) for stack in alike.values())
+    alike: dict[Any, list[list[_Slice]]] = defaultdict(list)
+    for one in slices:
+        own = alike[one.size, one.patient, one.echo]
+        near = (stack for stack in own[-_MOST_TRIED:] if abs(stack[0].axes - one.axes).max() < 0.01)
+        if (stack := next(near, None)) is None:
+            own.append(stack := [])
+        stack.append(one)
+    stacks = (sorted(s, key=lambda one: one.height) for own in alike.values() for s in own)
     return sorted(stacks, key=lambda stack: (-len(stack), stack[0].echo))
 
 
 def _is_volume(paths: Sequence[Path]) -> bool:
-    if not (stacks := _stacks(paths)):
+    slices = []
+    for path in paths:
+        with suppress(InputError):  # reading it says so
+            slices += _slices(path)
+    if not (stacks := _stacks(slices)):
         return False
     gaps = np.diff(np.unique([round(one.height, 3) for one in stacks[0]]))
     if len(gaps) + 1 < _FEWEST_SLICES:
@@ -100,12 +106,15 @@ def read_series(source: Path, limits: Limits) -> tuple[NDArray[np.float32], NDAr
     paths = (
         [source / n for n in list_files(source, DICOM_SUFFIXES)] if source.is_dir() else [source]
     )
-    stack, *others = _stacks(paths) or [[]]
+    stack, *others = _stacks(one for path in paths for one in _slices(path)) or [[]]
     if len(stack) < 2:
         raise InputError(f"{source} holds no series of DICOM slices.")
     gaps = np.diff([one.height for one in stack])
     rivals = [s for s in others if len(s) >= _FEWEST_SLICES and s[0].echo == stack[0].echo]
-    if rivals or gaps.min() < 1e-4:
+    series = [one.series for one in stack]
+    long = {name for name, count in Counter(series).items() if count >= _FEWEST_SLICES}
+    turns = sum(1 for _ in itertools.groupby(name for name in series if name in long))
+    if rivals or turns > len(long) or gaps.min() < 1e-4:
         raise InputError(f"{source} holds several series or time points. Give each its own folder.")
     if left := sorted(set(paths) - {one.path for one in stack}):
         warn(

@@ -22,7 +22,7 @@ _BLANKS = " \t\r\n\u00a0\u202f\u3000\ufeff\u200b\x1a"
 _MOST_HEADER_ROWS = 4
 _COLUMNS_SNIFFED = 200
 _MOST_DESCRIBING = 16
-_DESCRIBING = re.compile(
+DESCRIBING = re.compile(
     r"(?i)(gene|transcript|exon|effective)?[ _.]?(chr|chrom|chromosome|start|end|strand|length"
     r"|width|description|symbol|gc)|entrez.*|gene.?(id|name)"
 )
@@ -132,7 +132,10 @@ def read_cells(
 
 def _is_words(grid: _Grid, body: NDArray[np.intp], place: int) -> bool:
     cells = grid.column(place, body[:_COLUMNS_SNIFFED]).to_pylist()
-    return 2 * sum(map(is_number, cells)) < sum(not is_missing(cell) for cell in cells)
+    words = {cell for cell in cells if not (is_missing(cell) or is_number(cell.strip("<>=≤≥*+ ")))}
+    worded = sum(cell in words for cell in cells)
+    # One word among numbers is a mark such as n.d., however often it comes.
+    return 2 * worded > len(cells) and (len(words) > 1 or worded == len(cells))
 
 
 def _names_first(
@@ -156,7 +159,7 @@ def _samples(
 
     ends = dict.fromkeys([*places[:_MOST_DESCRIBING], *places[-_MOST_DESCRIBING:]])
     words = [place for place in ends if _is_words(grid, body, place)]
-    named = [place for place in ends if _DESCRIBING.fullmatch(header[place])]
+    named = [place for place in ends if DESCRIBING.fullmatch(header[place])]
     if len(words) == len(ends) or not (left := sorted({*words, *named})):
         return np.array(places, np.intp)
     note(f"{path}: {', '.join(header[i] for i in left)} describe the rows, and are no samples.")

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.shared.data._files import existing, list_files
-from unbraid.shared.data.tables._cells import Cells, read_cells
+from unbraid.shared.data._names import distinct_names
+from unbraid.shared.data.tables._cells import DESCRIBING, Cells, read_cells
 from unbraid.shared.data.tables._marks import (
     NUMBER,
     is_id_name,
@@ -118,7 +119,10 @@ def _parquet(
     if any(frame.index.names) or frame.index.dtype.kind != "i":
         frame = frame.reset_index(names=None if any(frame.index.names) else "unnamed_1")
     if transpose:
-        frame = frame.set_index(frame.columns[0]).T.infer_objects().reset_index(names="id")
+        frame.index = distinct_names(frame.pop(frame.columns[0]).astype(str).tolist())
+        samples = frame.select_dtypes("number").columns
+        samples = [name for name in samples if not DESCRIBING.fullmatch(str(name))] or frame.columns
+        frame = frame[samples].T.infer_objects().reset_index(names="id")
     frame = frame.rename(columns=lambda name: " ".join(str(name).split())).reset_index(drop=True)
     reader = _ColumnReader(path, Cells([], [], np.arange(len(frame)) + 1, ","), missing)
     for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):

@@ -19,7 +19,7 @@ from unbraid.shared.discovery.exports._objects import ObjectWriter, inside_path
 from unbraid.shared.discovery.exports._report import write_report
 from unbraid.shared.discovery.exports._runs import LabelRuns
 from unbraid.shared.discovery.objects._edges import as_photo
-from unbraid.shared.discovery.objects._instances import Instance, painted
+from unbraid.shared.discovery.objects._instances import class_names, painted, true_objects
 from unbraid.shared.discovery.objects._parse import Parse
 from unbraid.shared.discovery.scoring._stability import JUDGED, Verdict, judge
 from unbraid.shared.errors import InputError
@@ -95,6 +95,8 @@ def segment_to_folder(
     own = (inside_path(images.name(index)) for index in range(count))
     outputs.check(file for name in own for file in (f"masks/{name}.png", f"overlays/{name}.jpg"))
     progress: list[Path] = []
+    own_classes = class_names(images) if own_masks else {}
+    classes = list(own_classes.values()) or classes
 
     def analysed(index: int, pixels: Tensor) -> Analysis:
         facts = (identity, images.digest(index), images.brightness(), index in chosen, pixels.shape)
@@ -106,8 +108,7 @@ def segment_to_folder(
         inputs = model.cache.get(images, index, model.view, pixels, keep=keep_features)
         parse = Parse(model, inputs, pixels)
         if own_masks:
-            masks = (mask.numpy() for mask in images.object_masks(index))
-            parse.candidates = [Instance.of(mask) for mask in masks if mask.any()]
+            parse.candidates = true_objects(images, index, list(own_classes))
         verdict = judge(images.name(index), parse, reseeded or model) if index in chosen else None
         analysis = Analysis.of(parse, verdict)
         if resumes:

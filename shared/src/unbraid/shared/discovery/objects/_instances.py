@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unbraid.shared.data import CocoImages, ImageSet
 from unbraid.shared.errors import require
 from unbraid.shared.report import label_colours
 
@@ -132,3 +133,23 @@ def painted(photo: NDArray[np.uint8], objects: Sequence[Instance]) -> NDArray[np
         )[0]
         cv2.drawContours(picture, outline, -1, colour, line)
     return picture
+
+
+def class_names(images: ImageSet) -> dict[int, str]:
+    """The classes that a user's masks show, by label; or none, unless there are several."""
+    names = images.class_names() if isinstance(images, CocoImages) else {}
+    seen = (images.truth(index).classes for index in range(len(images) if len(names) > 1 else 0))
+    labels = {label for some in seen if some is not None for label in some.unique().tolist()}
+    used = {label: name for label, name in names.items() if label in labels}
+    return used if len(used) > 1 else {}
+
+
+def true_objects(images: ImageSet, index: int, labels: Sequence[int]) -> list[Instance]:
+    """A user's masks of one photo, each with the place of its class among `labels`."""
+    classes, objects = images.truth(index).classes if labels else None, []
+    for mask in (mask for mask in images.object_masks(index) if mask.any()):
+        label = -1 if classes is None else int(classes[mask].mode().values)
+        objects.append(
+            Instance.of(mask.numpy(), category=labels.index(label) if label in labels else 0)
+        )
+    return objects

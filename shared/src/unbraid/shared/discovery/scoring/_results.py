@@ -78,6 +78,8 @@ class Evaluation:
         """A table for each kind of score that was taken, by title."""
         objects = score_table(self.scores, _detection.HEADINGS, _detection.CAPTION)
         tables = {"Segmentation": self.table(), "Objects": objects, **self._others}
+        if self.detects:
+            tables = {"Objects": objects} | tables
         return {title: table for title, table in tables.items() if table.rows}
 
     def table(self) -> Table:

@@ -89,12 +89,16 @@ def add_pictures(report: Report, model: TrainedObjects, result: Evaluation) -> l
     """Each row's objects, and whether the head is in use. Returns what looks wrong."""
     taught = "the corrected masks" if model.config.labelled else "the surest masks of `find`"
     agreement = f"agrees with {taught} at an F1 of {float(model.model.agreement):.2f}"
-    result.add_pictures(report, "`initialised` is `find`, and `untrained` a random head.")
+    result.add_pictures(
+        report, "`initialised` is `find`, and `untrained` a random head. All share its slots."
+    )
     if model.model.active:
         report.summary += f" The trained head {agreement}."
         return result.warnings
-    return [
+    kept = (
         "This run keeps its start, and gives the objects of `find`, because the trained head only "
-        f"{agreement}. That happens when the objects are of many kinds. A few corrected photos "
-        "may help; give them with --labelled."
-    ]
+        f"{agreement}. That happens when the objects are of many kinds, when `find` is sure of "
+        "few, or when training is short. A few corrected photos may help; give them with "
+        "--labelled."
+    )
+    return [kept, *result.warnings]

@@ -18,8 +18,8 @@ from unbraid.psa.layers._networks import Shape
 from unbraid.psa.recipes.objects._head import REACH, STRIDE, ObjectHead, depth_of, head_tokens
 from unbraid.psa.recipes.objects._inference import Finder, head_objects
 from unbraid.shared import processes, training
-from unbraid.shared.data import CocoImages, ImageSet, evenly_spaced
-from unbraid.shared.discovery import Instance, Parse, as_photo, matches
+from unbraid.shared.data import ImageSet, evenly_spaced
+from unbraid.shared.discovery import Instance, Parse, as_photo, class_names, matches, true_objects
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.losses import Losses, weighted_sum
 from unbraid.shared.processes import Shard, distributed_map, local_rng, on_main
@@ -53,7 +53,7 @@ class Batch(NamedTuple):
 class Example(NamedTuple):
     """One photo, and what is known or believed of its objects."""
 
-    photo: NDArray[np.uint8]
+    size: tuple[int, ...]
     number: int
     objects: list[Instance]
     unknown: list[Instance]
@@ -87,15 +87,6 @@ def build_model(config: PSAConfig, shape: Shape, cache: FeatureCache) -> ObjectH
     return ObjectHead(shape[0] // 6 * 2, shape[0] // 2)
 
 
-def class_names(images: ImageSet) -> dict[int, str]:
-    """The classes that corrected photos show, by label; or none, unless there are several."""
-    names = images.class_names() if isinstance(images, CocoImages) else {}
-    seen = (images.truth(index).classes for index in range(len(images) if len(names) > 1 else 0))
-    labels = {label for some in seen if some is not None for label in some.unique().tolist()}
-    used = {label: name for label, name in names.items() if label in labels}
-    return used if len(used) > 1 else {}
-
-
 def fit(
     model: ObjectHead,
     config: PSAConfig,
@@ -114,13 +105,16 @@ def fit(
     _set_scale(model, examples)
     for name, value in finder.prior._asdict().items():
         model.get_buffer(name).copy_(value)
-    crops = _Crops(model, examples, lambda index: cache.get(used, index, finder.view), config)
+
+    def read(index: int) -> tuple[NDArray[np.uint8], Tensor]:
+        return as_photo(used.pixels(index)), cache.get(used, index, finder.view)
+
+    crops = _Crops(model, examples, read, config)
     training.fit(Objective(model, config), crops, config, run, model=model)
 
     agreed = total = 0
-    for photo, index, objects, _ in (examples[i] for i in evenly_spaced(len(examples), _JUDGED)):
-        inputs = cache.get(used, index, finder.view)
-        found = head_objects(model.eval(), photo, inputs, config.sharing)
+    for _, index, objects, _ in (examples[i] for i in evenly_spaced(len(examples), _JUDGED)):
+        found = head_objects(model.eval(), *read(index), config.sharing)
         found = [one for one in found if one.score >= _HEAD_SURE]
         agreed, total = agreed + 2 * matches(found, objects), total + len(found) + len(objects)
     model.agreement.fill_(agreed / max(total, 1))
@@ -134,7 +128,7 @@ def _found(finder: Finder, images: ImageSet, indices: Sequence[int]) -> Iterator
         parse = Parse(finder, finder.cache.get(images, index, finder.view), pixels)
         sure = [one for one in parse.candidates if one.score >= _SURE]
         doubtful = [one for one in parse.candidates if _DOUBTFUL <= one.score < _SURE]
-        yield Example(parse.edges.photo, index, sure, doubtful)
+        yield Example(tuple(pixels.shape[1:]), index, sure, doubtful)
 
 
 def _usual(examples: Sequence[Example]) -> list[Example]:
@@ -152,13 +146,9 @@ def _usual(examples: Sequence[Example]) -> list[Example]:
 
 def _corrected(images: ImageSet, labels: list[int], indices: Sequence[int]) -> Iterator[Example]:
     for index in indices:
-        truth, objects = images.truth(index), []
-        for mask in (mask for mask in images.object_masks(index) if mask.any()):
-            label = int(truth.classes[mask].mode().values) if truth.classes is not None else None
-            category = labels.index(label) if label in labels else 0
-            objects.append(Instance.of(mask.numpy(), category=category))
+        truth, objects = images.truth(index), true_objects(images, index, labels)
         crowds = [Instance.of(c.numpy()) for c in [truth.crowd] if c is not None and c.any()]
-        yield Example(as_photo(images.pixels(index)), index, objects, crowds)
+        yield Example(tuple(images.pixels(index).shape[1:]), index, objects, crowds)
 
 
 def _set_scale(model: ObjectHead, examples: Sequence[Example]) -> None:
@@ -168,8 +158,8 @@ def _set_scale(model: ObjectHead, examples: Sequence[Example]) -> None:
     keep it as a share of the frame. The measure that varies less between these photos is taken.
     """
     sizes = [
-        (np.median([one.area for one in objects]) ** 0.5, math.sqrt(photo[..., 0].size))
-        for photo, _, objects, _ in examples
+        (np.median([one.area for one in objects]) ** 0.5, math.sqrt(math.prod(size)))
+        for size, _, objects, _ in examples
         if objects
     ]
     own, frames = np.log(sizes or [(_USUAL_SIDE, _LEAST_SIDE)]).T
@@ -189,11 +179,13 @@ class _Crops:
         self,
         model: ObjectHead,
         examples: Sequence[Example],
-        inputs: Callable[[int], Tensor],
+        read: Callable[[int], tuple[NDArray[np.uint8], Tensor]],
         config: PSAConfig,
     ) -> None:
-        self.photos = [model.working_photo(example.photo).half() for example in examples]
-        self.tokens = [head_tokens(inputs(example.number)).half() for example in examples]
+        self.photos, self.tokens = [], []
+        for photo, inputs in (read(example.number) for example in examples):
+            self.photos.append(model.working_photo(photo).half())
+            self.tokens.append(head_tokens(inputs).half())
         pairs = zip(examples, self.photos, strict=True)
         self.targets = [_targets(example, photo.shape[1:]) for example, photo in pairs]
         self.inner = [(targets[1] > 0.7).nonzero().numpy() for targets in self.targets]
@@ -252,7 +244,7 @@ def _targets(example: Example, size: Sequence[int]) -> Tensor:
     maps[5] = 1
     by_size = sorted(example.objects, key=lambda one: -one.area)
     for number, one in enumerate([*example.unknown, *by_size]):
-        scales = [n / side for n, side in zip(grid[::-1], example.photo.shape[1::-1], strict=True)]
+        scales = [n / side for n, side in zip(grid[::-1], example.size[::-1], strict=True)]
         left, top, width, height = (v * scales[i % 2] for i, v in enumerate(one.box))
         x, y = int(left), int(top)
         shape = min(math.ceil(left + width), grid[1]) - x, min(math.ceil(top + height), grid[0]) - y

@@ -47,8 +47,6 @@ class Moments(NamedTuple):
 def cues_of(moments: Moments, solid: bool, social: bool) -> Blocks:
     """The cues of each pair: with heights if `solid`, and with the nearest other if `social`."""
     track = moments.track
-    if social and not track.others:
-        raise InputError(f"{track.video} has one animal, and this run knows animals in company.")
     if track.skeleton is None:
         return _of_crops(moments)
     if solid and track.skeleton.points.shape[2] < 3:

@@ -1,11 +1,11 @@
 """Fitting the switching fields: slow directions of the cues, a start by k-means, then soft EM."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, warn
 from unbraid.shared.metrics import one_thread
 from unbraid.sta.config import STAConfig
 from unbraid.sta.following import Floats
@@ -33,15 +33,22 @@ _DEAD = 0.002
 
 
 class Sample:
-    """The pairs of some stretches, or 150,000 from all over them, and what they fix of a model."""
+    """The pairs of some stretches, or 150,000 of them and any `wanted`; and what they fix."""
 
-    def __init__(self, stretches: Sequence[Stretch], fps: float, config: STAConfig) -> None:
+    def __init__(
+        self,
+        stretches: Sequence[Stretch],
+        fps: float,
+        config: STAConfig,
+        wanted: Callable[[Stretch], bool] = lambda _: False,
+    ) -> None:
         latent, first = config.latent, stretches[0].track
         self.crops = first.skeleton is None
         directions = _TAUGHT_DIRECTIONS if config.labels else _DIRECTIONS
         looks = _LOOKS_FROM_ABOVE if self.crops and first.turns else _LOOKS
         pieces = [piece for stretch in stretches for piece in stretch.pieces(_PIECE)]
-        self.pieces = pieces = pieces[:: -(-sum(piece.pairs for piece in pieces) // _MOST_PAIRS)]
+        every = -(-sum(piece.pairs for piece in pieces) // _MOST_PAIRS)
+        self.pieces = pieces = [p for n, p in enumerate(pieces) if n % every == 0 or wanted(p)]
         self.fps, self.lengths = fps, [piece.pairs for piece in pieces]
         stride, tracks = -(-sum(self.lengths) // _POSES), [piece.track for piece in pieces]
         mean, axes = _components(np.concatenate([poses_of(*p)[::stride] for p in pieces]), latent)
@@ -49,6 +56,13 @@ class Sample:
         social = config.social and all(
             track.skeleton is not None and track.others for track in tracks
         )
+        alone = [track.video for track in tracks if not track.others]
+        if config.social and not self.crops and 0 < len(alone) < len(tracks):
+            warn(f"{alone[0]} has one animal, so the run describes every animal by itself.")
+        if not solid and (
+            deep := [t for t in tracks if t.skeleton and t.skeleton.points.shape[2] > 2]
+        ):
+            warn(f"Only some files have a z, as {deep[0].video} does, so the run uses none.")
         parts = []
         for piece in pieces:
             blocks = cues_of(moments := moments_of(piece, mean, axes, fps), solid, social)

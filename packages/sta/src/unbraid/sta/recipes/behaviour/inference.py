@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from unbraid.shared.config import choose
-from unbraid.shared.data import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Decoding, open_reels
+from unbraid.shared.data import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Decoding, open_reels, raise_or_skip
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.training import Run
 from unbraid.sta.annotations import AnimalAnnotation, Annotation, BehaviourAnnotation
@@ -153,6 +154,13 @@ class TrainedBehaviour(Annotator):
         followed = follow(
             videos, config, self.view, self.fps, self._points, self.decoding(frame_rate)
         )
+        if self.fields.social and (lone := [t.video for t in followed.tracks if not t.others]):
+            bad = [
+                f"{video} has one animal. For such files, train with --no-social." for video in lone
+            ]
+            raise_or_skip(bad, len(followed.digests), followed.origin, skip_bad=skip_bad)
+            kept = [track for track in followed.tracks if track.others]
+            followed = replace(followed, tracks=kept, skipped=followed.skipped + bad)
         return self._timing(followed, videos, frame_rate)
 
     def annotations(self, read: Followed) -> Iterator[Annotation]:

@@ -3,8 +3,8 @@
 import itertools
 import math
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
@@ -15,9 +15,9 @@ from unbraid.shared.progress import log, track
 from unbraid.shared.training import Run, write_tensors
 from unbraid.sta.config import STAConfig
 from unbraid.sta.data.clips import Span
-from unbraid.sta.data.labels import read_labels
+from unbraid.sta.data.labels import Labels, read_labels
 from unbraid.sta.data.splits import Take
-from unbraid.sta.following import Followed, Track
+from unbraid.sta.following import Followed
 from unbraid.sta.recipes.behaviour.fitting import Sample
 from unbraid.sta.recipes.behaviour.model import SwitchingFields
 from unbraid.sta.recipes.behaviour.paths import States, posterior
@@ -47,11 +47,9 @@ def fit_behaviour(run: Run, config: STAConfig, followed: Followed, used: Sequenc
     """Go on from the run's model, or from the best of several starts. A step is a round of EM."""
     began, taught = time.monotonic(), config.labels is not None
     deadline = began + 60 * (config.max_minutes or math.inf)
-    if taught:  # so that a sample of long recordings holds the labelled ones
-        assert config.labels is not None
-        listed = set(read_labels(config.labels, followed.digests).table["video"])
-        used = [stretch for stretch in used if stretch.track.video in listed]
-    sample = Sample(used, followed.fps, config)
+    labels = None if config.labels is None else read_labels(config.labels, followed.digests)
+    codes = partial(_codes, labels, followed)
+    sample = Sample(used, followed.fps, config, lambda piece: bool((codes(piece) >= 0).any()))
     if step := run.step:
         model = stored_model(run.weights(), followed.fps)
         if type(model) is not SwitchingFields:  # of format 2: its states carry over
@@ -59,7 +57,7 @@ def fit_behaviour(run: Run, config: STAConfig, followed: Followed, used: Sequenc
             chances = posterior(np.concatenate(list(found)), model.transitions, sample.lengths)
             model = sample.given(chances.states)
     else:
-        model = _taught(sample, config, followed) if taught else _best_start(sample, config)
+        model = _taught(sample, labels.names, codes) if labels else _best_start(sample, config)
         run.save_initial(model.as_module())
     run.rewind_log(step or -1)
     while step < config.steps:
@@ -79,21 +77,22 @@ def fit_behaviour(run: Run, config: STAConfig, followed: Followed, used: Sequenc
     run.save_model(module, step)
 
 
-def _taught(sample: Sample, config: STAConfig, followed: Followed) -> SwitchingFields:
+def _codes(labels: Labels | None, followed: Followed, piece: Stretch) -> States:
+    """The label of each pair, or -1."""
+    if labels is None:
+        return np.full(piece.pairs, -1)
+    own = piece.track
+    alone = sum(other.video == own.video for other in followed.tracks) == 1
+    rows = labels.of_animal(own.video, own.animal, own.name, alone)
+    return labels.codes(rows, piece.pairs, followed.fps, piece.first)
+
+
+def _taught(
+    sample: Sample, names: list[str], codes: Callable[[Stretch], States]
+) -> SwitchingFields:
     """A state for each label, from the pairs that have it: a linear discriminant."""
-    assert config.labels is not None
-    labels = read_labels(config.labels, followed.digests)
-    shared = {one.video for one in followed.tracks if one.animal}
-
-    def rows_of(one: Track) -> Any:
-        return labels.of_animal(one.video, one.animal, one.name, one.video not in shared)
-
-    codes = [
-        labels.codes(rows_of(track), pairs, sample.fps, first)
-        for track, first, pairs in sample.pieces
-    ]
-    weights = np.concatenate(codes)[:, None] == np.arange(len(labels.names))
-    if unseen := list(itertools.compress(labels.names, ~weights.any(0))):
+    weights = np.concatenate([*map(codes, sample.pieces)])[:, None] == np.arange(len(names))
+    if unseen := list(itertools.compress(names, ~weights.any(0))):
         raise InputError(f"--labels: no bout of {', '.join(unseen)} lies in the training frames.")
     return sample.given(weights.astype(float), taught=True)
 
