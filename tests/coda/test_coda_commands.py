@@ -125,6 +125,7 @@ def test_eval_names_its_distances_by_their_features(
     names = ("fid", "kid") if fetched else ("fd_dinov2", "kd_dinov2")
     expected = {f"{name}_{task}" for name in names for task in ("reconstruction", "composition")}
     assert set(scores["model"]) == expected | {
+        "f1",
         "fg_ari",
         "mbo",
         "miou",

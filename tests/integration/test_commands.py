@@ -60,7 +60,7 @@ def test_the_suggested_command_runs_on_the_same_messy_folder(
 def test_help_puts_a_few_flags_first_and_groups_every_other(method, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")  # on a wider terminal the groups stand side by side
     assert importlib.import_module(f"unbraid.{method}.cli").main(["train", "--help"]) == 0
-    boxes = re.split(r"(?m)^\W*(?:\w+ )?options\b.*$", capsys.readouterr().out)[1:]
+    boxes = re.split(r"(?m)^[^\w│]*(?:[\w,:]+ ){0,4}options\b.*$", capsys.readouterr().out)[1:]
     flags = [re.findall(r"^(?:│ |  )(--[\w-]+)", box, re.M) for box in boxes]
     assert flags[0][:2] == ["--out", "--preset"]
     assert len(flags[0]) <= 11

@@ -82,7 +82,7 @@ def test_a_backbone_with_other_weights_is_refused(tmp_path):
     ("method", "data", "settings", "preset"),
     [
         (psa, Scenes(4, size=16), {}, "scenes-cpu"),
-        (psa, Scenes(4, size=160), {}, "photos-paste-cpu"),
+        (psa, Scenes(4, size=160), {}, "objects"),
         (coda, Scenes(4, size=16), {"pipeline": "own"}, "scenes-cpu"),
         (coda, Scenes(4, size=160), {"pipeline": "own"}, "photos-cpu"),
         (

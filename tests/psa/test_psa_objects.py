@@ -13,7 +13,9 @@ from sklearn.metrics import normalized_mutual_info_score
 
 from unbraid import psa
 from unbraid.psa.recipes.objects import _inference
+from unbraid.psa.recipes.objects._proposals import _distinct
 from unbraid.shared.data import decode_mask
+from unbraid.shared.discovery import Instance
 from unbraid.shared.discovery.exports._groups import group_vectors
 from unbraid.shared.report import encode_mask
 
@@ -69,6 +71,15 @@ def matched(out, number):
 def found(discs):
     folder, settings = discs
     return psa.find(folder / "photos", folder / "found", judge=0, **settings)
+
+
+@pytest.mark.parametrize(("radius", "radii"), [(10, [10]), (3, [3, 20])])
+def test_a_glow_is_no_second_object_but_a_disc_with_a_spot_is_one(radius, radii):
+    def disc(radius, score):
+        return Instance.of(cv2.circle(np.zeros((50, 50)), (25, 25), radius, 1, -1) > 0, score=score)
+
+    kept = _distinct([], [disc(20, 0.7), disc(radius, 0.9)], np.zeros((0, 2)), np.zeros((0, 2)))
+    assert [len(one.mask) // 2 for one in kept] == radii
 
 
 def test_find_lists_every_disc_and_little_else(found):

@@ -88,10 +88,14 @@ def test_a_stray_cell_is_pointed_at(tmp_path):
         assert from_text(tmp_path, "a,b\n1,2\n1,<0.5\n1,89+\n")["b"].tolist() == [2, 0.5, 89]
 
 
-@pytest.mark.parametrize("cell", ["(0.5)", "0.5-", "12%", "\uff10\uff0e\uff15"])
+@pytest.mark.parametrize("cell", ["(0.5)", "0.5-", "12%"])
 def test_numbers_in_another_dress_are_not_dropped_in_silence(tmp_path, cell):
     with pytest.warns(InputWarning, match="column b is read as text"):
         from_text(tmp_path, f"a,b\n1,2\n1,{cell}\n")
+
+
+def test_full_width_digits_are_numbers(tmp_path):
+    assert from_text(tmp_path, "a,b\n1,2\n1,\uff10\uff0e\uff15\n")["b"].tolist() == [2, 0.5]
 
 
 def test_case_is_kept_where_it_may_be_the_meaning(tmp_path):

@@ -35,4 +35,6 @@ def _exposure(run: Run) -> str | None:
     return scene_exposure([torch.cat([model.generate(s) for s in scenes[:256].split(8)]).mean(0)])
 
 
-pack = Packer("psa", "psa segment {} PHOTOS --out objects", _exposure, scrub=_pooled).pack
+pack = Packer(
+    "psa", "psa segment {} PHOTOS --out objects", _exposure, entries=("classes",), scrub=_pooled
+).pack

@@ -18,6 +18,7 @@ _ZOOMS, _MARGIN = 4, 0.15  # the best segments are looked at again, with this mu
 _PLAIN_SCENE = 0.6  # where repeated blobs explain this share of the edges, closer views add none
 _LEAST_SCORE = 0.1  # nothing under it is listed, whatever `min_score` says
 _SAME, _SAME_BLOB, _WITHIN = 0.5, 0.3, 0.7  # IoUs of two tries at one object; the share of a part
+_HALO = 0.15  # a glow or a shadow is seldom over six times its object
 # Log odds, chosen on the training parts of nuts, nuclei and COCO.
 _BLOB = {"bias": -1.3, "own": 0.8, "peers": 2.0, "crowd": -0.5, "part": -1.0, "scene": 1.2}
 _SEGMENT = {"bias": 2.8, "own": 1.2, "blends": -4.0, "stable": 0.6}
@@ -84,7 +85,9 @@ def _segments(parse: Parse) -> tuple[list[_Segment], list[_Segment]]:
         return _Segment(one, own @ other / np.linalg.norm(own) / np.linalg.norm(other), stable)
 
     new = itertools.compress(finer, np.ravel(~same.any(0)))
-    return [*map(judged, usual, np.ravel(same.any(1)))], [judged(one, False) for one in new]
+    return [*map(judged, usual, map(bool, np.ravel(same.any(1))))], [
+        judged(one, False) for one in new
+    ]
 
 
 def _closer(parse: Parse, segments: list[Instance]) -> Iterator[_Segment]:
@@ -120,10 +123,12 @@ def _repetition(parse: Parse, blobs: list[Instance], chances: Floats) -> tuple[F
 def _distinct(
     segments: list[Instance], blobs: list[Instance], iou: Floats, within: Floats
 ) -> list[Instance]:
-    """Drop each that repeats a better one, and each blob that is a part of a better segment."""
+    """Drop repeats of a better one, parts of a better segment, and haloes around better blobs."""
     everything, count = segments + blobs, len(segments)
     repeats, alive = ious(segments, segments) > _SAME, np.ones(len(everything), bool)
-    kept = []
+    inner, areas = overlaps(everything, blobs), np.array([one.area for one in everything])
+    inner *= inner > _WITHIN * areas[count:]
+    kept, cores = [], np.zeros(len(everything))
     for index in np.argsort([-one.score for one in everything], kind="stable").tolist():
         if alive[index] and everything[index].score >= _LEAST_SCORE:
             kept.append(everything[index])
@@ -132,5 +137,7 @@ def _distinct(
                     repeats[index], (iou[index] > _SAME_BLOB) | (within[index] > _WITHIN)
                 ]
             else:
+                cores += inner[:, index - count]
+                alive &= cores <= _HALO * areas
                 alive[:count] &= iou[:, index - count] <= _SAME
     return kept
