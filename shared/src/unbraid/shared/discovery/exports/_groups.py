@@ -6,12 +6,11 @@ from numpy.typing import NDArray
 _MOST_LINKED = 3000  # the others join the group with the nearest mean
 _COUNTS = (*range(2, 9), 10, 12, 16, 20, 28, 40)
 _LEAST_SILHOUETTE = 0.25  # Kaufman and Rousseeuw's bound for any structure at all
-_CLEAR = 1.25  # a merge that costs this many times the one before it joins two kinds
 _VARIED = 0.5  # a total variance of unit vectors above this is never one kind of thing
 
 
 def group_vectors(vectors: NDArray[np.float32], seed: int = 0) -> NDArray[np.intp]:
-    """Ward's linkage of centred `vectors` `(n, C)`, cut where it is clear. Group 0 is largest."""
+    """Ward's linkage of centred `vectors` `(n, C)`, cut by silhouette. Group 0 is largest."""
     from scipy.cluster import hierarchy
     from sklearn.metrics import silhouette_score
 
@@ -22,17 +21,12 @@ def group_vectors(vectors: NDArray[np.float32], seed: int = 0) -> NDArray[np.int
     sample = points[np.sort(np.random.default_rng(seed).permutation(len(points))[:_MOST_LINKED])]
     tree, distances = hierarchy.ward(sample), (1 - sample @ sample.T).clip(0)
     np.fill_diagonal(distances, 0)
-    cuts = [hierarchy.fcluster(tree, k, "maxclust") - 1 for k in _COUNTS if 2 * k <= len(sample)]
+    # With more groups than members, each object that several photos show would get its own.
+    cuts = [hierarchy.fcluster(tree, k, "maxclust") - 1 for k in _COUNTS if k * k <= len(sample)]
     scores = [silhouette_score(distances, c, metric="precomputed") if c.any() else 0 for c in cuts]
     if max(scores) < _LEAST_SILHOUETTE and vectors.var(0).sum() < _VARIED:
         return np.zeros(len(vectors), np.intp)
-    # The best silhouette alone would give a group to each object that several photos show.
-    clear = [
-        cut
-        for cut, score in zip(cuts, scores, strict=True)
-        if score > _LEAST_SILHOUETTE and tree[-cut.max(), 2] > _CLEAR * tree[-cut.max() - 1, 2]
-    ]
-    groups = clear[-1] if clear else cuts[int(np.argmax(scores))]
+    groups = cuts[int(np.argmax(scores))]
     if len(sample) < len(points):
         means = np.stack([sample[groups == group].mean(0) for group in range(groups.max() + 1)])
         groups = (points @ means.T).argmax(1)
