@@ -31,6 +31,7 @@ from unbraid.shared.discovery.scoring._detection import (
 
 SETS = {"nuts": "objects/nuts", "nuclei": "objects/nuclei", "coco": "coco"}
 SEEDS, CORRECTED, PEER_PHOTOS, MOSAIC_SIDE = (0, 1, 2), (1, 5, 20), 12, 2000
+PEER, PEER_SIDE = "facebook/sam2.1-hiera-tiny", 512  # at its own 1,024 it takes a minute a photo
 
 
 class Bench:
@@ -153,9 +154,18 @@ def _people(images: ImageSet, index: int) -> Entries:
 
 def sam(benches: Iterable[Bench]) -> None:
     """SAM 2.1 tiny's automatic masks, which were trained on labels, beside `find` on a dozen."""
-    from transformers import pipeline
+    from transformers import AutoImageProcessor, Sam2Config, Sam2Model, pipeline
 
-    peer = pipeline("mask-generation", "facebook/sam2.1-hiera-tiny", device="cpu")
+    config = Sam2Config.from_pretrained(PEER)
+    config.prompt_encoder_config.image_size = PEER_SIDE
+    config.vision_config.backbone_feature_sizes = [[PEER_SIDE // n] * 2 for n in (4, 8, 16)]
+    size = {"height": PEER_SIDE, "width": PEER_SIDE}
+    peer = pipeline(
+        "mask-generation",
+        Sam2Model.from_pretrained(PEER, config=config),
+        image_processor=AutoImageProcessor.from_pretrained(PEER, size=size),
+        device="cpu",
+    )
     for bench in benches:
         chosen, found = evenly_spaced(len(bench.images), PEER_PHOTOS), []
         start = time.process_time()
