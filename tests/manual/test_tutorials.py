@@ -48,7 +48,7 @@ def test_a_cohort_becomes_subtypes(tmp_path, material):
 def test_footage_becomes_a_comparison(tmp_path, material):
     (tmp_path / "videos").mkdir()
     groups = {"walk": "travelling", "run": "travelling", "wave1": "staying", "wave2": "staying"}
-    files = (material / "data/footage/weizmann/train").iterdir()
+    files = (material / "data/footage/weizmann").glob("*/*.mp4")
     rows = [(f, groups[action]) for f in sorted(files) if (action := f.stem[3:]) in groups]
     for file, _ in rows:
         shutil.copy(file, tmp_path / "videos")
