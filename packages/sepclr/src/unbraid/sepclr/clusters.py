@@ -18,7 +18,7 @@ Floats = NDArray[Any]
 _SATURATION = 8.0
 _ALWAYS_TRIED, _MOST_CLUSTERS, _LEAST_MEMBERS = 10, 30, 5
 _PATIENCE = 3  # past ten clusters, the search goes on while the best k is within this of the last
-_SAME_KIND = 0.7  # the cosine of 45°; chosen on ten real tables, leaving one out
+_SAME_KIND = 0.7  # the cosine of 45°; on ten real tables it keeps k nearer to the true one
 # In the controls' spread along one axis. Their own clumps, such as two sexes, lie about 2 apart.
 _LEAST_APART = 3.3
 _REFITS = 16
