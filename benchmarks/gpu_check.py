@@ -23,9 +23,9 @@ _TRAINING = ("accelerate", "pydantic", "sklearn", "matplotlib", "cv2", "safetens
 PARTS: dict[str, tuple[tuple[str, ...], int]] = {
     "tests": (("triton", "pytest"), 5),
     "ops": ((), 3),
-    "psa": ((*_TRAINING, "transformers"), 3),
+    "psa": (_TRAINING, 3),
     "coda": ((*_TRAINING, "diffusers", "transformers"), 1),
-    "sepclr": ((*_TRAINING, "pandas", "transformers"), 2),
+    "sepclr": ((*_TRAINING, "pandas"), 2),
     "sta": (_TRAINING, 2),
     "tiles": (("triton",), 4),
 }

@@ -159,12 +159,13 @@ def test_a_plain_vit_has_its_own_normalisation_unless_a_run_had_another(tmp_path
     from transformers import ViTConfig, ViTModel
 
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    ViTModel(ViTConfig(**sizes, intermediate_size=8, image_size=32)).save_pretrained(tmp_path)
+    vit = ViTModel(ViTConfig(**sizes, intermediate_size=8, image_size=32)).eval()
+    vit.save_pretrained(tmp_path)
     (tmp_path / "preprocessor_config.json").write_text(
         json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3})
     )
     backbone, images = Backbone(str(tmp_path)), torch.rand(1, 3, 32, 32)
-    wanted = backbone.vit(2 * images - 1).last_hidden_state[:, 1:]
+    wanted = vit(2 * images - 1).last_hidden_state[:, 1:]
     torch.testing.assert_close(backbone(images).flatten(2).mT, wanted)
     backbone.normalise_as({"backbones": {"features": {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}}})
     assert backbone.mean[0] == 0.485

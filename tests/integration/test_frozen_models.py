@@ -9,7 +9,6 @@ import huggingface_hub
 import numpy as np
 import pytest
 import torch
-import transformers
 
 from unbraid import coda, psa, sepclr, sta
 from unbraid.shared import InputError
@@ -29,12 +28,6 @@ def push(tmp_path, monkeypatch):
             (root / (revision if revision in commits else known) / file).resolve(strict=True)
         )
 
-    for kind in (transformers.AutoConfig, transformers.AutoModel):
-
-        def load(name, revision=None, real=kind.from_pretrained, **options):
-            return real(download(name, revision=revision), **options)
-
-        monkeypatch.setattr(kind, "from_pretrained", load)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
 

@@ -5,11 +5,12 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from unbraid.shared import InputError
 from unbraid.shared.data import Resize, open_images
-from unbraid.shared.encoders import Backbone, ConvNet, FeatureCache
+from unbraid.shared.encoders import Backbone, ConvNet, FeatureCache, fingerprint
 from unbraid.shared.encoders.layers import ConvEncoder, SlotAttention
 
 VIEWS = [Resize(28, 42), Resize(28, 42, flip=True)]
@@ -43,26 +44,64 @@ def test_conv_encoder_moves_with_its_image():
     assert_close(encoder(images.roll(2, -1))[..., 4:-2], features[..., 3:-3])
 
 
-@pytest.mark.parametrize("family", ["Dinov2", "Dinov2WithRegisters", "ViT"])
-def test_backbone_gives_the_patch_tokens_of_a_non_square_image(tmp_path, family):
-    config = getattr(transformers, f"{family}Config")(
-        hidden_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=32, patch_size=8
-    )
-    vit = getattr(transformers, f"{family}Model")(config).eval()
-    vit.save_pretrained(tmp_path)
-    images = torch.rand(2, 3, 16, 40)
-    options = {"interpolate_pos_encoding": True} if family == "ViT" else {}
-    tokens = vit(normalised(images), **options).last_hidden_state
+def network(family, head="Model", **changes):
+    """One of transformers' own, in which no two layers are alike."""
+    sizes = {"num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+    config = getattr(transformers, f"{family}Config")(hidden_size=16, **sizes, **changes)
+    made = getattr(transformers, f"{family}{head}")(config).eval().requires_grad_(False)
+    for weight in made.parameters():
+        weight += 0.1 * torch.randn_like(weight)
+    return made
 
-    backbone = Backbone(str(tmp_path), ["keys", "tokens", "queries"]).train()
+
+@pytest.mark.parametrize("size", [(16, 40), (32, 32)])
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("Dinov2", {}),
+        ("Dinov2", {"use_swiglu_ffn": True}),
+        ("Dinov2WithRegisters", {}),
+        ("ViT", {}),
+        ("ViT", {"qkv_bias": False, "hidden_act": "gelu_new"}),
+    ],
+)
+def test_backbone_gives_what_transformers_computes(tmp_path, family, changes, size):
+    vit, images, seen = network(family, **changes), torch.rand(2, 3, *size), {}
+    vit.save_pretrained(tmp_path)
+    for name, layer in vit.named_modules():
+        if (part := name.rpartition(".")[2]) in {"query", "key", "value"} or part[1:] == "_proj":
+            layer.register_forward_hook(lambda _, __, y, n=part[0]: seen.update({n: y}))
+    options = {"interpolate_pos_encoding": True} if family == "ViT" else {}
+    output = vit(normalised(images), output_hidden_states=True, **options)
+    inner = [torch.layer_norm(output.hidden_states[depth], [16]) for depth in (2, 3)]
+    wanted = torch.cat([seen["k"], output.last_hidden_state, seen["q"], seen["v"], *inner], -1)
+
+    kinds = ["keys", "tokens", "queries", "values", "middle", "late"]
+    backbone = Backbone(str(tmp_path), kinds).train()
     features = backbone(images)
-    assert features.shape == (2, 48, 2, 5)
-    assert_close(features[:, 16:32, 1, 3], tokens[:, -2])
-    assert not torch.allclose(features[:, :16], features[:, 32:])
+    assert features.shape == (2, 96, size[0] // 8, size[1] // 8)
+    assert_close(features.flatten(2).mT, wanted[:, -size[0] * size[1] // 64 :])
     assert not backbone.vit.training
     assert not any(p.requires_grad for p in backbone.parameters())
     with pytest.raises(InputError, match="multiples of 8"):
         backbone(torch.rand(1, 3, 16, 20))
+
+
+@pytest.mark.parametrize("form", ["shards", "pickle", "half", "own names"])
+@pytest.mark.parametrize("family", ["Dinov2", "ViT"])
+def test_a_classifier_in_any_form_has_the_fingerprint_of_its_trunk(tmp_path, family, form):
+    whole = network(family, "ForImageClassification").half().float()
+    wanted = fingerprint(whole.base_model)
+    whole.to(torch.half if form == "half" else torch.float32)
+    whole.save_pretrained(tmp_path, max_shard_size="20KB" if form == "shards" else "1GB")
+    if form in {"pickle", "own names"}:
+        saved = load_file(file := tmp_path / "model.safetensors")
+        torch.save(
+            saved if form == "pickle" else whole.state_dict(), tmp_path / "pytorch_model.bin"
+        )
+        file.unlink()
+    assert (tmp_path / "model.safetensors").exists() == (form == "half")
+    assert Backbone(str(tmp_path)).fingerprint == wanted
 
 
 def test_a_backbone_that_cannot_be_loaded_is_named(tmp_path):
@@ -70,6 +109,15 @@ def test_a_backbone_that_cannot_be_loaded_is_named(tmp_path):
         Backbone(str(tmp_path))
     transformers.BertConfig().save_pretrained(tmp_path)
     with pytest.raises(InputError, match="a bert model"):
+        Backbone(str(tmp_path))
+    network("Dinov2").config.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=r"has no model\.safetensors"):
+        Backbone(str(tmp_path))
+    save_file({"other": torch.ones(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match="lacks weights"):
+        Backbone(str(tmp_path))
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(InputError, match="damaged"):
         Backbone(str(tmp_path))
 
 
@@ -109,7 +157,8 @@ def test_other_weights_or_preprocessing_get_entries_of_their_own(counted, photo_
     backbone, _ = counted
     images = open_images(photo_folder)
     torch.manual_seed(1)
-    transformers.Dinov2Model(backbone.vit.config).save_pretrained(tmp_path / "other")
+    config = transformers.AutoConfig.from_pretrained(backbone.name)
+    transformers.Dinov2Model(config).save_pretrained(tmp_path / "other")
     results = [
         FeatureCache(backbone).get(images, 0, VIEWS[0]),
         FeatureCache(backbone).get(images, 0, Resize(28, 42, crop=True)),
