@@ -6,15 +6,17 @@ import pandas as pd
 import pytest
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics.cluster import contingency_matrix
 
 from unbraid import sepclr
 from unbraid.sepclr.clusters import ControlCentroid, Partition, weigh
 from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.results import best_evidence
-from unbraid.sepclr.small_fits import adjusted_rand, many_kmeans, nearest_centres
+from unbraid.sepclr.small_fits import many_kmeans, nearest_centres
 from unbraid.shared import InputWarning
 from unbraid.shared.data import read_table
+from unbraid.shared.metrics import adjusted_rand
 
 FEATURES = [f"f{number}" for number in range(30)]
 
@@ -138,5 +140,6 @@ def test_many_small_fits_are_those_of_scikit_learn(count):
     fits = [KMeans(count, n_init=3, random_state=7).fit(points) for points in sets]
     np.testing.assert_allclose(left, [fit.inertia_ for fit in fits])
     labels = nearest_centres(sets, centres)
-    assert {adjusted_rand(own, fit.labels_) for own, fit in zip(labels, fits, strict=True)} == {1}
-    assert adjusted_rand(*labels[:2]) == pytest.approx(adjusted_rand_score(*labels[:2]))
+    assert {adjusted_rand_score(a, b.labels_) for a, b in zip(labels, fits, strict=True)} == {1}
+    table = contingency_matrix(*labels[:2])
+    assert adjusted_rand(table) == pytest.approx(adjusted_rand_score(*labels[:2]))

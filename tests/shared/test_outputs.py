@@ -181,9 +181,9 @@ def test_the_hashes_in_a_shared_folder_lock_nobody_out(tmp_path):
 @pytest.mark.filterwarnings("ignore:A spreadsheet would take")
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "parquet"])
 def test_blocks_of_columns_are_written_as_their_rows_are(tmp_path, suffix):
-    names, values = ['=a "b",\tc', "é\n"], np.array([[0.5, np.nan], [1e-7, -3.0]])
+    names, values = ['=a "b",\tc', "é\n"], np.array([[0.5, np.nan], [1e-7, -3.0], [np.inf, 2.0]])
     rows = [
-        [name, k, None if np.isnan(value) else value]
+        [name, k, value if np.isfinite(value) else None]
         for name in names
         for row in values.tolist()
         for k, value in enumerate(row)

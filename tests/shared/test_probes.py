@@ -32,6 +32,14 @@ def test_numbers_get_the_share_of_variance_explained(random):
     assert probe.low < 0.5 < probe.high < probe.low + 0.1
 
 
+def test_resamples_in_blocks_give_the_same_interval(random, monkeypatch):
+    x = random.normal(size=(200, 2))
+    parts = x[:100], x[:100].sum(1) ** 3, x[100:], x[100:].sum(1) ** 3
+    whole = linear_probe(*parts, categorical=False)
+    monkeypatch.setattr("unbraid.shared.metrics._probes._MOST_WEIGHTS", 7 * 100)
+    assert linear_probe(*parts, categorical=False) == pytest.approx(whole)
+
+
 def test_intervals_cover_chance_although_subjects_repeat(random):
     covered = []
     for _ in range(40):

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.sepclr.results import GAP_LEVEL, Evidence, best_evidence
-from unbraid.sepclr.small_fits import adjusted_rand, many_kmeans, nearest_centres
-from unbraid.shared.metrics import one_thread
+from unbraid.sepclr.small_fits import many_kmeans, nearest_centres
+from unbraid.shared.metrics import adjusted_rand, one_thread
 
 if TYPE_CHECKING:
     from sklearn.cluster import KMeans
@@ -78,8 +78,7 @@ class Partition(NamedTuple):
             # Weights that are never 0 keep every subject in, however few there are.
             weights = random.exponential(size=subjects.max() + 1)[subjects]
             fit = kmeans(points, count, 5, seed + number, weights)
-            shared = np.bincount(labels * count + fit.labels_, minlength=count**2)
-            order = linear_sum_assignment(shared.reshape(count, count), maximize=True)[1]
+            order = linear_sum_assignment(_pairs(labels, fit.labels_, count), maximize=True)[1]
             refits.append(fit.cluster_centers_[order])
         return self._replace(refits=np.stack(refits))
 
@@ -96,6 +95,11 @@ class Partition(NamedTuple):
             return np.asarray(special.softmax(-squares / (2 * self.variance), 1).max(1))
         votes = [_squares(points, centres).argmin(1) for centres in self.refits]
         return np.asarray(np.equal(votes, self.labels(points)).mean(0))
+
+
+def _pairs(first: NDArray[Any], second: NDArray[Any], count: int) -> NDArray[np.intp]:
+    """How many points have each pair of labels, `(count, count)`."""
+    return np.bincount(first * count + second, minlength=count**2).reshape(count, count)
 
 
 def _squares(points: Floats, centres: Floats) -> Floats:
@@ -177,7 +181,9 @@ def weigh(codes: Floats, centroid: ControlCentroid, seed: int) -> list[Evidence]
         score = (gap - _LEAST_GAP) / max(null.std(ddof=1) * np.sqrt(1 + 1 / _CLOUDS), 1e-9)
         p_value = min(float(stats.t.sf(score, _CLOUDS - 1)) * tests, 1)
         partitions = nearest_centres(points, many_kmeans(halves, count, 4, seed)[0])
-        agreement = np.mean([adjusted_rand(*pair) for pair in combinations(partitions, 2)])
+        agreement = np.mean(
+            [adjusted_rand(_pairs(*pair, count)) for pair in combinations(partitions, 2)]
+        )
         (labels,) = nearest_centres(points, many_kmeans(points[None], count, 4, seed)[0])
         valleys, apart = separations(codes, centroid, labels)
         distinct = bool((apart | (valleys < GAP_LEVEL)).all())

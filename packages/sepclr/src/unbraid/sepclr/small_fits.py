@@ -58,11 +58,3 @@ def _far(points: Floats, centres: Floats) -> Floats:
     far = -2 * centres @ points.swapaxes(-1, -2)
     far += np.square(centres).sum(-1, keepdims=True)
     return np.asarray(far)
-
-
-def adjusted_rand(first: NDArray[np.intp], second: NDArray[np.intp]) -> float:
-    """The adjusted Rand index of two labellings `(N,)`."""
-    labellings = first * (second.max() + 1) + second, first, second, 0 * first
-    both, one, other, pairs = (float(n @ (n - 1)) for n in map(np.bincount, labellings))
-    chance = one * other / pairs
-    return 1.0 if one == other == both else (both - chance) / ((one + other) / 2 - chance)

@@ -154,8 +154,8 @@ def write_tables(
     videos: dict[str, tuple[float, float]] = {}
     names: Sequence[str] = ()
 
-    def tail(field: Any, animal: str) -> list[Any]:
-        return [*assumed, *[np.array(names)[field].tolist()] * named, *[animal] * called]
+    def tail(behaviour: Any, animal: str) -> list[Any]:
+        return [*assumed, *[behaviour] * named, *[animal] * called]
 
     def blocks() -> Iterator[list[Any]]:
         nonlocal names
@@ -169,7 +169,7 @@ def write_tables(
                 seconds, chances, speeds, *travel = (
                     column[first : first + _BLOCK].round(4) for column in columns
                 )
-                rest = [*[animal_of(found)] * followed, *travel, *tail(fields, name_of(found))]
+                rest = [*[animal_of(found)] * followed, *travel, *tail(list(names), name_of(found))]
                 yield [found.video, seconds, fields, chances, speeds, *rest]
 
     last = ("assumed_frame_rate",) * len(assumed) + ("behaviour",) * named
@@ -178,7 +178,12 @@ def write_tables(
         table, beside, boris = (stage / name for name in outputs.names)
         write_columns(table, _COLUMNS + _FOLLOWED * followed + last, blocks())
         lines = (
-            [*b[:2], *(round(n, 4) for n in b[2:]), *[animal] * followed, *tail(b.field, name)]
+            [
+                *b[:2],
+                *(round(n, 4) for n in b[2:]),
+                *[animal] * followed,
+                *tail(names[b.field], name),
+            ]
             for b, animal, name in bouts
         )
         write_table(beside, Bout._fields + _FOLLOWED[:1] * followed + last, lines)

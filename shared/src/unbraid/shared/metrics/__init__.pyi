@@ -10,6 +10,7 @@ from ._quality import feature_distances as feature_distances
 from ._quality import inception as inception
 from ._segmentation import SegmentationProtocol as SegmentationProtocol
 from ._segmentation import SegmentationScores as SegmentationScores
+from ._segmentation import adjusted_rand as adjusted_rand
 from ._segmentation import segmentation_scores as segmentation_scores
 from ._slots import SlotMCC as SlotMCC
 from ._slots import compositional_contrast as compositional_contrast

@@ -2,13 +2,13 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-_RESAMPLES = 500
+_RESAMPLES, _MOST_WEIGHTS = 500, 1 << 22
 _Totals = Callable[[NDArray[Any]], NDArray[Any]]
 """From a value for each row to their weighted sum in each resample."""
 
@@ -81,14 +81,10 @@ def linear_probe(
         guess = make_pipeline(StandardScaler(), reader).fit(x, y).predict(test_x)
 
     _, unit = np.unique(units, return_inverse=True)
-    # The Bayesian bootstrap: its weights are never zero, so no resample loses a rare class.
-    weights = np.random.default_rng(seed).exponential(size=(_RESAMPLES, unit.max() + 1))
-    weights = np.vstack([np.ones(weights.shape[1]), weights])
-
-    def totals(values: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(weights @ np.bincount(unit, values))
-
-    point, *draws = (_balanced_accuracy if categorical else _r2)(test_y, guess, totals).tolist()
+    score = _balanced_accuracy if categorical else _r2
+    point, *draws = np.concatenate(
+        [score(test_y, guess, one) for one in _resamples(unit, seed)]
+    ).tolist()
     low, high = np.quantile(draws, [0.025, 0.975]).tolist()
     if categorical:
         # Resampling few subjects understates the doubt, and sees none in a perfect score.
@@ -96,6 +92,19 @@ def linear_probe(
         least, most = _wilson(point, len(sizes) ** 2 / (1 / sizes).sum())
         low, high = min(low, least), max(high, most)
     return Probe(point, 1 / len(np.unique(y)) if categorical else 0.0, low, high)
+
+
+def _resamples(unit: NDArray[np.intp], seed: int) -> Iterator[_Totals]:
+    """The rows as they are, then blocks of the Bayesian bootstrap of their subjects."""
+
+    def weighted(weights: NDArray[Any]) -> _Totals:
+        return lambda values: np.asarray(weights @ np.bincount(unit, values))
+
+    random, count = np.random.default_rng(seed), unit.max() + 1
+    yield weighted(np.ones((1, count)))
+    # These weights are never zero, so no resample loses a rare class.
+    for first in range(0, _RESAMPLES, block := max(_MOST_WEIGHTS // count, 1)):
+        yield weighted(random.exponential(size=(min(block, _RESAMPLES - first), count)))
 
 
 def _wilson(rate: float, count: float) -> tuple[float, float]:

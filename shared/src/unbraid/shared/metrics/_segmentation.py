@@ -1,7 +1,7 @@
 """FG-ARI, mBO and mIoU, all from one table of pixel counts per image."""
 
 import math
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -128,7 +128,7 @@ def _scores(table: NDArray[np.float64], protocol: SegmentationProtocol) -> tuple
         present = np.arange(len(table)) <= np.flatnonzero(present)[-1]
         objects = present & (np.arange(len(table)) > 0)
     return (
-        _adjusted_rand(counted),
+        adjusted_rand(counted),
         float(iou[objects].max(1).mean()),
         _matched(iou[present if protocol == "coda" else objects]),
     )
@@ -140,7 +140,8 @@ def _matched(iou: NDArray[np.float64]) -> float:
     return float(iou[linear_sum_assignment(iou, maximize=True)].sum() / len(iou))
 
 
-def _adjusted_rand(table: NDArray[np.float64]) -> float:
+def adjusted_rand(table: NDArray[Any]) -> float:
+    """The adjusted Rand index of two labellings, from a `table` of each pair's count."""
     together, by_truth, by_slot, total = (
         float((n * (n - 1)).sum()) for n in (table, table.sum(1), table.sum(0), table.sum())
     )

@@ -103,10 +103,11 @@ def _write_parquet(
     path: Path, header: Sequence[str], blocks: Iterable[Sequence[ArrayLike]]
 ) -> None:
     arrow, parquet = require("pyarrow", "tables"), require("pyarrow.parquet", "tables")
-    tables = (
-        arrow.table([arrow.array(_spread(c, block), from_pandas=True) for c in block], list(header))
-        for block in blocks
-    )
+
+    def stored(cells: NDArray[Any]) -> Any:
+        return arrow.array(cells, mask=~np.isfinite(cells) if cells.dtype.kind == "f" else None)
+
+    tables = (arrow.table([stored(_spread(c, own)) for c in own], list(header)) for own in blocks)
     first = next(tables, arrow.table([[]] * len(header), list(header)))
     with parquet.ParquetWriter(path, first.schema) as writer:
         for table in itertools.chain([first], tables):
