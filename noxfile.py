@@ -18,7 +18,7 @@ nox.options.default_venv_backend = "none"
 ROOT = Path(__file__).parent.resolve()
 METHODS = ["psa", "coda", "sepclr", "sta"]
 UV = os.environ.get("UV", "uv")
-PYTEST = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadgroup"]
+PYTEST = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]
 
 
 @nox.session

@@ -49,9 +49,9 @@ for index in range(len(images)):
 _FIND = "find = psa.find; start = time.perf_counter(); find(data, out, device='cpu')"
 _SEGMENT = """
 model = psa.load(run, device="cpu")
-model.export(out + ".jpg", out)
+model.export(out + ".jpg", out, judge=0)
 start = time.perf_counter()
-model.export(data, out)
+model.export(data, out, judge=0)
 """
 _TRAIN = "start = time.perf_counter(); psa.train(data, run, preset='{}', steps=2, max_images=12)"
 

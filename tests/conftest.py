@@ -1,7 +1,9 @@
 import gc
 import json
 import os
+import re
 import runpy
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -32,25 +34,54 @@ def _draw_each_plot_once():
     try:
         from matplotlib.text import Text
 
-        from unbraid.shared.report import Report
+        from unbraid.shared.report import Report, _runs
     except ImportError:
         yield
         return
-    add, drawn = Report.figure, {}
+    add, curves, drawn, made = Report.figure, _runs.curves, {}, {}
 
     def figure(report, title, plot, note=""):
         parts = [part for axes in plot.axes for part in (*axes.texts, axes.title, axes.legend_)]
         parts = [part for part in (*parts, *plot.texts, *plot.legends) if part is not None]
-        key = (title, note, *(text.get_text() for part in parts for text in part.findobj(Text)))
-        if key in drawn:
-            report._sections.append(drawn[key])
+        texts = (title, *(text.get_text() for part in parts for text in part.findobj(Text)))
+        if (key := frozenset(re.sub(r"[-\d.]+", "", text) for text in texts)) in drawn:
+            section, ending = drawn[key]
+            report._sections.append(section | {"title": title, "note": note + ending})
         else:
             add(report, title, plot, note)
-            drawn[key] = report._sections[-1]
+            drawn[key] = report._sections[-1], report._sections[-1]["note"].removeprefix(note)
+
+    def same_curves(history):
+        if (key := frozenset(name for row in history for name in row)) not in made:
+            made[key] = curves(history)
+        return made[key]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Report, "figure", figure)
+        patch.setattr(_runs, "curves", same_curves)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _few_examples():
+    """A report on photos has all its parts, with fewer photos in each."""
+    with suppress(ImportError):
+        from unbraid.shared.discovery.scoring import _evaluate
+
+        _evaluate._EXAMPLES = _evaluate.JUDGED = 3
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """For a test that never reads the report, which is most of a short run's time."""
+    monkeypatch.setattr("unbraid.shared.training.Run.needs_report", lambda _: False)
+
+
+@pytest.fixture
+def rough_start(monkeypatch):
+    """For a test in which it does not matter how well sta's linear start fits."""
+    monkeypatch.setattr("unbraid.sta.recipes.linear._fitting._RESTARTS", 1)
+    monkeypatch.setattr("unbraid.sta.recipes.linear._fitting._ROUNDS", 6)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -58,6 +89,7 @@ def _spare_the_collector():
     """It would walk all that torch and transformers have imported, again and again."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(25_000)
 
 
 @pytest.fixture
@@ -72,7 +104,7 @@ def second_device():
 
 @pytest.fixture(autouse=True)
 def _seed():
-    torch.manual_seed(0)
+    (torch.manual_seed if torch.cuda.is_available() else torch.default_generator.manual_seed)(0)
 
 
 @pytest.fixture(scope="session")

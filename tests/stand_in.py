@@ -14,14 +14,16 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
+from torch.utils.checkpoint import GraphExecGroup
 
 DEVICE = torch.device("mps", 0)
 
-_PLAIN = {Tensor, torch.nn.Parameter}
+_PLAIN, _SEQUENCES = {Tensor, torch.nn.Parameter}, (list, tuple)
 _FACTORISATIONS = {f"linalg_{name}" for name in ("eigh", "svd", "qr", "lstsq", "matrix_exp")}
 _TAKE_CPU_INDICES = {"__getitem__", "__setitem__", "index_put", "index_put_"}
 _MAY_MIX = {"copy_", "__set__", "expand_as", "view_as", "_has_compatible_shallow_copy_type"}
 _MAY_MIX |= {"tensor_split", "backward", "_foreach_copy_"}
+_NO_TENSOR_OUT = {"size", "dim", "numel", "stride", "__len__", "is_floating_point", "__hash__"}
 _CONVERT = {"to", "cpu", "type_as", "as_tensor", "tensor", "new_tensor", "asarray"}
 
 
@@ -30,7 +32,7 @@ def _tensors(values):
     for value in values:
         if isinstance(value, Tensor):
             found.append(value)
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, _SEQUENCES):
             found += _tensors(value)
     return found
 
@@ -55,7 +57,7 @@ def _attribute(function, tensor):
 
 
 def _marked(result, name):
-    for tensor in _tensors([result]):
+    for tensor in (result,) if type(result) is Tensor else _tensors([result]):
         if tensor.dtype == torch.float64:
             raise TypeError(f"{name} puts float64 on a device that has none")
         tensor.untyped_storage().far = True
@@ -69,7 +71,9 @@ class SecondDevice(TorchFunctionMode):
             return _attribute(function, args[0])
         if name in _CONVERT or "device" in kwargs:
             return self._moved(function, name, args, kwargs)
-        given = _tensors((*args, *kwargs.values()))
+        if name in _NO_TENSOR_OUT:
+            return function(*args, **kwargs)
+        given = _tensors((*args, *kwargs.values()) if kwargs else args)
         near = [tensor for tensor in given if not _is_there(tensor)]
         if len(near) == len(given) or name == "_parse_to":
             return function(*args, **kwargs)
@@ -130,7 +134,8 @@ def _backward(tensors, gradients, _keep, _create, inputs, *_, accumulate_grad, *
     for tensor, gradient in zip(tensors, gradients, strict=True):
         send(*get_gradient_edge(tensor)[:2], gradient)
     ends = {edge.node for edge in wanted}
-    with torch.no_grad(), torch.autocast("cuda", enabled=False):
+    # Without the group, a checkpointed block would be run again for each tensor that it saved.
+    with torch.no_grad(), torch.autocast("cuda", enabled=False), GraphExecGroup():
         while inner := [n for n in waiting if n not in ends and not hasattr(n, "variable")]:
             node = max(inner, key=lambda node: node._sequence_nr())
             found = getattr(node, "apply", node)(*waiting.pop(node))

@@ -12,8 +12,6 @@ from unbraid.shared.data import BilinearResize, cropped, open_images
 from unbraid.shared.discovery.scoring._evaluate import _framed
 from unbraid.shared.metrics import segmentation_scores
 
-pytestmark = pytest.mark.xdist_group("authors")
-
 
 @pytest.fixture(scope="module")
 def known(material, tmp_path_factory):

@@ -91,6 +91,7 @@ def test_a_hub_id_with_a_folder_fetches_only_what_is_used(
     assert asked == [("owner/model", f"voc/unet/{WEIGHTS}")]
 
 
+@pytest.mark.usefixtures("no_report")
 def test_init_starts_from_the_checkpoint_and_resumes_without_it(
     checkpoint, pipeline, wide_dinov2, tmp_path
 ):

@@ -30,6 +30,7 @@ def run(tmp_path_factory, quick):
     return folder
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_step_runs_no_frozen_encoder(photo_folder, tmp_path, quick, tiny_dinov2, monkeypatch):
     calls, steps, plain = [], [], Objective.forward
     for kind, method in ((Backbone, "forward"), (diffusers.AutoencoderKL, "encode")):
@@ -53,6 +54,7 @@ def test_a_step_runs_no_frozen_encoder(photo_folder, tmp_path, quick, tiny_dinov
     assert steps[3:] == [0, 0, 0]
 
 
+@pytest.mark.usefixtures("no_report")
 def test_resuming_across_the_warm_up_gives_the_same_weights(tmp_path, quick):
     settings = quick | {"schedule": "constant", "contrastive_warmup": 2, "steps": 4}
     whole = coda.train(Scenes(8), tmp_path / "a", **settings).run.weights()
@@ -61,6 +63,7 @@ def test_resuming_across_the_warm_up_gives_the_same_weights(tmp_path, quick):
     torch.testing.assert_close(parts, whole, atol=0, rtol=0)
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_loaded_run_draws_what_the_trained_one_does_whatever_the_batch(tmp_path, quick):
     trained = coda.train(Scenes(8), tmp_path, **quick | {"learning_rate": 0.05})
     slots = torch.stack([found.slots for found in trained.segment(Scenes(3, seed=5))])

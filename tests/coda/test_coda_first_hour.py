@@ -92,6 +92,7 @@ def test_memory_that_would_run_out_later_runs_out_at_the_start(pipeline, tmp_pat
         )
 
 
+@pytest.mark.usefixtures("no_report")
 def test_eval_keeps_the_mask_scores_and_resumes_its_drawing(pipeline, tmp_path, monkeypatch):
     model = coda.train(
         Scenes(4, seed=1), tmp_path / "run", pipeline=pipeline, steps=1, batch_size=2
@@ -186,6 +187,7 @@ def test_the_authors_voc_folder_and_a_folder_that_could_not_be_scored(tmp_path, 
         coda.experiments.reproduce("voc", tmp_path / "out", data=photo_folder)
 
 
+@pytest.mark.usefixtures("no_report")
 def test_training_leaves_the_masks_of_fixed_grouping_alone(
     pipeline, tiny_dinov2, photo_folder, tmp_path
 ):

@@ -19,8 +19,6 @@ from unbraid.shared.data import Scenes, open_images
 from unbraid.shared.discovery import Objects
 from unbraid.shared.errors import Limits
 
-pytestmark = pytest.mark.xdist_group("retouch")
-
 
 def twins():
     """Two red squares on a grey ground that is not square."""

@@ -3,6 +3,7 @@
 As a program it trains them all, or those that are named, into the folder that it is given.
 """
 
+import gc
 import json
 import os
 import signal
@@ -26,7 +27,7 @@ from unbraid.shared.data import MovingDigits, Scenes
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.launch import launched_count, launched_rank
 from unbraid.shared.report import Report
-from unbraid.shared.training import _loop
+from unbraid.shared.training import Run, _loop
 
 # No batch divides evenly between two processes, and no held-out part fills its batches.
 COMMON = {
@@ -100,10 +101,15 @@ def data(name, folder):
     return {"photos": folder / "photos", "digits": digits}.get(name) or digits.draw(13, 3, 8, 0)[0]
 
 
-def train(scenario, folder, out, **changes):
+def train(scenario, folder, out, *, report=False, **changes):
     method, name, settings = scenario
     pipeline = {"pipeline": (folder / "pipeline").read_text()} if method is coda else {}
-    with mock.patch.object(Report, "figure"):  # plotting would be most of the time
+    needs_report = Run.needs_report if report else lambda _: False
+    with (  # each of these would take longer than the steps
+        mock.patch.object(Report, "figure"),
+        mock.patch.object(Run, "needs_report", needs_report),
+        mock.patch.multiple("unbraid.sta.recipes.linear._fitting", _RESTARTS=1, _ROUNDS=6),
+    ):
         return method.train(data(name, folder), out, **COMMON | settings | pipeline | changes)
 
 
@@ -195,12 +201,12 @@ def main(folder, out):
 
     sys.addaudithook(audit)
     FeatureCache.compute = counted
-    model = train(SCENARIOS["psa"], folder, out / "psa", steps=2, learning_rate=1e-9)
+    model = train(SCENARIOS["psa"], folder, out / "psa", report=True, steps=2, learning_rate=1e-9)
     FeatureCache.compute = compute
     for name in IN_TWO:
-        train(SCENARIOS[name], folder, out / name, steps=2, learning_rate=1e-9)
+        train(SCENARIOS[name], folder, out / name, report=True, steps=2, learning_rate=1e-9)
     facts["scores"] = psa.evaluate(model, folder / "photos", out / "eval").scores
-    cohort = train(RESUMED["sepclr"], folder, out / "scored", steps=1, score=True)
+    cohort = train(RESUMED["sepclr"], folder, out / "scored", report=True, steps=1, score=True)
     facts["verdict"] = cohort.evaluation.verdict()
     facts |= communication(folder, out)
     for name in RESUMED:
@@ -215,9 +221,10 @@ def main(folder, out):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(25_000)
     torch.manual_seed(launched_rank())  # what a process drew before must not matter
     folder, out, *names = map(Path, sys.argv[1:])
     for name in map(str, names):
-        train(SCENARIOS[name], folder, out / name, steps=2, learning_rate=1e-9)
+        train(SCENARIOS[name], folder, out / name, report=True, steps=2, learning_rate=1e-9)
     if not names:
         main(folder, out)

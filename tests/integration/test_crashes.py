@@ -82,7 +82,7 @@ def test_kills_lose_nothing(kills, photo_folder, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(photo_folder, tmp_path):
+def run(photo_folder, tmp_path, no_report):
     psa.train(photo_folder, tmp_path / "run", steps=3, **SMALL)
     return tmp_path / "run"
 
@@ -135,7 +135,8 @@ def test_other_data_is_named_file_by_file(run, photo_folder):
         psa.train(photo_folder, run, steps=5, **SMALL)
 
 
-def test_a_report_never_outlives_its_model(run, photo_folder, monkeypatch):
+def test_a_report_never_outlives_its_model(photo_folder, tmp_path, monkeypatch):
+    psa.train(photo_folder, run := tmp_path / "run", steps=3, **SMALL)
     with monkeypatch.context() as patch:
         patch.setattr("unbraid.psa.training.write_training_report", lambda *_: None)
         psa.train(photo_folder, run, steps=4, **SMALL)

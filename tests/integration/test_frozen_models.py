@@ -52,6 +52,7 @@ def test_a_hub_id_gives_the_newest_push(push, name):
     assert isinstance(psa.load(name), psa.TrainedBlocks)
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_run_keeps_the_commit_of_its_backbone(push, tmp_path):
     push(FIXTURES / "vit")
     images, settings = Scenes(4, size=16), {"backbone": "lab/model", "image_size": 16}

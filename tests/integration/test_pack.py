@@ -149,6 +149,7 @@ def test_no_link_is_followed_into_a_packed_run(tmp_path, link):
 
 
 @pytest.mark.parametrize("hold_out", [0.25, 0])
+@pytest.mark.usefixtures("no_report")
 def test_a_wide_cohort_is_packed_only_if_its_data_is_public(tmp_path, hold_out):
     values = np.random.default_rng(0).normal(size=(120, 400))
     table = pd.DataFrame(values).add_prefix("f").assign(group=["control", "ill"] * 60)
@@ -170,6 +171,7 @@ def test_a_wide_cohort_is_packed_only_if_its_data_is_public(tmp_path, hold_out):
 
 @pytest.mark.parametrize("preset", ["footage-cpu", "behaviour"])
 @pytest.mark.parametrize("room", [0.8, 0])
+@pytest.mark.usefixtures("no_report")
 def test_a_model_that_holds_the_room_is_not_packed(scenarios, tmp_path, preset, room):
     clips = torch.zeros(12, 6, 3, 32, 32)
     for clip, (x, y) in zip(clips, torch.randint(4, 20, (12, 2)).tolist(), strict=True):

@@ -71,6 +71,7 @@ def test_a_paper_preset_has_the_published_settings(method, name):
     assert {key: getattr(method.PRESETS[name], key) for key in wanted} == wanted
 
 
+@pytest.mark.usefixtures("no_report")
 def test_steps_take_the_place_of_epochs(scenarios, tmp_path):
     tiny = {"encoder": "mlp", "pretrained": None, "workers": 0, "batch_size": 6, "device": "cpu"}
     preset, table = sepclr.PRESETS["chexpert"].replace(**tiny), scenarios.data("table", tmp_path)

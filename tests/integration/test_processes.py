@@ -13,8 +13,6 @@ from torch.testing import assert_close
 from unbraid import psa
 from unbraid.shared.training import Run, read_tensors
 
-pytestmark = pytest.mark.xdist_group("processes")
-
 METHODS = ["psa", "coda", "sepclr", "sta"]
 
 

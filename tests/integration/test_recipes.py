@@ -48,6 +48,7 @@ def small(method, config, backbone, pipeline):
     if method is psa:
         frozen = {"backbone": backbone, "image_size": 56} if config.backbone else {"image_size": 16}
         few = {"decoder_width": 8, "encoder_width": 8, "max_objects": None, "restarts": 1}
+        few |= {"num_slots": 3, "iterations": 2} if config.recipe != "additive" else {}
         return Scenes(6, size=32), frozen | few
     if method is coda:
         frozen = {"backbone": backbone, "image_size": 56} if config.backbone else {}
@@ -97,6 +98,7 @@ def loss_and_gradients(objective, model, batch):
 @pytest.mark.parametrize(
     ("method", "name", "changes"), CASES, ids=lambda v: getattr(v, "__name__", None)
 )
+@pytest.mark.usefixtures("rough_start")
 def test_the_public_objective_takes_the_first_step_of_train(
     method, name, changes, tiny_dinov2, pipeline, tmp_path, monkeypatch
 ):

@@ -100,6 +100,7 @@ def test_it_is_scored_beside_its_start(old):
     assert ("initialised" in scores) != unknown
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_preset_that_has_changed_since_does_not_stop_it(tmp_path, monkeypatch):
     folder = released.FIXTURES / "format-1"
     run, data = shutil.copytree(folder / "psa", tmp_path / "run"), released.inputs("psa", folder)

@@ -86,7 +86,9 @@ def test_slot_kernels_match_the_reference(op, tied, shape, device):
 
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("exclude_self", [False, True])
-@pytest.mark.parametrize(("count", "width"), [(2, 1), (33, 5), (300, 70), heavy(9, 1024)])
+@pytest.mark.parametrize(
+    ("count", "width"), [(2, 1), (33, 5), (140, 40), heavy(300, 70), heavy(9, 1024)]
+)
 def test_density_kernels_match_the_reference(count, width, tied, exclude_self, device):
     shape = (1, count, 0 if exclude_self else 41, width)
     tensors = arguments(kernel_log_density, device, shape, tied=tied)

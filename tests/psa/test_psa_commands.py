@@ -101,7 +101,8 @@ def test_the_same_command_resumes_to_the_same_weights(trained, tmp_path):
     torch.testing.assert_close(resumed, straight, atol=0, rtol=0)
 
 
-def test_no_command_overwrites_a_run(trained, photo_folder, tmp_path):
+def test_no_command_overwrites_a_run(trained, photo_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("unbraid.psa.experiments._demo._TRAINING_SCENES", 8)
     data, other = trained.parent, shutil.copytree(trained, tmp_path / "other")
     before = snapshot(other)
     assert run("train", data, "--out", other, *QUICK) == 0

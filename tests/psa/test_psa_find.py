@@ -46,6 +46,7 @@ def test_from_photos_to_a_search(photo_folder, tiny, tmp_path, capsys):
     assert "outside" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("no_report")
 def test_find_is_a_run_before_its_first_step(photo_folder, tiny_dinov2, tmp_path):
     settings = {"backbone": tiny_dinov2, "image_size": 112}
     model = psa.train(
@@ -72,6 +73,7 @@ def test_the_head_learns_and_takes_corrected_photos(photo_folder, tiny, tmp_path
     assert run("eval", tmp_path / "run", tmp_path / "out/instances.json", "--masks=decoder") == 0
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_longer_run_keeps_the_warm_up_that_it_began_with(tmp_path):
     small = {"batch_size": 2, "decoder_width": 8, "image_size": 16}
     assert psa.train(Scenes(4), tmp_path, steps=10, **small).config.warmup_steps == 1

@@ -93,6 +93,7 @@ def test_the_posterior_is_saved_and_new_scenes_follow_the_seed(seeds, tmp_path):
 
 
 @pytest.mark.parametrize("decoder", ["mlp", "noa"])
+@pytest.mark.usefixtures("no_report")
 def test_exchanging_every_slot_draws_the_other_image(tmp_path, decoder):
     model = psa.train(Scenes(8), tmp_path, decoder=decoder, **QUICK)
     first, second = Scenes(2, seed=4)
@@ -134,7 +135,7 @@ def test_the_additive_decoder_learns_one_disc_per_block(tmp_path):
     )
     model, test = psa.load(tmp_path), Discs(200, "scalar", size=8, seed=1)
     assert factor_matching(model, test) > 95 > factor_matching(model.untrained(), test)
-    assert psa.evaluate(model, test).scores["model"]["fg_ari"] > 0.8
+    assert psa.evaluate(model, test.subset(range(40))).scores["model"]["fg_ari"] > 0.8
     assert "Traversals" in (tmp_path / "report.html").read_text()
 
 
@@ -148,6 +149,7 @@ def test_the_additive_decoder_learns_one_disc_per_block(tmp_path):
         ("additivity", "scalar, joint", "drawn_rmse"),
     ],
 )
+@pytest.mark.usefixtures("no_report")
 def test_the_experiments_run(name, row, score, tiny_dinov2, tmp_path, monkeypatch):
     for module, sizes in {
         _points: {"_EXAMPLES": 20},

@@ -19,7 +19,6 @@ from unbraid.shared.discovery import Instance
 from unbraid.shared.discovery.exports._groups import group_vectors
 from unbraid.shared.report import encode_mask
 
-pytestmark = pytest.mark.xdist_group("psa objects")
 COLOURS = {"berry": (200, 50, 60), "pea": (70, 190, 60)}
 
 
@@ -132,6 +131,7 @@ def test_a_killed_find_goes_on(discs, found, tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*is not packed")
 @pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.usefixtures("no_report")
 def test_the_head_learns_the_discs(discs, tmp_path, labelled):
     folder, settings = discs
     given = {"labelled": str(folder / "labels/two.json")} if labelled else {}

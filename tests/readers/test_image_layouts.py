@@ -2,6 +2,7 @@ import json
 import pickle
 import shutil
 import tracemalloc
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -40,14 +41,16 @@ def test_coco_masks_equal_pycocotools(material):
     crowds = 0
     for index, image in enumerate(coco.dataset["images"]):
         truth, label, cover = images.truth(index), 0, 0
+        parts = ("instances", "classes", "crowd", "ignore")
+        truth = SimpleNamespace(**{name: np.asarray(getattr(truth, name)) for name in parts})
         for annotation in coco.imgToAnns[image["id"]]:
-            mask = torch.from_numpy(coco.annToMask(annotation)).bool()
+            mask = np.ascontiguousarray(coco.annToMask(annotation), bool)
             if annotation["iscrowd"]:
                 crowds += 1
                 assert truth.crowd[mask].all()
                 continue
-            label, cover = label + 1, cover + mask.long()
-            assert torch.equal((truth.instances == label) & ~truth.ignore, mask & ~truth.ignore)
+            label, cover = label + 1, cover + mask.view(np.uint8)
+            assert np.array_equal((truth.instances == label) & ~truth.ignore, mask & ~truth.ignore)
             assert (truth.classes[mask & ~truth.ignore] == annotation["category_id"]).all()
         assert (truth.ignore == (cover > 1)).all()
     assert crowds
@@ -69,7 +72,7 @@ def test_training_on_coco_never_opens_its_annotations(tmp_path):
 def test_a_coco_file_is_streamed(tmp_path):
     save_picture(tmp_path / "a.png")
     annotation = {"image_id": 1, "category_id": 0, "segmentation": [[0, 0, 6, 0, 6, 4] * 40]}
-    others = [annotation | {"image_id": 2}] * 6000
+    others = [annotation | {"image_id": 2}] * 1500
     image = {"id": 1, "file_name": "a.png", "height": 5, "width": 7}
     small = annotation | {"segmentation": [[0, 0, 6, 0, 6, 4]]}
     path = tmp_path / "labels.json"

@@ -20,10 +20,7 @@ from unbraid.shared.data import ImageFiles, keypoint_files, match_names, open_re
 from unbraid.shared.report import Report, new_figure
 from unbraid.sta.data.labels import read_labels
 
-pytestmark = [
-    pytest.mark.xdist_group("instruments"),
-    pytest.mark.filterwarnings("ignore::unbraid.shared.InputWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::unbraid.shared.InputWarning")
 RATE = {"frame_rate": 30}
 
 

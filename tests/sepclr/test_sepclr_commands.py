@@ -168,6 +168,7 @@ def test_each_encoder_trains_and_comes_back_from_its_folder(tmp_path, tiny_dinov
     ],
     ids=lambda changes: str(*changes.values()),
 )
+@pytest.mark.usefixtures("no_report")
 def test_each_variant_lowers_its_loss(cohort_table, tmp_path, changes):
     model = sepclr.train(
         cohort_table(subtype=5), tmp_path, preset="table", steps=60, score=False, **changes

@@ -9,8 +9,6 @@ from unbraid import sepclr
 from unbraid.sepclr.cli import main
 from unbraid.shared import InputError
 
-pytestmark = pytest.mark.xdist_group("patches")
-
 
 @pytest.fixture(scope="module")
 def leaves(tmp_path_factory, colour_dinov2):

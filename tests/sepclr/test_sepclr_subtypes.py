@@ -15,7 +15,6 @@ from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.linear import generalised_axes
 from unbraid.shared import InputError, InputWarning
 
-pytestmark = pytest.mark.xdist_group("subtypes")
 BRIEF = {"steps": 2, "score": False}
 
 

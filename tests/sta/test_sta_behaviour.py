@@ -15,8 +15,6 @@ from unbraid.sta.cli import main
 from unbraid.sta.recipes.behaviour.paths import posterior, viterbi
 from unbraid.sta.tools.comparison import permutation_test
 
-pytestmark = pytest.mark.xdist_group("behaviour")
-
 PLAN = [("walk", 30), ("wave", 30), ("rest", 20), ("walk", 25), ("wave", 20)]
 
 
@@ -89,6 +87,7 @@ def test_the_other_verbs_work_on_such_a_run(lab, tmp_path):
     assert sta.load(lab / "run").traverse(plain, 0, steps=3).shape == (4, 3, 32, 32)
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_stopped_run_resumes_to_the_same_model(lab, tmp_path):
     flags = [lab / "videos", "--out", tmp_path, "--fields", 3]
     assert run("train", *flags, "--max-minutes", 1e-9) == 0
@@ -97,6 +96,7 @@ def test_a_stopped_run_resumes_to_the_same_model(lab, tmp_path):
     torch.testing.assert_close(*(sta.load(r).run.weights() for r in (tmp_path, lab / "run")))
 
 
+@pytest.mark.usefixtures("no_report")
 def test_bout_seconds_sets_the_length_of_bouts(lab, tmp_path):
     lengths = []
     for seconds in (0.2, 1.2):
@@ -185,6 +185,7 @@ def test_a_small_shape_that_slides_sinks_and_dims_is_taken_apart(tmp_path, monke
 
 
 @pytest.mark.usefixtures("few_pairs")
+@pytest.mark.usefixtures("no_report")
 def test_a_signed_field_runs_both_ways(tmp_path):
     steer = np.sin(np.arange(300) / 4) * (np.arange(300) % 50 < 38)
     phase = np.cumsum(np.r_[0, steer])[:, None, None] / 5
@@ -198,6 +199,7 @@ def test_a_signed_field_runs_both_ways(tmp_path):
 
 
 @pytest.mark.usefixtures("few_pairs")
+@pytest.mark.usefixtures("no_report")
 def test_footage_unlike_the_training_footage_is_found_or_pointed_out(inputs, tmp_path):
     folder = inputs / "unfamiliar"
     model = sta.train(folder / "bar.mp4", tmp_path, fields=2, steps=5, latent=32)

@@ -97,6 +97,7 @@ def test_eval_scores_only_frames_that_were_not_trained_on(trained, videos, tmp_p
     assert sta.evaluate(trained, new, frame_rate=10).caption.startswith("28 held-out clips")
 
 
+@pytest.mark.usefixtures("rough_start")
 def test_sequences_are_known_by_their_content(tmp_path):
     sequences = MovingDigits.bundled().draw(12, 3, 12, seed=0).frames
     model = sta.train(torch.cat([sequences] * 2), tmp_path, steps=1, **SMALL)
@@ -146,8 +147,8 @@ def test_traverse_replays_the_motion(trained, videos, tmp_path):
 
 @pytest.mark.parametrize("preset", ["digits-cpu", "footage-cpu"])
 @pytest.mark.parametrize("stop", [3, 7])
+@pytest.mark.usefixtures("no_report", "rough_start")
 def test_a_run_resumes_in_the_right_stage(tmp_path, monkeypatch, preset, stop):
-    monkeypatch.setattr("unbraid.sta.training.evaluate_clips", lambda *_, **__: None)
     digits = MovingDigits.bundled()
     settings = SMALL | {"preset": preset, "schedule": "constant", "stage_one": 0.5, "log_every": 1}
     sta.train(digits, tmp_path / "whole", steps=10, **settings)
@@ -190,6 +191,7 @@ def test_reproduce_shapes3d_on_a_small_grid(tmp_path, capsys):
             assert scores[row][f"equivariance_ratio_{part}_hue"] < 0.4
 
 
+@pytest.mark.usefixtures("rough_start")
 def test_footage_without_motion_is_called_a_failure(tmp_path):
     still = np.full((40, 8, 8, 3), 90, np.uint8)
     model = sta.train(still, tmp_path, steps=3, **SMALL)
@@ -198,6 +200,7 @@ def test_footage_without_motion_is_called_a_failure(tmp_path):
     assert not model.annotate(still)[0].bouts()
 
 
+@pytest.mark.usefixtures("rough_start")
 def test_a_broken_video_is_refused_or_skipped(videos, tmp_path, capsys):
     folder = shutil.copytree(videos, tmp_path / "videos")
     (folder / "broken.mp4").write_bytes(b"")

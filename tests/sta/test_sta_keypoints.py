@@ -15,10 +15,7 @@ from unbraid.shared.data import read_video
 from unbraid.shared.report import write_animation
 from unbraid.sta.cli import main
 
-pytestmark = [
-    pytest.mark.xdist_group("keypoints"),
-    pytest.mark.filterwarnings("ignore:.*as in training, since no timestamps"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:.*as in training, since no timestamps")
 FPS, BOUT, KINDS = 10, 40, ("rear", "still", "walk")
 BODY = np.array([[10, 0, 2], [3, 3, 2], [3, -3, 2], [-10, 0, 1]], float)
 

@@ -27,7 +27,8 @@ def test_the_slow_term_is_the_integral(mean, scale):
 
 
 @pytest.mark.parametrize("rival", ["beta-vae", "factor-vae", "slow-vae"])
-def test_a_rival_learns_to_draw_and_is_scored_as_the_model_is(tmp_path, rival):
+def test_a_rival_learns_to_draw_and_is_scored_as_the_model_is(tmp_path, rival, monkeypatch):
+    monkeypatch.setattr("unbraid.sta.evaluation._scores._STEADY_CLIPS", 32)
     small = {"image_size": 12, "latent": 6, "width": 32, "clip_steps": 2, "noise": 0.2}
     settings = {"rival": rival, "coefficients": "dense", "steps": 80, "warmup_steps": 5, **small}
     digits = MovingDigits.bundled()

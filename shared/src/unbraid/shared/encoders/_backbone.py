@@ -72,9 +72,7 @@ class Backbone(nn.Module):
         """From now on, multiply in `bf16` or `fp16`. Sums along the network stay in float32."""
         if precision != "fp32":
             self.precision = precision
-            for layer in self.vit.modules():
-                if isinstance(layer, nn.Linear):
-                    layer.to(_HALVES[precision])
+            self.vit.lower(_HALVES[precision])
 
     @property
     def recipe(self) -> str:

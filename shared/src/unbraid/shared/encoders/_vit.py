@@ -6,8 +6,9 @@ That library is not used for it, because importing it takes longer than importin
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -44,21 +45,29 @@ class _Weights(dict[str, Tensor]):
     def parameter(self, name: str) -> nn.Parameter:
         return nn.Parameter(self[name].to(torch.float32, copy=True), False)
 
-    def optional(self, name: str) -> nn.Parameter | None:
-        return self.parameter(name) if name in self else None
+    def layer(
+        self, name: str, function: Callable[..., Tensor], *, biased: bool = True
+    ) -> "_Frozen":
+        bias = self.parameter(f"{name}.bias") if biased else None
+        return _Frozen(function, self.parameter(f"{name}.weight"), bias)
 
-    def layer(self, name: str, layer: Any, *, biased: bool = True) -> Any:
-        layer.weight = self.parameter(f"{name}.weight")
-        layer.bias = self.parameter(f"{name}.bias") if biased else None
-        return layer
+    def linear(self, name: str, *, biased: bool = True) -> "_Frozen":
+        return self.layer(name, functional.linear, biased=biased)
 
-    def linear(self, name: str, *, biased: bool = True) -> Any:
-        sizes = self[f"{name}.weight"].shape[::-1]
-        return self.layer(name, nn.Linear(sizes[0], sizes[1], device="meta"), biased=biased)
+    def norm(self, name: str, config: Mapping[str, Any]) -> "_Frozen":
+        shape, eps = self[f"{name}.weight"].shape, config["layer_norm_eps"]
+        return self.layer(name, partial(functional.layer_norm, normalized_shape=shape, eps=eps))
 
-    def norm(self, name: str, config: Mapping[str, Any]) -> Any:
-        norm = nn.LayerNorm(len(self[f"{name}.weight"]), config["layer_norm_eps"], device="meta")
-        return self.layer(name, norm)
+
+class _Frozen(nn.Module):
+    def __init__(
+        self, function: Callable[..., Tensor], weight: Tensor, bias: Tensor | None
+    ) -> None:
+        super().__init__()
+        self.function, self.weight, self.bias = function, weight, bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x, weight=self.weight, bias=self.bias)
 
 
 class Layer(NamedTuple):
@@ -132,25 +141,32 @@ class VisionTransformer(nn.Module):
 
     def _take(self, weights: _Weights, config: Mapping[str, Any]) -> None:
         name = "embeddings.patch_embeddings.projection"
-        self.width, channels, self.patch_size = weights[f"{name}.weight"].shape[:3]
-        patches = nn.Conv2d(channels, self.width, self.patch_size, self.patch_size, device="meta")
-        self.patches, self.heads = weights.layer(name, patches), config["num_attention_heads"]
+        self.width, _, self.patch_size = weights[f"{name}.weight"].shape[:3]
+        self.patches = weights.layer(name, partial(functional.conv2d, stride=self.patch_size))
+        self.heads = config["num_attention_heads"]
         self.first = weights.parameter("embeddings.cls_token")
         self.positions = weights.parameter("embeddings.position_embeddings")
         has_registers = self.family == "dinov2_with_registers"
         self.registers = weights.parameter("embeddings.register_tokens") if has_registers else None
         # It is never used, but it counts in the fingerprints that runs keep.
-        self.mask = None if self.family == "vit" else weights.optional("embeddings.mask_token")
+        masks = self.family != "vit" and "embeddings.mask_token" in weights
+        self.mask = weights.parameter("embeddings.mask_token") if masks else None
         count = config["num_hidden_layers"]
         self.blocks = nn.ModuleList(_Block(weights, at, config) for at in range(count))
         self.norm = weights.norm("layernorm", config)
+
+    def lower(self, dtype: torch.dtype) -> None:
+        """Keep the linear layers in 16 bits, so that autocast need not convert them."""
+        for layer in self.modules():
+            if isinstance(layer, _Frozen) and layer.function is functional.linear:
+                layer.to(dtype)
 
     def layers(self, images: Tensor) -> Iterator[Layer]:
         """Each block's results for normalised `images` `(B, 3, H, W)`. The patches come last."""
         patches = self.patches(images)
         positions = self._positions(*patches.shape[2:])
-        leading = [self.first + positions[:, :1], self.registers]
-        leading = [one.expand(len(images), -1, -1) for one in leading if one is not None]
+        special = self.first + positions[:, :1], self.registers
+        leading = [one.expand(len(images), -1, -1) for one in special if one is not None]
         x = torch.cat([*leading, patches.flatten(2).mT + positions[:, 1:]], 1)
         for block in self.blocks:
             yield (layer := block(x))

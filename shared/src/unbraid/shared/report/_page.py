@@ -1,6 +1,7 @@
 """One self-contained HTML page that answers "did it work?"."""
 
 import base64
+import functools
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
@@ -19,6 +20,7 @@ from unbraid.shared.report._figures import spelt_out
 from unbraid.shared.storage import atomic
 
 if TYPE_CHECKING:
+    from jinja2 import Template
     from matplotlib.figure import Figure
 
 _THUMBNAIL, _FILM_FPS = 256, 5
@@ -89,14 +91,20 @@ class Report:
 
     def save(self, path: Path) -> None:
         """Write the page. It may be passed on, so it shows no folder of this machine."""
-        import jinja2
-
-        template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-        page = jinja2.Template(template, autoescape=True, trim_blocks=True, finalize=_shown).render(
+        page = _template().render(
             title=self.title, summary=self.summary, warnings=self.warnings, sections=self._sections
         )
         with atomic(path) as scratch:
             scratch.write_text(page, "utf-8", "backslashreplace")
+
+
+@functools.cache
+def _template() -> "Template":
+    from jinja2 import Template
+
+    text = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    made: Template = Template(text, autoescape=True, trim_blocks=True, finalize=_shown)
+    return made
 
 
 def _shown(value: Any) -> Any:

@@ -1,7 +1,9 @@
 """Keypoints as a body: which points belong to it, where they are, and a picture of them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,24 +15,21 @@ _PICTURE, _LINE = 160, 3
 _FIXED = 0.05  # a point that ranges over less than this share of the others' range is a landmark
 
 
-class Skeleton(NamedTuple):
+@dataclass(frozen=True)
+class Skeleton:
     """An animal's keypoints, with their gaps interpolated.
 
     Attributes:
         points: `(T, P, 2 or 3)` in body lengths. A z is the height over the floor.
         missing: The share of them that each frame lacked, `(T,)`.
-        bones: Pairs of points: the tree that joins those whose distance varies least.
     """
 
     points: Floats
     missing: Floats
-    bones: list[list[int]]
 
     @classmethod
     def of(cls, points: Floats, length: float) -> "Skeleton":
         """From `(T, P, 2 or 3)` with NaN for gaps, and the body's length in the same unit."""
-        from scipy import ndimage, sparse
-
         frames, known = np.arange(len(points)), np.asarray(np.isfinite(points).all(-1))
         whole = np.zeros(points.shape, np.float32)
         for point, axis in np.ndindex(*points.shape[1:]):
@@ -38,13 +37,21 @@ class Skeleton(NamedTuple):
             values = points[where, point if known[:, point].any() else slice(None), axis]
             values = np.nanmean(values.reshape(len(values), -1), 1)
             whole[:, point, axis] = np.interp(frames, frames[where], values) / length
-        whole = ndimage.median_filter(whole, (3, 1, 1))
+        sides = whole[:-2], whole[2:]  # the median of three frames
+        whole[1:-1] = whole[1:-1].clip(np.minimum(*sides), np.maximum(*sides))
         whole[..., 2:] -= np.median(whole[..., 2:].min(1), 0)
-        some = whole[:: -(-len(whole) // 500)]
+        return cls(whole, 1 - known.mean(1))
+
+    @cached_property
+    def bones(self) -> list[list[int]]:
+        """Pairs of points: the tree that joins those whose distance varies least."""
+        from scipy import sparse
+
+        some = self.points[:: -(-len(self.points) // 500)]
         apart = np.linalg.norm(some[:, :, None] - some[:, None], axis=-1)
         low, middle, high = np.quantile(apart, [0.2, 0.5, 0.8], 0)
         tree = sparse.csgraph.minimum_spanning_tree(middle + high - low + 1e-6)
-        return cls(whole, 1 - known.mean(1), np.transpose(tree.nonzero()).tolist())
+        return [*np.transpose(tree.nonzero()).tolist()]
 
 
 def landmarks(points: Floats) -> NDArray[np.bool_]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
 
@@ -115,6 +114,8 @@ class Parse:
     @functools.cached_property
     def _slot_of(self) -> tuple[Tensor, Tensor]:
         """For each segment, a slot's number that no other has; and the slot that covers most."""
+        from scipy.optimize import linear_sum_assignment
+
         overlap = mean_under(self.coarse[0], self.raw.masks)
         areas = torch.from_numpy(self.coarse[1].area)[:, None]
         numbers = linear_sum_assignment((overlap * areas.sqrt()).numpy(), maximize=True)[1]

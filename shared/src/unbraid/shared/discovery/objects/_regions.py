@@ -1,12 +1,13 @@
 """The connected regions of a segmentation: which are objects, and which belong together."""
 
+import functools
+
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
-from torch.nn import functional
 
 from unbraid.shared.discovery.objects._edges import Labels
 
@@ -46,7 +47,19 @@ def connected_parts(labels: Labels) -> Labels:
 def cell_shares(labels: Labels, grid: tuple[int, ...]) -> Tensor:
     """How much of each cell of a `grid` each label covers, `(S, h, w)`."""
     members = torch.from_numpy(labels == np.arange(int(labels.max()) + 1)[:, None, None])
-    return functional.adaptive_avg_pool2d(members.float(), (grid[0], grid[1]))
+    if labels.shape == tuple(grid):
+        return members.float()
+    # Average pooling, as two products. They are many times quicker, and their counts are exact.
+    down, across = map(_windows, labels.shape, grid)
+    return down @ members.float() @ across.T / down.sum(1, True) / across.sum(1)
+
+
+@functools.lru_cache(64)
+def _windows(pixels: int, cells: int) -> Tensor:
+    """Which pixels of one axis each cell touches, `(cells, pixels)`."""
+    pixel, cell = np.arange(pixels), np.arange(cells)[:, None]
+    touches = ((pixel + 1) * cells > cell * pixels) & (pixel * cells < (cell + 1) * pixels)
+    return torch.from_numpy(touches).float()
 
 
 def mean_under(labels: Labels, maps: Tensor) -> Tensor:

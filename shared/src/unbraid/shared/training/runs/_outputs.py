@@ -9,7 +9,8 @@ from unbraid.shared.errors import InputError
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic, inside, make_folder
-from unbraid.shared.training.runs._run import RESULTS, Run, occupied
+from unbraid.shared.training.runs._folder import occupied
+from unbraid.shared.training.runs._run import RESULTS, Run
 from unbraid.shared.training.runs.migrations import listed_outputs
 
 

@@ -5,10 +5,14 @@ import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from unbraid.shared.config import TrainConfig, flag
 from unbraid.shared.data import read_rows, write_table
+from unbraid.shared.errors import InputError
+from unbraid.shared.storage import digest_of, file_digest
 
+_STARTS = ("init", "pretrained")  # settings that may name a folder of first weights
 INPUTS = "inputs.csv"
 
 _NAMES_SHOWN = 3
@@ -45,3 +49,40 @@ def changed_inputs(folder: Path, now: Mapping[str, str]) -> str:
         shown = names if len(names) <= _NAMES_SHOWN else [*names[:_NAMES_SHOWN], "..."]
         found += [f"{len(names)} {kind} ({', '.join(shown)})"] if names else []
     return ", ".join(found) or "the same inputs come in another order, or are split otherwise"
+
+
+def refuse_changes(
+    path: Path,
+    record: Mapping[str, Any],
+    data: Mapping[str, Any],
+    metadata: Mapping[str, Any],
+    inputs: Mapping[str, str],
+) -> None:
+    """Refuse to resume the run at `path` on other data or another backbone than in its `record`."""
+    before, cure = record["data"], "to resume it, or choose another --out."
+    trained = f"{path} was trained on other data ({before.get('origin')}, as it was then)"
+    if before["fingerprint"] != data["fingerprint"]:
+        raise InputError(f"{trained}: {changed_inputs(path, inputs)}. Use that data {cure}")
+    for name, digest in before.get("depends", {}).items():
+        if data["depends"].get(name, digest) != digest:
+            raise InputError(f"{trained}: {name} changed. Put that back {cure}")
+    if _hashes(record) != _hashes(metadata):
+        raise InputError(
+            f"{path} was trained on a backbone with other weights. Put those back {cure}"
+        )
+
+
+def start_hashes(config: TrainConfig) -> dict[str, str]:
+    """Of the first weights that come from a folder, as long as that is still there."""
+    hashes = {}
+    for name in (name for name in _STARTS if getattr(config, name, None)):
+        folder = Path(getattr(config, name)).expanduser()
+        if files := sorted(
+            [*folder.glob("model.safetensors"), *folder.glob("*/*model.safetensors")]
+        ):
+            hashes[f"the weights of {flag(name)}"] = digest_of(*map(file_digest, files))
+    return hashes
+
+
+def _hashes(metadata: Mapping[str, Any]) -> list[str]:
+    return [backbone["fingerprint"] for backbone in metadata.get("backbones", {}).values()]

@@ -1,6 +1,7 @@
 """Run folders: everything needed to evaluate, apply or resume a model."""
 
 import dataclasses
+import functools
 import json
 import os
 import platform
@@ -11,25 +12,25 @@ from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
 from torch import Tensor, nn
 
 from unbraid.shared import processes
-from unbraid.shared.config import TrainConfig, flag
-from unbraid.shared.data import OUTPUT_MARKER
+from unbraid.shared.config import TrainConfig
 from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory
 from unbraid.shared.hub import at_commit
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
-from unbraid.shared.storage import atomic, digest_of, file_digest, make_folder, refuse_links
+from unbraid.shared.storage import atomic, make_folder, refuse_links
 from unbraid.shared.training.runs._agreement import check_agreement
 from unbraid.shared.training.runs._checkpoints import load_weights, read_tensors, write_tensors
 from unbraid.shared.training.runs._fetching import run_folder
+from unbraid.shared.training.runs._folder import locked, occupied, only_checked, what_is_kept
 from unbraid.shared.training.runs._resuming import (
     INPUTS,
-    changed_inputs,
     changed_settings,
+    refuse_changes,
+    start_hashes,
     write_inputs,
 )
 from unbraid.shared.training.runs.migrations import FORMAT_VERSION, migrate, set_results_aside
@@ -38,7 +39,6 @@ C = TypeVar("C", bound=TrainConfig)
 
 RESULTS = ("report.html", "metrics.json")
 
-_STARTS = ("init", "pretrained")  # settings that may name a folder of first weights
 _INITIAL = "initial.safetensors"
 _LIBRARIES = (
     "unbraid-shared",
@@ -142,7 +142,7 @@ class Run:
     def resumable(cls, path: Path, method: str, config: TrainConfig) -> "Run | None":
         """The run at `path` that `config` continues, or None if the place is free."""
         if not (path / "config.json").exists():
-            if occupied(path) and not _only_checked(path):
+            if occupied(path) and not only_checked(path):
                 raise InputError(f"--out: {path} holds other files. Choose a new or empty folder.")
             return None
         run = cls.open(path, method)
@@ -196,7 +196,7 @@ class Run:
                     check_agreement(path, config, metadata["data"]["fingerprint"])
                 yield run
             except OSError as error:
-                raise TrainingError(f"{error}. {_what_is_kept(path)}") from error
+                raise TrainingError(f"{error}. {what_is_kept(path)}") from error
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -219,15 +219,12 @@ class Run:
     ) -> "Run":
         cls.resumable(path, method, config)
         refuse_links(path)
-        held.enter_context(_locked(make_folder(path)))
-        for folder in (path, path / "checkpoints"):  # what a killed command was writing
-            for scratch in (*folder.glob(".*.partial*"), *folder.glob(".tmp??????")):
-                scratch.unlink()
+        held.enter_context(locked(make_folder(path)))
         run = cls.resumable(path, method, config)
         data = dict(metadata["data"])
-        data["depends"] = {**data.get("depends", {}), **_start_hashes(config)}
+        data["depends"] = {**data.get("depends", {}), **start_hashes(config)}
         if run is not None:
-            run._refuse_changes(data, metadata, inputs)
+            refuse_changes(path, run.record, data, metadata, inputs)
         results = Outputs(path, [*RESULTS, *more_results], config.overwrite)
         finished = run is not None and run.step >= config.steps
         if not (finished and results.path.exists()):
@@ -239,23 +236,6 @@ class Run:
                 write_inputs(path, inputs)
         run.results = results
         return run
-
-    def _refuse_changes(
-        self, data: Mapping[str, Any], metadata: Mapping[str, Any], inputs: Mapping[str, str]
-    ) -> None:
-        before, cure = self.record["data"], "to resume it, or choose another --out."
-        trained = f"{self.path} was trained on other data ({before.get('origin')}, as it was then)"
-        if before["fingerprint"] != data["fingerprint"]:
-            raise InputError(
-                f"{trained}: {changed_inputs(self.path, inputs)}. Use that data {cure}"
-            )
-        for name, digest in before.get("depends", {}).items():
-            if data["depends"].get(name, digest) != digest:
-                raise InputError(f"{trained}: {name} changed. Put that back {cure}")
-        if _hashes(self.record) != _hashes(metadata):
-            raise InputError(
-                f"{self.path} was trained on a backbone with other weights. Put those back {cure}"
-            )
 
     @classmethod
     def _write(
@@ -366,55 +346,7 @@ class Run:
             scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def _what_is_kept(path: Path) -> str:
-    newest = max(path.glob("checkpoints/step-*.safetensors"), default=None)
-    kept = f"The last checkpoint, {newest}, is intact" if newest else "Nothing was saved"
-    return f"{kept}. If the disk is full, free some space and run the same command again."
-
-
-def _start_hashes(config: TrainConfig) -> dict[str, str]:
-    """Of the first weights that come from a folder, as long as that is still there."""
-    hashes = {}
-    for name in (name for name in _STARTS if getattr(config, name, None)):
-        folder = Path(getattr(config, name)).expanduser()
-        if files := sorted(
-            [*folder.glob("model.safetensors"), *folder.glob("*/*model.safetensors")]
-        ):
-            hashes[f"the weights of {flag(name)}"] = digest_of(*map(file_digest, files))
-    return hashes
-
-
-def _hashes(metadata: Mapping[str, Any]) -> list[str]:
-    return [backbone["fingerprint"] for backbone in metadata.get("backbones", {}).values()]
-
-
-def occupied(path: Path) -> bool:
-    """Whether `path` is a folder that holds more than hidden files."""
-    if path.exists() and not path.is_dir():
-        raise InputError(f"--out: {path} is a file. Give a folder.")
-    return path.exists() and any(not child.name.startswith(".") for child in path.iterdir())
-
-
-def _only_checked(path: Path) -> bool:
-    """Whether all that a folder holds is the page of `check`."""
-    marker = path / OUTPUT_MARKER
-    names = [child.name for child in path.glob("[!.]*")]
-    return names == ["report.html"] and marker.is_file() and marker.read_text() == "check"
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout as error:
-        raise InputError(f"{folder} is in use by another command. Wait for it to end.") from error
-    try:
-        yield
-    finally:
-        lock.release()
-
-
+@functools.cache
 def _versions(method: str) -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in (f"unbraid-{method}", *_LIBRARIES):

@@ -94,27 +94,30 @@ class ObjectHead(nn.Module):
         values = values - values.flatten(0, 1)[::7].median(0).values
         return (values / (values.square().mean().sqrt() + 0.5)).permute(2, 0, 1)
 
-    def forward(self, photos: Tensor, tokens: Tensor, windows: Tensor) -> Tensor:
+    def forward(self, photos: Tensor, tokens: Tensor, windows: Tensor | None = None) -> Tensor:
         """The maps of some crops.
 
         Args:
             photos: `(B, 3, 2 h, 2 w)`, cut from working photos.
             tokens: Of the whole photos, `(B, rows, columns, channels)`.
-            windows: Affine maps `(B, 2, 3)` from each crop to its photo, both in -1..1.
+            windows: Affine maps `(B, 2, 3)` from each crop to its photo, both in -1..1. Without
+                them, the crops are the whole photos.
 
         Returns:
             `(B, 4 + classes, h, w)`.
         """
         x = self.stem(photos.contiguous(memory_format=torch.channels_last))
         coarse = self.tokens(functional.layer_norm(tokens.float(), tokens.shape[-1:]))
+        coarse = coarse.float().movedim(-1, 1)
         with torch.autocast(x.device.type, enabled=False):
-            grid = functional.affine_grid(windows, list(x.shape), align_corners=False)
-            fine = functional.grid_sample(
-                coarse.float().movedim(-1, 1), grid, padding_mode="border", align_corners=False
-            )
-        x = x + fine.to(x.dtype)
+            if windows is None:
+                fine = functional.interpolate(coarse, x.shape[2:], mode="bilinear")
+            else:
+                grid = functional.affine_grid(windows, list(x.shape), align_corners=False)
+                fine = functional.grid_sample(coarse, grid, "bilinear", "border", False)
+        x += fine.to(x.dtype)
         for block in self.blocks:
-            x = x + block(functional.gelu(x))
+            x = block(functional.gelu(x)).add_(x)
         maps: Tensor = self.out(functional.gelu(x)).float()
         return maps
 

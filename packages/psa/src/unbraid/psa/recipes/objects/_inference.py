@@ -76,7 +76,7 @@ def head_objects(
     head: ObjectHead, photo: NDArray[np.uint8], inputs: Tensor, sharing: str
 ) -> list[Instance]:
     """What the head finds in a photo `(H, W, 3)`, whose features are `inputs`."""
-    batch = head.working_photo(photo)[None], head_tokens(inputs)[None], torch.eye(2, 3)[None]
+    batch = head.working_photo(photo)[None], head_tokens(inputs)[None]
     maps = head(*(part.to(head.scale.device) for part in batch))[0].cpu()
     return read_maps(maps, photo.shape[:2], sharing)
 

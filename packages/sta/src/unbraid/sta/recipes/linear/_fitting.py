@@ -45,10 +45,14 @@ def project(steps: Tensor, velocities: Tensor, signed: bool = False) -> Tensor:
     """The g `(..., K)`, ≥ 0 unless `signed`, whose Σ_k g_k v_k is nearest `steps` `(..., d)`."""
     gram, wanted = velocities @ velocities.mT, (velocities @ steps[..., None])[..., 0]
     found = torch.zeros_like(wanted)
-    for k in [*range(wanted.shape[-1])] * _SWEEPS:
-        missing = wanted[..., k] - (gram[..., k, :] * found).sum(-1)
-        found[..., k] += missing / gram[..., k, k].clamp_min(1e-9)
-        found[..., k].clamp_(-MOST_SPEED * signed, MOST_SPEED)
+    squares = gram.diagonal(dim1=-2, dim2=-1).clamp_min(1e-9)
+    fields = zip(
+        found.unbind(-1), wanted.unbind(-1), gram.unbind(-2), squares.unbind(-1), strict=True
+    )
+    for speed, goal, row, square in [*fields] * _SWEEPS:
+        speed.addcdiv_(goal - (row * found).sum(-1), square).clamp_(
+            -MOST_SPEED * signed, MOST_SPEED
+        )
     return found
 
 
