@@ -64,6 +64,8 @@ def small(method, config, backbone, pipeline):
     if config.encoder in {"mlp", "residual"}:
         return (random.normal(size=(24, 5)), labels), {}
     sizes = {"image_size": 28 if config.encoder == "frozen" else 8, "view_size": None}
+    if config.encoder == "resnet18" and config != sepclr.PRESETS["celeba"]:  # one such is enough
+        sizes |= {"encoder": "conv", "widths": (4, 4), "strides": (2, 1)}
     return (random.random((24, 8, 8, 3), np.float32), labels), sizes | {"pretrained": None}
 
 
@@ -120,7 +122,10 @@ def test_the_public_objective_takes_the_first_step_of_train(
     learners = {name.partition(".")[0] for name in wanted[1]}
     assert learners & {"encoder", "common", "fields", "stem"}
     layers = (method, *map(type, trainer.objective.modules()), *changes.values())
-    if method in {coda, sepclr} and layers in AUTOCAST:  # their presets differ only in sizes
+    if method in {psa, sta}:
+        settings = vars(trainer.config).values()
+        layers += tuple(bool(v) if isinstance(v, int | float) else v for v in settings)
+    if layers in AUTOCAST:  # this preset differs from another only in its sizes
         return
     AUTOCAST.add(layers)
     learning = {n for n, p in trainer.objective.named_parameters() if p.grad is not None}

@@ -124,13 +124,13 @@ def test_a_run_of_format_1_keeps_its_features_in_float32(tmp_path):
     assert feature_precision(cpu, "fp32", runs[1]) == "fp32"
 
 
-@pytest.mark.parametrize("name", ["sepclr", "sta"])
-def test_applying_a_run_imports_no_library_of_training_or_plotting(name):
+def test_applying_a_run_imports_no_library_of_training_or_plotting():
     code = f"""
 import runpy, sys, pathlib
 released, folder = runpy.run_path({released.__file__!r}), pathlib.Path({str(released.FIXTURES)!r})
-model = released["METHODS"]["{name}"].load(folder / "format-2/{name}")
-released["outputs"]("{name}", model, released["inputs"]("{name}", folder / "format-2"))
+for name in ("sepclr", "sta"):
+    model = released["METHODS"][name].load(folder / "format-2" / name)
+    released["outputs"](name, model, released["inputs"](name, folder / "format-2"))
 print(*{{"accelerate", "matplotlib"}} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

@@ -323,32 +323,24 @@ def run_python(*words, **variables):
     return done.stdout
 
 
-@pytest.mark.parametrize(("hide", "cause"), [(True, "not installed"), (False, "needs CUDA")])
-def test_without_triton_or_cuda(hide, cause, device):
+@pytest.mark.parametrize(
+    ("bare", "causes"),
+    [(True, ["not installed", "cannot use the C++ kernels"]), (False, ["needs CUDA"])],
+)
+def test_without_triton_a_compiler_or_cuda(bare, causes, device):
     script = f"""
 import sys, torch
-if {hide}: sys.modules["triton"] = None
+if {bare}: sys.modules["triton"] = None
 from unbraid.shared.ops import kernel_log_density
 print(kernel_log_density(torch.ones(3, 2), tau=1).tolist())
-try: kernel_log_density(torch.ones(3, 2), tau=1, backend="triton")
-except ValueError as error: print(error)
+for backend in ["triton", "compiled"][:{len(causes)}]:
+    try: kernel_log_density(torch.ones(3, 2), tau=1, backend=backend)
+    except ValueError as error: print(error)
 """
-    value, message = run_python("-c", script).splitlines()
+    compiler = {"CXX": "no-such-compiler"} if bare else {}
+    value, *messages = run_python("-c", script, **compiler).splitlines()
     assert json.loads(value) == pytest.approx([0, 0, 0], abs=1e-6)
-    assert cause in message
-
-
-def test_without_a_compiler_the_ops_are_fused():
-    script = """
-import torch
-from unbraid.shared.ops import kernel_log_density
-print(kernel_log_density(torch.ones(3, 2), tau=1).tolist())
-try: kernel_log_density(torch.ones(3, 2), tau=1, backend="compiled")
-except ValueError as error: print(error)
-"""
-    value, message = run_python("-c", script, CXX="no-such-compiler").splitlines()
-    assert json.loads(value) == pytest.approx([0, 0, 0], abs=1e-6)
-    assert "cannot use the C++ kernels" in message
+    assert all(cause in message for cause, message in zip(causes, messages, strict=True))
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ def test_from_photos_to_masks(photo_folder, tiny_dinov2, tmp_path, frozen):
     assert ("from its mirror image" if frozen else "Each slot") in page
 
     moved = shutil.move(tmp_path / "run", tmp_path / "moved")
-    assert run("segment", moved, photo_folder, "--out", tmp_path / "out") == 0
+    assert run("segment", moved, photo_folder, "--out", tmp_path / "out", "--judge=2") == 0
     for found in psa.load(moved).segment(photo_folder):
         mask = Image.open(tmp_path / "out/masks" / f"{found.name}.png")
         assert mask.size == Image.open(photo_folder / found.name).size
@@ -155,7 +155,7 @@ def test_skip_bad_goes_on_and_lists_the_files(trained, photo_folder, tmp_path, c
     out = photo_folder / "found"
     assert run("segment", trained, photo_folder, "--out", out) == 2
     for _ in range(2):  # the second pass must not take the first one's masks for photos
-        assert run("segment", trained, photo_folder, "--out", out, "--skip-bad") == 0
+        assert run("segment", trained, photo_folder, "--out", out, "--skip-bad", "--judge=2") == 0
         assert len(np.load(out / "slots.npy")) == 12
     assert run("segment", trained, out / "overlays", "--out", out) == 2
     assert "cut.png" in (out / "skipped.txt").read_text()

@@ -26,7 +26,7 @@ def tiny(tiny_dinov2):
 @pytest.mark.usefixtures("second_device")
 def test_from_photos_to_a_search(photo_folder, tiny, tmp_path, capsys):
     out = tmp_path / "found"
-    assert run("find", photo_folder, "--out", out, *tiny) == 0
+    assert run("find", photo_folder, "--out", out, *tiny, "--judge=3") == 0
     assert "The least trustworthy photos" in (out / "report.html").read_text()
     coco = json.loads((out / "objects/coco.json").read_text())
     first, name = coco["annotations"][0], coco["images"][coco["annotations"][0]["image_id"] - 1]
@@ -59,7 +59,7 @@ def test_find_is_a_run_before_its_first_step(photo_folder, tiny_dinov2, tmp_path
 
 @pytest.mark.filterwarnings("ignore:These are the images")
 def test_the_head_learns_and_takes_corrected_photos(photo_folder, tiny, tmp_path):
-    assert run("find", photo_folder / "trip", "--out", tmp_path / "few", *tiny) == 0
+    assert run("find", photo_folder / "trip", "--out", tmp_path / "few", *tiny, "--judge=0") == 0
     flags = [*tiny, "--labelled", tmp_path / "few/objects/coco.json", "--composites", 12]
     flags += ["--steps", 40, "--log-every", 5, "--decoder-width", 8, "--num-slots", 5]
     assert run("train", photo_folder, "--out", tmp_path / "run", *flags) == 0
@@ -67,7 +67,9 @@ def test_the_head_learns_and_takes_corrected_photos(photo_folder, tiny, tmp_path
     losses = [row["grouping"] for row in model.run.history() if "grouping" in row]
     assert losses[-1] < 0.8 * losses[0]
     assert model.config.warmup_steps == 4
-    assert run("segment", tmp_path / "run", photo_folder, "--out", tmp_path / "out") == 0
+    assert (
+        run("segment", tmp_path / "run", photo_folder, "--out", tmp_path / "out", "--judge=1") == 0
+    )
     assert run("eval", tmp_path / "run", tmp_path / "out/objects/coco.json") == 0
     assert psa.evaluate(model, tmp_path / "out/instances.json").scores["model"]["mbo"] == 1
     assert run("eval", tmp_path / "run", tmp_path / "out/instances.json", "--masks=decoder") == 0

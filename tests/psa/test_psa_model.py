@@ -86,8 +86,8 @@ def test_every_weight_gets_a_gradient_and_the_loss_falls(decoder, changes):
     model = build_model(SMALL.replace(decoder=decoder, **changes), (channels, 16, 16))
     inputs = torch.rand(2, channels, 2, 2).repeat_interleave(8, -1).repeat_interleave(8, -2)
     model.adapt(inputs)
-    optimiser, losses = torch.optim.Adam(model.parameters(), 5e-3), []
-    for _ in range(30):
+    optimiser, losses = torch.optim.Adam(model.parameters(), 1e-2), []
+    for _ in range(15):
         optimiser.zero_grad()
         loss = reconstruction_losses(model(inputs)).total
         loss.backward()

@@ -136,7 +136,7 @@ def test_the_head_learns_the_discs(discs, tmp_path, labelled):
     folder, settings = discs
     given = {"labelled": str(folder / "labels/two.json")} if labelled else {}
     model = psa.train(
-        folder / "photos", tmp_path / "run", steps=60, hold_out=0, **settings, **given
+        folder / "photos", tmp_path / "run", steps=60, batch_size=4, hold_out=0, **settings, **given
     )
     assert model.model.active
     packed = psa.pack(tmp_path / "run", tmp_path / "packed")
