@@ -109,7 +109,7 @@ def train(scenario, folder, out, *, report=False, **changes):
         mock.patch.object(Report, "figure"),
         mock.patch.object(Run, "needs_report", needs_report),
         mock.patch.multiple("unbraid.sta.recipes.linear._fitting", _RESTARTS=1, _ROUNDS=6),
-        mock.patch.multiple("unbraid.shared.discovery.scoring._evaluate", _EXAMPLES=3, JUDGED=3),
+        mock.patch("unbraid.shared.discovery.scoring._evaluate._EXAMPLES", 3),
     ):
         return method.train(data(name, folder), out, **COMMON | settings | pipeline | changes)
 

@@ -26,7 +26,7 @@ def tiny(tiny_dinov2):
 @pytest.mark.usefixtures("second_device")
 def test_from_photos_to_a_search(photo_folder, tiny, tmp_path, capsys):
     out = tmp_path / "found"
-    assert run("find", photo_folder, "--out", out, *tiny, "--judge=3") == 0
+    assert run("find", photo_folder, "--out", out, *tiny, "--judge=7") == 0
     assert "The least trustworthy photos" in (out / "report.html").read_text()
     coco = json.loads((out / "objects/coco.json").read_text())
     first, name = coco["annotations"][0], coco["images"][coco["annotations"][0]["image_id"] - 1]

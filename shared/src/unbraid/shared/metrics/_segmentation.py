@@ -141,7 +141,14 @@ def _matched(iou: NDArray[np.float64]) -> float:
 
 
 def adjusted_rand(table: NDArray[Any]) -> float:
-    """The adjusted Rand index of two labellings, from a `table` of each pair's count."""
+    """The adjusted Rand index of two labellings.
+
+    Args:
+        table: How many items have each pair of labels, `(labels of one, labels of the other)`.
+
+    Returns:
+        1 if they divide the items alike, and about 0 by chance.
+    """
     together, by_truth, by_slot, total = (
         float((n * (n - 1)).sum()) for n in (table, table.sum(1), table.sum(0), table.sum())
     )
