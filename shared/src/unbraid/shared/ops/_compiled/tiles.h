@@ -22,7 +22,7 @@ static void dots(Size slots, const float* slopes, Size wide, Rows x, Rows next, 
         Vector u = at(row + d), v = at(row + x.pitch + d);
         UNROLLED for (int part = 0; part <= SQUARED; part++, u *= u, v *= v)
           UNROLLED for (int r = 0; r < R; r++) {
-            const Vector slope = at(slopes + r * size + part * wide + d);
+            const Vector slope = held(at(slopes + r * size + part * wide + d));
             first[r] += slope * u, second[r] += slope * v;
           }
       }
@@ -55,15 +55,16 @@ static void spread(Size slots, const float* weights, const float* slopes, Size w
   }
 }
 
-// The sum of each of W vectors.
+// The sum of each of W vectors. Lane i gathers vector i, one bit S of its number at a time.
+template <int S = 1>
 INLINE Vector fold(const float* lanes) {
-  Vector a[W];
-  UNROLLED for (int i = 0; i < W; i++) a[i] = at(lanes + i * W);
-  UNROLLED for (int round = 1; round < W; round *= 2)
-    UNROLLED for (int i = 0; i < W / 2; i++)
-      if (const int other = i + W / 2 / round; i < W / 2 / round)
-        a[i] = SHUFFLE(a[i], a[other], LOW_HALVES) + SHUFFLE(a[i], a[other], HIGH_HALVES);
-  return a[0];
+  if constexpr (S == W) return at(lanes);
+  else {
+    const Vector a = fold<2 * S>(lanes), b = fold<2 * S>(lanes + S * W);
+#define OWN(i) ((i) & S ? W : 0) + (i)
+#define OTHER(i) ((i) & S ? W : 0) + ((i) ^ S)
+    return SHUFFLE(a, b, LANES(OWN)) + SHUFFLE(a, b, LANES(OTHER));
+  }
 }
 
 // Its features are the tokens, or if `squared` [x, x²] about a centre, each padded with zeros.
@@ -101,8 +102,8 @@ struct Tile {
 
   // sums (K, TILE) += slopes (K, size) · each token's features. `out` is fetched meanwhile.
   void project(const float* slopes, Size slots, float* sums, Rows out) const {
-    for (Size first = 0; first < slots; first += ROWS) {
-      const Size some = least(ROWS, slots - first);
+    for (Size first = 0, some; first < slots; first += some) {
+      some = portion(slots - first);
       (squared ? dots<true> : dots<false>)(some, slopes + first * size, wide, rows, next, out, lanes);
       for (Size i = 0; i < some * TILE; i += W) at(sums + first * TILE + i) += fold(lanes + i * W);
     }

@@ -2,17 +2,15 @@
 
 #if defined(__AVX512F__)
 constexpr int W = 16, ROWS = 8;  // ROWS by two vectors of sums stay in registers
-#define LOW_HALVES 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
-#define HIGH_HALVES 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#define LANES(f) FOUR(f, 0), FOUR(f, 4), FOUR(f, 8), FOUR(f, 12)
 #elif defined(__AVX2__)
 constexpr int W = 8, ROWS = 6;
-#define LOW_HALVES 0, 8, 1, 9, 2, 10, 3, 11
-#define HIGH_HALVES 4, 12, 5, 13, 6, 14, 7, 15
+#define LANES(f) FOUR(f, 0), FOUR(f, 4)
 #else
 constexpr int W = 4, ROWS = 6;
-#define LOW_HALVES 0, 4, 1, 5
-#define HIGH_HALVES 2, 6, 3, 7
+#define LANES(f) FOUR(f, 0)
 #endif
+#define FOUR(f, i) f(i), f(i + 1), f(i + 2), f(i + 3)
 
 #ifdef __clang__
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -35,7 +33,15 @@ INLINE Vector& at(float* place) { return *(Vector*)place; }
 INLINE Vector at(const float* place) { return *(const Vector*)place; }
 INLINE Vector all(float value) { return value - Vector{}; }
 INLINE Vector greater(Vector a, Vector b) { return a < b ? b : a; }
+INLINE Vector held(Vector v) {  // in a register; GCC would load it again for each use
+#ifdef __AVX2__
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
 INLINE Size least(Size a, Size b) { return a < b ? a : b; }
+// The next few of `rows`. A last pass of one or two would wait on its own sums.
+INLINE Size portion(Size rows) { return rows <= ROWS ? rows : rows < 2 * ROWS ? (rows + 1) / 2 : ROWS; }
 INLINE Size padded(Size size) { return (size + TILE - 1) / TILE * TILE; }
 
 // `count` of a tile's values, and zeros.
@@ -93,7 +99,7 @@ static void block(Left a, Right b, Size inner, Sums c) {
 // c = a b, or c += a b.
 template <Powers P, bool ADD, int R = ROWS>
 static void product(Size rows, Left a, Right b, Size inner, Sums c) {
-  for (; rows >= R; rows -= R, a.values += R * a.row_pitch, c.values += R * c.pitch)
+  for (; rows && portion(rows) == R; rows -= R, a.values += R * a.row_pitch, c.values += R * c.pitch)
     block<R, P, ADD>(a, b, inner, c);
   if constexpr (R > 1)
     if (rows) product<P, ADD, R - 1>(rows, a, b, inner, c);
