@@ -53,6 +53,17 @@ model.export(out + ".jpg", out, judge=0)
 start = time.perf_counter()
 model.export(data, out, judge=0)
 """
+_UNTIL_A_PHOTO = """
+import os, runpy, sys
+def leave(_, inputs):
+    if any(getattr(one, "shape", ())[-3:] == (3, 336, 336) for one in inputs):
+        os._exit(0)
+def watch(event, arguments):  # the command has imported torch by then, in its own way
+    if event == "open" and str(arguments[0]).endswith("config.json"):
+        sys.modules["torch.nn.modules.module"].register_module_forward_pre_hook(leave)
+sys.addaudithook(watch)
+runpy.run_module("unbraid.psa", run_name="__main__")
+"""
 _TRAIN = "start = time.perf_counter(); psa.train(data, run, preset='{}', steps=2, max_images=12)"
 
 
@@ -137,19 +148,14 @@ def commands(work: Path) -> None:
     """Whole commands in turns, as multiples of `import torch`. Only the C++ kernels are cached."""
     sta, mice = ["-m", "unbraid.sta"], [MICE, "--frame-rate", 20, "--out"]
     cohort = [DATA / "cohorts/bearing/bearing.csv", "--group", "fault", "--background", "Normal_1"]
+    find = ["find", photos(work, 1), "--out", work / "out"]
     rows = {
         "import torch": ["-c", "import torch"],
         "sta train": [*sta, "train", *mice, work / "out"],
         "sta annotate": [*sta, "annotate", mice_run(work), *mice, work / "out/table.csv"],
         "sepclr train": ["-m", "unbraid.sepclr", "train", *cohort, "--out", work / "out"],
-        "psa find, one photo": [
-            "-m",
-            "unbraid.psa",
-            "find",
-            photos(work, 1),
-            "--out",
-            work / "out",
-        ],
+        "psa find, until its first photo": ["-c", _UNTIL_A_PHOTO, *find],
+        "psa find, one photo": ["-m", "unbraid.psa", *find],
     }
     rounds = [[usage(work, *words)[0] for words in rows.values()] for _ in range(3)]
     for name, own in zip(rows, times := np.median(rounds, 0), strict=True):

@@ -5,13 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import stats
+from scipy import ndimage, stats
 
 from unbraid import sta
 from unbraid.shared import InputWarning
 from unbraid.shared.data import read_video
 from unbraid.shared.metrics import match_spikes
 from unbraid.sta.cli import main
+from unbraid.sta.recipes.behaviour.cues import Moments
 from unbraid.sta.recipes.behaviour.paths import posterior, viterbi
 from unbraid.sta.tools.comparison import permutation_test
 
@@ -223,3 +224,12 @@ def test_a_long_sequence_in_blocks_has_the_posterior_of_the_whole(count):
     np.testing.assert_allclose(blocks.states, whole.states[:count], atol=1e-9)
     np.testing.assert_allclose(blocks.switches, whole.switches / 2, atol=1e-7)
     assert blocks.log_likelihood == pytest.approx(whole.log_likelihood / 2)
+
+
+@pytest.mark.parametrize("shape", [(200, 5, 3), (200,), (3, 7), (1, 2)])
+@pytest.mark.parametrize("seconds", [0.001, 0.03, 0.4])
+def test_cues_are_smoothed_as_scipy_does_it(shape, seconds):
+    values = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    found = Moments(*[None] * 5, fps=20).smooth(values, seconds)
+    wanted = ndimage.gaussian_filter1d(values.astype(float), 20 * seconds, 0)
+    np.testing.assert_allclose(found, wanted, atol=1e-12)

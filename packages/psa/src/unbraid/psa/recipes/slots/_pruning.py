@@ -3,7 +3,6 @@
 import copy
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from unbraid.psa.layers._autoencoder import surviving_slots
 from unbraid.psa.recipes.slots._inference import TrainedPSA
@@ -59,6 +58,8 @@ def pruning_scores(model: TrainedPSA, images: ImageSet) -> dict[str, dict[str, f
 
 @torch.no_grad()
 def _decoder_work(model: TrainedPSA, images: ImageSet, count: int) -> int:
+    from torch.utils.flop_counter import FlopCounterMode  # it imports Triton
+
     output = model.reconstruct(model.cache.get(images, 0, model.view))
     slots = output.encoded.mixture.mean.cpu()
     keep = torch.arange(model.num_slots)[None] < count

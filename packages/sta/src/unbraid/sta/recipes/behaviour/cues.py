@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
 from unbraid.shared.errors import InputError
@@ -39,9 +40,10 @@ class Moments(NamedTuple):
 
     def smooth(self, values: Any, seconds: float) -> Floats:
         """Under a Gaussian of this width."""
-        from scipy import ndimage
-
-        return np.asarray(ndimage.gaussian_filter1d(values.astype(float), seconds * self.fps, 0))
+        sigma, columns = seconds * self.fps, values.reshape(len(values), -1).astype(float)
+        size = 1, 2 * int(4 * sigma + 0.5) + 1
+        blurred = cv2.GaussianBlur(columns, size, 0, sigmaY=sigma, borderType=cv2.BORDER_REFLECT)
+        return np.reshape(blurred, values.shape)
 
 
 def cues_of(moments: Moments, solid: bool, social: bool) -> Blocks:

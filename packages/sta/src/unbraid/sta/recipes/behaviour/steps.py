@@ -62,10 +62,10 @@ def poses_of(track: Track, first: int, count: int) -> Floats:
 
 def smoothed(poses: Floats) -> Floats:
     """Crops `(n, CROP²)` blurred, so that a small move is a linear change. Keypoints stay."""
-    from scipy import ndimage
-
     if poses.shape[1] != CROP**2:
         return poses
+    from scipy import ndimage  # slow to import, and keypoints do not need it
+
     blurred = ndimage.gaussian_filter(poses.reshape(-1, CROP, CROP), (0, _BLUR, _BLUR))
     return np.asarray(blurred).reshape(poses.shape)
 
