@@ -147,6 +147,8 @@ def _environment(
         session.run(UV, "venv", *options, folder / "env")
         places = [folder / "env/bin", Path(shutil.which(UV) or UV).parent, os.environ["PATH"]]
         session.env.update(VIRTUAL_ENV=str(folder / "env"), PYTHONPATH=None)
+        # After `python -m uv`, uv would prefer that Python to VIRTUAL_ENV, and install into it.
+        session.env["UV_PYTHON"] = str(folder / "env/bin/python")
         session.env["PATH"] = os.pathsep.join(map(str, places))
         yield folder
 

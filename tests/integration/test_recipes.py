@@ -128,6 +128,9 @@ def test_the_public_objective_takes_the_first_step_of_train(
     if layers in AUTOCAST:  # this preset differs from another only in its sizes
         return
     AUTOCAST.add(layers)
+    fakes = torch._C._dispatch_has_kernel_for_dispatch_key("aten::_thnn_fused_gru_cell", "Meta")
+    if torch.nn.GRUCell in layers and not fakes:
+        pytest.skip("the first step is right, but this torch cannot fake CUDA's GRU cell")
     learning = {n for n, p in trainer.objective.named_parameters() if p.grad is not None}
     loss, gradients = under_cuda_autocast(trainer.objective, batch)
     assert set(gradients) == learning
