@@ -6,6 +6,8 @@ from unbraid.shared.errors import InputError, InputWarning, Limits, TrainingErro
 
 __all__ = ["InputError", "InputWarning", "Limits", "TrainingError"]
 
-__getattr__ = lazy_loader.attach(
-    __name__, ["config", "data", "metrics", "ops", "processes", "training"]
-)[0]
+_PARTS = (
+    *("cli", "config", "data", "discovery", "encoders"),
+    *("metrics", "ops", "processes", "report", "training"),
+)
+__getattr__ = lazy_loader.attach(__name__, _PARTS)[0]
