@@ -78,7 +78,7 @@ def test_only_the_flags_that_were_typed_are_passed_on(monkeypatch):
     assert train.call_args.kwargs == {"preset": None, "max_grad_norm": 3, "linear_start": False}
 
 
-@pytest.mark.parametrize("part", ["cli", "data", "discovery", "encoders", "report", "training"])
+@pytest.mark.parametrize("part", PARTS)
 def test_a_part_of_shared_loads_when_it_is_first_named(part, monkeypatch):
     shared, wanted = map(importlib.import_module, ["unbraid.shared", f"unbraid.shared.{part}"])
     monkeypatch.delattr(shared, part)

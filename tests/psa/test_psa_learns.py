@@ -46,7 +46,7 @@ def test_it_beats_k_means_on_real_photos(material, tmp_path):
 
 @pytest.mark.slow
 def test_pasting_improves_on_find_in_real_photos(material, tmp_path):
-    model = psa.train(material / "data/coco", tmp_path)
+    model = psa.train(material / "data/coco", tmp_path, preset="photos-paste-cpu")
     scores = psa.evaluate(model, material / "data/coco").scores
     assert scores["model"]["mbo"] > scores["initialised"]["mbo"] + 0.01
     assert scores["initialised"]["mbo"] > scores["kmeans"]["mbo"] + 0.02
