@@ -16,7 +16,8 @@ from unbraid.shared.report import write_arrays
 _SAMPLES, _SIDE = 6000, 32
 _TISSUES, _MARKS = ("rows", "columns", "checks", "rings"), ("disc", "ring", "cross", "square")
 _CONFIG = PRESETS["photos-cpu"].replace(
-    steps=900,
+    steps=1700,
+    batch_size=64,
     widths=(32, 64, 64, 128),
     common_dim=8,
     salient_dim=8,
