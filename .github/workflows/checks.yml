@@ -17,7 +17,7 @@ jobs:
   nox:
     name: ${{ matrix.sessions }}
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: ${{ matrix.sessions == 'slow' && 120 || 45 }}
     strategy:
       fail-fast: false
       matrix:
