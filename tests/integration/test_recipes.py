@@ -64,8 +64,6 @@ def small(method, config, backbone, pipeline):
     if config.encoder in {"mlp", "residual"}:
         return (random.normal(size=(24, 5)), labels), {}
     sizes = {"image_size": 28 if config.encoder == "frozen" else 8, "view_size": None}
-    if config.encoder == "resnet18" and config != sepclr.PRESETS["celeba"]:  # one such is enough
-        sizes |= {"encoder": "conv", "widths": (4, 4), "strides": (2, 1)}
     return (random.random((24, 8, 8, 3), np.float32), labels), sizes | {"pretrained": None}
 
 
