@@ -15,8 +15,9 @@ from torch import Tensor
 
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.progress import log
+from unbraid.shared.training.runs.migrations._from_3 import from_3
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """The version of the run folders that this code writes, and the newest that it reads.
 
 Raise it, and add a step here, when a run gains a file or a setting, or one changes its meaning.
@@ -64,6 +65,8 @@ def migrate(record: Record) -> tuple[Record, Files]:
         _from_1(record)
     if record["format_version"] < 3:
         files = _from_2(record)
+    if record["format_version"] < 4:
+        from_3(record)
     return record | {"format_version": FORMAT_VERSION}, files
 
 
