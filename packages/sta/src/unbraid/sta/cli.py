@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -13,7 +13,6 @@ from unbraid.shared.cli import (
     DataPath,
     Flags,
     Overwrite,
-    Reading,
     RunFolder,
     check_verb,
     eval_folder,
@@ -24,26 +23,13 @@ from unbraid.shared.cli import (
     print_results,
     run_command,
 )
-from unbraid.shared.config import Count, Positive
 from unbraid.shared.errors import InputError, Limits
-from unbraid.sta.config import STAConfig
+from unbraid.sta.config import STAConfig, VideoReading
 
 if TYPE_CHECKING:
     _Config = STAConfig
 else:
     _Config = grouped_flags(STAConfig)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Reading(Reading):
-    """How the data is read."""
-
-    frame_rate: Positive | None = None
-    """The rate at which the frames were taken, whatever a header says. By default as trained."""
-    animals: Count | None = None
-    """How many subjects each video has, for a run that follows. By default as in training."""
-    max_cells: Count = Limits.max_cells
-    """Refuse a file of keypoints with more numbers than this."""
 
 
 def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -> None:
@@ -88,7 +74,7 @@ def _load(run: str | Path, device: str, names: Path | None) -> Any:
 def _eval(
     run: RunFolder,
     data: DataPath,
-    reading: Flags[_Reading],
+    reading: Flags[VideoReading],
     out: Path | None = None,
     labels: Path | None = None,
     signals: Path | None = None,
@@ -121,7 +107,7 @@ def _annotate(
     run: RunFolder,
     videos: Annotated[Positional[Path], arg(metavar="VIDEOS")],
     out: Path,
-    reading: Flags[_Reading],
+    reading: Flags[VideoReading],
     names: Path | None = None,
     device: str = "auto",
 ) -> None:
@@ -142,7 +128,7 @@ def _overlay(
     run: RunFolder,
     video: Annotated[Positional[Path], arg(metavar="VIDEO")],
     out: Path,
-    reading: Flags[_Reading],
+    reading: Flags[VideoReading],
     keypoints: Path | None = None,
     names: Path | None = None,
     device: str = "auto",
@@ -165,7 +151,7 @@ def _compare(
     run: RunFolder,
     videos: Annotated[Positional[Path], arg(metavar="VIDEOS")],
     groups: Path,
-    reading: Flags[_Reading],
+    reading: Flags[VideoReading],
     out: Path | None = None,
     names: Path | None = None,
     device: str = "auto",
