@@ -112,29 +112,8 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig(Settings):
-    """How a model is trained, whichever the method."""
-
-    FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
-        {"steps", "max_minutes", "checkpoint_every", "validate_every", "log_every", "device"}
-        | {"precision", "workers", "tracker", "compile", "skip_bad", "overwrite"}
-        | {field.name for field in dataclasses.fields(Limits)}
-    )
-    """Fields that may differ when a run is resumed."""
-    ESSENTIAL: ClassVar[tuple[str, ...]] = ("steps", "max_minutes", "seed", "device", "skip_bad")
-    """The fields that `--help` shows first."""
-    SECTIONS: ClassVar[Mapping[str, str]] = {
-        "steps": "optimiser",
-        "checkpoint_every": "logging",
-        "device": "hardware",
-        "skip_bad": "data",
-    }
-    """The group in `--help` of a field, and of those that follow it.
-
-    One that is named after recipes, such as `slots, objects`, is read by those alone.
-    """
-    RECIPES: ClassVar[Mapping[str, str]] = {}
-    """The module of each model that can be trained, by the name that `recipe` gives."""
+class RunSettings(Settings):
+    """How long a model is trained, and from which seed."""
 
     steps: Count = 1000
     """Optimiser steps. Raise it to train a finished run further."""
@@ -142,6 +121,12 @@ class TrainConfig(Settings):
     """Stop and save after this long in the training loop. The same command goes on from there."""
     seed: Seed = 0
     """Sets the first weights, the order of the data and all noise."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimiserSettings(Settings):
+    """The batches and the learning rate of training by gradients."""
+
     batch_size: Count = 32
     """Samples in one forward pass, over all processes."""
     accumulate: Count = 1
@@ -158,6 +143,12 @@ class TrainConfig(Settings):
     """Steps in which the exponential schedule halves the learning rate."""
     max_grad_norm: Positive | None = 1.0
     """Gradients are clipped to this norm."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopSettings(Settings):
+    """How the training loop loads, logs and saves. None of this changes the result."""
+
     checkpoint_every: Count = 500
     """Steps between checkpoints."""
     validate_every: Count = 250
@@ -166,25 +157,77 @@ class TrainConfig(Settings):
     """Steps between lines of log.jsonl."""
     tracker: Literal["tensorboard", "wandb"] | None = None
     """Also log to this tracker, which must be installed."""
-    device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
-    precision: Precision = "auto"
-    """auto is bf16 where the processor has it, fp16 on older GPUs, and fp32 elsewhere."""
     compile: bool = False
     """Pass the model through torch.compile. That takes minutes, and may pay in long runs."""
     workers: Whole = 0
     """Processes that load batches; 0 loads them in the training process."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardwareSettings(Settings):
+    """Where the model runs."""
+
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    precision: Precision = "auto"
+    """auto is bf16 where the processor has it, fp16 on older GPUs, and fp32 elsewhere."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileSettings(Settings):
+    """How files are read and written."""
+
     skip_bad: bool = False
     """Go on without files that cannot be read, and list them."""
-    overwrite: bool = False
-    """Replace results that you have changed, or that Unbraid did not write."""
     max_pixels: Count = Limits.max_pixels
     """Refuse an image with more pixels than this."""
+    overwrite: bool = False
+    """Replace files that you have changed, or that Unbraid did not write."""
+
+
+Groups = tuple[type[Settings], ...]
+
+
+def field_names(*groups: type[Settings]) -> set[str]:
+    """The names of all fields of these groups of settings."""
+    return {field.name for group in groups for field in dataclasses.fields(group)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(FileSettings, HardwareSettings, LoopSettings, OptimiserSettings, RunSettings):
+    """How a model is trained, whichever the method.
+
+    A method's config inherits from this, and from one more group of `Settings` for each of its
+    subjects. If it can train several models, it has a field `recipe` that names one of `RECIPES`.
+    """
+
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
+        {"steps", "max_minutes"}
+        | field_names(LoopSettings, HardwareSettings, FileSettings)
+        | {field.name for field in dataclasses.fields(Limits)}
+    )
+    """Fields that may differ when a run is resumed."""
+    MAIN_FLAGS: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "training": ("steps", "max_minutes", "seed", "device", "skip_bad"),
+    }
+    """The few fields that `--help` shows when no preset is named, under a heading for each task."""
+    RECIPES: ClassVar[Mapping[str, Any]] = {}
+    """The groups of settings that each recipe reads. All read a group that none of them lists."""
+    ESSENTIAL: ClassVar[tuple[str, ...]] = ()
+    SECTIONS: ClassVar[Mapping[str, str]] = {}
 
     @property
     def recipe(self) -> str:
-        """Which of `RECIPES` these settings describe."""
+        """Which of `RECIPES` these settings train."""
         return next(iter(self.RECIPES), "")
+
+    def unread_fields(self) -> set[str]:
+        """The fields that belong to other recipes, and have no effect on this one."""
+        if self.SECTIONS:
+            return set()
+        listed = [group for groups in self.RECIPES.values() for group in groups]
+        own = self.RECIPES.get(self.recipe, ())
+        return field_names(*listed) - field_names(*own)
 
     def memory_advice(self) -> str:
         """Which flags help when memory runs out."""
@@ -194,18 +237,12 @@ class TrainConfig(Settings):
         )
 
 
-def sections(kind: type[TrainConfig]) -> dict[str, str]:
-    """The group in `--help` of each field."""
-    found, section = {}, ""
-    for field in dataclasses.fields(kind):
-        found[field.name] = section = kind.SECTIONS.get(field.name, section)
-    return found
-
-
 def unread(config: TrainConfig, recipe: str) -> set[str]:
     """The fields that belong to other recipes than this one."""
-    titles = sections(type(config)).items()
-    readers = {name: {*title.split(":")[0].split(", ")} for name, title in titles}
+    titles, section = {}, ""
+    for field in dataclasses.fields(config):
+        titles[field.name] = section = config.SECTIONS.get(field.name, section)
+    readers = {name: {*title.split(":")[0].split(", ")} for name, title in titles.items()}
     return {name for name, some in readers.items() if some <= {*config.RECIPES} - {recipe}}
 
 
@@ -215,10 +252,8 @@ def recipe_of(config: TrainConfig) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DiscoveryConfig(TrainConfig):
+class ImageSettings(Settings):
     """How a model that finds objects takes its training images."""
-
-    FREE_ON_RESUME: ClassVar[frozenset[str]] = TrainConfig.FREE_ON_RESUME | {"cache"}
 
     flip: bool = False
     """Also train on mirror images."""
@@ -234,6 +269,13 @@ class DiscoveryConfig(TrainConfig):
     """How many of the first labels of array masks are background. Only eval reads them."""
     max_annotation_mb: Count = Limits.max_annotation_mb
     """Refuse a file of annotations that is larger than this many megabytes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscoveryConfig(ImageSettings, TrainConfig):
+    """How a model that finds objects is trained."""
+
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = TrainConfig.FREE_ON_RESUME | {"cache"}
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -46,13 +46,15 @@ class Limits:
 USUAL_LIMITS = Limits()
 
 _listeners: list[list[str]] = []
+_verbs: list[list[str]] = []  # the warnings of each verb that is running, the outermost first
 
 
 def check_size(
     what: object, shape: Sequence[int], unit: Literal["pixels", "voxels", "cells"], limits: Limits
 ) -> None:
     """Refuse a `shape` that has more of `unit` than `limits` allow."""
-    if math.prod(shape) > (most := getattr(limits, f"max_{unit}")):
+    most = getattr(limits, f"max_{unit}")
+    if math.prod(shape) > most:
         raise OverLimitError(
             f"{what} is {'x'.join(map(str, shape))}, over the limit of {most:,} {unit}. "
             f"Shrink it or raise --max-{unit}."
@@ -68,13 +70,17 @@ def is_out_of_memory(error: BaseException) -> bool:
 def warn(message: str) -> None:
     """Tell the caller's caller of something in the input that was passed over or repaired."""
     note(message)
+    for given in _verbs:
+        if message not in given:
+            given.append(message)
     warnings.warn(message, InputWarning, stacklevel=3)
 
 
 def note(message: str) -> None:
     """Keep something that is no cause for a warning, for the summary of what was read."""
     for notes in _listeners:
-        notes += [message] * (message not in notes)
+        if message not in notes:
+            notes.append(message)
 
 
 @contextmanager
@@ -86,6 +92,22 @@ def caught_warnings() -> Iterator[list[str]]:
         yield notes
     finally:
         _listeners[:] = [other for other in _listeners if other is not notes]
+
+
+@contextmanager
+def reporting_warnings() -> Iterator[None]:
+    """Decorate a verb with this, and each report that it writes lists the warnings that it gave."""
+    given: list[str] = []
+    _verbs.append(given)
+    try:
+        yield
+    finally:
+        _verbs[:] = [other for other in _verbs if other is not given]
+
+
+def warnings_so_far() -> list[str]:
+    """What `warn` has said since the innermost `reporting_warnings` began."""
+    return list(_verbs[-1]) if _verbs else []
 
 
 def require(module: str, extra: str) -> Any:

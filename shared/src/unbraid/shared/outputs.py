@@ -20,6 +20,21 @@ from unbraid.shared.storage import atomic, file_digest, inside, make_folder, scr
 
 MANIFESTS = ".unbraid"
 
+_inputs: set[str] = set()
+
+
+def note_inputs(paths: Iterable[str | os.PathLike[str]]) -> None:
+    """Record that these files are read as data, so that not even `overwrite` replaces them."""
+    _inputs.update(os.path.abspath(path) for path in paths)  # noqa: PTH100
+
+
+def is_own_output(path: Path) -> bool:
+    """Whether a command wrote this file as its `--out`, or beside that, and it is unchanged."""
+    if not (path.parent / MANIFESTS).is_dir():
+        return False
+    hashes = _hashes(path.parent, "")
+    return path.name in hashes and file_digest(path) in hashes[path.name]
+
 
 @dataclass(frozen=True)
 class Outputs:
@@ -82,23 +97,36 @@ class Outputs:
     def check(self, more: Iterable[str] = ()) -> Self:
         """Refuse if writing the set, with any `more` names, would lose something of the user's."""
         present = self._present(more)
-        for name in (name for name in present if (self.folder / name).is_dir()):
-            raise InputError(f"{self.folder / name} is a folder. Move it, or choose another --out.")
-        if not self.overwrite and (theirs := self._theirs(present)):
-            others = f" The same holds for {len(theirs) - 1} more file(s)." * (len(theirs) > 1)
+        for name in present:
+            if (self.folder / name).is_dir():
+                raise InputError(
+                    f"{self.folder / name} is a folder. Move it, or choose another --out."
+                )
+        theirs = [self.folder / name for name in self._theirs(present)]
+        if read := _among_inputs(theirs):
             raise InputError(
-                f"{self.folder / theirs[0]} would be replaced, and Unbraid has no record of having "
-                f"written it as it is now.{others} Move it, choose another --out, or pass "
-                "--overwrite."
+                f"--out: {read[0]} would be replaced, and it is the input itself. Choose another "
+                "name."
+            )
+        if theirs and not self.overwrite:
+            others = ""
+            if len(theirs) > 1:
+                others = f" The same holds for {len(theirs) - 1} more file(s)."
+            raise InputError(
+                f"{theirs[0]} would be replaced, and Unbraid has no record of having written it as "
+                f"it is now.{others} Move it, choose another --out, or pass --overwrite."
             )
         return self
 
     def discard(self) -> None:
         """Remove the set, less any file that is the user's."""
         present = self._present(())
-        theirs = [] if self.overwrite else self._theirs(present)
-        for name in (name for name in present if name not in theirs):
-            (self.folder / name).unlink()
+        kept = [self.folder / name for name in self._theirs(present)]
+        if self.overwrite:
+            kept = _among_inputs(kept)
+        for name in present:
+            if self.folder / name not in kept:
+                (self.folder / name).unlink()
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
@@ -183,6 +211,22 @@ def refuse_unfinished(folder: Path, main: str) -> None:
     """Refuse to read the set that has this `main` file, if a kill has left only a part of it."""
     if _manifests(folder, _label(main))[1:]:
         raise InputError(f"The command that wrote {folder} was killed. Run it again.")
+
+
+def _among_inputs(files: Sequence[Path]) -> list[Path]:
+    """Those of `files` that have been read as data, under any name."""
+    if not files:
+        return []
+    read = {_identity(path) for path in list(_inputs)} - {None}
+    return [file for file in files if _identity(file) in read]
+
+
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def _label(name: str) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from tyro.conf import Positional, arg
 
 from unbraid import coda
-from unbraid.coda.config import CODAConfig
+from unbraid.coda.config import PRESETS, CODAConfig
 from unbraid.shared.cli import (
     Changes,
     DataPath,
@@ -34,7 +34,7 @@ from unbraid.shared.errors import InputError
 if TYPE_CHECKING:
     _Config = CODAConfig
 else:
-    _Config = grouped_flags(CODAConfig)
+    _Config = grouped_flags(CODAConfig, PRESETS)
 
 
 _Source = Annotated[Positional[str], arg(metavar="RUN")]
@@ -79,7 +79,7 @@ def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -
 
     Args:
         out: The run folder. By default runs/coda-demo-SEED.
-        preset: By default scenes-cpu. Its settings replace those shown here.
+        preset: By default scenes-cpu.
     """
     from unbraid.coda.experiments._demo import demo, first_object
 
@@ -95,9 +95,8 @@ def _train(data: DataPath, out: Path, preset: str | None = None, *, config: _Con
     Args:
         data: A folder of images, a COCO, VOC, MOVi or CLEVR folder, or an .npz or HDF5 file.
         out: The run folder: new, empty, or the run to resume.
-        preset: finetune, photos-cpu, scenes-cpu, voc, coco, movi-c or movi-e. Its settings replace
-            the defaults shown here. By default it suits the data, and for photos on a GPU
-            it is finetune.
+        preset: By default it suits the data. For photos it is finetune on a GPU, and photos-cpu
+            elsewhere.
     """
     coda.train(data, out, preset=preset, **given_flags(config))
     print_results([], out)

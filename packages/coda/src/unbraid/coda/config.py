@@ -12,9 +12,12 @@ from unbraid.shared.config import (
     Count,
     DiscoveryConfig,
     Fraction,
+    Groups,
     NonNegative,
     Positive,
+    Settings,
     Whole,
+    field_names,
     refuse_broken,
 )
 
@@ -23,28 +26,8 @@ MINIATURE = "miniature"
 
 
 @dataclass(frozen=True, kw_only=True)
-class CODAConfig(DiscoveryConfig):
-    """The model and its training. The defaults are scenes-cpu's, but for its outline."""
-
-    FREE_ON_RESUME: ClassVar[frozenset[str]] = DiscoveryConfig.FREE_ON_RESUME | {
-        "gradient_checkpointing",
-        "guidance",
-        "merge_cosine",
-        "restarts",
-        "sampling_steps",
-    }
-
-    ESSENTIAL: ClassVar[tuple[str, ...]] = (
-        *("pipeline", "init", "num_slots"),
-        *DiscoveryConfig.ESSENTIAL,
-    )
-    SECTIONS: ClassVar[Mapping[str, str]] = {
-        **DiscoveryConfig.SECTIONS,
-        "pipeline": "diffusion",
-        "registers": "loss",
-        "restarts": "inference",
-    }
-    RECIPES: ClassVar[Mapping[str, str]] = {"diffusion": "unbraid.coda.recipes.diffusion"}
+class PipelineSettings(Settings):
+    """The frozen diffusion model, and the weights to start from."""
 
     pipeline: str = MINIATURE
     """Stable Diffusion 1.x or 2.x, as a hub id or a diffusers folder; or `miniature`."""
@@ -54,6 +37,11 @@ class CODAConfig(DiscoveryConfig):
     """A branch, tag or commit of --init if there is one, or else of --pipeline. Or write ID@REV."""
     output_size: Annotated[int, Ge(8)] | None = None
     """The side of the pictures that the pipeline draws. By default, its own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSettings(Settings):
+    """How a photo becomes slots."""
 
     backbone: str | None = None
     """A DINO or DINOv2 hub id or folder, which stays frozen. None trains a conv encoder."""
@@ -82,6 +70,11 @@ class CODAConfig(DiscoveryConfig):
     clustering_start: bool = True
     """Start the weights of slot attention so that it is soft k-means, and not at random."""
 
+
+@dataclass(frozen=True, kw_only=True)
+class LossSettings(Settings):
+    """What conditions the U-Net, and what is minimised."""
+
     registers: Literal["frozen", "learned", "none"] = "frozen"
     """The text encoder's output for the empty prompt, kept as it is or trained; or none."""
     blank_tokens: Whole = 0
@@ -101,6 +94,11 @@ class CODAConfig(DiscoveryConfig):
     gradient_checkpointing: bool = False
     """Compute the U-Net's activations again in the backward pass, to save memory."""
 
+
+@dataclass(frozen=True, kw_only=True)
+class InferenceSettings(Settings):
+    """How a trained model finds slots and draws them."""
+
     restarts: Count = 8
     """Outside training, run slot attention from this many noises, and take the most decided."""
     merge_cosine: Annotated[float, Gt(0), Lt(1)] | None = 0.5
@@ -110,6 +108,26 @@ class CODAConfig(DiscoveryConfig):
     sampling_steps: Count = 10
     """DDIM steps."""
 
+
+@dataclass(frozen=True, kw_only=True)
+class CODAConfig(
+    PipelineSettings, EncoderSettings, LossSettings, InferenceSettings, DiscoveryConfig
+):
+    """The model and its training. The defaults are scenes-cpu's, but for its outline."""
+
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = (
+        DiscoveryConfig.FREE_ON_RESUME | field_names(InferenceSettings) | {"gradient_checkpointing"}
+    )
+    MAIN_FLAGS: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "model": ("pipeline", "init", "num_slots"),
+        **DiscoveryConfig.MAIN_FLAGS,
+    }
+    RECIPES: ClassVar[Mapping[str, Groups]] = {
+        "diffusion": (PipelineSettings, EncoderSettings, LossSettings, InferenceSettings),
+    }
+
+    recipe: Literal["diffusion"] = "diffusion"
+    """The model to train."""
     steps: Count = 1500
     """Optimiser steps. Raise it to train a finished run further."""
     batch_size: Count = 32

@@ -24,9 +24,9 @@ from unbraid.coda.pretrained.weights import (
     check_width,
     open_weights,
 )
-from unbraid.coda.recipes.diffusion import new_model
+from unbraid.coda.recipes.diffusion import fit, new_model
 from unbraid.shared import discovery, processes
-from unbraid.shared.config import flag, recipe_of
+from unbraid.shared.config import flag
 from unbraid.shared.data import ImageSet, check_images
 from unbraid.shared.encoders import fingerprint
 from unbraid.shared.errors import InputError, caught_warnings
@@ -117,7 +117,7 @@ def train(
         if run.finished(config):
             run.load_model(model)
         else:
-            recipe_of(config).fit(model, config, run, cache, decoder, used, held_out)
+            fit(model, config, run, cache, decoder, used, held_out)
         weights = RunWeights(run)
         trained = TrainedCODA(
             weights,

@@ -3,6 +3,7 @@
 import atexit
 import dataclasses
 import gc
+import itertools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -12,10 +13,12 @@ from typing import Annotated, Any, TypeVar
 import tyro
 
 from unbraid.shared.cli._cache import cache_verb
+from unbraid.shared.cli._help import with_flags_to_show
 from unbraid.shared.cli._terminal import print_error, terminal
 from unbraid.shared.config import flag
-from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory
+from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory, reporting_warnings
 from unbraid.shared.launch import launched_rank
+from unbraid.shared.outputs import note_inputs
 
 S = TypeVar("S")
 
@@ -64,9 +67,13 @@ def run_command(
         gc.set_threshold(25_000)
         atexit.register(_leave_quickly)
     try:
-        with terminal():
+        verbs = {**verbs, "cache": cache_verb}
+        if words and words[0] in verbs and {"-h", "--help"}.intersection(words):
+            verbs[words[0]] = with_flags_to_show(verbs[words[0]], program, words)
+        note_inputs(_input_words(words))
+        with terminal(), reporting_warnings():
             tyro.extras.subcommand_cli_from_dict(
-                {**verbs, "cache": cache_verb},
+                verbs,
                 prog=program,
                 description=description,
                 args=words or ["--help"],
@@ -90,6 +97,17 @@ def run_command(
     finally:
         _arguments.reset(token)
     return 0
+
+
+def _input_words(words: Sequence[str]) -> list[str]:
+    """The typed words that name files, other than the value of `--out`."""
+    parts = [part for word in words for part in _flag_and_value(word)]
+    values = (value for before, value in itertools.pairwise(parts) if before != "--out")
+    return [value for value in values if os.path.isfile(value)]  # noqa: PTH113 (a word may be no path)
+
+
+def _flag_and_value(word: str) -> list[str]:
+    return word.split("=", 1) if word.startswith("--") else [word]
 
 
 def _leave_quickly() -> None:

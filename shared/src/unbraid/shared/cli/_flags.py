@@ -11,7 +11,7 @@ from typing import Annotated
 from tyro.conf import Positional, arg
 
 from unbraid.shared.cli._app import typed_words
-from unbraid.shared.config import Count, Settings, flag
+from unbraid.shared.config import Count, FileSettings, flag
 from unbraid.shared.errors import Limits
 from unbraid.shared.storage import inside
 
@@ -46,14 +46,8 @@ def print_next(*words: object) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading(Settings):
+class Reading(FileSettings):
     """How files are read and written."""
-
-    skip_bad: bool = False
-    """Go on without files that cannot be read, and list them."""
-    max_pixels: Count = Limits.max_pixels
-    """Refuse an image with more pixels than this."""
-    overwrite: Overwrite = False
 
 
 @dataclass(frozen=True, kw_only=True)

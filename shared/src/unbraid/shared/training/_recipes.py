@@ -1,6 +1,6 @@
 """What the recipes of every method share."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from torch import nn
 
@@ -9,6 +9,48 @@ from unbraid.shared.training._batches import Sampled, eval_batches, mean_losses
 from unbraid.shared.training._loop import fit
 from unbraid.shared.training._random import Epochs
 from unbraid.shared.training.runs._run import Run
+
+Config = TypeVar("Config", bound=TrainConfig, contravariant=True)
+Parts = TypeVar("Parts", contravariant=True)
+Data = TypeVar("Data", contravariant=True)
+Trained = TypeVar("Trained", covariant=True)
+
+
+class Recipe(Protocol[Config, Parts, Data, Trained]):
+    """One model that a method can train. A module with these three functions is a recipe.
+
+    The config's `RECIPES` has the settings that it reads. Each method fills in four types: its
+    `Config`; the `Parts` that a model needs beside its settings, such as a device or a frozen
+    backbone; the `Data` that `train` has read; and the `Trained` model that users get.
+
+    A recipe that is trained by gradients also has a class `Objective`, which maps a batch and a
+    step to `Losses`.
+    """
+
+    def build_model(self, config: Config, parts: Parts, /) -> nn.Module:
+        """Make the model that training starts from."""
+
+    def fit(self, run: Run, config: Config, data: Data, /) -> None:
+        """Train or resume, and save in `run` everything that `load` needs."""
+
+    def load(self, run: Run, config: Config, parts: Parts, /) -> Trained:
+        """Open the model that `fit` saved."""
+
+
+def fit_recipe(
+    recipe: Recipe[Config, Any, Data, object], run: Run, config: Config, data: Data
+) -> None:
+    """Fit a recipe unless the run is finished, which it is only once `fit` has returned.
+
+    Args:
+        recipe: What to train.
+        run: From `Run.start`.
+        config: The settings.
+        data: What the recipe's `fit` takes.
+    """
+    if not run.finished(config):
+        recipe.fit(run, config, data)
+        run.close()
 
 
 class RecipeObjective(nn.Module):

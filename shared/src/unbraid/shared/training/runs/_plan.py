@@ -8,10 +8,9 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from unbraid.shared import processes
-from unbraid.shared.config import TrainConfig, choose, flag, unread
+from unbraid.shared.config import TrainConfig, choose, flag
 from unbraid.shared.errors import InputError
 from unbraid.shared.hub import at_commit
-from unbraid.shared.progress import log
 from unbraid.shared.training._devices import check_setup, pick_precision
 from unbraid.shared.training.runs._run import Run
 
@@ -43,7 +42,9 @@ class Plan(Generic[C]):
         preset: str | C | None,
         settings: Mapping[str, Any],
     ) -> None:
-        self.method, self.path, self._presets = method, Path(out).expanduser(), presets
+        self.method = method
+        self.path = Path(out).expanduser()
+        self._presets = presets
         self.trains = True
         self.settings = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in settings.items()}
         self.preset: str | None = None
@@ -61,6 +62,8 @@ class Plan(Generic[C]):
         self.base: C = base
         self.config: C = base.replace(**self.settings)
         self.device = check_setup(self.config)
+        if not self._undecided:
+            self._refuse_unread()
 
     def resolve_config(self, pick: Callable[[], str]) -> C:
         """The settings. If nothing has named a preset yet, `pick` does.
@@ -72,7 +75,8 @@ class Plan(Generic[C]):
             The preset with the given settings in it.
         """
         if self._undecided:
-            self.preset, self._undecided = pick(), False
+            self.preset = pick()
+            self._undecided = False
             self.base = self._presets[self.preset]
             self.config = self.base.replace(**self.settings)
         if self.config.batch_size < processes.count():
@@ -80,10 +84,27 @@ class Plan(Generic[C]):
                 f"--batch-size {self.config.batch_size} is shared among {processes.count()} "
                 "processes. Raise it, or launch fewer."
             )
-        recipe = self.config.recipe
-        if ignored := [flag(name) for name in self.settings if name in unread(self.config, recipe)]:
-            log.warning(f"This model, of the recipe {recipe}, ignores {', '.join(ignored)}.")
+        self._refuse_unread()
         return self.config
+
+    def _refuse_unread(self) -> None:
+        """Refuse a given setting that the recipe does not read, and say which presets do."""
+        unread = sorted(self.settings.keys() & self.config.unread_fields())
+        if not unread:
+            return
+        flags = ", ".join(map(flag, unread))
+        model = f"the recipe {self.config.recipe}"
+        if self.preset:
+            model = f"the preset {self.preset}, which trains {model}"
+        readers = [
+            name
+            for name, preset in self._presets.items()
+            if preset.unread_fields().isdisjoint(unread)
+        ]
+        cure = "Leave that out"
+        if readers:
+            cure += f", or choose a --preset that reads it: {', '.join(readers)}"
+        raise InputError(f"{flags} would have no effect on {model}. {cure}.")
 
     def refuse_other_run(self, config: C) -> None:
         """Refuse, before the data is read, a folder that `config` could not be trained into."""

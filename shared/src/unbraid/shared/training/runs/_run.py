@@ -33,6 +33,7 @@ from unbraid.shared.training.runs._resuming import (
     start_hashes,
     write_inputs,
 )
+from unbraid.shared.training.runs._weights import refuse_changed_weights, write_weights
 from unbraid.shared.training.runs.migrations import FORMAT_VERSION, migrate, set_results_aside
 
 C = TypeVar("C", bound=TrainConfig)
@@ -40,6 +41,8 @@ C = TypeVar("C", bound=TrainConfig)
 RESULTS = ("report.html", "metrics.json")
 
 _INITIAL = "initial.safetensors"
+# This file is there from the start of training until the recipe's work after the last step is done.
+_OPEN = ".training"
 _LIBRARIES = (
     "unbraid-shared",
     "torch",
@@ -60,8 +63,10 @@ class Run:
     """
 
     def __init__(self, path: Path, record: dict[str, Any]) -> None:
-        self.path, self.record = path, record
-        self._weights, self._log = path / "model.safetensors", path / "log.jsonl"
+        self.path = path
+        self.record = record
+        self._weights = path / "model.safetensors"
+        self._log = path / "log.jsonl"
         self.results = Outputs(path, RESULTS)
         self._migrated: dict[str, dict[str, Tensor]] = {}
         self._fetched = False
@@ -195,6 +200,7 @@ class Run:
                 if processes.count() > 1:
                     check_agreement(path, config, metadata["data"]["fingerprint"])
                 yield run
+                run.close()
             except OSError as error:
                 raise TrainingError(f"{error}. {what_is_kept(path)}") from error
             except (MemoryError, RuntimeError) as error:
@@ -226,11 +232,14 @@ class Run:
         if run is not None:
             refuse_changes(path, run.record, data, metadata, inputs)
         results = Outputs(path, [*RESULTS, *more_results], config.overwrite)
-        finished = run is not None and run.step >= config.steps
+        finished = run is not None and run._is_finished(config)
+        if not (finished or config.overwrite):
+            refuse_changed_weights(path / "model.safetensors")
         if not (finished and results.path.exists()):
             set_results_aside(results)
             results.check()
         if run is None or not finished:
+            (path / _OPEN).touch()
             run = cls._write(path, method, config, {**metadata, "data": data}, run)
             if inputs and not (run.progressed and run.has(INPUTS)):
                 write_inputs(path, inputs)
@@ -271,12 +280,19 @@ class Run:
 
     @on_main
     def finished(self, config: TrainConfig) -> bool:
-        """Whether the run has had all its steps. If so, the user is told."""
-        if done := self.step >= config.steps:
-            log.info(
-                f"{self.path} has had its {self.step} steps. Raise --steps to train it further."
-            )
-        return done
+        """Whether the run has had all its steps and its closing work. If so, the user is told."""
+        if not self._is_finished(config):
+            return False
+        log.info(f"{self.path} has had its {self.step} steps. Raise --steps to train it further.")
+        return True
+
+    def _is_finished(self, config: TrainConfig) -> bool:
+        return self.step >= config.steps and not (self.path / _OPEN).exists()
+
+    @on_main
+    def close(self) -> None:
+        """Record that the work after the last step, such as a calibration, is done too."""
+        (self.path / _OPEN).unlink(missing_ok=True)
 
     @property
     def step(self) -> int:
@@ -289,7 +305,7 @@ class Run:
     def save_model(self, model: nn.Module, step: int) -> None:
         """Write `model.safetensors`, and drop the report and scores of the model before it."""
         self.results.discard()
-        write_tensors(self._weights, model.state_dict(), {"step": step})
+        write_weights(self._weights, model.state_dict(), step)
 
     @on_main
     def save_initial(self, model: nn.Module) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from unbraid.shared.training.runs.migrations._from_3 import (
+    coda,
     images,
     objects,
     psa,
@@ -14,7 +15,7 @@ from unbraid.shared.training.runs.migrations._from_3 import (
 
 _STEPS = {
     "psa": (psa.migrate, objects.migrate, images.migrate),
-    "coda": (images.migrate,),
+    "coda": (coda.migrate, images.migrate),
     "sepclr": (sepclr.migrate, tables.migrate, images.migrate),
     "sta": (sta.migrate, tracks.migrate, images.migrate),
 }
