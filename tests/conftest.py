@@ -1,7 +1,6 @@
 import gc
 import json
 import os
-import re
 import runpy
 from contextlib import suppress
 from pathlib import Path
@@ -29,37 +28,31 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _draw_each_plot_once():
-    """A report's plot is drawn only if none with the same words has been. Drawing is slow."""
+def _placeholder_plots():
+    """Reports get a blank picture in place of each plot, since rendering is most of their time.
+
+    Every figure is still built and its numbers are taken. The fixture `real_plots` renders them.
+    """
     try:
-        from matplotlib.text import Text
-
-        from unbraid.shared.report import Report, _runs
+        from unbraid.shared.report import _page
     except ImportError:
-        yield
+        yield None
         return
-    add, curves, drawn, made = Report.figure, _runs.curves, {}, {}
+    real = _page.draw
 
-    def figure(report, title, plot, note=""):
-        parts = [part for axes in plot.axes for part in (*axes.texts, axes.title, axes.legend_)]
-        parts = [part for part in (*parts, *plot.texts, *plot.legends) if part is not None]
-        texts = (title, *(text.get_text() for part in parts for text in part.findobj(Text)))
-        if (key := frozenset(re.sub(r"[-\d.]+", "", text) for text in texts)) in drawn:
-            section, ending = drawn[key]
-            report._sections.append(section | {"title": title, "note": note + ending})
-        else:
-            add(report, title, plot, note)
-            drawn[key] = report._sections[-1], report._sections[-1]["note"].removeprefix(note)
-
-    def same_curves(history):
-        if (key := frozenset(name for row in history for name in row)) not in made:
-            made[key] = curves(history)
-        return made[key]
+    def placeholder(figure):
+        numbers = list(_page.plotted_numbers(figure))
+        return _page.Plot(b"", b"<svg/>", numbers, 1, _page.spelt_out(figure))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Report, "figure", figure)
-        patch.setattr(_runs, "curves", same_curves)
-        yield
+        patch.setattr(_page, "draw", placeholder)
+        yield real
+
+
+@pytest.fixture
+def real_plots(_placeholder_plots, monkeypatch):
+    """For a test that needs the plots of a report to be rendered."""
+    monkeypatch.setattr("unbraid.shared.report._page.draw", _placeholder_plots)
 
 
 @pytest.fixture(scope="session", autouse=True)

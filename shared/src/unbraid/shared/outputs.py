@@ -28,12 +28,15 @@ def note_inputs(paths: Iterable[str | os.PathLike[str]]) -> None:
     _inputs.update(os.path.abspath(path) for path in paths)  # noqa: PTH100
 
 
-def is_own_output(path: Path) -> bool:
-    """Whether a command wrote this file as its `--out`, or beside that, and it is unchanged."""
-    if not (path.parent / MANIFESTS).is_dir():
-        return False
-    hashes = _hashes(path.parent, "")
-    return path.name in hashes and file_digest(path) in hashes[path.name]
+def own_outputs(folder: Path) -> set[str]:
+    """The names of the files directly in `folder` that a command wrote, and that are unchanged."""
+    if not (folder / MANIFESTS).is_dir():
+        return set()
+    return {
+        name
+        for name, digests in _hashes(folder, "").items()
+        if "/" not in name and (folder / name).is_file() and file_digest(folder / name) in digests
+    }
 
 
 @dataclass(frozen=True)

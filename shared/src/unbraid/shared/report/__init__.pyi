@@ -24,6 +24,7 @@ from ._pictures import write_jpeg as write_jpeg
 from ._pictures import write_sheet as write_sheet
 from ._runs import add_run as add_run
 from ._runs import add_skipped as add_skipped
+from ._runs import settings_sentence as settings_sentence
 from ._seeds import mean_scores as mean_scores
 from ._seeds import score_table as score_table
 from ._seeds import summarise_seeds as summarise_seeds

@@ -7,6 +7,8 @@ from unbraid.shared.report._figures import curves
 from unbraid.shared.report._page import Report, Table
 from unbraid.shared.training import Run
 
+_STATED = ("steps", "seed", "recipe")  # the sentence gives these whether or not they were typed
+
 
 def add_run(report: Report, run: Run, skipped: Sequence[str] = ()) -> None:
     """Add a run's curves and settings, the files left out, and a warning if it stopped early."""
@@ -23,6 +25,32 @@ def add_run(report: Report, run: Run, skipped: Sequence[str] = ()) -> None:
     add_skipped(report, skipped)
     rows = [[flag(name), str(value)] for name, value in settings.items()]
     report.table("Settings", Table(["flag", "value"], rows), folded=True)
+    report.settings = settings_sentence(run)
+
+
+def settings_sentence(run: Run) -> str:
+    """How a run was trained, for a paragraph of methods: its preset and what departed from it."""
+    record = run.record
+    settings = record["settings"]
+    sentence = f"The model was fitted with `{record['method']} train`"
+    if "recipe" in settings:
+        sentence += f" (recipe {settings['recipe']})"
+    sentence += f" for {run.step:,} steps from the seed {settings['seed']}"
+    if not record.get("preset"):
+        sentence += ", with the settings that are listed in this report"
+    else:
+        sentence += f", with the preset {record['preset']}"
+    changed = [name for name in record["given"] if name in settings and name not in _STATED]
+    if changed:
+        flags = (f"{flag(name)} {_as_typed(settings[name])}" for name in changed)
+        sentence += f" and {', '.join(flags)}"
+    if trained_with := record.get("versions", {}).get("unbraid-shared"):
+        sentence += f", in Unbraid {trained_with}"
+    return f"{sentence}."
+
+
+def _as_typed(value: object) -> str:
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def add_skipped(report: Report, skipped: Sequence[str]) -> None:
