@@ -66,18 +66,24 @@ class ConvNet(nn.Sequential):
 
 
 class PlainConvNet(nn.Sequential):
-    """The authors' net of SepCLR's sprites and of SepVAE. It has no norm, and keeps places.
+    """The authors' net of SepCLR's sprites and of SepVAE. It keeps where things are.
 
     Args:
         shape: `(C, H, W)` of the input.
         widths: Of each 4-wide convolution, which halves the grid; the last is of a linear layer.
+        batch_norm: Normalise after each convolution. The authors do not.
     """
 
-    def __init__(self, shape: Sequence[int], widths: Sequence[int]) -> None:
+    def __init__(
+        self, shape: Sequence[int], widths: Sequence[int], *, batch_norm: bool = False
+    ) -> None:
         super().__init__()
         channels, height, width = shape
         for wider in widths[:-1]:
-            self.extend([nn.Conv2d(channels, wider, 4, 2, 1), nn.ReLU(True)])
+            self.append(nn.Conv2d(channels, wider, 4, 2, 1, bias=not batch_norm))
+            if batch_norm:
+                self.append(nn.BatchNorm2d(wider))
+            self.append(nn.ReLU(True))
             channels, height, width = wider, height // 2, width // 2
         self.width: int = widths[-1]
         self.extend([nn.Flatten(), nn.Linear(channels * height * width, self.width), nn.ReLU(True)])
