@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from unbraid.shared.errors import InputError, Limits, note, warn
+from unbraid.shared.outputs import note_inputs, own_outputs
 
 OUTPUT_MARKER = ".unbraid-output"
 """Marks a folder that a command wrote, so that its pictures are never taken for data."""
@@ -29,6 +30,7 @@ def existing(path: str | os.PathLike[str]) -> Path:
     found = Path(path).expanduser()
     if not found.exists():
         raise InputError(f"{found} does not exist. Check the path.")
+    note_inputs([found])
     return found
 
 
@@ -49,10 +51,12 @@ def natural_key(name: str | Path) -> list[tuple[str, int]]:
 def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
     """Relative paths of the files with these suffixes in any case, at any depth, in natural order.
 
-    Hidden and system files are passed over. Links are followed, each folder once. With `.dcm` come
+    Hidden files, system files and Unbraid's own outputs are passed over.
+    Links are followed, each folder once. With `.dcm` come
     the DICOM files that have no suffix.
     """
-    names = (name for name in _walk(folder) if _matches(folder, name, suffixes))
+    names = [name for name in _walk(folder) if _matches(folder, name, suffixes)]
+    note_inputs(folder / name for name in names)
     return sorted(names, key=lambda name: (natural_key(name), name))
 
 
@@ -119,4 +123,11 @@ def _walk(folder: Path) -> Iterator[str]:
         folders[:] = sorted(f for f in folders if f[0] != "." and f not in _SYSTEM_FOLDERS)
         prefix = Path(parent).relative_to(folder).as_posix()
         prefix = "" if prefix == "." else f"{prefix}/"
-        yield from (prefix + f for f in files if f[0] != "." and f.lower() not in _SYSTEM_FILES)
+        names = [name for name in files if name[0] != "." and name.lower() not in _SYSTEM_FILES]
+        written = own_outputs(Path(parent))
+        only_results = OUTPUT_MARKER in files or (not folders and written.issuperset(names))
+        asked_for = only_results and not prefix  # such as a folder of retouched photos
+        if written and not asked_for:
+            note(f"{parent}: Unbraid's own outputs, such as {min(written)}, are not read as data.")
+            names = [name for name in names if name not in written]
+        yield from (prefix + name for name in names)
