@@ -1,0 +1,6 @@
+"""Settings and presets. This package is light enough for `--help` to import."""
+
+from unbraid.psa.config._config import PSAConfig
+from unbraid.psa.config._presets import PRESETS
+
+__all__ = ["PRESETS", "PSAConfig"]
