@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from unbraid.shared.errors import InputError
 from unbraid.shared.ops import Backend, slot_attention_step
 
 
@@ -29,7 +30,8 @@ class SlotUpdate(nn.Module):
 
     def forward(self, updates: Tensor, slots: Tensor) -> Tensor:
         """From two `(B, K, D)` tensors to the new slots."""
-        state: Tensor = self.gru(updates.flatten(0, 1), slots.flatten(0, 1))
+        dtype = self.gru.weight_ih.dtype
+        state: Tensor = self.gru(updates.flatten(0, 1).to(dtype), slots.flatten(0, 1).to(dtype))
         state = torch.add(state, self.mlp(state))
         return state.reshape(slots.shape).to(slots.dtype)
 
@@ -68,27 +70,86 @@ class SlotAttention(nn.Module):
         backend: Backend = "auto",
     ) -> None:
         super().__init__()
-        self.width, self.iterations, self.eps, self.backend = width, iterations, eps, backend
+        self.width = width
+        self.iterations = iterations
+        self.eps = eps
+        self.backend = backend
         self.start_mean = nn.Parameter(torch.zeros(width))
         self.start_log_scale = nn.Parameter(torch.zeros(width))
-        self.norm_tokens, self.norm_slots = nn.LayerNorm(token_width), nn.LayerNorm(width)
+        self.norm_tokens = nn.LayerNorm(token_width)
+        self.norm_slots = nn.LayerNorm(width)
         self.query = nn.Linear(width, width, bias=False)
         self.key = nn.Linear(token_width, width, bias=False)
         self.value = nn.Linear(token_width, width, bias=False)
         self.update = SlotUpdate(width, hidden or 2 * width)
 
-    def forward(self, tokens: Tensor, noise: Tensor) -> Slots:
-        """Group `tokens` `(B, N, token_width)`, from standard normal `noise` `(B, K, width)`."""
-        slots = self.start_mean + self.start_log_scale.exp() * noise
+    def forward(self, tokens: Tensor, noise: Tensor, mask: Tensor | None = None) -> Slots:
+        """Group the tokens.
+
+        Args:
+            tokens: `(B, N, token_width)`.
+            noise: Standard normal, `(B, K, width)`. It sets K.
+            mask: `(B, N)`: True for real tokens, and False for padding, which is ignored.
+
+        Returns:
+            The `slots` `(B, K, width)`, and the `attention` `(B, N, K)`, which is 0 for padding.
+        """
+        slots = self.start_mean + self.start_log_scale.exp() * noise.to(self.start_mean.dtype)
+        if mask is not None:
+            tokens = fill_padding(tokens, mask)
         tokens = self.norm_tokens(tokens.to(slots.dtype))
         maps = [self.query.weight.T, self.key.weight]
-        if self.iterations * noise.shape[0] * noise.shape[1] > 2 * self.width:
+        queries = self.iterations * noise.shape[0] * noise.shape[1]
+        if torch.compiler.is_exporting() or queries > 2 * self.width:
             maps = [maps[0] @ maps[1]]  # once, and not for every slot in every round
         for _ in range(self.iterations):
             q = functools.reduce(torch.matmul, maps, self.norm_slots(slots)) * self.width**-0.5
-            step = slot_attention_step(q, tokens, tokens, eps=self.eps, backend=self.backend)
-            slots = self.update(self.value(step.updates), slots)
-        return Slots(slots, step.attention)
+            updates, attention = slot_attention_step(
+                q, tokens, tokens, eps=self.eps, backend=self.backend
+            )
+            if mask is not None:  # the op's means have counted the padding
+                attention = attention * mask[..., None]
+                updates = token_shares(attention, mask, self.eps).mT.to(tokens.dtype) @ tokens
+            slots = self.update(self.value(updates), slots)
+        return Slots(slots, attention)
+
+
+def fill_padding(tokens: Tensor, mask: Tensor) -> Tensor:
+    """Put each item's first real token in the place of its padding, which may even hold NaN.
+
+    Args:
+        tokens: `(B, N, D)`.
+        mask: `(B, N)`: True for real tokens. An item without any becomes zeros.
+
+    Returns:
+        `(B, N, D)`.
+    """
+    if mask.dtype != torch.bool or mask.shape != tokens.shape[:2]:
+        raise InputError(
+            f"mask should be booleans {tuple(tokens.shape[:2])}, True for real tokens, and not "
+            f"{mask.dtype} {tuple(mask.shape)}."
+        )
+    is_real = mask[..., None]
+    is_first = is_real & (is_real.cumsum(1) == 1)
+    first = torch.where(is_first, tokens, 0).sum(1, keepdim=True)
+    return torch.where(is_real, tokens, first)
+
+
+def token_shares(attention: Tensor, mask: Tensor | None, eps: float) -> Tensor:
+    """The weight of each token in each slot's mean, in float32 or better.
+
+    Args:
+        attention: `(B, N, K)`.
+        mask: `(B, N)`: the tokens that count. By default all.
+        eps: Added to their attention, so that an empty slot stays finite.
+
+    Returns:
+        `(B, N, K)`, summing to one over the tokens.
+    """
+    weights = attention.to(torch.promote_types(attention.dtype, torch.float32)) + eps
+    if mask is not None:
+        weights = weights * mask[..., None]
+    return weights / weights.sum(1, keepdim=True).clamp_min(eps)
 
 
 class ConvEncoder(nn.Module):
@@ -98,7 +159,8 @@ class ConvEncoder(nn.Module):
         self, channels: int, width: int, strides: Sequence[int] = (1, 1, 1, 1), kernel: int = 5
     ) -> None:
         super().__init__()
-        self.width, self.layers = width, nn.Sequential()
+        self.width = width
+        self.layers = nn.Sequential()
         for i, stride in enumerate(strides):
             conv = nn.Conv2d(width if i else channels, width, kernel, stride, kernel // 2)
             self.layers.extend([conv, nn.LeakyReLU(inplace=True)])

@@ -4,7 +4,7 @@ from unbraid.psa.layers._additive import AdditiveDecoder, BlockAutoencoder, Join
 from unbraid.psa.layers._attention import (
     PlainSlotAttention,
     ProbabilisticSlotAttention,
-    aggregate_posterior,
+    annealed_beta,
 )
 from unbraid.psa.layers._autoencoder import SlotAutoencoder
 from unbraid.psa.layers._decoders import (
@@ -13,6 +13,7 @@ from unbraid.psa.layers._decoders import (
     NoADecoder,
     TransformerDecoder,
 )
+from unbraid.psa.layers._mixture import aggregate_posterior
 from unbraid.psa.tokens import ConvTokens
 
 __all__ = [
@@ -28,4 +29,5 @@ __all__ = [
     "SlotAutoencoder",
     "TransformerDecoder",
     "aggregate_posterior",
+    "annealed_beta",
 ]

@@ -1,15 +1,13 @@
 """The autoencoder: an encoder to tokens, a layer that groups them into slots, and a decoder."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from unbraid.psa.layers import PlainSlotAttention, ProbabilisticSlotAttention
-from unbraid.psa.layers._attention import Mixture, merge_overlapping
-from unbraid.psa.layers._decoders import (
-    Decoded,
-)
+from unbraid.psa.layers._attention import PlainSlotAttention, ProbabilisticSlotAttention
+from unbraid.psa.layers._decoders import Decoded
+from unbraid.psa.layers._mixture import Mixture, merge_overlapping, surviving_slots
 from unbraid.psa.layers._sprites import Glimpse
 from unbraid.psa.tokens import AffinityTokens
 from unbraid.shared.processes import normal_like
@@ -33,22 +31,13 @@ class Output(NamedTuple):
     """`(B, K)`: the slots that were decoded, or None for all."""
 
 
-def surviving_slots(
-    weight: Tensor, threshold: float | None, merge: float | None = None
-) -> Tensor | None:
-    """Which slots survive pruning. An image's heaviest always does.
+class Standardiser(Protocol):
+    """A module that rescales the input, by statistics that it takes from a sample."""
 
-    Args:
-        weight: π, `(B, K)`.
-        threshold: What π must exceed.
-        merge: After a merge, the threshold is at least 0.
+    def adapt(self, features: Tensor, /) -> None:
+        """Take the statistics."""
 
-    Returns:
-        `(B, K)`; or without either, None for all.
-    """
-    if threshold is None and merge is None:
-        return None
-    return (weight > (threshold or 0)) | (weight == weight.amax(-1, keepdim=True))
+    def __call__(self, features: Tensor, /) -> Tensor: ...
 
 
 class SlotAutoencoder(nn.Module):
@@ -83,13 +72,17 @@ class SlotAutoencoder(nn.Module):
         decoder: nn.Module,
         *,
         num_slots: int,
-        standardise: Any = None,
+        standardise: Standardiser | None = None,
         sample: bool = False,
         glimpse: Glimpse | None = None,
     ) -> None:
         super().__init__()
-        self.encoder, self.layer, self.decoder = encoder, layer, decoder
-        self.num_slots, self.standardise, self.sample = num_slots, standardise, sample
+        self.encoder = encoder
+        self.layer = layer
+        self.decoder = decoder
+        self.num_slots = num_slots
+        self.standardise = standardise
+        self.sample = sample
         self.glimpse = glimpse
 
     @property
@@ -110,18 +103,25 @@ class SlotAutoencoder(nn.Module):
             self.encoder.adapt(self._target(inputs))
 
     def _target(self, inputs: Tensor) -> Tensor:
-        target: Tensor = inputs if self.standardise is None else self.standardise(inputs)
-        return target
+        return inputs if self.standardise is None else self.standardise(inputs)
 
-    def _encode(self, target: Tensor, noise: Tensor | None, merge: float | None) -> Encoded:
+    def _encode(
+        self, target: Tensor, noise: Tensor | None, merge: float | None, beta: float = 1.0
+    ) -> Encoded:
         if noise is None:
             noise = normal_like(target.new_empty(len(target), self.num_slots, self.layer.width))
         tokens = self.encoder(target)
-        mixture: Mixture = self.layer(tokens.flatten(1, 2), noise)
+        mixture: Mixture
+        if isinstance(self.layer, ProbabilisticSlotAttention):
+            mixture = self.layer(tokens.flatten(1, 2), noise, beta=beta)
+        else:
+            mixture = self.layer(tokens.flatten(1, 2), noise)
         if merge is not None:
             mixture = merge_overlapping(mixture, merge)
         masks = mixture.attention.mT.unflatten(2, tokens.shape[1:3])
-        return Encoded(mixture if self.glimpse is None else self.glimpse(mixture, masks), masks)
+        if self.glimpse is not None:
+            mixture = self.glimpse(mixture, masks)
+        return Encoded(mixture, masks)
 
     def encode(
         self, inputs: Tensor, noise: Tensor | None = None, merge: float | None = None
@@ -144,6 +144,7 @@ class SlotAutoencoder(nn.Module):
         noise: Tensor | None = None,
         prune: float | None = None,
         merge: float | None = None,
+        beta: float = 1.0,
     ) -> Output:
         """Encode, then decode.
 
@@ -152,12 +153,13 @@ class SlotAutoencoder(nn.Module):
             noise: Standard normal, `(B, K, D)`. By default it is drawn here.
             prune: Decode only the slots whose π is above this.
             merge: Pool slots whose Gaussians lie within this many deviations.
+            beta: Anneals PSA's E-step; see `annealed_beta`. Plain slot attention has none.
 
         Returns:
             The slots, their reconstruction `(B, C, H, W)`, and its target.
         """
         target = self._target(inputs)
-        encoded = self._encode(target, noise, merge)
+        encoded = self._encode(target, noise, merge, beta)
         slots = encoded.mixture.mean
         if self.sample and self.training:
             slots = slots + encoded.mixture.var.sqrt() * normal_like(slots)

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unbraid.psa.layers._attention import Mixture
 from unbraid.psa.layers._decoders import MaskedDecoder
+from unbraid.psa.layers._mixture import Mixture
 from unbraid.psa.layers._networks import Shape
 
 FRAME, OUTLINE = 3, 16
