@@ -13,7 +13,7 @@ from scipy.stats import multivariate_normal
 from unbraid import psa
 from unbraid.psa.cli import main
 from unbraid.psa.experiments import _additive, _points, _slots
-from unbraid.psa.layers._attention import Mixture, merge_overlapping
+from unbraid.psa.layers._mixture import Mixture, merge_overlapping
 from unbraid.psa.recipes.additive._scores import factor_matching
 from unbraid.shared import InputError
 from unbraid.shared.data import Discs, Scenes
@@ -192,7 +192,7 @@ def test_a_decoder_that_knows_both_heights_draws_the_corner(swapped):
 
 def test_the_papers_rows_have_none_of_our_additions():
     for config in (_slots.SCENES, _slots.DISCS, _slots.PHOTOS):
-        assert (config.start, config.merge, config.sample_slots) == ("noise", None, False)
+        assert (config.start, config.merge, config.sample_slots) == ("moments", None, False)
     alone = _additive.ALONE
     assert (alone.blur, alone.encoder_blur, alone.latent_noise, alone.recombine_weight) == (0,) * 4
     assert alone.restarts == 1

@@ -19,7 +19,9 @@ PRUNABLE = ["broadcast", "mlp", "transformer"]
 @pytest.mark.filterwarnings("ignore:Best performing initialization did not converge")
 def test_the_layer_is_em_from_the_papers_start():
     tokens, noise = torch.randn(1, 300, 4).double(), torch.randn(1, 3, 4).double()
-    mixture = ProbabilisticSlotAttention(4, iterations=5, var_floor=0.01)(tokens, noise)
+    mixture = ProbabilisticSlotAttention(4, iterations=5, var_floor=0.01, start="noise")(
+        tokens, noise
+    )
     start = {"means_init": noise[0].numpy(), "precisions_init": np.ones((3, 4))}
     fitted = GaussianMixture(
         3,
@@ -35,7 +37,7 @@ def test_the_layer_is_em_from_the_papers_start():
 
 
 def test_projections_score_keys_and_average_values():
-    layer = ProbabilisticSlotAttention(4, iterations=1, project=True)
+    layer = ProbabilisticSlotAttention(4, iterations=1, project=True, tie=False, start="noise")
     for parameter in layer.parameters():
         torch.nn.init.normal_(parameter)
     tokens, noise = torch.randn(2, 9, 4), torch.randn(2, 3, 4)

@@ -15,9 +15,9 @@ from .layers import ProbabilisticSlotAttention as ProbabilisticSlotAttention
 from .layers import SlotAutoencoder as SlotAutoencoder
 from .layers import aggregate_posterior as aggregate_posterior
 from .recipes.additive._inference import TrainedBlocks as TrainedBlocks
+from .recipes.base import Objective as Objective
 from .recipes.base import build_model as build_model
 from .recipes.objects._inference import TrainedObjects as TrainedObjects
-from .recipes.slots import Objective as Objective
 from .recipes.slots._inference import TrainedPSA as TrainedPSA
 from .tools.finding import Match as Match
 from .tools.finding import Segmentation as Segmentation

@@ -1,9 +1,12 @@
 """From a user's images to what a model trains on, and to their true factors."""
 
+import os
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset
 
 from unbraid.psa.config import PSAConfig
 from unbraid.shared.data import (
@@ -17,6 +20,9 @@ from unbraid.shared.data import (
 )
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.progress import log, track
+
+ImageData = str | os.PathLike[str] | NDArray[Any] | Tensor | Dataset[Any] | ImageSet
+"""What users may give as images: a path in a known layout, an array, a tensor or a data set."""
 
 
 def selected(images: ImageSet, config: PSAConfig) -> ImageSet:

@@ -4,13 +4,18 @@ import os
 from typing import Literal
 
 from unbraid.psa.config import PSAConfig
+from unbraid.psa.recipes import recipe_of
 from unbraid.psa.recipes.additive._inference import TrainedBlocks
-from unbraid.psa.recipes.base import new_model
+from unbraid.psa.recipes.base import Parts
 from unbraid.psa.recipes.objects._inference import TrainedObjects
 from unbraid.psa.recipes.slots._inference import TrainedPSA
-from unbraid.shared.config import Precision, recipe_of, refuse_broken, unread
+from unbraid.shared.config import Precision, flag
 from unbraid.shared.encoders import FeatureCache
+from unbraid.shared.errors import InputError
 from unbraid.shared.training import Run, feature_precision, pick_device
+
+TrainedModel = TrainedPSA | TrainedBlocks | TrainedObjects
+"""What `train` and `load` return, whichever the recipe."""
 
 
 def load(
@@ -25,7 +30,7 @@ def load(
     backbone: str | None = None,
     merge_cost: float | None = None,
     precision: Precision | None = None,
-) -> TrainedPSA | TrainedBlocks | TrainedObjects:
+) -> TrainedModel:
     """Open a run. An argument that is given replaces the run's own setting.
 
     Args:
@@ -41,34 +46,42 @@ def load(
         precision: Of the frozen backbone: `auto`, `fp32`, `bf16` or `fp16`. By default the run's.
 
     Returns:
-        A `TrainedPSA`; or a `TrainedBlocks` for the additive or the joint decoder.
+        A `TrainedPSA` for the recipes slots and paste, a `TrainedBlocks` for additive, and a
+        `TrainedObjects` for objects.
     """
-    folder, place = Run.open(run, "psa"), pick_device(device)
+    folder = Run.open(run, "psa")
+    place = pick_device(device)
     trained = folder.settings(PSAConfig)
     config = trained.override(
-        masks=masks, prune=prune, merge=merge, num_slots=num_slots, seed=seed, backbone=backbone
-    ).override(merge_cost=merge_cost)
-    config.check()
-    fixed = (config.masks, config.num_slots) != (trained.masks, trained.num_slots)
-    rules = {
-        "This run has blocks, so --masks and --num-slots do not apply.": (
-            fixed and "num_slots" in unread(config, config.recipe)
-        ),
-        f"--num-slots: this run's noa decoder takes exactly {trained.num_slots}.": (
-            config.decoder == "noa" and config.num_slots != trained.num_slots
-        ),
-        f"--backbone: {folder.path} was trained on pixels, and has no backbone.": (
-            backbone is not None and trained.backbone is None
-        ),
-    }
-    refuse_broken(rules)
-    frozen = folder.backbone() if trained.backbone else None
-    cache = FeatureCache.of(backbone or frozen, place, config.feature_kinds)
-    cache.match_precision(folder.record, feature_precision(place, precision, folder))
-    model = new_model(config, cache)
-    folder.load_model(model)
-    kind = recipe_of(config).Trained
-    loaded: TrainedPSA | TrainedBlocks | TrainedObjects = kind(
-        folder, config, model.to(place), cache
+        masks=masks,
+        prune=prune,
+        merge=merge,
+        num_slots=num_slots,
+        seed=seed,
+        backbone=backbone,
+        merge_cost=merge_cost,
     )
-    return loaded
+    _refuse_changes(folder, trained, config)
+    config.check()
+
+    def open_cache() -> FeatureCache:
+        frozen = folder.backbone() if trained.backbone else None
+        cache = FeatureCache.of(backbone or frozen, place, config.feature_kinds)
+        cache.match_precision(folder.record, feature_precision(place, precision, folder))
+        return cache
+
+    model: TrainedModel = recipe_of(config).load(folder, config, Parts(open_cache, place))
+    return model
+
+
+def _refuse_changes(run: Run, trained: PSAConfig, wanted: PSAConfig) -> None:
+    """Refuse settings that the trained model cannot follow."""
+    if wanted.backbone is not None and trained.backbone is None:
+        raise InputError(f"--backbone: {run.path} was trained on pixels, and has no backbone.")
+    if wanted.decoder == "noa" and wanted.num_slots != trained.num_slots:
+        raise InputError(f"--num-slots: this run's noa decoder takes exactly {trained.num_slots}.")
+    for name in sorted(trained.unread_fields()):
+        if getattr(wanted, name) != getattr(trained, name):
+            raise InputError(
+                f"{flag(name)} does not apply to {run.path}, a run of the recipe {trained.recipe}."
+            )

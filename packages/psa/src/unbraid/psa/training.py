@@ -6,24 +6,23 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from unbraid.psa.config import PRESETS, PSAConfig
-from unbraid.psa.data import open_masks, selected
+from unbraid.psa.config import BLOCK_DECODERS, PRESETS, PSAConfig
+from unbraid.psa.data import ImageData, open_masks, selected
 from unbraid.psa.evaluation import write_training_report
-from unbraid.psa.recipes.additive._inference import TrainedBlocks
-from unbraid.psa.recipes.base import new_model
-from unbraid.psa.recipes.objects._inference import TrainedObjects
-from unbraid.psa.recipes.slots._inference import TrainedPSA
+from unbraid.psa.inference import TrainedModel
+from unbraid.psa.recipes import recipe_of
+from unbraid.psa.recipes.base import Parts, TrainingData
 from unbraid.shared import discovery
-from unbraid.shared.config import recipe_of
 from unbraid.shared.data import ImageSet, Resize, check_images
 from unbraid.shared.encoders import FeatureCache
-from unbraid.shared.errors import caught_warnings
+from unbraid.shared.errors import caught_warnings, reporting_warnings
 from unbraid.shared.processes import together
 from unbraid.shared.report import Checker, Summary
 from unbraid.shared.training import (
     Plan,
     Run,
     check_seeds,
+    fit_recipe,
     output_folder,
     run_seeds,
     seeded,
@@ -35,13 +34,14 @@ _plan = partial(Plan, "psa", PRESETS)
 
 
 @together()
+@reporting_warnings()
 def train(
-    data: Any,
+    data: ImageData,
     out: str | os.PathLike[str],
     *,
     preset: str | PSAConfig | None = None,
     **settings: Any,
-) -> TrainedPSA | TrainedBlocks | TrainedObjects:
+) -> TrainedModel:
     """Train on `data` without its labels, or resume, and write the run folder `out`.
 
     Args:
@@ -53,52 +53,46 @@ def train(
     Returns:
         The trained model.
     """
-    photos = _prepare(data, plan := _plan(out, preset, settings))
-    config, checked, summary = plan.config, photos.checked, photos.summary
+    plan = _plan(out, preset, settings)
+    photos = _prepare(data, plan)
+    config = plan.config
     recipe = recipe_of(config)
-    images, inputs = checked.images, checked.by_name()
-    labelled = config.labelled and open_masks("--labelled", config.labelled, images, config).images
-    corrected = _digests(labelled) if labelled else {}
-    summary.announce(plan)
-    cache = FeatureCache.of(plan.backbone(config.backbone), plan.device, config.feature_kinds)
-    cache.on_disk = config.cache
-    cache.match_precision(plan.begun.record if plan.begun else None, plan.feature_precision)
-    model = new_model(config, cache)
-    metadata = {**plan.metadata, **discovery.input_metadata(checked, photos.view, cache.backbone)}
-    metadata["summary"] = summary.lines
-    if corrected:
-        both = checked.fingerprint + "".join(corrected.values())
-        metadata["data"] |= {"fingerprint": hashlib.sha256(both.encode()).hexdigest()}
-        metadata["data"] |= {"unlabelled": checked.fingerprint}
-    if labelled and config.detector:
-        metadata["classes"] = classes = list(discovery.class_names(labelled).values())
-        with seeded(config.seed):
-            model.with_classes(len(classes))
+    images = photos.checked.images
+    labelled = _labelled_images(config, images)
+    photos.summary.announce(plan)
+
+    parts = Parts(partial(_feature_cache, plan), plan.device)
+    with seeded(config.seed):
+        recipe.build_model(config, parts)  # refuses sizes that do not fit, before a run is begun
+    metadata = {
+        **plan.metadata,
+        **discovery.input_metadata(photos.checked, photos.view, parts.cache.backbone),
+        "summary": photos.summary.lines,
+    }
+    digests = photos.checked.by_name()
+    if labelled is not None:
+        digests |= _record_labels(metadata, labelled, config)
+
     used, held_out = discovery.hold_out(images, config)
-    with Run.start(plan.path, "psa", config, metadata, inputs | corrected) as run:
-        if run.finished(config):
-            run.load_model(model)
-        else:
-            recipe.fit(model, config, run, cache, used, held_out)
-        model.to(plan.device)
-        trained: TrainedPSA | TrainedBlocks | TrainedObjects = recipe.Trained(
-            run, config, model, cache
-        )
-        trained.keep_statistics(used)
+    with Run.start(plan.path, "psa", config, metadata, digests) as run:
+        fit_recipe(recipe, run, config, TrainingData(parts, used, held_out, labelled))
+        trained: TrainedModel = recipe.load(run, config, parts)
+        trained.keep_statistics(used)  # a finished run may have lost them
         if run.needs_report():
             write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
     return trained
 
 
-def _prepare(data: Any, plan: Plan[PSAConfig]) -> discovery.Photos:
+def _prepare(data: ImageData, plan: Plan[PSAConfig]) -> discovery.Photos:
     """Settle `plan.config`, and check the images."""
     with caught_warnings() as notes:
         images = discovery.open_for_training(data, plan)
         config = plan.resolve_config(lambda: _suitable_preset(images, plan))
-        plan.config = config = _with_scaled_warmup(config, plan)
-        if config.labelled and config.detector and "max_images" not in plan.settings:
-            plan.config = config = config.replace(max_images=None)  # any may be a corrected one
+        config = _with_scaled_warmup(config, plan)
+        if config.recipe == "objects" and config.labelled and "max_images" not in plan.settings:
+            config = config.replace(max_images=None)  # any photo may be a corrected one
         config.check()
+        plan.config = config
         plan.refuse_other_run(config)
         checked = check_images(selected(images, config), skip_bad=config.skip_bad)
     view = Resize(config.image_size, config.image_size)
@@ -110,13 +104,13 @@ check = Checker(_plan, _prepare).check
 
 @together()
 def train_seeds(
-    data: Any,
+    data: ImageData,
     out: str | os.PathLike[str],
     seeds: Sequence[int],
     *,
     preset: str | PSAConfig | None = None,
     **settings: Any,
-) -> list[TrainedPSA | TrainedBlocks | TrainedObjects]:
+) -> list[TrainedModel]:
     """`train` from each of `seeds`, into `out/seed-S`. They are what `compare` is for.
 
     Args:
@@ -138,22 +132,31 @@ def train_seeds(
 
 
 def _suitable_preset(images: ImageSet, plan: Plan[PSAConfig]) -> str:
-    if plan.config.recipe == "additive":
-        large = "image_size" in plan.settings and plan.config.image_size > _LARGEST_FOR_MLPS
-        return "additive-conv" if large else "additive"
-    photos = discovery.wants_backbone(images, plan.settings)
-    if (photos or "labelled" in plan.settings) and not plan.settings.keys() & {
-        "features",
-        "feature_encoder",
-    }:
-        return "objects" if _finds_objects(plan) else "photos-paste-cpu"
-    return "photos-cpu" if photos else "scenes-cpu"
+    """The preset for these images, among those that read every setting that was given."""
+    asked = plan.config
+    recipe = asked.recipe if "recipe" in plan.settings else None
+    if recipe == "additive" or (recipe is None and asked.decoder in BLOCK_DECODERS):
+        is_large = "image_size" in plan.settings and asked.image_size > _LARGEST_FOR_MLPS
+        return "additive-conv" if is_large else "additive"
+
+    are_photos = discovery.wants_backbone(images, plan.settings)
+    if are_photos or "labelled" in plan.settings or recipe in {"objects", "paste"}:
+        candidates = ["objects", "photos-paste-cpu", "photos-cpu"]
+    else:
+        candidates = ["scenes-cpu"]
+    candidates = [name for name in candidates if recipe in {None, PRESETS[name].recipe}]
+    for name in candidates:
+        if PRESETS[name].unread_fields().isdisjoint(plan.settings):
+            return name
+    return candidates[0]  # the plan will name the settings that it does not read
 
 
-def _finds_objects(plan: Plan[PSAConfig]) -> bool:
-    """Whether no flag asks for the model of slots, by naming a part that only that has."""
-    slots_alone = {"decoder", "decoder_width", "decoder_depth", "composites", "prune", "merge"}
-    return not plan.settings.keys() & slots_alone and bool(plan.settings.get("detector", True))
+def _feature_cache(plan: Plan[PSAConfig]) -> FeatureCache:
+    config = plan.config
+    cache = FeatureCache.of(plan.backbone(config.backbone), plan.device, config.feature_kinds)
+    cache.on_disk = config.cache
+    cache.match_precision(plan.begun.record if plan.begun else None, plan.feature_precision)
+    return cache
 
 
 def _with_scaled_warmup(config: PSAConfig, plan: Plan[PSAConfig]) -> PSAConfig:
@@ -167,12 +170,30 @@ def _with_scaled_warmup(config: PSAConfig, plan: Plan[PSAConfig]) -> PSAConfig:
     return config.replace(warmup_steps=min(config.warmup_steps, config.steps // 10))
 
 
-def _digests(labelled: ImageSet) -> dict[str, str]:
-    """A hash of each corrected photo with its masks, so that a change to either is noticed."""
+def _labelled_images(config: PSAConfig, images: ImageSet) -> ImageSet | None:
+    if config.labelled is None:
+        return None
+    return open_masks("--labelled", config.labelled, images, config).images
+
+
+def _record_labels(
+    metadata: dict[str, Any], labelled: ImageSet, config: PSAConfig
+) -> dict[str, str]:
+    """Add the corrected photos to a run's `metadata`, so that a change to them is noticed.
+
+    Returns:
+        A hash of each photo with its masks, by the name that a message would use.
+    """
     digests = {}
     for index in range(len(labelled)):
         content = hashlib.sha256(labelled.digest(index))
         for mask in labelled.object_masks(index):
             content.update(mask.numpy().tobytes())
         digests[f"--labelled {labelled.name(index)}"] = content.hexdigest()[:16]
+
+    unlabelled = metadata["data"]["fingerprint"]
+    both = hashlib.sha256((unlabelled + "".join(digests.values())).encode()).hexdigest()
+    metadata["data"] |= {"fingerprint": both, "unlabelled": unlabelled}
+    if config.recipe == "objects":
+        metadata["classes"] = list(discovery.class_names(labelled).values())
     return digests

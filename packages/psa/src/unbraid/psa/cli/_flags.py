@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from unbraid.psa.config import PSAConfig
+from unbraid.psa.config import PRESETS, PSAConfig
 from unbraid.shared.cli import (
     grouped_flags,
 )
@@ -12,7 +12,7 @@ from unbraid.shared.config import Precision
 if TYPE_CHECKING:
     ConfigFlags = PSAConfig
 else:
-    ConfigFlags = grouped_flags(PSAConfig)
+    ConfigFlags = grouped_flags(PSAConfig, PRESETS)
 
 
 @dataclass(frozen=True, kw_only=True)

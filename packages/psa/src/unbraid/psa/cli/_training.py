@@ -26,7 +26,7 @@ def demo_verb(config: ConfigFlags, out: Path | None = None, preset: str | None =
 
     Args:
         out: The run folder. By default runs/psa-demo-SEED.
-        preset: By default sprites-cpu. Its settings replace those shown here.
+        preset: By default sprites-cpu.
     """
     from unbraid.psa.experiments import demo
 
@@ -47,9 +47,7 @@ def train_verb(
     Args:
         data: A folder of images, a COCO, VOC, MOVi or CLEVR folder, or an .npz or HDF5 file.
         out: The run folder: new, empty, or the run to resume.
-        preset: objects; photos-paste-cpu, photos-cpu or scenes-cpu, or their -gpu; additive; or the
-            papers' clevr, objectsroom, voc or discs. It replaces the defaults shown here. By
-            default it suits the data.
+        preset: A named set of defaults. By default one is chosen that suits the data.
         seeds: Train one run from each, as OUT/seed-S, for compare.
     """
     if seeds:

@@ -1,6 +1,7 @@
 """Settings and presets. This package is light enough for `--help` to import."""
 
+from unbraid.psa.config._common import BLOCK_DECODERS
 from unbraid.psa.config._config import PSAConfig
 from unbraid.psa.config._presets import PRESETS
 
-__all__ = ["PRESETS", "PSAConfig"]
+__all__ = ["BLOCK_DECODERS", "PRESETS", "PSAConfig"]

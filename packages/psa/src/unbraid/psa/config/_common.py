@@ -10,11 +10,16 @@ from unbraid.shared.config import (
     Settings,
 )
 
+BLOCK_DECODERS = ("additive", "joint")
+"""The decoders of the recipe additive. The others decode slots."""
+
 
 @dataclass(frozen=True, kw_only=True)
-class SelectionSettings(Settings):
-    """Which images are used, and which part of each."""
+class FrameSettings(Settings):
+    """Which images are used, which part of each, and at what size."""
 
+    image_size: Annotated[int, Ge(8)] = 32
+    """The whole frame is resized to this many pixels a side."""
     crop: Annotated[float, Gt(0), Le(1)] | None = None
     """Train and score on a centre square of this share of the shorter side. Squares stay whole."""
     max_objects: Count | None = None
@@ -23,10 +28,8 @@ class SelectionSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings(Settings):
-    """The size of the networks."""
+    """The kind and size of an autoencoder's networks."""
 
-    image_size: Annotated[int, Ge(8)] = 32
-    """The whole frame is resized to this many pixels a side."""
     encoder_width: Count = 32
     """Channels of the conv encoder, used without a backbone; or hidden units, with blocks."""
     decoder: Literal["broadcast", "noa", "mlp", "transformer", "sprite", "additive", "joint"] = (
@@ -44,6 +47,4 @@ class BackboneSettings(Settings):
     """The frozen network that describes photos."""
 
     backbone: str | None = None
-    """A DINO or DINOv2 hub id or folder, whose features are reconstructed. None uses pixels."""
-    feature_encoder: Literal["affinity", "mlp", "paste"] = "affinity"
-    """What turns frozen features into tokens. mlp needs tens of thousands of photos."""
+    """A DINO or DINOv2 hub id or folder, whose features the model reads. None uses pixels."""

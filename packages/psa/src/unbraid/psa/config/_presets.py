@@ -28,6 +28,7 @@ _PHOTOS = PSAConfig(
     flip=True,
 )
 _ADDITIVE = _SCENES.replace(
+    recipe="additive",
     decoder="additive",
     restarts=6,
     image_size=16,
@@ -44,12 +45,14 @@ _ADDITIVE = _SCENES.replace(
 # Every setting of the papers' models is given, so that tuning a default leaves them as they are.
 _PAPER: dict[str, Any] = {
     "variant": "psa-proj",
-    "projection_rate": 1,
+    "tie": True,
+    "projection_rate": 0.1,
     "iterations": 3,
-    "start": "noise",
+    "start": "moments",
+    "anneal_steps": 40_000,
     "refine": False,
     "sample_slots": False,
-    "var_floor": 1e-3,
+    "var_floor": 0.1,
     "prune": None,
     "merge": None,
     "batch_size": 32,
@@ -69,12 +72,11 @@ _PAPER_SCENES: dict[str, Any] = _PAPER | {
     "masks": "decoder",
     "backbone": None,
     "encoder_width": 64,
-    "encoder_strides": (1, 1, 1, 1),
-    "encoder_kernel": 5,
+    "encoder_kernel": 3,
     "decoder": "broadcast",
-    "decoder_width": 64,
+    "decoder_width": 32,
     "decoder_depth": 4,
-    "decoder_kernel": 5,
+    "decoder_kernel": 3,
     "decoder_upsamplings": 3,
     "flip": False,
     "steps": 500_000,
@@ -96,8 +98,14 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
             warmup_steps=500,
             workers=4,
         ),
-        **{name: _SCENES.replace(**changes) for name, changes in OBJECT_PRESETS.items()},
-        **{name: _SCENES.replace(**changes) for name, changes in PASTE_PRESETS.items()},
+        **{
+            name: PSAConfig().replace(**{"recipe": "objects", **changes})
+            for name, changes in OBJECT_PRESETS.items()
+        },
+        **{
+            name: PSAConfig().replace(**{"recipe": "paste", **changes})
+            for name, changes in PASTE_PRESETS.items()
+        },
         "photos-cpu": _PHOTOS,
         "photos-gpu": _PHOTOS.replace(
             backbone="facebook/dinov2-base",
@@ -113,8 +121,12 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
         ),
         "additive": _ADDITIVE,
         "additive-conv": _ADDITIVE.replace(networks="conv", image_size=64),
-        "clevr": PSAConfig(**_PAPER_SCENES, image_size=64, crop=0.8, max_objects=6),
-        "objectsroom": PSAConfig(**_PAPER_SCENES, image_size=32, background_labels=4),
+        "clevr": PSAConfig(
+            **_PAPER_SCENES, image_size=64, encoder_strides=(1, 2, 1, 1), crop=0.8, max_objects=6
+        ),
+        "objectsroom": PSAConfig(
+            **_PAPER_SCENES, image_size=32, encoder_strides=(1, 1, 1, 1), background_labels=4
+        ),
         "voc": PSAConfig(
             **_PAPER,
             backbone="facebook/dino-vitb16",
@@ -131,6 +143,7 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
             steps=250_000,
         ),
         "discs": PSAConfig(
+            recipe="additive",
             decoder="additive",
             blocks=(2, 2),
             networks="conv",
@@ -143,7 +156,7 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
             fade_steps=300_000,
             encoder_width=512,
             decoder_width=512,
-            decoder_depth=3,
+            decoder_depth=5,
             flip=False,
             steps=300_000,
             batch_size=1024,

@@ -21,7 +21,9 @@ class MixtureSettings(Settings):
 
     variant: Literal["psa", "psa-proj", "sa"] = "psa"
     """psa runs EM on the tokens themselves, psa-proj on projections; sa is plain slot attention."""
-    projection_rate: Positive = 0.02
+    tie: bool = True
+    """Tie psa-proj's projections as Wk = Wq Wv. Untied, as in the paper, they drift apart."""
+    projection_rate: Positive = 0.1
     """How fast psa-proj's projections learn, beside other weights. Too fast, and slots collapse."""
     num_slots: Annotated[int, Ge(1), Le(255)] = 7
     """Allow one per object and one for the background."""
@@ -29,8 +31,11 @@ class MixtureSettings(Settings):
     """Dimensions of a slot."""
     iterations: Count = 3
     """Rounds of EM, or of slot attention, per image."""
-    start: Literal["tokens", "noise", "learned"] = "tokens"
-    """Where EM starts: groups of the image's tokens, N(0, I), or a learned Gaussian. Not for sa."""
+    start: Literal["tokens", "moments", "noise", "learned"] = "tokens"
+    """Where EM starts: groups of the image's tokens, a Gaussian with their mean and variance,
+    N(0, I), or a learned Gaussian. Not for sa."""
+    anneal_steps: Whole = 0
+    """Training softens the E-step for this many steps, or for 70% of --steps if that is less."""
     refine: bool = False
     """Pass the slots through a GRU and an MLP after each round of EM."""
     sample_slots: bool = True
@@ -51,8 +56,10 @@ class SlotEncoderSettings(Settings):
 
     features: Annotated[tuple[Literal["tokens", "queries", "keys"], ...], MinLen(1)] = ("tokens",)
     """Which of the backbone's features to concatenate; queries and keys are its last block's."""
+    feature_encoder: Literal["affinity", "mlp", "paste"] = "affinity"
+    """What turns frozen features into tokens. mlp needs tens of thousands of photos."""
     encoder_strides: Annotated[tuple[Count, ...], MinLen(1)] = (1,)
-    """The stride of each of its layers."""
+    """The stride of each layer of the conv encoder."""
     encoder_kernel: Count = 3
     """Its kernel size."""
 

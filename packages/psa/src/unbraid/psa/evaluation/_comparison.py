@@ -8,8 +8,8 @@ from typing import Any
 
 from unbraid.psa.data import selected
 from unbraid.psa.inference import load
+from unbraid.psa.recipes import recipe_of
 from unbraid.psa.recipes.base import TRUTH, Trained
-from unbraid.shared.config import recipe_of
 from unbraid.shared.data import ImageSet, Resize, check_images, evenly_spaced, open_images
 from unbraid.shared.discovery import Parse
 from unbraid.shared.errors import InputError, Limits, warn

@@ -6,17 +6,18 @@ from typing import Any
 from unbraid.psa.data import selected
 from unbraid.psa.evaluation._report import write_report
 from unbraid.psa.inference import load
+from unbraid.psa.recipes import recipe_of
 from unbraid.psa.recipes.base import Trained
 from unbraid.shared import discovery
-from unbraid.shared.config import recipe_of
 from unbraid.shared.discovery import Evaluation
-from unbraid.shared.errors import Limits
+from unbraid.shared.errors import Limits, reporting_warnings
 from unbraid.shared.metrics import SegmentationProtocol
 from unbraid.shared.processes import together
 from unbraid.shared.training import Run, output_folder
 
 
 @together()
+@reporting_warnings()
 def evaluate(
     run: Trained | str | os.PathLike[str],
     data: Any,

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from unbraid.psa.recipes import recipe_of
 from unbraid.psa.recipes.base import Trained
 from unbraid.shared import discovery
-from unbraid.shared.config import recipe_of
 from unbraid.shared.data import ImageSet
 from unbraid.shared.discovery import Evaluation
 from unbraid.shared.outputs import Outputs

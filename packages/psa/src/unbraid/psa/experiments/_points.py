@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.distributions import Normal
 
 from unbraid.psa.layers import ProbabilisticSlotAttention, aggregate_posterior
-from unbraid.psa.layers._attention import Mixture
+from unbraid.psa.layers._mixture import Mixture
 from unbraid.shared.config import TrainConfig
 from unbraid.shared.metrics import slot_mcc, slot_r2
 from unbraid.shared.outputs import Outputs

@@ -1,12 +1,31 @@
-"""The models that psa can train.
+"""The models that psa can train. `config.recipe` names one of the packages here."""
 
-`config.recipe` names one of the modules here, which has:
+from typing import TYPE_CHECKING, Any
 
-- `build_model(config, shape, cache)`: the module that training starts from;
-- `Objective(model, config)`: from a batch to its losses;
-- `fit(model, config, run, cache, used, held_out)`: trains it on images;
-- `Trained(run, config, model, cache)`: applies it;
-- `add_scores(result, model, images)` and `add_pictures(report, model, result)`: its part of an
-  evaluation. The second returns what looks wrong;
-- `compare(models, images)`: the agreement of every two runs, and of each with any true factors.
-"""
+from unbraid.psa.config import PSAConfig
+
+if TYPE_CHECKING:
+    from unbraid.psa.recipes.base import PSARecipe
+
+
+def recipe_of(config: PSAConfig) -> "PSARecipe[Any, Any]":
+    """The package that builds, trains and applies the model that `config` names."""
+    match config.recipe:
+        case "slots":
+            from unbraid.psa.recipes import slots
+
+            return slots
+        case "additive":
+            from unbraid.psa.recipes import additive
+
+            return additive
+        case "paste":
+            from unbraid.psa.recipes import paste
+            from unbraid.psa.recipes._transition import adapted
+
+            return adapted(paste)
+        case "objects":
+            from unbraid.psa.recipes import objects
+            from unbraid.psa.recipes._transition import adapted
+
+            return adapted(objects)

@@ -1,36 +1,93 @@
-"""What the recipes of psa share."""
+"""What the recipes of psa share: their protocol, what they are given, and what they return."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import torch
 from torch import nn
 
 from unbraid.psa.config import PSAConfig
-from unbraid.shared.config import recipe_of
+from unbraid.psa.layers import BlockAutoencoder, SlotAutoencoder
+from unbraid.psa.layers._networks import Shape
+from unbraid.psa.recipes import recipe_of
 from unbraid.shared.data import ImageSet, Resize
-from unbraid.shared.discovery import TrainedSegmenter
+from unbraid.shared.discovery import Evaluation, TrainedSegmenter
 from unbraid.shared.encoders import FeatureCache, Features
+from unbraid.shared.losses import Losses
 from unbraid.shared.places import references
-from unbraid.shared.training import Epochs, Run, load_weights, seeded
+from unbraid.shared.report import Report
+from unbraid.shared.training import Epochs, Recipe, Run, load_weights, seeded
 
 TRUTH = "true factors"
 """Stands for a run's name in a pair that compares it with the truth."""
 
-
 PairScores = dict[tuple[str, str], dict[str, float]]
-
+"""The scores of each pair of runs, by their names."""
 
 _START_ELEMENTS = 1 << 26  # how much of the data the closed-form start may hold at once
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What a model needs beside its settings."""
+
+    open_cache: Callable[[], FeatureCache]
+    """Makes `cache`, and fetches any backbone for it. Only a model that needs one pays for that."""
+    device: torch.device = _CPU
+    shape: Shape | None = None
+    """`(C, H, W)` of the inputs, if they do not come from `cache`."""
+
+    @cached_property
+    def cache(self) -> FeatureCache:
+        """Turns images into the model's inputs: pixels, or a frozen backbone's features."""
+        return self.open_cache()
+
+    def input_shape(self, config: PSAConfig) -> Shape:
+        """`(C, H, W)` of the model's inputs."""
+        if self.shape is not None:
+            return self.shape
+        side = config.image_size
+        backbone = self.cache.backbone
+        if backbone is None:
+            return 3, side, side
+        return backbone.width, *backbone.grid(side, side)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The images that `train` has read."""
+
+    parts: Parts
+    used: ImageSet
+    """Those to train on."""
+    held_out: ImageSet
+    """Those to validate on."""
+    labelled: ImageSet | None = None
+    """The corrected photos of `--labelled`, with their masks."""
+
+    def inputs(self, config: PSAConfig) -> tuple[Features, Features]:
+        """The model's inputs for `used`, with any mirror images, and for `held_out`."""
+        side = config.image_size
+        plain = [Resize(side, side)]
+        mirrored = [Resize(side, side, flip=True)] if config.flip else []
+        cache = self.parts.cache
+        return cache.fill(self.used, plain + mirrored), cache.fill(self.held_out, plain)
 
 
 class Trained(TrainedSegmenter):
     """A run's model with its preprocessing."""
 
-    model: Any
+    config: PSAConfig
 
     def __init__(self, run: Run, config: PSAConfig, model: nn.Module, cache: FeatureCache) -> None:
-        self.run, self.config, self.model, self.cache = run, config, model.eval(), cache
+        self.run = run
+        self.config = config
+        self.model = model.eval()
+        self.cache = cache
         self.view = Resize(config.image_size, config.image_size)
         self.device = next(model.parameters()).device
 
@@ -38,6 +95,15 @@ class Trained(TrainedSegmenter):
         """The same run as it was before it saw data."""
         model = new_model(self.run.settings(PSAConfig), self.cache).to(self.device)
         return type(self)(self.run, self.config, model, self.cache)
+
+    def initialised(self) -> Self | None:
+        """The same run after its closed-form start, and before its first gradient step."""
+        start = self.untrained()
+        weights = self.run.initial_weights()
+        if weights is None:
+            return None if start.model.adapts else start
+        load_weights(start.model, weights, self.run.path)
+        return start
 
     def reseeded(self) -> Self:
         """The same run with the next seed."""
@@ -50,32 +116,74 @@ class Trained(TrainedSegmenter):
         changes = {name: getattr(self.config, name) for name in names}
         return {"run": references(self.run.path, beside), "load": changes}
 
-    def initialised(self) -> Self | None:
-        """The same run after its closed-form start, and before its first gradient step."""
-        start = self.untrained()
-        if (kept := self.run.initial_weights()) is None:
-            return None if start.model.adapts else start
-        load_weights(start.model, kept, self.run.path)
-        return start
-
     def keep_statistics(self, images: ImageSet) -> None:
-        """Add to the run's folder whatever else it keeps of its training `images`."""
+        """Add to the run's folder whatever else it keeps of its training `images`, if missing."""
 
     def contrast(self, images: ImageSet) -> float | None:
         """The decoder's compositional contrast, where that can be computed."""
         return None
 
 
-@torch.no_grad()
-def start_from_data(model: Any, inputs: Features, seed: int) -> None:
-    """Set what a model has in closed form, from a sample of its `inputs`."""
-    count = min(max(_START_ELEMENTS // inputs[0].numel(), 1), len(inputs))
-    if model.adapts:
-        sample = inputs.batch(Epochs(len(inputs), count, seed)(0).tolist())
-        model.adapt(sample.to(next(model.parameters()).device))
+Model = TypeVar("Model", bound=nn.Module)
+Applied = TypeVar("Applied", bound=Trained)
 
 
-def build_model(config: PSAConfig, shape: tuple[int, int, int] | None = None) -> Any:
+class PSARecipe(Recipe[PSAConfig, Parts, TrainingData, Applied], Protocol[Model, Applied]):
+    """A recipe of psa. Beside `build_model`, `fit` and `load`, it has a part in each evaluation."""
+
+    @property
+    def Objective(self) -> Callable[[Model, PSAConfig], nn.Module]:
+        """The module from a batch and a step to their losses."""
+
+    def build_model(self, config: PSAConfig, parts: Parts, /) -> Model:
+        """Make the model that training starts from."""
+
+    def add_scores(self, result: Evaluation, model: Applied, images: ImageSet, /) -> None:
+        """Add the recipe's own scores to an evaluation."""
+
+    def add_pictures(self, report: Report, model: Applied, result: Evaluation, /) -> list[str]:
+        """Add the recipe's own pictures to a report, and return what looks wrong."""
+
+    def compare(self, models: Mapping[str, Applied], images: ImageSet, /) -> PairScores:
+        """Score the agreement of every two runs, and of each with any true factors."""
+
+
+class Objective(nn.Module):
+    """From a batch to the losses that `train` minimises, for the model of any recipe.
+
+    Args:
+        model: From `build_model`.
+        config: The settings.
+    """
+
+    def __init__(self, model: nn.Module, config: PSAConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.of_recipe: nn.Module = recipe_of(config).Objective(model, config)
+
+    @property
+    def model(self) -> nn.Module:
+        """The model that it was given."""
+        return self.of_recipe.get_submodule("model")
+
+    def forward(self, batch: object, step: int = 0) -> Losses:
+        """Compute the losses of a batch.
+
+        Args:
+            batch: Pixels in 0..1 or frozen features, `(B, C, H, W)`. The recipe paste takes a
+                pair: those, and each label's share of each cell, `(B, H W, L)`.
+            step: The optimiser step, from 0. Annealing and fading follow it.
+
+        Returns:
+            The scalar loss, and its named terms.
+        """
+        losses: Losses = self.of_recipe(batch, step)
+        return losses
+
+
+def build_model(
+    config: PSAConfig, shape: Shape | None = None
+) -> SlotAutoencoder | BlockAutoencoder | nn.Module:
     """Make the model that `train` would start from.
 
     Args:
@@ -84,29 +192,33 @@ def build_model(config: PSAConfig, shape: tuple[int, int, int] | None = None) ->
             their features, for which the backbone is fetched.
 
     Returns:
-        A `SlotAutoencoder` or a `BlockAutoencoder`, with random weights.
+        A `SlotAutoencoder` for the recipes slots and paste, a `BlockAutoencoder` for additive, and
+        the network of objects.
     """
     config.check()
-    name = None if shape else config.backbone
-    cache = FeatureCache.of(name, torch.device("cpu"), config.feature_kinds)
-    return recipe_of(config).build_model(config, shape or input_shape(config, cache), cache)
+    cache = FeatureCache.of(None if shape else config.backbone, _CPU, config.feature_kinds)
+    model: nn.Module = recipe_of(config).build_model(config, Parts(lambda: cache, shape=shape))
+    return model
 
 
 def new_model(config: PSAConfig, cache: FeatureCache) -> Any:
-    """The same from the run's seed, for the inputs that `cache` gives."""
+    """The model of the config's recipe from its seed, for the inputs that `cache` gives."""
     with seeded(config.seed):
-        return recipe_of(config).build_model(config, input_shape(config, cache), cache)
+        return recipe_of(config).build_model(config, Parts(lambda: cache))
 
 
-def input_shape(config: PSAConfig, cache: FeatureCache) -> tuple[int, int, int]:
-    """`(C, H, W)` of what `cache` gives the model."""
-    side, backbone = config.image_size, cache.backbone
-    return (3, side, side) if backbone is None else (backbone.width, *backbone.grid(side, side))
+def saved_model(run: Run, config: PSAConfig, parts: Parts) -> Any:
+    """The same with the weights of `run`, on the device."""
+    model = new_model(config, parts.cache)
+    run.load_model(model)
+    return model.to(parts.device)
 
 
-def cached_inputs(
-    config: PSAConfig, cache: FeatureCache, used: ImageSet, held_out: ImageSet
-) -> tuple[Features, Features]:
-    """The model's inputs for both sets of images, with any mirror images of the first."""
-    views = [Resize(config.image_size, config.image_size, flip=flip) for flip in (False, True)]
-    return cache.fill(used, views if config.flip else views[:1]), cache.fill(held_out, views[:1])
+@torch.no_grad()
+def start_from_data(model: SlotAutoencoder | BlockAutoencoder, inputs: Features, seed: int) -> None:
+    """Set what a model has in closed form, from a sample of its `inputs`."""
+    if not model.adapts:
+        return
+    count = min(max(_START_ELEMENTS // inputs[0].numel(), 1), len(inputs))
+    sample = inputs.batch(Epochs(len(inputs), count, seed)(0).tolist())
+    model.adapt(sample.to(next(model.parameters()).device))

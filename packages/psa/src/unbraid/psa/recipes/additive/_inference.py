@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from unbraid.psa.config import PSAConfig
 from unbraid.psa.layers import BlockAutoencoder
-from unbraid.psa.recipes.base import Trained
+from unbraid.psa.recipes.base import Parts, Trained, saved_model
 from unbraid.shared.data import open_images
 from unbraid.shared.discovery import Objects
 from unbraid.shared.encoders import FeatureCache
@@ -103,3 +103,8 @@ class TrainedBlocks(Trained):
         strength = torch.cat([torch.full_like(strength[:1], _FAINT), strength])
         slots = pad_sequence([z[:0], *z.split(self.model.blocks)], batch_first=True)
         return Objects(strength / strength.sum(0), slots)
+
+
+def load(run: Run, config: PSAConfig, parts: Parts) -> TrainedBlocks:
+    """Open a run of this recipe."""
+    return TrainedBlocks(run, config, saved_model(run, config, parts), parts.cache)

@@ -6,14 +6,12 @@ from torch import Tensor, nn
 from unbraid.psa.config import PSAConfig
 from unbraid.psa.layers import AdditiveDecoder, BlockAutoencoder, JointDecoder
 from unbraid.psa.layers._additive import blurred
-from unbraid.psa.layers._networks import Shape
 from unbraid.psa.losses import recombination_loss
 from unbraid.psa.recipes.additive._restarts import Leader, Restarts
-from unbraid.psa.recipes.base import cached_inputs, new_model, start_from_data
-from unbraid.shared.data import ImageSet, evenly_spaced
-from unbraid.shared.encoders import FeatureCache
+from unbraid.psa.recipes.base import Parts, TrainingData, new_model, start_from_data
+from unbraid.shared.data import evenly_spaced
+from unbraid.shared.errors import warn
 from unbraid.shared.processes import all_gather, batch_mean, normal_like
-from unbraid.shared.progress import log
 from unbraid.shared.training import Losses, Run, eval_batches, fit_samples, mean_losses
 
 _LAST_NOISE = 0.1  # as a share of the first
@@ -59,46 +57,55 @@ class Objective(nn.Module):
         return Losses(loss, {"rmse": batch_mean(squared.detach()).sqrt()})
 
 
-def build_model(config: PSAConfig, shape: Shape, cache: FeatureCache) -> BlockAutoencoder:
-    """A new model for images of `shape`."""
+def build_model(config: PSAConfig, parts: Parts) -> BlockAutoencoder:
+    """A new autoencoder of blocks."""
     kind = AdditiveDecoder if config.decoder == "additive" else JointDecoder
-    conv, depth = config.networks == "conv", config.decoder_depth
-    decoder = kind(config.blocks, shape, hidden=config.decoder_width, depth=depth, conv=conv)
-    blur = config.encoder_blur
-    return BlockAutoencoder(decoder, hidden=config.encoder_width, blur=blur, conv=conv)
+    conv = config.networks == "conv"
+    decoder = kind(
+        config.blocks,
+        parts.input_shape(config),
+        hidden=config.decoder_width,
+        depth=config.decoder_depth,
+        conv=conv,
+    )
+    return BlockAutoencoder(
+        decoder, hidden=config.encoder_width, blur=config.encoder_blur, conv=conv
+    )
 
 
-def fit(
-    model: BlockAutoencoder,
-    config: PSAConfig,
-    run: Run,
-    cache: FeatureCache,
-    used: ImageSet,
-    held_out: ImageSet,
-) -> None:
-    """Train on `used`. With `restarts`, `model` ends as the best of several on `held_out`."""
+def fit(run: Run, config: PSAConfig, data: TrainingData) -> None:
+    """Train `restarts` models, and save the one that reconstructs the held-out images best."""
     if config.blur and config.steps <= config.fade_steps:
-        log.warning("The run ends before --fade-steps, while its error is still blurred.")
-    inputs, held = cached_inputs(config, cache, used, held_out)
-    seeds = np.random.SeedSequence(config.seed).generate_state(config.restarts - 1).tolist()
-    models = [model, *(new_model(config.replace(seed=seed), cache) for seed in seeds)]
-    objectives = [Objective(member, config) for member in models]
+        warn("The run ends before --fade-steps, while its error is still blurred.")
+    inputs, held_out = data.inputs(config)
+    other_seeds = np.random.SeedSequence(config.seed).generate_state(config.restarts - 1).tolist()
+    objectives = [
+        Objective(new_model(config.replace(seed=seed), data.parts.cache), config)
+        for seed in (config.seed, *other_seeds)
+    ]
 
     def initialise() -> None:
-        for member in models:
-            start_from_data(member, inputs, config.seed)
+        for objective in objectives:
+            start_from_data(objective.model, inputs, config.seed)
 
-    if not seeds:
-        fit_samples(objectives[0], config, run, inputs, held, initialise=initialise)
+    if config.restarts == 1:
+        fit_samples(objectives[0], config, run, inputs, held_out, initialise=initialise)
         return
-    judges = held if len(held) else inputs
-    restarts = Restarts(objectives, config, judges.batch(evenly_spaced(len(judges), _JUDGED)))
+
+    judged = held_out if len(held_out) else inputs
+    restarts = Restarts(objectives, config, judged.batch(evenly_spaced(len(judged), _JUDGED)))
 
     def validate() -> dict[str, float]:
         restarts.rank()
-        return mean_losses(restarts, eval_batches(judges.batch, len(judges), config.batch_size))
+        return mean_losses(restarts, eval_batches(judged.batch, len(judged), config.batch_size))
 
-    leader = Leader(restarts)
-    hooks = {"model": leader, "validate": validate, "initialise": initialise}
-    fit_samples(restarts, config, run, inputs, held, **hooks)
-    model.load_state_dict(leader.state_dict())
+    fit_samples(
+        restarts,
+        config,
+        run,
+        inputs,
+        held_out,
+        model=Leader(restarts),
+        validate=validate,
+        initialise=initialise,
+    )

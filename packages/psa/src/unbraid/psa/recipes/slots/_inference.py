@@ -11,9 +11,10 @@ from torch.distributions import MixtureSameFamily
 
 from unbraid.psa.config import PSAConfig
 from unbraid.psa.layers import SlotAutoencoder, aggregate_posterior
-from unbraid.psa.layers._autoencoder import Encoded, Output, surviving_slots
+from unbraid.psa.layers._autoencoder import Encoded, Output
 from unbraid.psa.layers._decoders import MaskedDecoder
-from unbraid.psa.recipes.base import Trained
+from unbraid.psa.layers._mixture import surviving_slots
+from unbraid.psa.recipes.base import Parts, Trained, saved_model
 from unbraid.psa.recipes.slots._scenes import compose
 from unbraid.shared.data import ImageSet, evenly_spaced
 from unbraid.shared.discovery import Editor, Objects, edit_outputs
@@ -183,6 +184,11 @@ class TrainedPSA(Trained, Editor):
         config = self.config.replace(**changes)
         config.check()
         return type(self)(self.run, config, self.model, self.cache)
+
+
+def load(run: Run, config: PSAConfig, parts: Parts) -> TrainedPSA:
+    """Open a run of this recipe."""
+    return TrainedPSA(run, config, saved_model(run, config, parts), parts.cache)
 
 
 def slot_noise(config: PSAConfig) -> Tensor:

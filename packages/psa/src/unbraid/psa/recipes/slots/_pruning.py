@@ -4,7 +4,7 @@ import copy
 
 import torch
 
-from unbraid.psa.layers._autoencoder import surviving_slots
+from unbraid.psa.layers._mixture import surviving_slots
 from unbraid.psa.recipes.slots._inference import TrainedPSA
 from unbraid.shared.data import ImageSet
 from unbraid.shared.discovery import Evaluation, add_properties

@@ -13,55 +13,60 @@ from unbraid.psa.layers import (
     ProbabilisticSlotAttention,
     SlotAutoencoder,
     TransformerDecoder,
+    annealed_beta,
 )
+from unbraid.psa.layers._autoencoder import Output
 from unbraid.psa.layers._networks import Shape
 from unbraid.psa.layers._sprites import Glimpse, SpriteDecoder
 from unbraid.psa.losses import reconstruction_losses
-from unbraid.psa.recipes.base import cached_inputs, start_from_data
+from unbraid.psa.recipes.base import Parts, TrainingData, new_model, start_from_data
+from unbraid.psa.recipes.slots._inference import load
 from unbraid.psa.tokens import AffinityTokens, ConvTokens, MlpTokens, Standardise
-from unbraid.shared.data import ImageSet
-from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.losses import Losses
 from unbraid.shared.processes import normal_like
-from unbraid.shared.training import RecipeObjective, Run, fit_samples
+from unbraid.shared.training import Run, fit_samples
+
+_MOST_ANNEALED = 0.7  # of the steps; the rest train the exact E-step that inference takes
 
 
-class Objective(RecipeObjective):
-    """From a batch to the losses that `train` minimises, for the model of any recipe.
-
-    Args:
-        model: From `build_model`.
-        config: The settings.
-    """
+class Objective(nn.Module):
+    """The squared error of the reconstruction; with the sprite decoder, that of its guide too."""
 
     def __init__(self, model: SlotAutoencoder, config: PSAConfig) -> None:
         super().__init__()
-        self.model, self.config = model, config
+        self.model = model
+        self.config = config
 
     def forward(self, batch: Tensor, step: int = 0) -> Losses:
-        """Reconstruct a batch.
-
-        Args:
-            batch: Pixels in 0..1 or frozen features, `(B, C, H, W)`. The paste encoder takes a
-                pair: those, and each label's share of each cell, `(B, H W, L)`.
-            step: The optimiser step, from 0.
-
-        Returns:
-            The scalar loss, and its named terms.
-        """
-        output = self.model(batch, prune=self.config.prune, merge=self.config.merge)
+        """Reconstruct pixels or frozen features `(B, C, H, W)`. Only training is annealed."""
+        config = self.config
+        beta = training_beta(config, step) if self.training else 1.0
+        output = self.model(batch, prune=config.prune, merge=config.merge, beta=beta)
         losses = reconstruction_losses(output)
-        if not isinstance(decoder := self.model.decoder, SpriteDecoder):
+        if not isinstance(self.model.decoder, SpriteDecoder):
             return losses
-        slots, var = (part[..., : decoder.width] for part in output.encoded.mixture[:2])
+        guide_error = self._guide_error(self.model.decoder, output)
+        return Losses(losses.total + guide_error, {**losses.terms, "guide": guide_error})
+
+    def _guide_error(self, decoder: SpriteDecoder, output: Output) -> Tensor:
+        """The error of the guide, which sees the slots without their frames and outlines."""
+        mixture = output.encoded.mixture
+        slots = mixture.mean[..., : decoder.width]
         if self.model.sample and self.training:
-            slots = slots + var.sqrt() * normal_like(slots)
-        guided = reconstruction_losses(output._replace(decoded=decoder.guide(slots, output.keep)))
-        return Losses(losses.total + guided.total, {**losses.terms, "guide": guided.total})
+            slots = slots + mixture.var[..., : decoder.width].sqrt() * normal_like(slots)
+        guided = output._replace(decoded=decoder.guide(slots, output.keep))
+        return reconstruction_losses(guided).total
 
 
-def build_model(config: PSAConfig, shape: Shape, cache: FeatureCache) -> SlotAutoencoder:
-    """A new model for inputs of `shape`."""
+def training_beta(config: PSAConfig, step: int) -> float:
+    """The β of the E-step at an optimiser step."""
+    last_step = min(config.anneal_steps, _MOST_ANNEALED * config.steps)
+    return annealed_beta(step / last_step, config.slot_width) if last_step else 1.0
+
+
+def build_model(config: PSAConfig, parts: Parts) -> SlotAutoencoder:
+    """A new autoencoder of slots."""
+    shape = parts.input_shape(config)
     standardise = Standardise(shape[0], len(config.features)) if config.backbone else None
     return SlotAutoencoder(
         _encoder(config, shape[0]),
@@ -74,18 +79,13 @@ def build_model(config: PSAConfig, shape: Shape, cache: FeatureCache) -> SlotAut
     )
 
 
-def fit(
-    model: SlotAutoencoder,
-    config: PSAConfig,
-    run: Run,
-    cache: FeatureCache,
-    used: ImageSet,
-    held_out: ImageSet,
-) -> None:
-    """Train on `used`, and validate on `held_out`."""
-    inputs, held = cached_inputs(config, cache, used, held_out)
+def fit(run: Run, config: PSAConfig, data: TrainingData) -> None:
+    """Train, and then keep the slots of some training images for `sample`."""
+    model = new_model(config, data.parts.cache)
+    inputs, held_out = data.inputs(config)
     start = partial(start_from_data, model, inputs, config.seed)
-    fit_samples(Objective(model, config), config, run, inputs, held, initialise=start)
+    fit_samples(Objective(model, config), config, run, inputs, held_out, initialise=start)
+    load(run, config, data.parts).keep_statistics(data.used)
 
 
 def _encoder(config: PSAConfig, channels: int) -> nn.Module:
@@ -103,12 +103,15 @@ def _encoder(config: PSAConfig, channels: int) -> nn.Module:
 
 
 def new_layer(config: PSAConfig) -> ProbabilisticSlotAttention | PlainSlotAttention:
+    """The layer that `config` describes."""
     if config.variant == "sa":
-        return PlainSlotAttention(config.slot_width, iterations=config.iterations)
+        return PlainSlotAttention(config.slot_width, config.num_slots, iterations=config.iterations)
     return ProbabilisticSlotAttention(
         config.slot_width,
+        config.num_slots,
         iterations=config.iterations,
         project=config.variant == "psa-proj",
+        tie=config.tie,
         projection_rate=config.projection_rate,
         start=config.start,
         refine=config.refine,
@@ -116,14 +119,21 @@ def new_layer(config: PSAConfig) -> ProbabilisticSlotAttention | PlainSlotAttent
     )
 
 
-def new_decoder(config: PSAConfig, shape: tuple[int, int, int]) -> nn.Module:
-    width, hidden, depth = config.slot_width, config.decoder_width, config.decoder_depth
+def new_decoder(config: PSAConfig, shape: Shape) -> nn.Module:
+    """The decoder that `config` describes, for targets of `shape`."""
+    width = config.slot_width
+    hidden = config.decoder_width
+    depth = config.decoder_depth
     patch = config.patch_size if config.backbone is None else 1
     match config.decoder:
         case "broadcast":
-            kernel, ups = config.decoder_kernel, config.decoder_upsamplings
             return BroadcastDecoder(
-                width, shape, hidden=hidden, depth=depth, kernel=kernel, upsamplings=ups
+                width,
+                shape,
+                hidden=hidden,
+                depth=depth,
+                kernel=config.decoder_kernel,
+                upsamplings=config.decoder_upsamplings,
             )
         case "noa":
             return NoADecoder(width, config.num_slots, shape, hidden=hidden)
@@ -133,7 +143,6 @@ def new_decoder(config: PSAConfig, shape: tuple[int, int, int]) -> nn.Module:
             guide = MlpDecoder(width, shape, hidden=hidden, depth=depth, patch=patch)
             return SpriteDecoder(width, shape, hidden=hidden, guide=guide)
         case _:
-            heads = config.decoder_heads
             return TransformerDecoder(
-                width, shape, hidden=hidden, depth=depth, heads=heads, patch=patch
+                width, shape, hidden=hidden, depth=depth, heads=config.decoder_heads, patch=patch
             )
