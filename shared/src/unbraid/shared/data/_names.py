@@ -13,13 +13,13 @@ _LOOK_ALIKE = str.maketrans(
 _SUFFIXES = (
     r"csv|tsv|txt|xlsx|parquet|h5|hdf5|h5ad|np[yz]|slp|analysis|keypoints|predictions|gz|bam|sam|cram"
     r"|fastq|fq|cel|counts|nii|mg[hz]|dcm|dicom|ima|png|jpe?g|tiff?|bmp|webp|heic|gif"
-    r"|mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|mts|ts|h264|seq"
+    r"|mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|mts|ts|h264|seq|nwb|raw|mzml|mzxml|wiff2?|dia|htrms"
 )
-# What follows a name in a file's: its suffixes, and what DeepLabCut and aligners add.
-_ENDINGS = re.compile(
-    r"(?:(?:DLC|DeepCut)_?[A-Za-z].*shuffle\d.*|[._]?Aligned\..*|[._]sorted\..*"
-    rf"|(?i:\.(?:{_SUFFIXES}))+)$"
-)
+_DEEPLABCUT = r"(?:DLC|DeepCut)_?[A-Za-z][^/\\]*shuffle\d|_DLC_3D|_superanimal_"
+_ALIGNER = r"[._]?Aligned\.|[._]sorted\."
+# What follows a name in a file's: its suffixes, and what DeepLabCut and aligners add. No part of
+# it lies in the name of a folder. Bruker's .d is one only in lower case.
+_ENDINGS = re.compile(rf"(?:(?:{_DEEPLABCUT}|{_ALIGNER})[^/\\]*|(?:\.(?i:{_SUFFIXES})|\.d)+)$")
 _SLEAP_PROJECT = re.compile(r"^[^/]*\.\d{3}_(?=.*\.analysis)")
 
 
@@ -34,7 +34,9 @@ def _plain(name: str) -> str:
 
 def _loose(name: str) -> str:
     """As R renames a column, and with no leading zeros."""
-    return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"^x(?=\d)", "", re.sub(r"[\W_]", ".", name)))
+    dotted = re.sub(r"[\W_]", ".", name)
+    without_prefix = re.sub(r"^x(?=\d)", "", dotted)
+    return re.sub(r"(?<!\d)0+(?=\d)", "", without_prefix)
 
 
 def _file(name: str) -> str:
@@ -46,8 +48,14 @@ def _stem(name: str) -> str:
 
 
 def _participant(name: str) -> str:
-    found = re.search(r"(?:^|/)sub-([^\W_]+)", plain := _plain(name))
+    """The label of a BIDS name such as `sub-01_T1w`, or else the whole name."""
+    plain = _plain(name)
+    found = re.search(r"(?:^|/)sub-([^\W_]+)", plain)
     return _loose(found[1] if found else plain)
+
+
+def _folder(name: str) -> str:
+    return _plain(name).rpartition("/")[0].rpartition("/")[2]
 
 
 def _same_folders(first: str, second: str) -> bool:
@@ -83,40 +91,63 @@ def match_names(
     Returns:
         The matches of each name that has any. More than one means that it is ambiguous.
     """
-    left, known = list(dict.fromkeys(names)), list(dict.fromkeys(known))
-    found: dict[str, list[str]] = {}
-
-    def look(form: Callable[[str], str], theirs: Callable[[str], str], anywhere: bool) -> None:
-        index, taken = defaultdict(list), {one for some in found.values() for one in some}
-        for one in (one for one in known if one not in taken or not (people or anywhere)):
-            index[theirs(one)].append(one)
-        options = {
-            name: tuple(k for k in index.get(form(name), ()) if anywhere or _same_folders(name, k))
-            for name in left
-        }
-        rivals = Counter(options.values())
-        alone = people and not anywhere
-        found.update({n: [*o] for n, o in options.items() if o and not (alone and rivals[o] > 1)})
-        left[:] = [name for name in left if name not in found]
-
+    matcher = _Matcher(names, known)
     for form in _FORMS:
-        if left:
-            look(form, form, False)
-    if people and left:
-        look(lambda n: _participant(n) if "sub-" in n else "", _participant, True)
-        look(lambda n: _plain(n).rpartition("/")[0].rpartition("/")[2], _plain, True)
-    elif left:  # the table was made on another disk, or a tracker has put more after the name
-        look(_stem, _stem, True)
-        look(_stem, lambda name: _stem(name).partition(".")[0], True)
-    return found
+        matcher.match(form, form, same_folders=True, one_to_one=people)
+    if people:
+        matcher.match(lambda name: _participant(name) if "sub-" in name else "", _participant)
+        matcher.match(_folder, _plain)
+    else:  # the table was made on another disk, or a tracker has put more after the name
+        matcher.match(_stem, _stem)
+        matcher.match(_stem, lambda name: _stem(name).partition(".")[0])
+    return matcher.found
+
+
+class _Matcher:
+    """Matches names in rounds, each of which looks only at those that are left."""
+
+    def __init__(self, names: Iterable[str], known: Iterable[str]) -> None:
+        self.left = list(dict.fromkeys(names))
+        self.known = list(dict.fromkeys(known))
+        self.found: dict[str, list[str]] = {}
+
+    def match(
+        self,
+        own_form: Callable[[str], str],
+        known_form: Callable[[str], str],
+        *,
+        same_folders: bool = False,
+        one_to_one: bool = False,
+    ) -> None:
+        """Match the names whose `own_form` is the `known_form` of a known one."""
+        if not self.left:
+            return
+        # Two spellings of one video's path may mean one file. Any other match is used up.
+        may_share = same_folders and not one_to_one
+        taken = set() if may_share else {name for some in self.found.values() for name in some}
+        by_form = defaultdict(list)
+        for name in self.known:
+            if name not in taken:
+                by_form[known_form(name)].append(name)
+        options = {}
+        for name in self.left:
+            alike = by_form.get(own_form(name), [])
+            options[name] = tuple(k for k in alike if not same_folders or _same_folders(name, k))
+        claims = Counter(options.values())
+        for name, matches in options.items():
+            if matches and not (one_to_one and claims[matches] > 1):
+                self.found[name] = list(matches)
+        self.left = [name for name in self.left if name not in self.found]
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
     """With `-1`, `-2` and so on after each repeat, as of a gene's symbol."""
-    taken, repeats, found = set(names), Counter[str](), dict[str, None]()
+    given = set(names)
+    repeats = Counter[str]()
+    found: dict[str, None] = {}
     for name in names:
         own = name
-        while own in found or (own != name and own in taken):
+        while own in found or (own != name and own in given):
             repeats[name] += 1
             own = f"{name}-{repeats[name]}"
         found[own] = None

@@ -1,0 +1,15 @@
+from ._marks import is_id_name as is_id_name
+from ._marks import is_missing as is_missing
+from ._marks import is_unknown as is_unknown
+from ._options import LoadedTable as LoadedTable
+from ._options import TableOptions as TableOptions
+from ._quantities import choose_quantity as choose_quantity
+from ._reading import TABLE_SUFFIXES as TABLE_SUFFIXES
+from ._reading import first_rows as first_rows
+from ._reading import is_in_parts as is_in_parts
+from ._reading import load_table as load_table
+from ._reading import read_table as read_table
+from ._writing import read_rows as read_rows
+from ._writing import table_outputs as table_outputs
+from ._writing import write_columns as write_columns
+from ._writing import write_table as write_table
