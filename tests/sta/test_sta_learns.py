@@ -24,7 +24,7 @@ def test_it_learns_motions_through_its_elbo_alone(decoder, tmp_path):
     settings = sizes | {"clip_steps": 4, "replay_weight": 0, "stage_one": 1, "decoder": decoder}
     settings |= {"steps": 600, "learning_rate": 5e-3, "device": "cpu"}
     model = sta.train(MovingDigits.bundled(), tmp_path, preset="digits-cpu", **settings)
-    assert not model.config.linear_start
+    assert model.config.recipe == "vae"
     scores = model.evaluation.scores
     assert scores["model"]["spike_accuracy"] > 0.75 > 0.6 > scores["initialised"]["spike_accuracy"]
     assert scores["model"]["prediction_error"] < 0.9 * scores["shuffled"]["prediction_error"]

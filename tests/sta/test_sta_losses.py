@@ -18,7 +18,7 @@ def small_model(preset="digits-cpu", **changes):
     model = build_model(config := PRESETS[preset].replace(**SMALL | changes))
     model.config = config
     model.adapt(CLIPS.frames)
-    if model.config.linear_start:
+    if model.config.recipe == "linear":
         model.fit_linear(CLIPS.frames)
     return model
 

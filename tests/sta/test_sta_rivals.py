@@ -1,7 +1,5 @@
 """The VAEs of single frames, and grids that come as folders."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -13,8 +11,7 @@ from unbraid import sta
 from unbraid.shared.data import FactorGrid, MovingDigits
 from unbraid.shared.data.synthetic import _grid_files
 from unbraid.shared.errors import InputError
-from unbraid.sta.experiments._helmholtz import helmholtz_scores
-from unbraid.sta.experiments.rivals import Objective, laplace_kl
+from unbraid.sta.recipes.rival import Objective, laplace_kl
 
 
 @pytest.mark.parametrize(("mean", "scale"), [(0.3, 0.2), (-1.0, 0.05), (0.1, 2.0)])
@@ -30,7 +27,7 @@ def test_the_slow_term_is_the_integral(mean, scale):
 def test_a_rival_learns_to_draw_and_is_scored_as_the_model_is(tmp_path, rival, monkeypatch):
     monkeypatch.setattr("unbraid.sta.evaluation._scores._STEADY_CLIPS", 32)
     small = {"image_size": 12, "latent": 6, "width": 32, "clip_steps": 2, "noise": 0.2}
-    settings = {"rival": rival, "coefficients": "dense", "steps": 80, "warmup_steps": 5, **small}
+    settings = {"recipe": "rival", "rival": rival, "steps": 80, "warmup_steps": 5, **small}
     digits = MovingDigits.bundled()
     model = sta.train(digits, tmp_path, preset="digits-cpu", learning_rate=0.01, **settings)
     scores = model.evaluation.scores
@@ -45,7 +42,7 @@ def test_a_rival_learns_to_draw_and_is_scored_as_the_model_is(tmp_path, rival, m
 
 @pytest.mark.parametrize("rival", ["beta-vae", "slow-vae"])
 def test_a_rivals_likelihood_is_exact_when_its_decoder_ignores_z(rival, monkeypatch):
-    small = {"image_size": 4, "latent": 1, "fields": 1, "width": 4, "coefficients": "dense"}
+    small = {"image_size": 4, "latent": 1, "fields": 1, "width": 4, "recipe": "rival"}
     config = sta.PRESETS["digits-cpu"].replace(rival=rival, **small)
     model, frames = sta.build_model(config), torch.rand(2, 2, 3, 4, 4)
     monkeypatch.setattr(model, "decode", lambda z: torch.full_like(frames, 0.5))
@@ -54,22 +51,6 @@ def test_a_rivals_likelihood_is_exact_when_its_decoder_ignores_z(rival, monkeypa
     np.testing.assert_allclose(
         Objective(model, config).log_likelihood(frames, 1500), exact, atol=0.2
     )
-
-
-def test_a_field_without_rotation_has_all_its_motion_in_the_potential():
-    config = sta.PRESETS["digits-cpu"].replace(image_size=8, latent=4, width=8, clip_steps=2)
-    model, digits = sta.build_model(config).eval(), MovingDigits.bundled()
-    model.adapt(digits.draw(8, 2, 8, 0).frames)
-    with torch.no_grad():
-        model.motion.out.bias += 9
-        model.fields.slope.normal_()
-        model.fields.linear.zero_()
-        model.fields.rotation_out.zero_()
-    scores = helmholtz_scores(SimpleNamespace(model=model, config=config), digits)
-    for motion in digits.motions:
-        assert scores[f"potential_share_{motion}"] == 1
-        assert scores[f"rotational_alone_{motion}"] == pytest.approx(1)
-        assert scores[f"potential_alone_{motion}"] != pytest.approx(1)
 
 
 def write_folder(root, sizes, labels):

@@ -11,9 +11,9 @@ from .evaluation import evaluate as evaluate
 from .inference import load as load
 from .layers import HelmholtzFields as HelmholtzFields
 from .layers import SequenceVAE as SequenceVAE
-from .recipes.base import build_model as build_model
+from .recipes import Objective as Objective
+from .recipes import build_model as build_model
 from .recipes.behaviour.inference import TrainedBehaviour as TrainedBehaviour
-from .recipes.vae import Objective as Objective
 from .recipes.vae._inference import TrainedSTA as TrainedSTA
 from .tools.comparison import Comparison as Comparison
 from .tools.comparison import compare as compare

@@ -24,12 +24,12 @@ from unbraid.shared.cli import (
     run_command,
 )
 from unbraid.shared.errors import InputError, Limits
-from unbraid.sta.config import STAConfig, VideoReading
+from unbraid.sta.config import PRESETS, STAConfig, VideoReading
 
 if TYPE_CHECKING:
     _Config = STAConfig
 else:
-    _Config = grouped_flags(STAConfig)
+    _Config = grouped_flags(STAConfig, PRESETS)
 
 
 def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -> None:
@@ -37,7 +37,7 @@ def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -
 
     Args:
         out: The run folder. By default runs/sta-demo-SEED.
-        preset: By default a short digits-cpu, whose settings replace the defaults shown here.
+        preset: By default a short digits-cpu.
     """
     from unbraid.sta.experiments import demo
 
@@ -53,8 +53,7 @@ def _train(data: DataPath, out: Path, preset: str | None = None, *, config: _Con
         data: A video, a folder of videos or frames, keypoints from DeepLabCut or SLEAP, an .npz or
             HDF5 file of sequences, a factor grid like Shapes3D, or a folder of MNIST.
         out: The run folder: new, empty, or the run to resume.
-        preset: behaviour, shapes, footage-cpu, footage-gpu, digits-cpu, grid-cpu, mnist or
-            shapes3d. Its settings replace the defaults shown here. By default it suits the data.
+        preset: The settings to start from. By default they suit the data.
     """
     trained = sta.train(data, out, preset=preset, **given_flags(config))
     print_results([trained.evaluation.table()] if trained.evaluation else [], out)
@@ -217,7 +216,7 @@ def _reproduce(
     data: Path,
     out: Path,
     config: _Config,
-    study: Literal["main", "baselines", "rivals", "claims", "all"] = "main",
+    study: Literal["main", "baselines", "rivals", "claims", "variants", "all"] = "main",
     seeds: tuple[int, ...] = (0,),
     preset: Literal["cpu", "small", "paper"] | None = None,
 ) -> None:
@@ -228,11 +227,11 @@ def _reproduce(
         data: A folder that holds MNIST or 3dshapes.h5 somewhere inside it, or any grid.
         out: A folder for the runs and their table. The same command again resumes.
         study: main trains the model; baselines the dense and the supervised one; rivals β-VAE,
-            FactorVAE and SlowVAE; claims the model, two variants of it and those rivals. All get
-            the same steps, batches and networks.
+            FactorVAE and SlowVAE; claims the model and those rivals; variants the model, with
+            separate spikes and with our additions. All get the same steps, batches and networks.
         seeds: A run for each.
         preset: paper; small, which is its model on a CPU and the default for claims; or cpu, which
-            has our additions. Its settings replace the defaults shown here.
+            has our additions.
     """
     from unbraid.sta.experiments import reproduce
 

@@ -2,11 +2,11 @@
 
 import os
 
-from unbraid.shared.config import recipe_of
 from unbraid.shared.training import Run, pick_device
 from unbraid.sta.config import STAConfig
-from unbraid.sta.recipes.behaviour.inference import TrainedBehaviour
-from unbraid.sta.recipes.vae._inference import TrainedSTA
+from unbraid.sta.recipes import Parts, recipe_of
+from unbraid.sta.recipes.behaviour import TrainedBehaviour
+from unbraid.sta.recipes.vae import TrainedSTA
 
 
 def load(run: str | os.PathLike[str], *, device: str = "auto") -> TrainedSTA | TrainedBehaviour:
@@ -21,6 +21,4 @@ def load(run: str | os.PathLike[str], *, device: str = "auto") -> TrainedSTA | T
     """
     opened = Run.open(run, "sta")
     config = opened.settings(STAConfig)
-    recipe = recipe_of(config)
-    trained: TrainedSTA | TrainedBehaviour = recipe.load(opened, config, pick_device(device))
-    return trained
+    return recipe_of(config).load(opened, config, Parts(pick_device(device)))

@@ -5,10 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from unbraid.shared.errors import InputError
 from unbraid.shared.processes import together
 from unbraid.shared.report import Checker
-from unbraid.shared.training import Plan, Run
+from unbraid.shared.training import Plan, Run, fit_recipe
 from unbraid.sta.config import PRESETS, STAConfig
 from unbraid.sta.data.clips import (
     Span,
@@ -16,13 +15,11 @@ from unbraid.sta.data.clips import (
 from unbraid.sta.data.splits import write_split
 from unbraid.sta.evaluation import evaluate_clips, evaluate_tracks
 from unbraid.sta.preparation import Prepared, prepare
-from unbraid.sta.recipes.base import new_model
+from unbraid.sta.recipes import ClipData, Parts, TrackData, behaviour, motion_recipe
 from unbraid.sta.recipes.behaviour.inference import TrainedBehaviour, follow
-from unbraid.sta.recipes.behaviour.training import fit_behaviour, stretches, takes
-from unbraid.sta.recipes.vae import Objective
-from unbraid.sta.recipes.vae._calibration import save_usual_speeds
+from unbraid.sta.recipes.behaviour.training import stretches, takes
 from unbraid.sta.recipes.vae._inference import TrainedSTA
-from unbraid.sta.recipes.vae._training import fit_clips
+from unbraid.sta.recipes.vae._training import check_supervision
 
 _plan = partial(Plan, "sta", PRESETS)
 check = Checker(_plan, prepare).check
@@ -55,11 +52,7 @@ def train(
     used, held_out, metadata = prepared.used, prepared.held_out, prepared.metadata
     if used is None:
         return _train_behaviour(prepared, path)
-    if config.coefficients == "supervised" and len(used.motions) != config.fields:
-        raise InputError(
-            "--coefficients supervised needs data with true spikes, and a field per motion; "
-            f"this has {len(used.motions)} known motions and --fields {config.fields}."
-        )
+    check_supervision(config, used)
     stage_one = config.stage_one_steps
     if plan.begun is not None:
         with plan.begun.reading():
@@ -72,18 +65,12 @@ def train(
         "size": [config.image_size] * 2,
     }
 
-    model = new_model(config)
     with Run.start(path, "sta", config, metadata, prepared.hashes) as run:
         if prepared.parts:
             write_split(run, prepared.parts)
-        if run.finished(config):
-            run.load_model(model)
-        else:
-            objective = Objective(model, config, stage_one_steps=stage_one)
-            fit_clips(objective, config, run, used, held_out)
-            if prepared.parts:  # a generator's speeds are 1 by its own definition
-                save_usual_speeds(run, model, used)
-        trained = TrainedSTA(run, config, model.to(plan.device))
+        recipe = motion_recipe(config)
+        fit_recipe(recipe, run, config, ClipData(used, held_out))
+        trained = recipe.load(run, config, Parts(plan.device))
         if run.needs_report():
             trained.evaluation = evaluate_clips(
                 trained, held_out or used, run.results, unseen=held_out is not None, taught=used
@@ -97,8 +84,7 @@ def _train_behaviour(prepared: Prepared, path: Path) -> TrainedBehaviour:
     assert parts is not None
     with Run.start(path, "sta", config, prepared.metadata, prepared.hashes) as run:
         write_split(run, parts)
-        if not run.finished(config):
-            fit_behaviour(run, config, followed, stretches(followed, parts["train"]))
+        fit_recipe(behaviour, run, config, TrackData(followed, parts["train"]))
         trained = TrainedBehaviour(run, config)
         if run.needs_report():
             spans = parts["held_out"]

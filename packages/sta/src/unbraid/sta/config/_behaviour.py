@@ -9,8 +9,6 @@ from unbraid.shared.config import Positive, Settings
 class BehaviourSettings(Settings):
     """The model of lasting behaviours, of which one is on at a time."""
 
-    exclusive: bool = False
-    """Find lasting behaviours, one at a time, with the model of the behaviour preset."""
     social: bool = True
     """With keypoints of several animals, let the model see how they stand to each other."""
     bout_seconds: Positive | None = None

@@ -31,25 +31,15 @@ class LinearSettings(Settings):
     """The model that starts from principal components and least squares."""
 
     signed: bool = False
-    """Let each field run both ways, as steering does. Needs the linear start."""
+    """Let each field run both ways, as steering does."""
     centre: bool = False
-    """Encode one plain subject by its place, its colour and its shape. Needs the linear start."""
+    """Encode one plain subject by its place, its colour and its shape."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings(Settings):
     """The networks of the sequence VAE."""
 
-    coefficients: Literal["sparse", "dense", "supervised"] = "sparse"
-    """Spike and slab; or a baseline, with Gaussian coefficients or with the true spikes given."""
-    rival: Literal["none", "beta-vae", "factor-vae", "slow-vae"] = "none"
-    """Train a VAE of single frames, whose fields are the axes of z that change most. Needs
-    --coefficients dense and --no-linear-start."""
-    separate_spikes: bool = False
-    """Switch each field's potential and rotational parts apart."""
-    linear_start: bool = True
-    """Encode by principal components, start the fields by least squares, and infer the motion by
-    projecting onto them. The networks learn corrections. Otherwise they learn everything."""
     decoder: Literal["layers", "conv"] = "layers"
     """layers paints single-coloured masks over a background; conv is a plain conv decoder."""
     width: Count = 256
@@ -60,14 +50,18 @@ class NetworkSettings(Settings):
     """Hidden units of each potential and each rotational part."""
     motion_width: Annotated[int, Ge(2)] = 256
     """Hidden units of the network that infers spikes and speeds."""
+    noise: Positive = 0.75
+    """The likelihood's standard deviation, as a multiple of the frames' own."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectiveSettings(Settings):
     """The priors, the two stages of training and the weight of each loss."""
 
-    noise: Positive = 0.75
-    """The likelihood's standard deviation, as a multiple of the frames' own."""
+    coefficients: Literal["sparse", "dense", "supervised"] = "sparse"
+    """Spike and slab; or a baseline, with Gaussian coefficients or with the true spikes given."""
+    separate_spikes: bool = False
+    """Switch each field's potential and rotational parts apart."""
     first_rate: _Chance = 0.1
     """The prior's chance of a spike in a clip's first step."""
     switch_rate: _Chance = 0.1
@@ -92,3 +86,11 @@ class ObjectiveSettings(Settings):
     """Of the Hamilton-Jacobi loss on the potentials."""
     replay_weight: NonNegative = 0.0
     """Of the loss that reads known speeds back from clips that the model draws itself."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RivalSettings(Settings):
+    """The VAEs of single frames that the paper's model is compared with."""
+
+    rival: Literal["beta-vae", "factor-vae", "slow-vae"] = "beta-vae"
+    """Which one is trained. Its fields are the axes of z that change most between frames."""

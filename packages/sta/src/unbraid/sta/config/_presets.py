@@ -14,7 +14,7 @@ _DIGITS = STAConfig(
     clip_steps=8,
     hold_out=0.05,
     jitter=0,
-    linear_start=False,
+    recipe="vae",
     held_speeds=0.4,
     latent=48,
     width=384,
@@ -35,9 +35,8 @@ _GRID = _FOOTAGE.replace(
 # Every setting of the paper's model is given, so that tuning a default leaves it as it is.
 _PAPER: dict[str, Any] = {
     "coefficients": "sparse",
-    "rival": "none",
     "separate_spikes": False,
-    "linear_start": False,
+    "recipe": "vae",
     "jitter": 0,
     "digit_jitter": 0,
     "latent": 324,
@@ -63,7 +62,7 @@ _PAPER: dict[str, Any] = {
     "learning_rate": 5e-4,
     "weight_decay": 0,
     "warmup_steps": 50,
-    "schedule": "cosine",
+    "schedule": "constant",
     "max_grad_norm": 100,
     **LONG_RUN,
 }
@@ -84,7 +83,7 @@ PRESETS: Mapping[str, STAConfig] = MappingProxyType(
             workers=4,
         ),
         "behaviour": _FOOTAGE.replace(
-            exclusive=True,
+            recipe="behaviour",
             follow="auto",
             fields=8,
             latent=10,

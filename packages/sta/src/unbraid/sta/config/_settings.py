@@ -3,80 +3,88 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from annotated_types import Ge
 
-from unbraid.shared.config import Count, Positive, Settings, TrainConfig, Whole, refuse_broken
+from unbraid.shared.config import (
+    Count,
+    Groups,
+    LoopSettings,
+    OptimiserSettings,
+    Positive,
+    Settings,
+    TrainConfig,
+    Whole,
+)
+from unbraid.shared.errors import InputError
 from unbraid.sta.config._behaviour import BehaviourSettings
 from unbraid.sta.config._motions import (
     ClipSettings,
     LinearSettings,
     NetworkSettings,
     ObjectiveSettings,
+    RivalSettings,
 )
 from unbraid.sta.config._tracks import RecordingSettings, TrackSettings
 
-_NETWORKS = "vae, linear, rival"
+_NETWORKS = (ClipSettings, NetworkSettings, OptimiserSettings, LoopSettings)
+_LEAST_CENTRED_LATENT = 6  # two for the place, three for the colour, and one for the shape
 
 
 @dataclass(frozen=True, kw_only=True)
-class SizeSettings(Settings):
-    """The sizes that every model has."""
+class ModelSettings(Settings):
+    """Which model is trained, and the sizes that every model has."""
 
+    recipe: Literal["linear", "vae", "rival", "behaviour"] = "linear"
+    """vae is the paper's model. linear starts it from principal components and least squares.
+    rival is a VAE of single frames. behaviour finds lasting behaviours, one at a time."""
     fields: Count = 4
-    """K, the number of motions to look for. Unless --signed, a motion and its reverse are two."""
+    """How many motions or behaviours to look for. Unless --signed, a reverse is another motion."""
     latent: Count = 64
     """The size of z."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class STAConfig(
-    ObjectiveSettings,
-    NetworkSettings,
-    LinearSettings,
-    BehaviourSettings,
-    TrackSettings,
-    ClipSettings,
+    ModelSettings,
     RecordingSettings,
-    SizeSettings,
+    TrackSettings,
+    BehaviourSettings,
+    ClipSettings,
+    LinearSettings,
+    NetworkSettings,
+    ObjectiveSettings,
+    RivalSettings,
     TrainConfig,
 ):
     """The data, the model and its training. The defaults are the preset `footage-cpu`."""
 
-    ESSENTIAL: ClassVar[tuple[str, ...]] = ("fields", "follow", "animals", *TrainConfig.ESSENTIAL)
-    SECTIONS: ClassVar[Mapping[str, str]] = {
-        **TrainConfig.SECTIONS,
-        "latent": "model",
-        "fps": "data",
-        "image_size": f"{_NETWORKS}: clips",
-        "follow": "behaviour",
-        "signed": "linear",
-        "coefficients": _NETWORKS,
-        "stage_one": f"{_NETWORKS}: objective",
+    MAIN_FLAGS: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "what to find": ("fields", "labels"),
+        "recordings": ("frame_rate", "follow", "animals", "points", "subjects"),
+        **TrainConfig.MAIN_FLAGS,
     }
-    RECIPES: ClassVar[Mapping[str, str]] = {
-        **{name: f"unbraid.sta.recipes.{name}" for name in ("vae", "linear", "behaviour")},
-        "rival": "unbraid.sta.experiments.rivals",
+    RECIPES: ClassVar[Mapping[str, Groups]] = {
+        "linear": (*_NETWORKS, ObjectiveSettings, LinearSettings),
+        "vae": (*_NETWORKS, ObjectiveSettings),
+        "rival": (*_NETWORKS, RivalSettings),
+        "behaviour": (TrackSettings, BehaviourSettings),
     }
 
     steps: Count = 1000
-    """Optimiser steps. Raise it to train a finished run further."""
+    """Optimiser steps, or rounds of EM. Raise it to train a finished run further."""
     batch_size: Annotated[int, Ge(2)] = 24
     """Clips in one forward pass."""
-    learning_rate: Positive = 1e-3
-    """AdamW's peak learning rate."""
     warmup_steps: Whole = 50
     """Steps over which the learning rate rises from zero."""
     max_grad_norm: Positive | None = 100.0
     """Gradients are clipped to this norm."""
 
     @property
-    def recipe(self) -> str:
-        """The model that these settings describe."""
-        if self.exclusive:
-            return "behaviour"
-        return "rival" if self.rival != "none" else "linear" if self.linear_start else "vae"
+    def exclusive(self) -> bool:
+        """Whether the recipe is `behaviour`."""
+        return self.recipe == "behaviour"
 
     @property
     def stage_one_steps(self) -> int:
@@ -85,38 +93,31 @@ class STAConfig(
 
     def check(self) -> None:
         """Refuse settings that contradict each other."""
-        refuse_broken(
-            {
-                "--follow, --animals and --bout-seconds need --preset behaviour.": (
-                    not self.exclusive
-                    and (self.follow, self.animals, self.bout_seconds) != ("none", 1, None)
-                ),
-                "--labels and --points need --preset behaviour.": (
-                    not self.exclusive and bool(self.labels or self.points)
-                ),
-                "--points needs two or more.": len(set(self.points)) == 1,
-                "--animals needs --follow above or side.": (
-                    self.follow == "none" and self.animals > 1
-                ),
-                "--signed and --centre need --linear-start and --coefficients sparse.": (
-                    (self.signed or self.centre)
-                    and not (self.linear_start and self.coefficients == "sparse")
-                ),
-                "--rival needs --coefficients dense, --no-linear-start, and --fields no more than "
-                "--latent.": (
-                    self.rival != "none"
-                    and (
-                        self.coefficients != "dense"
-                        or self.linear_start
-                        or self.fields > self.latent
-                    )
-                ),
-                "--centre needs a --latent of 6 or more.": self.centre and self.latent < 6,
-                "--separate-spikes needs --coefficients sparse.": (
-                    self.separate_spikes and self.coefficients != "sparse"
-                ),
-                "--fps cannot exceed --frame-rate.": (
-                    (self.fps or 0) > (self.frame_rate or self.fps or 0)
-                ),
-            }
-        )
+        if self.fps and self.frame_rate and self.fps > self.frame_rate:
+            raise InputError("--fps cannot exceed --frame-rate.")
+        if self.recipe == "behaviour":
+            self._check_tracks()
+        elif self.recipe == "rival":
+            if self.fields > self.latent:
+                raise InputError(
+                    "A rival's fields are axes of z, so --fields cannot exceed --latent."
+                )
+        else:
+            self._check_fields()
+
+    def _check_tracks(self) -> None:
+        if len(set(self.points)) == 1:
+            raise InputError("--points needs two or more.")
+        if self.follow == "none" and self.animals > 1:
+            raise InputError("--animals needs --follow above or side.")
+
+    def _check_fields(self) -> None:
+        sparse = self.coefficients == "sparse"
+        if self.separate_spikes and not sparse:
+            raise InputError("--separate-spikes needs --coefficients sparse.")
+        if (self.signed or self.centre) and not (sparse and self.recipe == "linear"):
+            raise InputError(
+                "--signed and --centre need --recipe linear and --coefficients sparse."
+            )
+        if self.centre and self.latent < _LEAST_CENTRED_LATENT:
+            raise InputError(f"--centre needs a --latent of {_LEAST_CENTRED_LATENT} or more.")

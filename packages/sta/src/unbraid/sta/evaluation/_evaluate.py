@@ -41,7 +41,7 @@ from unbraid.sta.evaluation._scores import (
 from unbraid.sta.evaluation._truth import Scores
 from unbraid.sta.inference import load
 from unbraid.sta.layers import SequenceVAE
-from unbraid.sta.recipes.base import new_model
+from unbraid.sta.recipes import new_model
 from unbraid.sta.recipes.behaviour.inference import TrainedBehaviour, follow
 from unbraid.sta.recipes.behaviour.training import stretches, takes
 from unbraid.sta.recipes.linear._model import LinearVAE
@@ -88,7 +88,7 @@ def evaluate(
     outputs = None if out is None else output_folder(out, "eval", overwrite)
     if not generator_kind(data):
         data = footage_part(data, "eval", split)
-    elif (labels, signals, subjects) != (None, None, None) or config.exclusive:
+    elif (labels, signals, subjects) != (None, None, None) or config.recipe == "behaviour":
         raise InputError("Generated clips are not recordings: tables and behaviours need those.")
     if isinstance(trained, TrainedBehaviour):
         followed = trained.read(data, **reading)

@@ -45,7 +45,7 @@ def write_report(
     errors = {row: scores.get("prediction_error") for row, scores in result.scores.items()}
     rival = min(_RIVALS.keys() & errors.keys(), key=lambda row: errors[row] or 0)
     kind = f"fields with {config.coefficients} coefficients"
-    kind = kind if config.rival == "none" else f"axes of a {config.rival}"
+    kind = kind if config.recipe != "rival" else f"axes of a {config.rival}"
     report = Report(
         f"STA: {run.path.resolve().name}",
         f"{config.fields} {kind}, after {run.step} steps. "

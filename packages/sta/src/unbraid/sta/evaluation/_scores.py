@@ -9,7 +9,6 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from unbraid.shared.config import recipe_of
 from unbraid.shared.data import Clips
 from unbraid.shared.metrics import match_spikes, speed_correlation
 from unbraid.shared.training import seeded
@@ -17,6 +16,7 @@ from unbraid.sta.config import STAConfig
 from unbraid.sta.data.clips import ClipSource, Generated
 from unbraid.sta.layers import SequenceVAE
 from unbraid.sta.layers._vae import Motion
+from unbraid.sta.recipes import Objective
 from unbraid.sta.recipes.linear._fitting import affine_fields, spikes_under
 from unbraid.sta.recipes.linear._model import LinearVAE, linear_clips
 
@@ -73,7 +73,7 @@ def measure(model: SequenceVAE, config: STAConfig, source: ClipSource, clips: Cl
         if isinstance(source, Generated):
             scores |= equivariance(model, source, matched, _usual_parts(motion))
     with seeded(0, device=model.mean.device):
-        objective = recipe_of(config).Objective(model, config)
+        objective = Objective(model, config)
         few = frames[:: -(-len(frames) // _LIKELIHOOD_CLIPS)]
         scores["log_likelihood"] = _mean(model, objective.log_likelihood, few)
     return Measured(scores, motion, matched)

@@ -14,7 +14,7 @@ from unbraid.shared.training import check_seeds, output_folder, run_rows
 from unbraid.sta.config import PRESETS
 from unbraid.sta.data.clips import generator_kind
 from unbraid.sta.evaluation import evaluate
-from unbraid.sta.experiments._helmholtz import helmholtz_scores
+from unbraid.sta.experiments._claims import claim_scores, late_gain
 from unbraid.sta.recipes.vae._inference import TrainedSTA
 from unbraid.sta.training import train
 
@@ -22,8 +22,16 @@ _Rows = dict[str, dict[str, Any]]
 
 # The paper's model, with narrower networks, smaller frames and fewer steps.
 _SMALL: dict[str, Any] = {
-    **{"image_size": 16, "latent": 32, "width": 128, "field_width": 32, "motion_width": 128},
-    **{"steps": 2400, "batch_size": 16, "learning_rate": 3e-3, "workers": 0},
+    "image_size": 16,
+    "latent": 32,
+    "width": 128,
+    "field_width": 32,
+    "motion_width": 128,
+    "steps": 9600,
+    "batch_size": 16,
+    "learning_rate": 3e-3,
+    "validate_every": 200,
+    "workers": 0,
 }
 _PRESETS = {
     name: {"cpu": PRESETS[cpu], "small": PRESETS[name].replace(**_SMALL), "paper": PRESETS[name]}
@@ -33,8 +41,7 @@ _RIVAL_AXES = 10  # the matching picks the best of these for each true motion
 _MAIN: _Rows = {"model": {"coefficients": "sparse"}}
 _BASELINES: _Rows = {kind: {"coefficients": kind} for kind in ("dense", "supervised")}
 _RIVALS: _Rows = {
-    rival: {"rival": rival, "coefficients": "dense", "linear_start": False}
-    for rival in ("beta-vae", "factor-vae", "slow-vae")
+    rival: {"recipe": "rival", "rival": rival} for rival in ("beta-vae", "factor-vae", "slow-vae")
 }
 _ADDITIONS: dict[str, Any] = {
     **{"decoder": "layers", "layers": 1, "digit_jitter": 0.06},
@@ -45,7 +52,8 @@ _STUDIES = {
     "main": _MAIN,
     "baselines": _BASELINES,
     "rivals": _RIVALS,
-    "claims": _MAIN | _VARIANTS | _RIVALS,
+    "variants": _MAIN | _VARIANTS,
+    "claims": _MAIN | _RIVALS,
     "all": _MAIN | _BASELINES | _RIVALS,
 }
 
@@ -70,16 +78,16 @@ def reproduce(
         study: Which rows to train.
         seeds: One run is trained from each.
         preset: `paper`; `small`, which is its model on a CPU; or `cpu`, which has our additions.
-            By default `small` for the study `claims`, and otherwise `cpu`.
+            By default `small` for the studies `claims` and `variants`, and otherwise `cpu`.
         **settings: Fields of the config that replace the preset's.
 
     Returns:
         The table of scores.
     """
-    preset = preset or ("small" if study == "claims" else "cpu")
+    preset = preset or ("small" if study in {"claims", "variants"} else "cpu")
     base = choose("--preset", preset, choose("NAME", name, _PRESETS))
     rows = choose("--study", study, _STUDIES)
-    check_seeds(base, seeds, settings, ["coefficients", "rival"])
+    check_seeds(base, seeds, settings, ["coefficients", "recipe", "rival"])
     source: Any = read_mnist(data) if name == "mnist" else _grid(existing(data))
     outputs = output_folder(out, f"{name} {preset}", settings.get("overwrite", False))
 
@@ -95,15 +103,15 @@ def reproduce(
             origin, jitter = f"MNIST in {data}", base.replace(**chosen).digit_jitter
             used = MovingDigits(source.train.images, origin, jitter)
             test = MovingDigits(source.test.images, origin)
-        model = train(used, place, preset=base, seed=seed, **chosen)
+        model = train(used, place, preset=base.replace(seed=seed, **chosen))
         scored = model.evaluation if used is test else None
         scored = scored or evaluate(model, test, place / "test", overwrite=outputs.overwrite)
         if row == next(iter(rows)):
             starts.append(scored.scores.get("initialised", {}))
-        sparse = model.config.coefficients == "sparse"
-        if isinstance(model, TrainedSTA) and sparse and isinstance(test, MovingDigits):
-            return scored.scores["model"] | helmholtz_scores(model, test)
-        return scored.scores["model"]
+        scores = scored.scores["model"] | late_gain(model.run.history(), model.config.steps)
+        if isinstance(model, TrainedSTA) and isinstance(test, MovingDigits):
+            scores |= claim_scores(model.model, model.config, test)
+        return scores
 
     results = run_rows(outputs.folder, rows, seeds, run) | {"initialised": starts}
     names = dict.fromkeys(score for runs in results.values() for scores in runs for score in scores)

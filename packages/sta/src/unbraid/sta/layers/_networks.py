@@ -148,7 +148,9 @@ class ConvDecoder(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         """From `(..., d)` to `(..., 3, size, size)`, about 0..1."""
-        drawn = self.out(nn.functional.silu(self.layers(z.flatten(0, -2))))
+        grid = self.layers[:2](z.flatten(0, -2))
+        grid = grid.contiguous(memory_format=torch.channels_last)  # quicker with few channels
+        drawn = self.out(nn.functional.silu(self.layers[2:](grid)))
         frames: Tensor = drawn[..., : self.size, : self.size] + self.background
         return frames.reshape(*z.shape[:-1], *self.background.shape)
 

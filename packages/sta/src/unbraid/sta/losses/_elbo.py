@@ -1,8 +1,6 @@
 """The two-stage training objective, and the bound on the likelihood."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -37,13 +35,12 @@ def _rsample(posterior: Normal | Laplace) -> Tensor:
     return torch.addcmul(loc, posterior.scale, noise)
 
 
-@dataclass(eq=False)
 class SequenceELBO(nn.Module):
     """L = -log p(x | z) + KL(z_0) + Σ_t KL(z_t) + KL(y) + KL(a) + the two PDE terms, per clip.
 
     Song et al. (2025), https://arxiv.org/abs/2410.05564. Clips are `(B, T + 1, 3, size, size)`.
 
-    Attributes:
+    Args:
         model: What is trained.
         stage_one: For this many steps, speeds are held at 1.
         noise: The likelihood's standard deviation, as a multiple of the frames' own.
@@ -65,25 +62,37 @@ class SequenceELBO(nn.Module):
         0
     """
 
-    model: SequenceVAE
-    stage_one: int = 0
-    noise: float = 0.75
-    first_rate: float = 0.37
-    switch_rate: float = 0.1
-    first_temperature: float = 1.0
-    last_temperature: float = 0.5
-    spike_weight: float = 1.0
-    slab_weight: float = 1.0
-    divergence_weight: float = 300.0
-    hamilton_jacobi_weight: float = 1.0
-    replay_weight: float = 0.0
-    held_speeds: float = 0.0
-    _step: int = field(default=0, init=False, repr=False)
-
-    def __new__(cls, *_: Any, **__: Any) -> Self:
-        """Set the module up before the dataclass hands it its model."""
-        nn.Module.__init__(self := super().__new__(cls))
-        return self
+    def __init__(
+        self,
+        model: SequenceVAE,
+        stage_one: int = 0,
+        noise: float = 0.75,
+        first_rate: float = 0.37,
+        switch_rate: float = 0.1,
+        first_temperature: float = 1.0,
+        last_temperature: float = 0.5,
+        spike_weight: float = 1.0,
+        slab_weight: float = 1.0,
+        divergence_weight: float = 300.0,
+        hamilton_jacobi_weight: float = 1.0,
+        replay_weight: float = 0.0,
+        held_speeds: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.stage_one = stage_one
+        self.noise = noise
+        self.first_rate = first_rate
+        self.switch_rate = switch_rate
+        self.first_temperature = first_temperature
+        self.last_temperature = last_temperature
+        self.spike_weight = spike_weight
+        self.slab_weight = slab_weight
+        self.divergence_weight = divergence_weight
+        self.hamilton_jacobi_weight = hamilton_jacobi_weight
+        self.replay_weight = replay_weight
+        self.held_speeds = held_speeds
+        self._step = 0
 
     def forward(self, frames: Tensor, step: int = 0, given: Tensor | None = None) -> Losses:
         """Score a batch of clips.

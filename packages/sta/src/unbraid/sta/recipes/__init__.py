@@ -1,9 +1,15 @@
-"""The models that sta can train.
+"""The models that sta can train. Each module here meets the protocol `Recipe`."""
 
-`config.recipe` names one of the modules here, or the rivals in `experiments`, which has:
+from unbraid.sta.recipes._inputs import ClipData, Parts, TrackData
+from unbraid.sta.recipes._lookup import Objective, build_model, motion_recipe, new_model, recipe_of
 
-- `build_model(config)`: the module that training starts from;
-- `Objective(model, config)`: from a batch of clips to its losses, if it is trained by gradients;
-- `adapt(model, config, source)`: sets what it has in closed form, before the first step;
-- `load(run, config, device)`: the trained model.
-"""
+__all__ = [
+    "ClipData",
+    "Objective",
+    "Parts",
+    "TrackData",
+    "build_model",
+    "motion_recipe",
+    "new_model",
+    "recipe_of",
+]

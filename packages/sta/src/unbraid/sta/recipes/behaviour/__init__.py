@@ -1,17 +1,34 @@
-"""Lasting, exclusive behaviours: one affine field at a time moves the followed subject's pose."""
+"""Lasting, exclusive behaviours: a hidden Markov model of followed subjects."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from unbraid.shared.errors import InputError
-from unbraid.sta.recipes.behaviour.inference import load
+from unbraid.shared.training import Run
+from unbraid.sta.config import STAConfig
+from unbraid.sta.recipes._inputs import Parts, TrackData
+from unbraid.sta.recipes.behaviour.inference import TrainedBehaviour
+
+__all__ = ["NO_MODULE", "TrainedBehaviour", "build_model", "fit", "load"]
+
+NO_MODULE = (
+    "The model of behaviours is fitted by EM to whole recordings, so it has no module or "
+    "objective for a loop of your own. Use `train`."
+)
 
 
-def build_model(*_: Any, **__: Any) -> NoReturn:
-    """There is no module to build before the recordings are known."""
-    raise InputError(
-        "The model of behaviours is fitted by EM to whole recordings, so it has no module or "
-        "objective for a loop of your own. Use `train`."
-    )
+def build_model(config: STAConfig, parts: Parts) -> NoReturn:
+    """Refuse, since the model's sizes and its start both come from the recordings."""
+    raise InputError(NO_MODULE)
 
 
-Objective = build_model
+def fit(run: Run, config: STAConfig, data: TrackData) -> None:
+    """Discover behaviours, or learn those of the labels."""
+    # It imports scikit-learn, which applying a run does not need.
+    from unbraid.sta.recipes.behaviour.training import fit_behaviour, stretches
+
+    fit_behaviour(run, config, data.tracks, stretches(data.tracks, data.used))
+
+
+def load(run: Run, config: STAConfig, parts: Parts) -> TrainedBehaviour:
+    """Open the fitted model, which works on the CPU whatever the device."""
+    return TrainedBehaviour(run, config)

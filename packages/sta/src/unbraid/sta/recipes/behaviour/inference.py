@@ -268,8 +268,3 @@ class TrainedBehaviour(Annotator):
         return (
             torch.from_numpy(poses).float().view(-1, 1, CROP, CROP).clamp(0, 1).repeat(1, 3, 1, 1)
         )
-
-
-def load(run: Run, config: STAConfig, device: torch.device) -> TrainedBehaviour:
-    """The run's model, which works on the CPU whatever the `device`."""
-    return TrainedBehaviour(run, config)

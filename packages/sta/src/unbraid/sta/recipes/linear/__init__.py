@@ -1,4 +1,5 @@
 """The sequence VAE on principal components, whose fields start from least squares."""
 
-from unbraid.sta.recipes.linear._model import adapt, build_model
-from unbraid.sta.recipes.vae import Objective, load
+from unbraid.sta.recipes.linear._recipe import build_model, fit, load
+
+__all__ = ["build_model", "fit", "load"]

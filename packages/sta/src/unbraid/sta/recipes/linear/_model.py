@@ -1,13 +1,11 @@
 """The networks as corrections to a linear model."""
 
-from functools import partial
-from typing import Any
+from typing import Unpack
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.distributions import Laplace, Normal
 
-from unbraid.shared.progress import log
 from unbraid.sta.config import STAConfig
 from unbraid.sta.data.clips import ClipSource
 from unbraid.sta.data.jitter import jittered
@@ -32,13 +30,24 @@ class LinearVAE(SequenceVAE):
 
     Args:
         signed: Let each field run both ways.
-        **parts: As for `SequenceVAE`.
+        size: The side of a frame.
+        slab_scale: As for `SequenceVAE`.
+        dense: As for `SequenceVAE`.
+        **networks: As for `SequenceVAE`.
     """
 
     encoder: LinearCodec
 
-    def __init__(self, signed: bool, **parts: Any) -> None:
-        super().__init__(**parts)
+    def __init__(
+        self,
+        *,
+        signed: bool,
+        size: int,
+        slab_scale: float,
+        dense: bool,
+        **networks: Unpack[vae.Networks],
+    ) -> None:
+        super().__init__(**networks, size=size, slab_scale=slab_scale, dense=dense)
         self.signed, self.centred = signed, isinstance(self.encoder, CentredCodec)
         self.flow = FlowSpeeds(len(self.fields.slope)) if signed and not self.centred else None
         with torch.no_grad():
@@ -98,21 +107,6 @@ class LinearVAE(SequenceVAE):
         with torch.autocast(clips.device.type, enabled=False):
             values = self.fields(z[:, :-1], z.new_full((), (self.fields.horizon - 1) / 2))
             return project(z.diff(dim=1), values.gradient + values.rotation, self.signed)
-
-
-def build_model(config: STAConfig, **parts: nn.Module) -> Any:
-    """A `LinearVAE`, whose codec has still to be fitted."""
-    codec = (CentredCodec if config.centre else LinearCodec)(config.latent, config.image_size)
-    return vae.build_model(config, partial(LinearVAE, config.signed), **{"encoder": codec} | parts)
-
-
-def adapt(model: LinearVAE, config: STAConfig, source: ClipSource) -> None:
-    """Take the scale and the background from `source`, and fit the linear model to it."""
-    vae.adapt(model, config, source)
-    log.info("Fitting the linear start.")
-    frames, spikes = linear_clips(model, config, source, config.seed)
-    given = spikes if config.coefficients == "supervised" else None
-    model.fit_linear(frames, None if given is None else given.to(frames.device))
 
 
 def linear_clips(

@@ -20,7 +20,7 @@ _CLEAR_CHANGE, _LEAST_FOUND, _FAINT, _MOST_LOST = 8.0, 0.5, 0.2, 0.6
 
 @on_main
 @torch.no_grad()
-def save_usual_speeds(run: Run, model: SequenceVAE, source: ClipSource) -> None:
+def save_calibration(run: Run, model: SequenceVAE, source: ClipSource) -> None:
     """Keep each field's median speed where it is on, in the training clips."""
     parts = [
         model.infer(c.to(model.mean.device)) for c in source.survey(_CLIPS)[0].frames.split(32)
@@ -34,7 +34,7 @@ def save_usual_speeds(run: Run, model: SequenceVAE, source: ClipSource) -> None:
 
 
 def usual_speeds(run: Run, fields: int) -> NDArray[np.float64]:
-    """What `save_usual_speeds` kept, `(K,)`. A run without it has the model's own unit."""
+    """What `save_calibration` kept, `(K,)`. A run without it has the model's own unit."""
     with run.reading():
         if (run.path / _FILE).exists():
             kept = json.loads((run.path / _FILE).read_bytes())

@@ -19,7 +19,6 @@ from unbraid.sta.config import STAConfig
 from unbraid.sta.data.frames import film_outputs, one_frame, write_film
 from unbraid.sta.layers import SequenceVAE
 from unbraid.sta.layers._vae import MOST_SPEED
-from unbraid.sta.recipes.base import new_model
 from unbraid.sta.recipes.vae._calibration import unfamiliar, usual_speeds
 
 Part = Literal["both", "potential", "rotational"]
@@ -154,9 +153,3 @@ class TrainedSTA(Annotator):
             titles = [f"field {k}" for k in range(len(films))] if fields is None else []
             write_film(outputs, films, aspect, titles, self.fps)
         return torch.cat(films.unbind(), -1)
-
-
-def load(run: Run, config: STAConfig, device: torch.device) -> TrainedSTA:
-    """The run's model on `device`."""
-    run.load_model(model := new_model(config))
-    return TrainedSTA(run, config, model.to(device))

@@ -1,130 +1,130 @@
-"""Building and training a sequence VAE."""
+"""Training a sequence VAE on clips."""
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Self
 
 from torch import nn
 
 from unbraid.shared import processes
-from unbraid.shared.config import recipe_of
 from unbraid.shared.data import Clips
+from unbraid.shared.errors import InputError
 from unbraid.shared.losses import Losses
 from unbraid.shared.processes import Shard
-from unbraid.shared.training import BatchShard, RecipeObjective, Run, eval_batches, fit, mean_losses
+from unbraid.shared.training import BatchShard, Run, eval_batches, fit, mean_losses
 from unbraid.sta.config import STAConfig
-from unbraid.sta.data.clips import ClipSource
+from unbraid.sta.data.clips import ClipSource, Windows
 from unbraid.sta.data.jitter import jittered
-from unbraid.sta.layers import (
-    ConvDecoder,
-    FrameEncoder,
-    HelmholtzFields,
-    LayerDecoder,
-    MotionEncoder,
-    SequenceVAE,
-)
+from unbraid.sta.layers import SequenceVAE
 from unbraid.sta.losses import SequenceELBO
+from unbraid.sta.recipes._inputs import ClipData
+from unbraid.sta.recipes.vae._calibration import save_calibration
 
-_ADAPT_CLIPS, _VALIDATION_CLIPS = 96, 64
+_ADAPT_CLIPS = 96  # that the scale and the background are taken from
+_VALIDATION_CLIPS = 64
 
 
-class Objective(RecipeObjective, SequenceELBO):
-    """From a batch to the losses that `train` minimises, for the model of any recipe.
-
-    Args:
-        model: From `build_model`.
-        config: The settings.
-        stage_one_steps: For this many steps, speeds are 1. By default `config.stage_one` of
-            `config.steps`.
-    """
+class Objective(SequenceELBO):
+    """The ELBO with a config's weights, on jittered clips."""
 
     def __init__(
         self, model: SequenceVAE, config: STAConfig, *, stage_one_steps: int | None = None
     ) -> None:
-        stage_one = config.stage_one_steps if stage_one_steps is None else stage_one_steps
-        shared = dataclasses.fields(SequenceELBO)[2:-1]
-        SequenceELBO.__init__(self, model, stage_one, *(getattr(config, f.name) for f in shared))
+        super().__init__(
+            model,
+            stage_one=config.stage_one_steps if stage_one_steps is None else stage_one_steps,
+            noise=config.noise,
+            first_rate=config.first_rate,
+            switch_rate=config.switch_rate,
+            first_temperature=config.first_temperature,
+            last_temperature=config.last_temperature,
+            spike_weight=config.spike_weight,
+            slab_weight=config.slab_weight,
+            divergence_weight=config.divergence_weight,
+            hamilton_jacobi_weight=config.hamilton_jacobi_weight,
+            replay_weight=config.replay_weight,
+            held_speeds=config.held_speeds,
+        )
         self.config = config
 
+    @classmethod
+    def of_run(cls, model: SequenceVAE, config: STAConfig, run: Run) -> Self:
+        """The objective whose stage one is as long as it was when `run` began."""
+        with run.reading():
+            return cls(model, config, stage_one_steps=int(run.record["stage_one_steps"]))
+
     def forward(self, clips: Clips, step: int = 0) -> Losses:  # type: ignore[override]
-        """Jitter a batch of clips, and score it.
-
-        Args:
-            clips: `frames` `(B, T + 1, 3, size, size)`, and true `spikes` for the supervised
-                baseline.
-            step: The optimiser step.
-
-        Returns:
-            The scalar loss, and its named terms.
-        """
-        frames, config = clips.frames, self.config
-        if self.training and config.jitter:
-            frames = jittered(frames, self.model.backdrop, config.jitter)
-        given = clips.spikes if config.coefficients == "supervised" else None
+        """Score `frames` `(B, T + 1, 3, size, size)`."""
+        frames = clips.frames
+        if self.training and self.config.jitter:
+            frames = jittered(frames, self.model.backdrop, self.config.jitter)
+        given = clips.spikes if self.config.coefficients == "supervised" else None
         return super().forward(frames, step, given)
 
 
-def build_model(
-    config: STAConfig, kind: Callable[..., SequenceVAE] = SequenceVAE, **parts: nn.Module
-) -> Any:
-    """A model of some `kind`, from the `parts` that are given and the config's others."""
-    size, latent, width = config.image_size, config.latent, config.width
-    usual = {
-        "encoder": partial(FrameEncoder, latent, 2 * width // 3 + 1, size),
-        "decoder": partial(ConvDecoder, latent, max(width // 4, 1), size)
-        if config.decoder == "conv"
-        else partial(LayerDecoder, latent, width, config.layers, size),
-        "fields": partial(
-            HelmholtzFields, config.fields, latent, config.field_width, config.clip_steps
-        ),
-        "motion": partial(
-            MotionEncoder, size, config.motion_width, config.fields, config.separate_spikes
-        ),
-    }
-    parts |= {name: make() for name, make in usual.items() if name not in parts}
-    dense = config.coefficients == "dense"
-    return kind(**parts, size=size, slab_scale=config.slab_scale, dense=dense)
-
-
-def adapt(model: SequenceVAE, config: STAConfig, source: ClipSource) -> None:
-    """Take the scale and the background from `source`."""
-    model.adapt(source.survey(_ADAPT_CLIPS)[0].frames.to(model.mean.device))
+def check_supervision(config: STAConfig, source: ClipSource) -> None:
+    """Refuse the supervised baseline for clips that lack the true spikes of each field."""
+    if config.coefficients == "supervised" and len(source.motions) != config.fields:
+        raise InputError(
+            "--coefficients supervised needs data with true spikes, and a field per motion; "
+            f"this has {len(source.motions)} known motions and --fields {config.fields}."
+        )
 
 
 @dataclass(frozen=True)
 class _Batches:
+    """This process's share of each numbered batch."""
+
     source: ClipSource
-    config: STAConfig
+    seed: int
     rows: Shard
 
     def __call__(self, number: int) -> BatchShard:
-        seed = [1, self.config.seed, number]
-        return BatchShard(self.source.draw(self.rows.total, seed, self.rows.chosen), self.rows)
+        clips = self.source.draw(self.rows.total, [1, self.seed, number], self.rows.chosen)
+        return BatchShard(clips, self.rows)
 
 
 def fit_clips(
-    objective: Any, config: STAConfig, run: Run, used: ClipSource, held_out: ClipSource | None
+    run: Run,
+    config: STAConfig,
+    data: ClipData,
+    model: SequenceVAE,
+    objective: nn.Module,
+    start: Callable[[], None] | None = None,
 ) -> None:
-    """Train the objective's model on `used`, after its recipe has adapted it to those."""
-    model, validation = objective.model, list[BatchShard]()
-    if held_out is not None:
-        clips = held_out.survey(_VALIDATION_CLIPS)[0]
+    """Adapt a new model to the data, train it, and calibrate it.
+
+    Args:
+        run: Where it is saved.
+        config: The settings.
+        data: The clips.
+        model: What is trained.
+        objective: From a batch to the model's losses.
+        start: Sets any weights that have a closed form, before the first step.
+    """
+    validation: list[BatchShard] = []
+    if data.held_out is not None:
+        clips = data.held_out.survey(_VALIDATION_CLIPS)[0]
         validation += eval_batches(clips.select, len(clips.frames), _VALIDATION_CLIPS)
 
     def initialise() -> None:
         device = model.mean.device
-        place = "cpu" if device.type == "mps" else device  # Apple's GPU lacks the factorisations
-        recipe_of(config).adapt(model.to(place), config, used)
+        if device.type == "mps":  # Apple's GPU lacks the factorisations
+            model.cpu()
+        model.adapt(data.used.survey(_ADAPT_CLIPS)[0].frames.to(model.mean.device))
+        if start is not None:
+            start()
         model.to(device)
 
+    rows = Shard.of(config.batch_size, processes.rank(), processes.count())
     fit(
         objective,
-        _Batches(used, config, Shard.of(config.batch_size, processes.rank(), processes.count())),
+        _Batches(data.used, config.seed, rows),
         config,
         run,
         model=model,
         validate=(lambda: mean_losses(objective, validation)) if validation else None,
         initialise=initialise,
     )
+    if isinstance(data.used, Windows):  # a generator's speeds are 1 by its own definition
+        save_calibration(run, model, data.used)

@@ -2,6 +2,25 @@
 
 from typing import Any
 
+_RECIPE_FLAGS = {"exclusive", "linear_start"}
+
 
 def migrate(record: dict[str, Any]) -> None:
     """Change the contents of a `config.json` in place."""
+    settings = record["settings"]
+    exclusive = settings.pop("exclusive")
+    linear_start = settings.pop("linear_start")
+    if exclusive:
+        settings["recipe"] = "behaviour"
+    elif settings["rival"] != "none":
+        settings["recipe"] = "rival"
+    elif linear_start:
+        settings["recipe"] = "linear"
+    else:
+        settings["recipe"] = "vae"
+    if settings["rival"] == "none":
+        settings["rival"] = "beta-vae"
+
+    given = set(record.get("given", ()))
+    if given & _RECIPE_FLAGS or settings["recipe"] == "rival":
+        record["given"] = sorted(given - _RECIPE_FLAGS | {"recipe"})

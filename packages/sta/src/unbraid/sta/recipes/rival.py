@@ -1,8 +1,7 @@
 """β-VAE, FactorVAE and SlowVAE, on the model's own encoder, decoder and clips."""
 
 import math
-from functools import partial
-from typing import Any
+from typing import Unpack
 
 import torch
 from torch import Tensor, nn
@@ -13,16 +12,20 @@ from torch.nn import functional
 from unbraid.shared.data import Clips
 from unbraid.shared.losses import weighted_sum
 from unbraid.shared.processes import batch_mean, normal_like
-from unbraid.shared.training import Losses
+from unbraid.shared.training import Losses, Run, seeded
 from unbraid.sta.config import STAConfig
 from unbraid.sta.data.jitter import jittered
 from unbraid.sta.layers import SequenceVAE
 from unbraid.sta.layers._vae import Motion, Posterior
 from unbraid.sta.losses._terms import frame_error, frame_log_likelihood
 from unbraid.sta.recipes import vae
+from unbraid.sta.recipes._inputs import ClipData, Parts
 
-_BETA, _CORRELATION_WEIGHT, _SLOW_WEIGHT, _SLOW_RATE = 4.0, 10.0, 10.0, 6.0  # as in their papers
-
+# Each is as in the rival's own paper.
+_BETA = 4.0  # β-VAE's weight of the KL
+_CORRELATION_WEIGHT = 10.0  # FactorVAE's γ
+_SLOW_WEIGHT = 10.0  # SlowVAE's γ
+_SLOW_RATE = 6.0  # SlowVAE's λ, the rate of its Laplace prior on steps
 
 _CRITIC_WIDTH = 256
 
@@ -32,13 +35,14 @@ class AxisVAE(SequenceVAE):
 
     Args:
         critic: Give it the critic of FactorVAE.
-        **parts: As for `SequenceVAE`, whose interface it has so that both are scored alike.
+        size: The side of a frame.
+        **networks: As for `SequenceVAE`, whose interface it has so that both are scored alike.
     """
 
     steps: Tensor
 
-    def __init__(self, critic: bool, **parts: Any) -> None:
-        super().__init__(**parts)
+    def __init__(self, *, critic: bool, size: int, **networks: Unpack[vae.Networks]) -> None:
+        super().__init__(**networks, size=size, dense=True)
         count, latent = self.fields.slope.shape
         for part in (self.fields, self.motion, self.log_diffusion):
             part.requires_grad_(False)
@@ -110,7 +114,7 @@ def laplace_kl(posterior: Normal, centre: Tensor, rate: float) -> Tensor:
 class Objective(nn.Module):
     """The negative ELBO of every frame of a clip, with the term that `config.rival` adds."""
 
-    def __init__(self, model: AxisVAE, config: STAConfig, **_: Any) -> None:
+    def __init__(self, model: AxisVAE, config: STAConfig) -> None:
         super().__init__()
         self.model, self.config = model, config
 
@@ -168,9 +172,22 @@ class Objective(nn.Module):
         }
 
 
-def build_model(config: STAConfig, **parts: nn.Module) -> Any:
+def build_model(config: STAConfig, parts: Parts) -> AxisVAE:
     """An `AxisVAE` on the config's encoder and decoder."""
-    return vae.build_model(config, partial(AxisVAE, config.rival == "factor-vae"), **parts)
+    return AxisVAE(
+        **vae.build_networks(config, parts),
+        size=config.image_size,
+        critic=config.rival == "factor-vae",
+    )
 
 
-adapt, load = vae.adapt, vae.load
+def fit(run: Run, config: STAConfig, data: ClipData) -> None:
+    """Train or resume."""
+    with seeded(config.seed):
+        model = build_model(config, Parts())
+    vae.fit_clips(run, config, data, model, Objective(model, config))
+
+
+def load(run: Run, config: STAConfig, parts: Parts) -> vae.TrainedSTA:
+    """Open the trained model on `parts.device`."""
+    return vae.load_into(build_model, run, config, parts)
