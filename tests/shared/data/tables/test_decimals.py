@@ -76,3 +76,9 @@ def test_a_few_fractions_among_counts_are_no_thousands(tmp_path):
     counts += 0.125 * (random.random(counts.shape) < 0.05) * (counts > 0)
     counts.to_csv(tmp_path / "t.csv", sep="\t", index=False, float_format="%.10g")
     np.testing.assert_array_equal(read_table(tmp_path / "t.csv"), counts)
+
+
+def test_a_garbled_cell_is_no_number_and_no_evidence(tmp_path):
+    with pytest.warns(InputWarning, match="b is read as text, because line 4 holds '1.431.251'"):
+        table = from_text(tmp_path, "a;b\n25.845;14.3\n7.5;12.5\n8;1.431.251\n")
+    assert table["a"][0] == 25.845

@@ -136,6 +136,8 @@ class _SpeltColumns:
             ",": np.array([number.with_comma for number in numbers], float),
         }
         self.is_number = ~np.isnan(self.under["."]) | ~np.isnan(self.under[","])
+        for mark in OTHER_MARK:
+            self.is_number &= ~self._contradicting(mark)
         self.is_word = ~self.is_number & ~is_blank
         self.is_limit = np.array([number.is_limit for number in numbers])
         self.unit = np.array([number.unit for number in numbers])
@@ -164,10 +166,30 @@ class _SpeltColumns:
         """Those of the `numeric` columns, with one reading of each mark for the whole file."""
         doubtful = {mark: self._gather(mark, numeric, evidence[mark]) for mark in OTHER_MARK}
         values = np.where(np.isnan(self.under["."]), self.under[","], self.under["."])
+        values[~self.is_number] = np.nan
         for mark, is_doubtful in doubtful.items():
             decimal = decimal_mark_for(path, mark, evidence, self.cells.grid.delimiter, given)
             values[is_doubtful] = self.under[decimal][is_doubtful]
         return np.asarray(values[self.codes[numeric]])
+
+    def _roles(self, mark: str) -> tuple[Flags, Flags]:
+        """The cells in which `mark` can be the decimal mark, and those where it can group."""
+        holds_mark = self.is_number & np.array([mark in cell for cell in self.distinct])
+        as_decimal = ~np.isnan(self.under[mark])
+        as_grouping = ~np.isnan(self.under[OTHER_MARK[mark]])
+        return holds_mark & as_decimal, holds_mark & as_grouping
+
+    def _contradicting(self, mark: str) -> Flags:
+        """Cells such as `1.431.251` among `14.3` and `12.5`, which a spreadsheet has garbled."""
+        can_be_decimal, can_group = self._roles(mark)
+        only_decimal = can_be_decimal & ~can_group
+        only_grouping = can_group & ~can_be_decimal
+        found = np.zeros_like(self.is_number)
+        for codes in self.codes[only_grouping[self.codes].any(1)]:
+            own = np.unique(codes)
+            rarer = min(only_grouping, only_decimal, key=lambda kind: kind[own].sum())
+            found[own] |= rarer[own]
+        return found
 
     def _blank_strays(self) -> Iterator[str]:
         """Take words among measurements, such as `n.d.`, for marks of a missing value."""
@@ -223,9 +245,7 @@ class _SpeltColumns:
 
     def _gather(self, mark: str, numeric: Flags, evidence: Evidence) -> Flags:
         """Add what these columns show about `mark`, and return which cells are doubtful `(D,)`."""
-        holds_mark = self.is_number & np.array([mark in cell for cell in self.distinct])
-        can_be_decimal = holds_mark & ~np.isnan(self.under[mark])
-        can_group = holds_mark & ~np.isnan(self.under[OTHER_MARK[mark]])
+        can_be_decimal, can_group = self._roles(mark)
         is_doubtful = can_be_decimal & can_group
         columns = np.flatnonzero(numeric)
         codes = self.codes[columns]
