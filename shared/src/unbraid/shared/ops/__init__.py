@@ -2,7 +2,8 @@
 
 Every op takes `backend`. `reference` is the equation written plainly, `fused` is the same result
 from matrix products, `compiled` is kernels for the CPU, and `triton` for CUDA. `auto` takes kernels
-where it can, and `fused` elsewhere. Only `reference` has second derivatives.
+where it can, and `fused` elsewhere. Only `reference` has second derivatives. Forward-mode
+derivatives and the transforms of `torch.func` always take `reference`.
 """
 
 from unbraid.shared.ops._dispatch import Backend

@@ -5,6 +5,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from unbraid.shared.errors import InputError
 
@@ -47,19 +48,34 @@ def dispatch(
     """
     if backend not in _BACKENDS:
         raise InputError(f"This op has no {backend!r} backend; choose from {', '.join(_BACKENDS)}.")
-    device, given, working = tensors[0].device, tensors[0].dtype, working_dtype(*tensors)
+    device = tensors[0].device
+    working = working_dtype(*tensors)
+    given = tensors[0].dtype
     for tensor in tensors[1:]:
-        given = given if tensor.dtype is given else torch.promote_types(given, tensor.dtype)
+        if tensor.dtype is not given:
+            given = torch.promote_types(given, tensor.dtype)
         if tensor.device != device:
             raise InputError(f"This op was given tensors on both {device} and {tensor.device}.")
-    distinct, rest = (tensors[:-1], [None]) if tensors[-1] is tensors[-2] else (tensors, [])
-    if backend == "reference":
+
+    tied = tensors[-1] is tensors[-2]
+    distinct = tensors[:-1] if tied else tensors
+    rest = [None] if tied else []
+    if backend == "reference" or _needs_plain_operations():
         with torch.autocast(device.type, enabled=False):
             results = reference(*[tensor.to(working) for tensor in distinct], *rest, *options)
     else:
         floats = [t if t.is_floating_point() else t.to(working) for t in distinct]
         results = registered(*floats, *rest, *options, backend)
+
     results = [results] if isinstance(results, Tensor) else results
     if given is working or torch.is_autocast_enabled(device.type) or not given.is_floating_point:
         return list(results)
     return [result.to(given) for result in results]
+
+
+def _needs_plain_operations() -> bool:
+    """Whether forward-mode derivatives are being taken, or any transform of `torch.func`.
+
+    The kernels have a backward pass alone, and PyTorch would take their tangents for zero.
+    """
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
