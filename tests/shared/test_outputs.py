@@ -13,8 +13,8 @@ import pytest
 
 from unbraid.shared import InputError
 from unbraid.shared.data import write_columns, write_table
-from unbraid.shared.outputs import Outputs, refuse_unfinished
-from unbraid.shared.places import hide_folders, locations, references
+from unbraid.shared.outputs import Outputs, note_inputs, refuse_unfinished
+from unbraid.shared.places import hide_folders, locations, note_places, references
 from unbraid.shared.storage import atomic
 from unbraid.shared.training import output_folder
 
@@ -157,6 +157,8 @@ def test_nothing_is_written_through_a_link(tmp_path, name):
 def test_folders_are_hidden_and_other_text_is_not(tmp_path):
     (folder := tmp_path / "Jane Doe" / "my photos").mkdir(parents=True)
     text = f"From {folder}/a.jpg and {folder}, 3/4 in mg/dL; C:\\Users\\jo\\b.csv, ../../jo/c.csv."
+    note_inputs([folder / "a.jpg"])
+    note_places(["C:\\Users\\jo\\b.csv", "../../jo/c.csv", "/a/b", "trip/b.png"])
     assert hide_folders(text) == "From a.jpg and my photos, 3/4 in mg/dL; b.csv, c.csv."
     kept = "trip/b.png, lab/model, https://host.example/a/b, a / b, cells/µl, (a)/b/c"
     assert hide_folders(kept) == kept

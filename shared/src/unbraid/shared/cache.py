@@ -9,12 +9,15 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import platformdirs
 
 from unbraid.shared.errors import CacheError, InputError
 from unbraid.shared.storage import make_folder
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 KINDS = {
     "features": "features, latents and resized images",
@@ -30,6 +33,7 @@ KINDS = {
 """The cache's folders. Nothing else in it is ever deleted."""
 
 _USUAL_GB = 100.0
+_NEGLIGIBLE = 0.01  # a need under this share of the room is not worth a walk through the cache
 _KEPT = "coda"  # it is small, and takes minutes to make again
 
 
@@ -41,19 +45,25 @@ class Entry(NamedTuple):
     path: Path
 
 
-def cache_folder(*parts: str) -> Path:
-    """A folder of the cache, which only its user can read.
+def cache_root() -> Path:
+    """Where the cache is, whether or not it exists yet.
 
     `UNBRAID_CACHE` may hold files of the user's, or serve several users. So the cache is a folder
     of its own in there, and nothing outside that is ever touched.
 
     Returns:
-        The folder, which exists.
+        The folder.
     """
-    root, cure = Path(platformdirs.user_cache_dir("unbraid")), "Point UNBRAID_CACHE elsewhere."
     if chosen := os.environ.get("UNBRAID_CACHE"):
         user = os.getuid() if hasattr(os, "getuid") else os.getlogin()
-        root = Path(chosen).expanduser() / f"unbraid-cache-{user}"
+        return Path(chosen).expanduser() / f"unbraid-cache-{user}"
+    return Path(platformdirs.user_cache_dir("unbraid"))
+
+
+def cache_folder(*parts: str) -> Path:
+    """Make a folder of the cache, which only its user can read, and return it."""
+    root = cache_root()
+    cure = "Point UNBRAID_CACHE elsewhere."
     try:
         if make_folder(root, cure).stat().st_mode & 0o077:
             root.chmod(0o700)  # which fails if it is someone else's
@@ -68,7 +78,8 @@ def cache_folder(*parts: str) -> Path:
 def writing_cache(folder: Path) -> Iterator[None]:
     """Within the block, a failing disk is reported as that of the cache in `folder`."""
     try:
-        lease(root := cache_folder())
+        root = cache_folder()
+        lease(root)
         if not (root / ".grown").exists():  # so that it is trimmed when the command ends
             (root / ".grown").touch()
         yield
@@ -91,9 +102,11 @@ def building(entry: Path) -> Iterator[None]:
 def limit() -> float:
     """In bytes: `UNBRAID_CACHE_GB`, or else what `set_limit` kept, or else 100 GB."""
     kept = cache_folder() / ".limit"
-    text = os.environ.get("UNBRAID_CACHE_GB") or (kept.exists() and kept.read_text()) or _USUAL_GB
+    text = os.environ.get("UNBRAID_CACHE_GB")
+    if not text and kept.exists():
+        text = kept.read_text()
     try:
-        return float(text) * 1e9
+        return float(text or _USUAL_GB) * 1e9
     except ValueError:
         raise CacheError(f"UNBRAID_CACHE_GB, or {kept}, should be a number, not {text}.") from None
 
@@ -109,10 +122,13 @@ def set_limit(gigabytes: float) -> None:
 def entries(kind: str) -> Iterator[Entry]:
     """The files of one of `KINDS`."""
     folder = cache_folder() / kind
-    for parent, _, names in () if folder.is_symlink() else os.walk(folder):
+    if folder.is_symlink():  # what it points to is not ours to count or delete
+        return
+    for parent, _, names in os.walk(folder):
         for name in names:
+            path = Path(parent, name)
             with suppress(OSError):  # another command has dropped it
-                status = (path := Path(parent, name)).stat()
+                status = path.stat()
                 yield Entry(status.st_mtime, status.st_size, path)
 
 
@@ -125,7 +141,7 @@ def touch(*paths: Path) -> None:
 
 
 @functools.cache
-def lease(root: Path) -> Any:
+def lease(root: Path) -> "BaseFileLock | None":
     """Say, for as long as this process lives, since when it has been using the cache."""
     from filelock import FileLock
 
@@ -133,13 +149,14 @@ def lease(root: Path) -> Any:
         (root / ".users").mkdir(exist_ok=True)
         # The file system's clock is coarser than this one.
         name = f"{int(time.time()) - 1}-{uuid.uuid4().hex}.lock"
-        (lock := FileLock(root / ".users" / name, thread_local=False)).acquire()
+        lock = FileLock(root / ".users" / name, thread_local=False)
+        lock.acquire()
         atexit.register(_leave, lock, root, os.getpid())
         return lock
     return None
 
 
-def _leave(lock: Any, root: Path, owner: int) -> None:
+def _leave(lock: "BaseFileLock", root: Path, owner: int) -> None:
     if os.getpid() == owner:
         with suppress(OSError, InputError):
             lock.release()
@@ -168,7 +185,8 @@ def trim(most: float) -> int:
     """Drop the least recently used entries until `most` bytes are left. Returns how many are."""
     (cache_folder() / ".grown").unlink(missing_ok=True)
     found = sorted(entry for kind in KINDS if kind != _KEPT for entry in entries(kind))
-    total, since = sum(entry.size for entry in found), _in_use_since()
+    total = sum(entry.size for entry in found)
+    since = _in_use_since()
     for entry in found:
         if total <= most or entry.used >= since:
             break
@@ -180,7 +198,8 @@ def trim(most: float) -> int:
 
 def clear() -> int:
     """Drop all that no running command is using. Returns the bytes that are left."""
-    if not (left := trim(0)) and not any(cache_folder().glob(".users/*.lock")):
+    left = trim(0)
+    if not left and not any(cache_folder().glob(".users/*.lock")):
         for kind in KINDS:
             shutil.rmtree(cache_folder() / kind, ignore_errors=True)
     return left
@@ -188,18 +207,22 @@ def clear() -> int:
 
 def make_room(whole: float, missing: float, cure: str) -> None:
     """Drop old entries for the `missing` bytes of a `whole`, or refuse what cannot fit."""
-    root, most = cache_folder(), limit()
+    root = cache_folder()
+    most = limit()
     if whole > most:
         raise CacheError(
             f"This data's cache would take {whole / 1e9:.3g} GB, and the limit is "
             f"{most / 1e9:g} GB. {cure}, or raise the limit with `cache --limit GB`."
         )
-    if missing > 0.01 * min(most, free := shutil.disk_usage(root).free):
-        held = sum(entry.size for kind in KINDS for entry in entries(kind))
-        if missing < free + held:
-            trim(min(most, free + held) - missing)
-        if missing > (free := shutil.disk_usage(root).free):
-            raise CacheError(
-                f"This data's cache needs {missing / 1e9:.3g} GB in {root}, where {free / 1e9:.3g} "
-                f"GB are free. {cure}, or point UNBRAID_CACHE elsewhere."
-            )
+    free = shutil.disk_usage(root).free
+    if missing <= _NEGLIGIBLE * min(most, free):
+        return
+    held = sum(entry.size for kind in KINDS for entry in entries(kind))
+    if missing < free + held:
+        trim(min(most, free + held) - missing)
+    free = shutil.disk_usage(root).free
+    if missing > free:
+        raise CacheError(
+            f"This data's cache needs {missing / 1e9:.3g} GB in {root}, where {free / 1e9:.3g} "
+            f"GB are free. {cure}, or point UNBRAID_CACHE elsewhere."
+        )

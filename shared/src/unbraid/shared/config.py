@@ -239,7 +239,8 @@ class TrainConfig(FileSettings, HardwareSettings, LoopSettings, OptimiserSetting
 
 def unread(config: TrainConfig, recipe: str) -> set[str]:
     """The fields that belong to other recipes than this one."""
-    titles, section = {}, ""
+    titles = {}
+    section = ""
     for field in dataclasses.fields(config):
         titles[field.name] = section = config.SECTIONS.get(field.name, section)
     readers = {name: {*title.split(":")[0].split(", ")} for name, title in titles.items()}

@@ -4,6 +4,7 @@ A hidden folder beside the outputs holds a manifest for each set of them, with e
 """
 
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -20,12 +21,17 @@ from unbraid.shared.storage import atomic, file_digest, inside, make_folder, scr
 
 MANIFESTS = ".unbraid"
 
-_inputs: set[str] = set()
+_inputs: dict[str, str] = {}  # the path of each input as it was given, by its absolute path
 
 
 def note_inputs(paths: Iterable[str | os.PathLike[str]]) -> None:
     """Record that these files are read as data, so that not even `overwrite` replaces them."""
-    _inputs.update(os.path.abspath(path) for path in paths)  # noqa: PTH100
+    _inputs.update((os.path.abspath(path), os.fspath(path)) for path in paths)  # noqa: PTH100
+
+
+def noted_inputs() -> list[str]:
+    """Every path that `note_inputs` has had in this process, as it was given."""
+    return list(_inputs.values())
 
 
 def own_outputs(folder: Path) -> set[str]:
@@ -81,10 +87,10 @@ class Outputs:
             kinds = " or ".join(filter(None, [", ".join(suffixes[:-1]), suffixes[-1]]))
             raise InputError(f"--out: {path} must be a file that ends in {kinds}.")
         paths = [path, *map(path.with_suffix, beside)]
-        for source in (Path(s).expanduser() for s in sources if isinstance(s, str | os.PathLike)):
-            for file in paths:
-                if file.exists() and source.exists() and file.samefile(source):
-                    raise InputError(f"--out: {file} is the input itself. Choose another name.")
+        given = [Path(s).expanduser() for s in sources if isinstance(s, str | os.PathLike)]
+        for file, source in itertools.product(paths, given):
+            if file.exists() and source.exists() and file.samefile(source):
+                raise InputError(f"--out: {file} is the input itself. Choose another name.")
         return cls(make_folder(path.parent), [file.name for file in paths], overwrite).check()
 
     @property
@@ -136,7 +142,8 @@ class Outputs:
         """Yield an empty folder. When the block ends, its files replace the set's last ones."""
         from filelock import FileLock, Timeout  # it imports asyncio, which `--help` does not need
 
-        if not (manifests := inside(self.folder, MANIFESTS)).exists():
+        manifests = inside(self.folder, MANIFESTS)
+        if not manifests.exists():
             with suppress(OSError):  # whoever may write in a shared folder may write here
                 shutil.copymode(self.folder, make_folder(manifests))
         work = inside(make_folder(manifests), f"{self._label}.partial")
@@ -146,7 +153,8 @@ class Outputs:
             raise InputError(
                 f"--out: another command is writing {self.path}. Wait for it."
             ) from None
-        with lock, scratch_for(stage := work / "new", self.folder):
+        stage = work / "new"
+        with lock, scratch_for(stage, self.folder):
             try:
                 shutil.rmtree(work, ignore_errors=True)  # of a command that was killed
                 stage.mkdir(parents=True)
@@ -165,7 +173,9 @@ class Outputs:
         """All old files leave before any new one comes, so not even a kill can mix the two."""
         files = (file for file in stage.rglob("*") if file.is_file())
         new = {file.relative_to(stage).as_posix(): file_digest(file) for file in files}
-        old, earlier = self.check(new)._present(new), _manifests(self.folder, self._label)
+        self.check(new)
+        old = self._present(new)
+        earlier = _manifests(self.folder, self._label)
         manifest = self.folder / MANIFESTS / f"{self._label}-{uuid.uuid4().hex[:8]}.json"
         moves = [(self.folder / name, stage.with_name(str(n))) for n, name in enumerate(old)]
         moves += [(stage / name, self.folder / name) for name in reversed(self._in_order(new))]
@@ -180,9 +190,10 @@ class Outputs:
             undo.pop_all()
         for file in earlier:
             file.unlink()
-        for parent in (p for name in old if name not in new for p in Path(name).parents[:-1]):
-            with suppress(OSError):  # it is not empty
-                (self.folder / parent).rmdir()
+        for name in set(old).difference(new):
+            for parent in Path(name).parents[:-1]:
+                with suppress(OSError):  # it is not empty
+                    (self.folder / parent).rmdir()
 
     @property
     def _label(self) -> str:
@@ -212,7 +223,7 @@ class Outputs:
 
 def refuse_unfinished(folder: Path, main: str) -> None:
     """Refuse to read the set that has this `main` file, if a kill has left only a part of it."""
-    if _manifests(folder, _label(main))[1:]:
+    if len(_manifests(folder, _label(main))) > 1:  # the earlier one goes when the swap is done
         raise InputError(f"The command that wrote {folder} was killed. Run it again.")
 
 

@@ -1,5 +1,6 @@
 """Writing a file whole or not at all, and staying inside a folder."""
 
+import errno
 import hashlib
 import os
 import signal
@@ -77,18 +78,22 @@ def scratch_for(scratch: Path, path: Path) -> Iterator[None]:
     SIGTERM unwinds the block before it ends the process, and a failing disk is blamed on `path`.
     """
     is_main = threading.current_thread() is threading.main_thread()
-    if handles := is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    handles = is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if handles:
         signal.signal(signal.SIGTERM, _terminate)
     try:
         yield
     except OSError as error:
-        if not (failed := Path(error.filename or scratch)).is_relative_to(scratch):
+        failed = Path(error.filename or scratch)
+        if not failed.is_relative_to(scratch):
             raise
         meant = path / failed.relative_to(scratch)
-        raise OSError(error.errno or 5, error.strerror or str(error), str(meant)) from error
+        raise OSError(error.errno or errno.EIO, error.strerror or str(error), str(meant)) from error
     finally:
-        if handles and signal.signal(signal.SIGTERM, signal.SIG_DFL) == signal.SIG_IGN:
-            signal.raise_signal(signal.SIGTERM)
+        if handles:
+            was_terminated = signal.signal(signal.SIGTERM, signal.SIG_DFL) == signal.SIG_IGN
+            if was_terminated:
+                signal.raise_signal(signal.SIGTERM)
 
 
 @contextmanager

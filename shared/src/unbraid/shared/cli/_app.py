@@ -19,6 +19,7 @@ from unbraid.shared.config import flag
 from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory, reporting_warnings
 from unbraid.shared.launch import launched_rank
 from unbraid.shared.outputs import note_inputs
+from unbraid.shared.places import note_places
 
 S = TypeVar("S")
 
@@ -71,6 +72,7 @@ def run_command(
         if words and words[0] in verbs and {"-h", "--help"}.intersection(words):
             verbs[words[0]] = with_flags_to_show(verbs[words[0]], program, words)
         note_inputs(_input_words(words))
+        note_places(words)
         with terminal(), reporting_warnings():
             tyro.extras.subcommand_cli_from_dict(
                 verbs,

@@ -13,7 +13,8 @@ def cache_verb(clear: bool = False, limit: float | None = None) -> None:
     """
     if limit is not None:
         cache.set_limit(limit)
-    if clear and (left := cache.clear()):
+    left = cache.clear() if clear else 0
+    if left:
         print(f"{left / 1e9:.3f} GB are in use by a running command, and stay.")
     rows = []
     for kind, meaning in cache.KINDS.items():

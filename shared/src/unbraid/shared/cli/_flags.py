@@ -37,11 +37,14 @@ def eval_folder(run: Path, data: Sequence[Path]) -> Path:
 
 def print_next(*words: object) -> None:
     """Suggest a command on the same data, which it can only read with the same allowances."""
-    typed, kept = [*typed_words(), ""], []
-    for word, following in itertools.pairwise(typed):
+    limits = {flag(field.name) for field in fields(Limits)}
+    kept = []
+    for word, following in itertools.pairwise([*typed_words(), ""]):
         name = word.partition("=")[0].replace("_", "-")
-        if name == "--skip-bad" or name in {flag(field.name) for field in fields(Limits)}:
-            kept += [word] if name == "--skip-bad" or "=" in word else [word, following]
+        if name == "--skip-bad" or (name in limits and "=" in word):
+            kept.append(word)
+        elif name in limits:
+            kept += [word, following]
     print(f"Next: {shlex.join([*map(str, words), *kept])}")
 
 
@@ -97,7 +100,6 @@ class Changes:
 
     def done(self, out: Path) -> str:
         """What to tell the user afterwards."""
-        chosen = self.remove or self.keep or self.bring
-        return (
-            f"Wrote {out}.{'' if chosen else ' Choose objects with --remove, --keep or --bring.'}"
-        )
+        if self.remove or self.keep or self.bring:
+            return f"Wrote {out}."
+        return f"Wrote {out}. Choose objects with --remove, --keep or --bring."

@@ -17,10 +17,8 @@ from unbraid.shared.progress import Update, displayed_by, log
 
 def print_error(message: str) -> None:
     """Say what went wrong, with no traceback."""
-    print(
-        f"error{f' in process {launched_rank()}' if launched_rank() else ''}: {message}",
-        file=sys.stderr,
-    )
+    where = f" in process {launched_rank()}" if launched_rank() else ""
+    print(f"error{where}: {message}", file=sys.stderr)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str = "") -> None:
@@ -60,7 +58,8 @@ def terminal() -> Iterator[None]:
 
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("always", InputWarning)
-        usual, said = warnings.showwarning, set()
+        usual = warnings.showwarning
+        said = set()
 
         def show(message: Warning | str, category: type[Warning], *rest: Any) -> None:
             if not issubclass(category, InputWarning):
@@ -81,8 +80,11 @@ def _bar(title: str, total: int, start: int) -> Iterator[Update]:
     from rich.console import Console
 
     columns = (
-        *("{task.description}", progress.BarColumn(), progress.MofNCompleteColumn()),
-        *(progress.TimeRemainingColumn(), "left  {task.fields[note]}"),
+        "{task.description}",
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        "left  {task.fields[note]}",
     )
     console = Console(stderr=True)
     with progress.Progress(*columns, console=console, transient=True, refresh_per_second=2) as bars:

@@ -56,8 +56,8 @@ def pack_verb(method: str) -> Callable[..., None]:
         importlib.import_module(f"unbraid.{method}").pack(
             run, out, push=push, public=public, public_data=public_data, overwrite=overwrite
         )
-        print(
-            f"Wrote {out}, with its model card in README.md." + f" Pushed to {push}." * bool(push)
-        )
+        print(f"Wrote {out}, with its model card in README.md.")
+        if push:
+            print(f"Pushed to {push}.")
 
     return pack

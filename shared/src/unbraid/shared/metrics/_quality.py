@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from unbraid.shared.errors import InputError, require
 
-_SUBSETS, _SUBSET_SIZE = 100, 1000
+_SUBSETS = 100
+_SUBSET_SIZE = 1000
 
 
 class Distances(NamedTuple):
@@ -46,7 +47,8 @@ def feature_distances(real: Tensor, fake: Tensor) -> Distances:
     size = min(len(real), len(fake), _SUBSET_SIZE)
     if size < 2:
         raise InputError("Comparing two sets of pictures takes at least two of each.")
-    image, given = require("torchmetrics.image", "quality"), _Given(real.shape[1])
+    image = require("torchmetrics.image", "quality")
+    given = _Given(real.shape[1])
     subsets = 1 if len(real) == len(fake) == size else _SUBSETS
     frechet = image.FrechetInceptionDistance(given)
     with torch.random.fork_rng([]), warnings.catch_warnings():

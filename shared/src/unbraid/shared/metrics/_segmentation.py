@@ -57,7 +57,8 @@ def segmentation_scores(
     """
     if protocol not in get_args(SegmentationProtocol):
         raise InputError(f"Unknown protocol {protocol!r}; choose standard or coda.")
-    true, predicted = _labels(truth, "truth"), _labels(prediction, "prediction")
+    true = _labels(truth, "truth")
+    predicted = _labels(prediction, "prediction")
     unknown = None if ignore is None else torch.as_tensor(ignore).bool()
     for name, other in (("prediction", predicted), ("ignore", unknown)):
         if other is not None and other.shape != true.shape:
@@ -94,9 +95,11 @@ def _compact(labels: Tensor) -> tuple[Tensor, int]:
 
 def _counts(truth: Tensor, prediction: Tensor, ignore: Tensor | None) -> NDArray[np.float64]:
     """Pixels by true label and segment. A last column holds the ignored ones, as background."""
-    (true, rows), (predicted, columns) = _compact(truth), _compact(prediction)
+    true, rows = _compact(truth)
+    predicted, columns = _compact(prediction)
     size = rows * (columns + 1)
-    kind = torch.uint8 if size < 256 else torch.int32 if size < 2**31 else torch.int64
+    kinds = (torch.uint8, torch.int32, torch.int64)
+    kind = next(kind for kind in kinds if size <= torch.iinfo(kind).max)
     cell = torch.add(predicted.to(kind), true.to(predicted.device, kind), alpha=columns + 1)
     if ignore is not None:
         cell.masked_fill_(ignore.flatten().to(cell.device), columns)

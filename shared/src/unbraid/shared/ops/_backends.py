@@ -14,7 +14,8 @@ from torch.nn import functional
 from unbraid.shared.errors import InputError
 from unbraid.shared.ops._compiled.library import library
 
-MOST_SLOTS, MOST_WIDTH = 64, 1024
+MOST_SLOTS = 64
+MOST_WIDTH = 1024
 
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 4e-3, torch.bfloat16: 2e-2}
 _TRIAL_TOKENS = 2192  # enough that every loop of every kernel comes round again
@@ -127,7 +128,8 @@ def _layout(tensor: Tensor) -> tuple[bool, int, int]:
 
 def _proven(op: Op, tensors: Sequence[Any], options: Sequence[Any]) -> bool:
     """Whether the kernels that inputs of this kind are compiled into have matched `fused`."""
-    first, odd = tensors[0], tensors[-2].shape[-2] % 16 != 0
+    first = tensors[0]
+    odd = tensors[-2].shape[-2] % 16 != 0
     kinds = (t if t is None else (t.dtype, t.shape[-1], _layout(t)) for t in tensors)
     key = (op.name, first.device, first.shape[1:], odd, *kinds)
     if key not in _verdicts:

@@ -15,7 +15,8 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 
 def register(op: Op) -> Implementation:
     """Define `unbraid::NAME` and `unbraid::NAME_backward`, and return what calls the first."""
-    name, count = f"unbraid::{op.name}", len(op.inputs)
+    name = f"unbraid::{op.name}"
+    count = len(op.inputs)
     inputs = ", ".join(f"Tensor {name}" for name in op.inputs[:-1])
     results = ", ".join(f"Tensor {name}" for name in op.outputs)
     torch.library.define(
@@ -31,7 +32,8 @@ def register(op: Op) -> Implementation:
     )
 
     def forward(*arguments: Any) -> Any:
-        tensors, (*options, backend) = arguments[:count], arguments[count:]
+        tensors = arguments[:count]
+        (*options, backend) = arguments[count:]
         with _full_precision(tensors[0]):
             return _returned(passes(op, backend, tensors, options).forward(*tensors, *options))
 
@@ -57,7 +59,8 @@ def register(op: Op) -> Implementation:
         ctx.rest = inputs[count:]
 
     def differentiate(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        saved, found = list(ctx.saved_tensors), list[Tensor]()
+        saved = list(ctx.saved_tensors)
+        found = list[Tensor]()
         if _given(gradients):
             known = torch.is_grad_enabled() or _watched(_given([*saved, *gradients]))
             run = getattr(torch.ops.unbraid, f"{op.name}_backward") if known else backward
@@ -80,7 +83,8 @@ def register(op: Op) -> Implementation:
 
         @staticmethod
         def forward(ctx: Any, *arguments: Any) -> Any:
-            keep(ctx, arguments, output := forward(*arguments))
+            output = forward(*arguments)
+            keep(ctx, arguments, output)
             return output
 
         backward = staticmethod(differentiate)

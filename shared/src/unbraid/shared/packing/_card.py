@@ -12,7 +12,8 @@ def model_card(
     record: Mapping[str, Any], step: int, scores: Mapping[str, Any], use: str, public_data: bool
 ) -> str:
     """The README of a packed run, with the hub's front matter."""
-    method, counts = record["method"], record["data"].items()
+    method = record["method"]
+    counts = record["data"].items()
     size = ", ".join(f"{count:,} {name}" for name, count in counts if isinstance(count, int))
     preset = f", from the preset `{record['preset']}`" if record.get("preset") else ""
     lines = ["---", "library_name: unbraid", "tags:", f"- {method}", "---", ""]
@@ -30,13 +31,13 @@ def model_card(
     else:
         lines += ["The run has none, since it was not scored against any truth."]
     lines += ["", "## What it holds", ""]
-    lines += [
+    lines.append(
         "Weights, settings, the names of columns and categories, and statistics of the whole data, "
         "such as means. It has no checkpoints, file names, ids, or codes of single rows. Weights "
         "that were fitted to few rows can still give something of those away."
-        + " The data was declared public, so that was not measured."
-        * public_data
-    ]
+    )
+    if public_data:
+        lines[-1] += " The data was declared public, so that was not measured."
     settings = ([flag(name), value] for name, value in record["settings"].items())
     return "\n".join([*lines, "", "## Settings", "", *_table(["flag", "value"], settings), ""])
 
@@ -50,5 +51,7 @@ def _cell(value: Any) -> str:
     """A user's text stays text."""
     if isinstance(value, list):
         return " ".join(map(_cell, value))
-    text = "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return ""
+    text = f"{value:.4g}" if isinstance(value, float) else str(value)
     return re.sub(r"[\\|*`\[\]]", r"\\\g<0>", html.escape(" ".join(text.split()), False))

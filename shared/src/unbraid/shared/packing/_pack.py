@@ -86,7 +86,8 @@ class Packer:
         opened = Run.open(run, self.method)
         opened.refuse_links()
         weights = opened.weights()
-        if not public_data and (leak := self.exposure(opened)):
+        leak = None if public_data else self.exposure(opened)
+        if leak:
             raise InputError(
                 f"{opened.path} is not packed: {leak} If the data is public, pass --public-data."
             )
@@ -100,14 +101,19 @@ class Packer:
         return outputs.folder
 
     def _fill(self, stage: Path, run: Run, weights: Weights, name: str, public_data: bool) -> None:
-        write_json(stage / "config.json", record := _record(run, self.entries))
+        record = _record(run, self.entries)
+        write_json(stage / "config.json", record)
         write_tensors(stage / "model.safetensors", self.scrub(weights), {"step": run.step})
         if (initial := run.initial_weights()) is not None:
             write_tensors(stage / "initial.safetensors", self.scrub(initial), {"step": 0})
-        for path in filter(Path.exists, map(run.path.joinpath, ("metrics.json", *self.files))):
-            (shutil.copytree if path.is_dir() else shutil.copy)(path, stage / path.name)
+        for file in ("metrics.json", *self.files):
+            if (run.path / file).is_dir():
+                shutil.copytree(run.path / file, stage / file)
+            elif (run.path / file).exists():
+                shutil.copy(run.path / file, stage / file)
         self.finish(run, stage)
-        scores = json.loads(file.read_bytes()) if (file := stage / "metrics.json").exists() else {}
+        metrics = stage / "metrics.json"
+        scores = json.loads(metrics.read_bytes()) if metrics.exists() else {}
         card = model_card(record, run.step, scores, self.use.format(name), public_data)
         (stage / "README.md").write_text(card, "utf-8")
 
@@ -117,7 +123,9 @@ def _claim(folder: Path, overwrite: bool) -> Outputs:
         raise InputError(f"--out: {folder} is a file. Give a folder.")
     config = folder / "config.json"
     packed = config.is_file() and b'"packed": true' in config.read_bytes()
-    if any(folder.glob("[!.]*")) and not packed and (config.exists() or not overwrite):
+    holds_other_files = any(folder.glob("[!.]*")) and not packed
+    is_a_run = config.exists()  # which not even `overwrite` replaces by its packed copy
+    if holds_other_files and (is_a_run or not overwrite):
         raise InputError(f"--out: {folder} holds other files. Choose a new or empty folder.")
     names = [name for name in _CONTENTS if "*" not in name]
     return Outputs(make_folder(folder), names, overwrite).check()
@@ -129,7 +137,7 @@ def _record(run: Run, entries: Collection[str]) -> dict[str, Any]:
         settings: dict[str, Any] = dict(run.record["settings"])
         counts = {name: count for name, count in run.record["data"].items() if name in _COUNTS}
         record["backbones"] = {
-            role: model | {"id": _shareable(model["id"], True)}
+            role: model | {"id": _shareable(model["id"], needed=True)}
             for role, model in record["backbones"].items()
         }
     settings |= {name: None for name in _FILES if name in settings}
@@ -144,7 +152,7 @@ def _record(run: Run, entries: Collection[str]) -> dict[str, Any]:
     }
 
 
-def _shareable(model: str, needed: bool = False) -> str:
+def _shareable(model: str, *, needed: bool = False) -> str:
     """A hub id as it is, and a folder by its last name alone."""
     if is_hub_id(model) or len(PurePath(model).parts) == 1:
         return model

@@ -71,7 +71,9 @@ def all_reduce_sum(tensor: Tensor) -> Tensor:
 
 def _exchange(work: Callable[[], R]) -> list[R]:
     """Each process's result of `work`, done alone. One's error or warning becomes everyone's."""
-    result, failure, heard = None, None, []
+    result = None
+    failure = None
+    heard = []
     try:
         with _state(False):
             if distributed.get_rank() == 0:
@@ -114,7 +116,8 @@ def on_main(function: Callable[P, R]) -> Callable[P, R]:
             return function(*arguments, **named)
         with communicating():
             distributed.barrier(groups().waiting)
-        is_main, results = rank() == 0, list[Any]()
+        is_main = rank() == 0
+        results = list[Any]()
         _exchange(lambda: results.append(function(*arguments, **named) if is_main else None))
         with communicating():  # `_exchange` would hold as many copies as there are processes
             distributed.broadcast_object_list(results, 0, groups().waiting)

@@ -58,7 +58,8 @@ def _drop(dropout: Any, x: Tensor) -> Any:
 def _forward(norm: Any, x: Tensor) -> Any:
     if not is_sharded() or not (norm.training or norm.running_mean is None):
         return type(norm).forward(norm, x)
-    rows, dtype = rows_of(x), torch.promote_types(x.dtype, torch.float32)
+    rows = rows_of(x)
+    dtype = torch.promote_types(x.dtype, torch.float32)
     samples = x.numel() // x.shape[1] // len(rows) * rows.total
     var, mean = torch.var_mean(x.detach().to(dtype), _others(x), correction=0)
     # In float64, since the mean's square may dwarf the variance.
@@ -89,10 +90,8 @@ class _Normalise(torch.autograd.Function):
         x, weight, mean, inverse = ctx.saved_tensors
         shape = (-1, *[1] * (x.ndim - 2))
         standard = (x - mean.view(shape)).mul_(inverse.view(shape))
-        d_weight, d_bias = (
-            (standard * d_out).sum(_others(x)),
-            d_out.sum(_others(x), dtype=mean.dtype),
-        )
+        d_weight = (standard * d_out).sum(_others(x))
+        d_bias = d_out.sum(_others(x), dtype=mean.dtype)
         slope, level = all_reduce_sum(torch.stack([d_weight, d_bias])).view(2, *shape) / ctx.samples
         scale = inverse if weight is None else inverse * weight
         d_x = (d_out - standard.mul_(slope).add_(level)).mul_(scale.view(shape)).to(x.dtype)

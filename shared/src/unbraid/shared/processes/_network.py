@@ -18,7 +18,8 @@ from unbraid.shared.launch import launched_for_cpu
 
 _STEP_TIMEOUT = timedelta(minutes=10)
 _NO_TIMEOUT = timedelta(days=365)
-_PEER_SECONDS, _BEATS = 180.0, 60
+_PEER_SECONDS = 180.0
+_BEATS = 60
 _ADVICE = (
     "Gloo uses the address of the host's name, which is often loopback: on several machines, set "
     "GLOO_SOCKET_IFNAME to the interface that joins them, such as eth0."
@@ -95,7 +96,9 @@ def watching_peers() -> Iterator[None]:
 
     A thread of each answers the others, however long its main thread works or waits.
     """
-    group, seconds, leaving = groups().heartbeat, _peer_seconds(), threading.Event()
+    group = groups().heartbeat
+    seconds = _peer_seconds()
+    leaving = threading.Event()
 
     with communicating():  # outside these blocks, each may have worked alone for any time
         distributed.barrier(groups().waiting)

@@ -47,7 +47,8 @@ _shared: Shard | None = None  # not a context variable, which torch.compile cann
 def sharded(rows: Shard | None) -> Iterator[None]:
     """In this block, tensors hold `rows` of a batch, and the other processes hold the rest."""
     global _shared
-    before, _shared = _shared, rows if rows is not None and len(rows) < rows.total else None
+    before = _shared
+    _shared = rows if rows is not None and len(rows) < rows.total else None
     try:
         yield
     finally:
@@ -132,7 +133,8 @@ def batch_mean(part: Tensor) -> Tensor:
 class _AllGather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, part: Tensor, shard: Shard) -> Tensor:
-        ctx.shard, sizes = shard, [len(Shard.of(shard.total, r, count())) for r in range(count())]
+        ctx.shard = shard
+        sizes = [len(Shard.of(shard.total, r, count())) for r in range(count())]
         padded = part.new_zeros(max(sizes), *part.shape[1:])
         padded[: len(part)] = part
         parts = [torch.empty_like(padded) for _ in sizes]

@@ -13,7 +13,8 @@ from unbraid.shared.storage import atomic, make_folder
 
 ANIMATION_SUFFIXES = (".gif", ".mp4")
 
-_LARGE, _PALETTE_PIXELS = 400_000, 30_000  # pixels
+_LARGE = 400_000  # pixels of a frame, over which the video is encoded with less effort
+_PALETTE_PIXELS = 30_000  # sampled from all frames to choose a GIF's colours
 _LEAST_MILLISECONDS = 20  # browsers play shorter GIF frames slowly
 
 
@@ -29,7 +30,8 @@ def write_gif(file: BinaryIO, frames: Sequence[Image.Image], fps: float) -> None
     length = max(round(100 / fps) * 10, _LEAST_MILLISECONDS)
     # One palette for all is quicker than one for each, and does not flicker.
     frames = [frame.convert("RGB") for frame in frames]
-    random, count = np.random.default_rng(0), _PALETTE_PIXELS // len(frames) + 1
+    random = np.random.default_rng(0)
+    count = _PALETTE_PIXELS // len(frames) + 1
     samples = [random.choice(np.asarray(frame).reshape(-1, 3), count) for frame in frames]
     palette = Image.fromarray(np.stack(samples)).quantize()
     first, *others = (f.quantize(palette=palette, dither=Image.Dither.NONE) for f in frames)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from unbraid.shared.config import TrainConfig
+from unbraid.shared.errors import reporting_warnings
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.progress import log
 from unbraid.shared.report._page import Report, Table
@@ -25,12 +26,10 @@ class Summary(NamedTuple):
     @property
     def lines(self) -> list[str]:
         """Both, with a long list of notes cut short."""
-        more = len(self.notes[_MOST_NOTES:])
-        return [
-            *self.facts,
-            *self.notes[:_MOST_NOTES],
-            *[f"And {more} more warnings."] * (more > 0),
-        ]
+        lines = [*self.facts, *self.notes[:_MOST_NOTES]]
+        if len(self.notes) > _MOST_NOTES:
+            lines.append(f"And {len(self.notes) - _MOST_NOTES} more warnings.")
+        return lines
 
     def announce(self, plan: object) -> None:
         """Say the facts, and how training is about to go."""
@@ -67,6 +66,7 @@ class Checker:
     plan: Callable[[Any, Any, dict[str, Any]], Plan[Any]]
     prepare: Callable[[Any, Plan[Any]], Prepared]
 
+    @reporting_warnings()
     def check(
         self,
         data: Any,

@@ -1,12 +1,14 @@
 """Plots. They never touch pyplot, so they need no display and leave the user's figures alone."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NOT_CURVES = frozenset({"step", "seconds", "learning_rate"})
+_LOG_SCALE_RANGE = 20  # a curve that spans more than this factor gets a logarithmic axis
 
 
 def new_figure(panels: int, columns: int = 3, height: float = 2.8) -> "tuple[Figure, list[Any]]":
@@ -14,7 +16,7 @@ def new_figure(panels: int, columns: int = 3, height: float = 2.8) -> "tuple[Fig
     from matplotlib.figure import Figure
 
     columns = min(columns, panels)
-    rows = -(-panels // columns)
+    rows = math.ceil(panels / columns)
     figure = Figure(figsize=(3.8 * columns, height * rows), layout="constrained")
     axes = [figure.add_subplot(rows, columns, i + 1) for i in range(panels)]
     for panel in axes:
@@ -34,7 +36,7 @@ def curves(history: Sequence[Mapping[str, float]]) -> "Figure":
             if points := [(row["step"], row[key]) for row in history if key in row]:
                 panel.plot(*zip(*points, strict=True), style, label=label)
                 values += [value for _, value in points]
-        if values and 0 < 20 * min(values) < max(values):
+        if values and min(values) > 0 and max(values) > _LOG_SCALE_RANGE * min(values):
             panel.set_yscale("log")
         panel.set(title=name.replace("_", " "), xlabel="step")
         if values:
@@ -53,23 +55,34 @@ def _fix_margins(figure: "Figure") -> None:
 
 def spelt_out(figure: "Figure") -> list[str]:
     """Put a number in place of each text that its font cannot draw, and say what they stand for."""
-    from matplotlib import font_manager, ticker
-    from matplotlib.text import Text
+    from matplotlib import font_manager
 
     numbers: dict[str, str] = {}
 
     def legible(text: str) -> str:
-        if not text.isascii():
-            font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-            if not all(font.get_char_index(ord(letter)) for letter in "".join(text.split())):
-                return numbers.setdefault(text, f"[{len(numbers) + 1}]")
-        return text
+        if text.isascii():
+            return text
+        font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+        if all(font.get_char_index(ord(letter)) for letter in "".join(text.split())):
+            return text
+        return numbers.setdefault(text, f"[{len(numbers) + 1}]")
 
-    for axis in (axis for panel in figure.axes for axis in (panel.xaxis, panel.yaxis)):
-        if isinstance(axis.get_major_locator(), ticker.FixedLocator):
-            labels = [legible(label.get_text()) for label in axis.get_ticklabels()]
-            if numbers and labels:
-                axis.set_ticklabels(labels)
-    for text in figure.findobj(Text):
-        text.set_text(legible(text.get_text()))
+    change_texts(figure, legible)
     return [f"{number} is {text}." for text, number in numbers.items()]
+
+
+def change_texts(figure: "Figure", change: Callable[[str], str]) -> None:
+    """Pass every text of a figure through `change`."""
+    from matplotlib import ticker
+    from matplotlib.text import Text
+
+    for panel in figure.axes:
+        for axis in (panel.xaxis, panel.yaxis):
+            if isinstance(axis.get_major_locator(), ticker.FixedLocator):
+                # Drawing makes these labels again, so the axis itself has to be told.
+                labels = [label.get_text() for label in axis.get_ticklabels()]
+                changed = [change(label) for label in labels]
+                if changed != labels:
+                    axis.set_ticklabels(changed)
+    for text in figure.findobj(Text):
+        text.set_text(change(text.get_text()))

@@ -15,11 +15,11 @@ from PIL import Image
 from unbraid.shared.data import write_table
 from unbraid.shared.errors import warnings_so_far
 from unbraid.shared.outputs import Outputs
-from unbraid.shared.places import hide_folders
+from unbraid.shared.places import hide_folders, private_folders
 from unbraid.shared.processes import on_main
 from unbraid.shared.report._animations import write_gif
 from unbraid.shared.report._exports import write_json
-from unbraid.shared.report._figures import spelt_out
+from unbraid.shared.report._figures import change_texts, spelt_out
 from unbraid.shared.report._numbers import HEADER, plotted_numbers
 from unbraid.shared.report._software import software_sentence
 from unbraid.shared.storage import atomic, make_folder
@@ -56,7 +56,12 @@ def draw(figure: "Figure") -> Plot:
     """Render a figure in both formats, with one pass of its layout."""
     import matplotlib
 
-    numbers = list(plotted_numbers(figure))
+    folders = private_folders()
+    numbers = [
+        [hide_folders(cell, folders) if isinstance(cell, str) else cell for cell in row]
+        for row in plotted_numbers(figure)
+    ]
+    change_texts(figure, lambda text: hide_folders(text, folders))
     key = spelt_out(figure)
     if layout := figure.get_layout_engine():  # each `savefig` would draw the plot once more for it
         figure.set_dpi(_DPI)
@@ -150,7 +155,9 @@ class Report:
 
     def save(self, path: Path) -> None:
         """Write the page, with its `figures/` beside it. It shows no folder of this machine."""
+        folders = private_folders()
         page = _template().render(
+            private_folders=folders,
             title=self.title,
             summary=self.summary,
             warnings=self.warnings,
@@ -175,16 +182,17 @@ class Report:
 
 @functools.cache
 def _template() -> "Template":
-    from jinja2 import Template
+    from jinja2 import Template, pass_context
+
+    @pass_context
+    def shown(context: Mapping[str, Any], value: object) -> object:
+        if isinstance(value, str) and not value.startswith("data:image/"):
+            return hide_folders(value, context["private_folders"])
+        return value
 
     text = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    made: Template = Template(text, autoescape=True, trim_blocks=True, finalize=_shown)
-    return made
-
-
-def _shown(value: Any) -> Any:
-    is_text = isinstance(value, str) and not value.startswith("data:image/")
-    return hide_folders(value) if is_text else value
+    template: Template = Template(text, autoescape=True, trim_blocks=True, finalize=shown)
+    return template
 
 
 def _thumbnail(picture: Image.Image | Sequence[Image.Image]) -> dict[str, Any]:

@@ -15,7 +15,10 @@ from unbraid.shared.storage import atomic
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 
-_LEAST_SIDE = 128
+_LEAST_SIDE = 128  # pixels to which the small pictures of a sheet are enlarged
+_LEAST_OUTLINED = 96  # on a picture with a shorter side, outlines would hide it
+_PIXELS_PER_LINE_WIDTH = 400
+# Okabe and Ito's colours come first, since they stay apart under colour blindness.
 _FIRST = "0072b2 e69f00 009e73 d55e00 cc79a7 56b4e9 f0e442 8c564b 7b3fbf 999999"
 _COLOURS = np.array(
     [list(bytes.fromhex(code)) for code in _FIRST.split()]
@@ -48,7 +51,8 @@ def paint_labels(
 
     With `over`, tint that picture instead, and outline the segments.
     """
-    index, dark = labels.byte().cpu().numpy(), None if blank is None else blank.cpu().numpy()
+    index = labels.byte().cpu().numpy()
+    dark = None if blank is None else blank.cpu().numpy()
     if over is None:
         return Image.fromarray(_coloured(index, dark))
     return Image.fromarray(tinted(index, np.asarray(over), dark))
@@ -67,8 +71,9 @@ def tinted(
     """What `paint_labels` makes of a `photo` `(H, W, 3)`."""
     result = _coloured(labels, blank)
     cv2.addWeighted(result, 0.5, photo, 0.5, 0, result)
-    if min(labels.shape) >= 96:  # on a smaller picture the outlines would hide it
-        width, edges = max(min(labels.shape) // 400, 1), np.zeros(labels.shape, bool)
+    if min(labels.shape) >= _LEAST_OUTLINED:
+        width = max(min(labels.shape) // _PIXELS_PER_LINE_WIDTH, 1)
+        edges = np.zeros(labels.shape, bool)
         np.not_equal(labels[width:], labels[:-width], out=edges[width:])
         edges[:, width:] |= labels[:, width:] != labels[:, :-width]
         result.reshape(-1, 3)[np.flatnonzero(edges)] = 255

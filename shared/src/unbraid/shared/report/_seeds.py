@@ -9,9 +9,8 @@ from unbraid.shared.report._page import Report, Table
 
 Scores = Mapping[str, float]
 
-_POINTS = frozenset(
-    {"delta", "latent_matching", "contrast", "contrast_score", "segments"}
-)  # need fewer decimals
+# These scores are in points or counts, and not in 0..1, so one decimal is enough.
+_POINTS = frozenset({"delta", "latent_matching", "contrast", "contrast_score", "segments"})
 
 
 def score_table(
@@ -28,7 +27,12 @@ def score_table(
 
     def cell(row: Scores, name: str) -> str:
         size = abs(row.get(name, 0))
-        digits = 1 if name in _POINTS or size >= 100 else 4 if 0 < size < 0.1 and downwards else 3
+        if name in _POINTS or size >= 100:
+            digits = 1
+        elif downwards and 0 < size < 0.1:
+            digits = 4
+        else:
+            digits = 3
         return " ± ".join(f"{row[key]:.{digits}f}" for key in (name, f"{name}_std") if key in row)
 
     names = [name for name in headings if any(name in row for row in scores.values())]
@@ -36,7 +40,9 @@ def score_table(
     for title, row in scores.items():
         if row.keys() & names:
             lines.append([title, *(cell(row, name) for name in names)])
-    header, *rows = map(list, zip(*lines, strict=True)) if downwards else lines
+    if downwards:
+        lines = [list(column) for column in zip(*lines, strict=True)]
+    header, *rows = lines
     return Table(header, rows, caption)
 
 

@@ -38,7 +38,8 @@ def new_accelerator(config: TrainConfig, device: torch.device, run: Run) -> "Acc
     from accelerate import Accelerator
     from accelerate.state import AcceleratorState
 
-    precision, on_cpu = pick_precision(config.precision, device), device.type == "cpu"
+    precision = pick_precision(config.precision, device)
+    on_cpu = device.type == "cpu"
     # accelerate would refuse a second run in another precision, and has no public way to forget.
     AcceleratorState._reset_state(reset_partial_state=True)
     accelerator = Accelerator(

@@ -10,8 +10,12 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the numbers of `mallopt`'s settings
-_LARGEST_ON_HEAP, _KEPT_FREE = 32 << 20, 1 << 30
+# The numbers of two of `mallopt`'s settings.
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
+
+_LARGEST_ON_HEAP = 32 << 20  # bytes, which is the most that glibc allows
+_KEPT_FREE = 1 << 30  # bytes
 
 
 @contextmanager

@@ -35,7 +35,8 @@ class Sampled:
     """
 
     def __init__(self, load: Callable[[list[int]], Any], order: Callable[[int], Any]) -> None:
-        self._load, self._order = load, order
+        self._load = load
+        self._order = order
         self._place = processes.rank(), processes.count()  # a loader's worker could not tell
 
     def __call__(self, number: int) -> BatchShard:
@@ -48,7 +49,7 @@ def eval_batches(
     load: Callable[[list[int]], Any], count: int, batch_size: int
 ) -> Iterator[BatchShard]:
     """Samples 0 to `count` - 1, in nearly equal batches of at most `batch_size`."""
-    parts: Sequence[Any] = np.array_split(np.arange(count), -(-count // batch_size))
+    parts: Sequence[Any] = np.array_split(np.arange(count), math.ceil(count / batch_size))
     return map(Sampled(load, parts.__getitem__), range(len(parts)))
 
 
@@ -87,17 +88,22 @@ class LossMeter:
         self._weight += weight
 
     def means(self) -> dict[str, float]:
-        sums, sound = dict.fromkeys(self._names, 0.0), dict.fromkeys(self._names, 0.0)
+        sums = dict.fromkeys(self._names, 0.0)
+        finite_batches = dict.fromkeys(self._names, 0)  # how long each term's sum stayed finite
         values = torch.cat(self._values).tolist()
         for name, value, weight in zip(self._names, values, self._weights, strict=True):
             sums[name] += weight * value
-            sound[name] += math.isfinite(sums[name])
-        columns = [[*sums.values(), self._weight], [*sound.values(), 0]]
-        totals = torch.tensor(columns, dtype=torch.float64)
+            if math.isfinite(sums[name]):
+                finite_batches[name] += 1
+
+        # All three travel between the processes in one message.
+        numbers = [*sums.values(), *finite_batches.values(), self._weight]
+        totals = torch.tensor(numbers, dtype=torch.float64)
         if processes.count() > 1:
             processes.all_reduce_sum(totals)
-        means = dict(zip(sums, (totals[0, :-1] / totals[0, -1]).tolist(), strict=True))
-        lasted = dict(zip(sums, totals[1, :-1].tolist(), strict=True))
+        all_sums, all_finite = totals[:-1].chunk(2)
+        means = dict(zip(sums, (all_sums / totals[-1]).tolist(), strict=True))
+        lasted = dict(zip(sums, all_finite.tolist(), strict=True))
         broken = (name for name, mean in means.items() if not math.isfinite(mean))
         self.broken = min(broken, key=lasted.__getitem__, default=None)
         return means
@@ -115,7 +121,8 @@ def mean_losses(objective: nn.Module, batches: Iterable[Any]) -> dict[str, float
     Returns:
         The mean of each, by name.
     """
-    device, meter = next(objective.parameters()).device, LossMeter()
+    device = next(objective.parameters()).device
+    meter = LossMeter()
     for item in batches:
         losses, share = apply(objective, item, 0, device)
         meter.add(losses, share * (item.rows.total if isinstance(item, BatchShard) else 1))

@@ -27,6 +27,7 @@ def _flush(on: bool) -> None:
     if torch.set_flush_denormal(on) and platform.libc_ver()[0] == "glibc":
         # That reaches this thread alone, so each of OpenMP's copies its floating-point settings.
         with suppress(AttributeError):  # a torch that was built without OpenMP
-            linked, settings = ctypes.CDLL(torch._C.__file__), ctypes.create_string_buffer(256)
+            linked = ctypes.CDLL(torch._C.__file__)
+            settings = ctypes.create_string_buffer(256)
             linked.fegetenv(settings)
             linked.GOMP_parallel(linked.fesetenv, settings, torch.get_num_threads(), 0)

@@ -21,7 +21,9 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     Under a launcher, `cuda` is this process's own GPU.
     """
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
-    if present["cuda"] and str(name).startswith(("auto", "cuda")) and (fault := _cuda_fault()):
+    wants_cuda = present["cuda"] > 0 and str(name).startswith(("auto", "cuda"))
+    fault = _cuda_fault() if wants_cuda else None
+    if fault:
         if name != "auto":
             raise InputError(f"--device {name}: {fault} Or pass --device cpu.")
         warn(f"The CPU is used, because {fault}")

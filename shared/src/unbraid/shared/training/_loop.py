@@ -86,21 +86,28 @@ class _Trainer:
         run: Run,
         groups: Sequence[ParameterGroup],
     ) -> None:
-        self.objective, self.model, self.config, self.run = objective, model, config, run
-        self.parallel, self.device = objective, pick_device(config.device)
+        self.objective = objective
+        self.model = model
+        self.config = config
+        self.run = run
+        self.parallel = objective
+        self.device = pick_device(config.device)
         self.accelerator = new_accelerator(config, self.device, run)
         self.parameters = [p for p in objective.to(self.device).parameters() if p.requires_grad]
         optimiser = new_optimiser(self.parameters, groups, config)
         self.checkpoints = Checkpoints(run.path / "checkpoints", objective, optimiser)
         scaled = self.accelerator.scaler is not None  # all that the wrapper is needed for
         self.optimiser = self.accelerator.prepare_optimizer(optimiser) if scaled else optimiser
-        self.step, self.origin = 0, time.monotonic()
-        self.meter, self.note = LossMeter(), ""
+        self.step = 0
+        self.origin = time.monotonic()
+        self.meter = LossMeter()
+        self.note = ""
 
     def resume(self, initialise: Callable[[], None] | None) -> None:
         metadata = self.checkpoints.restore()
         if metadata is not None:
-            self.step, self.origin = metadata["step"], time.monotonic() - metadata["seconds"]
+            self.step = metadata["step"]
+            self.origin = time.monotonic() - metadata["seconds"]
             if self.accelerator.scaler is not None and metadata["scaler"]:
                 self.accelerator.scaler.load_state_dict(metadata["scaler"])
             log.info(f"Resuming from step {self.step}.")
@@ -142,7 +149,8 @@ class _Trainer:
             streaming(batches, numbers, config.workers, self.device) as stream,
             task("Training", config.steps, self.step) as update,
         ):
-            last, vote = self.step >= config.steps, StopVote(signals)
+            last = self.step >= config.steps
+            vote = StopVote(signals)
             if last:  # a crash came between the last checkpoint and the model
                 self.save()
             while not last:
@@ -166,7 +174,8 @@ class _Trainer:
         self.objective.eval()
 
     def advance(self, stream: Iterator[Any]) -> None:
-        config, rate = self.config, learning_rate(self.config, self.step)
+        config = self.config
+        rate = learning_rate(self.config, self.step)
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["rate_factor"]
         for part in range(config.accumulate):
@@ -199,8 +208,10 @@ class _Trainer:
 
     def means(self) -> dict[str, float]:
         """The terms since the last call. Only here does the host wait for the device."""
-        meter, self.meter = self.meter, LossMeter()
-        row, scaler = meter.means(), self.accelerator.scaler
+        meter = self.meter
+        self.meter = LossMeter()
+        row = meter.means()
+        scaler = self.accelerator.scaler
         self.note = f"loss {row['loss']:.4g}"
         if meter.broken:
             raise self.diverged(f"The term `{meter.broken}` is {row[meter.broken]}")

@@ -47,18 +47,21 @@ class Epochs:
     """
 
     def __init__(self, count: int, batch_size: int, seed: int) -> None:
-        self.count, self.batch_size, self.seed = count, batch_size, seed
-        self._epoch, self._order = -1, np.arange(0)
+        self.count = count
+        self.batch_size = batch_size
+        self.seed = seed
+        self._epoch = -1
+        self._order = np.arange(0)
 
     def __call__(self, batch: int) -> NDArray[np.int64]:
         """The indices in batch number `batch`."""
-        start, stop = batch * self.batch_size, (batch + 1) * self.batch_size
-        return np.concatenate(
-            [
-                self._shuffle(epoch)[max(start - epoch * self.count, 0) : stop - epoch * self.count]
-                for epoch in range(start // self.count, (stop - 1) // self.count + 1)
-            ]
-        )
+        start = batch * self.batch_size
+        stop = (batch + 1) * self.batch_size
+        parts = []
+        for epoch in range(start // self.count, (stop - 1) // self.count + 1):
+            first = epoch * self.count
+            parts.append(self._shuffle(epoch)[max(start - first, 0) : stop - first])
+        return np.concatenate(parts)
 
     def _shuffle(self, epoch: int) -> NDArray[np.int64]:
         if epoch != self._epoch:

@@ -23,7 +23,8 @@ def _kernel() -> ctypes.CDLL | str:
 def frozen_attention(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
     """softmax(scale q kᵀ) v of each head, with no gradient. All are `(B, N, heads, D)`."""
     suits = q.is_cpu and q.dtype == torch.bfloat16 and q.shape[-1] == _HEAD
-    if not suits or isinstance(kernel := _kernel(), str):
+    kernel = _kernel() if suits else "the inputs do not suit it"
+    if isinstance(kernel, str):
         q, k, v = (x.transpose(1, 2) for x in (q, k, v))
         return functional.scaled_dot_product_attention(q, k, v, scale=scale).transpose(1, 2)
     tensors = [q.contiguous(), k.contiguous(), v.contiguous(), q.new_empty(q.shape)]

@@ -12,7 +12,8 @@ from unbraid.shared.ops._centres import whitened
 from unbraid.shared.ops._compiled.library import call, record
 
 _BITS = math.log2(math.e)
-_POINTS_PER_GROUP, _MOST_GROUPS = 256, 64
+_POINTS_PER_GROUP = 256
+_MOST_GROUPS = 64
 _AS_IS, _ZERO, _LEFT_OUT = range(3)  # what becomes of the pairs i = j
 
 
@@ -26,9 +27,11 @@ def _forward(x: Tensor, y: Tensor | None, tau: float, exclude_self: bool) -> lis
     x, y = whitened(x, y, tau, torch.float32)
     if y is x and not exclude_self:
         groups = min(max(len(x) // _POINTS_PER_GROUP, 1), _MOST_GROUPS)
-        _launch("own_density", x, x, _ZERO, sums := x.new_zeros(groups, len(x)), c_int64(groups))
+        sums = x.new_zeros(groups, len(x))
+        _launch("own_density", x, x, _ZERO, sums, c_int64(groups))
         return [sums.sum(0).log_().sub_(math.log(len(x)))]
-    tops, sums = x.new_empty(len(x)), x.new_empty(len(x))
+    tops = x.new_empty(len(x))
+    sums = x.new_empty(len(x))
     _launch("density", x, y, _LEFT_OUT if exclude_self else _AS_IS, tops, sums)
     return [sums.log_().add_(tops, alpha=1 / _BITS).sub_(math.log(len(y) - exclude_self))]
 
@@ -39,10 +42,12 @@ def _backward(
     x, y = whitened(inputs[0], inputs[1], tau, torch.float32)
     log_sums = ((outputs[0] + math.log(len(y) - exclude_self)) * _BITS).contiguous()
     d_out = (gradients[0] * tau**-0.5).contiguous()
-    pull, none = record(log_sums, d_out), record(None, None)
+    pull = record(log_sums, d_out)
+    none = record(None, None)
 
     def gradient(a: Tensor, b: Tensor, *pulls: Any) -> Tensor:
-        out, diagonal = a.new_empty(a.shape), _LEFT_OUT if exclude_self or a is b else _AS_IS
+        out = a.new_empty(a.shape)
+        diagonal = _LEFT_OUT if exclude_self or a is b else _AS_IS
         _launch("density_backward", a, b, diagonal, *pulls, out)
         return out
 

@@ -67,9 +67,9 @@ def build(instructions: tuple[str, ...], sources: tuple[str, ...] = _SOURCES) ->
     return ctypes.CDLL(str(path))
 
 
-def record(*fields: Any) -> bytes:
+def record(*fields: Tensor | int | None) -> bytes:
     """A struct of pointers and 64-bit sizes. The caller keeps the tensors alive."""
-    values = [f if type(f) in (int, bool) else 0 if f is None else f.data_ptr() for f in fields]
+    values = [f.data_ptr() if isinstance(f, Tensor) else f or 0 for f in fields]
     return struct.pack(f"{len(values)}q", *values)
 
 

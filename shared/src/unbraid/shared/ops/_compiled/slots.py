@@ -25,9 +25,13 @@ def _launch(kernel: str, k: Tensor, v: Tensor | None, rest: list[Any], *options:
         t if t.dtype is torch.float32 and t.stride(2) == 1 else _dense(t)
         for t in ((k,) if v is None else (k, v))
     ]
-    keys, values = sides[0], sides[-1]
-    (batch, count, width), slots, other = keys.shape, rest[0].shape[1], values.shape[2]
-    spans, partial = -(-count // _SPAN), None
+    keys = sides[0]
+    values = sides[-1]
+    (batch, count, width) = keys.shape
+    slots = rest[0].shape[1]
+    other = values.shape[2]
+    spans = -(-count // _SPAN)
+    partial = None
     if spans > 1:
         partial = keys.new_empty(batch * spans * slots * (2 * max(width, other) + 3 * _WIDEST_TILE))
     fields = record(
@@ -77,4 +81,5 @@ def _attention_backward(inputs: Any, outputs: Any, gradients: Any, eps: float) -
     )
 
 
-ATTENTION, MIXTURE = Passes(_attention, _attention_backward), Passes(_mixture, _mixture_backward)
+ATTENTION = Passes(_attention, _attention_backward)
+MIXTURE = Passes(_mixture, _mixture_backward)

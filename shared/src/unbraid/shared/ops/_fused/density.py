@@ -11,7 +11,9 @@ from unbraid.shared.ops._backends import Passes
 from unbraid.shared.ops._centres import whitened
 from unbraid.shared.ops._dispatch import working_dtype
 
-_CPU_TILE, _DEVICE_TILE = 1 << 19, 1 << 24  # pairs at once; a CPU's share stays in its cache
+# Pairs of points at once. A CPU's share stays in its cache.
+_CPU_TILE = 1 << 19
+_DEVICE_TILE = 1 << 24
 _FEWEST_ROWS = 32
 _BITS = math.log2(math.e)  # logits are in bits, since a CPU's exp2 is twice as quick as its exp
 _LEAST_LOGIT = -86  # far below rounding, and above the denormals, which are slow
@@ -33,12 +35,14 @@ def _tiles(x: Tensor, y: Tensor, diagonal: float | None) -> Iterator[tuple[slice
 
 def _half_tiles(x: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
     """exp(-‖x[i] - x[j]‖² / 2) in square tiles on and above the diagonal, which is left 0."""
-    (left, right), size = _lifted(x, x), math.isqrt(_CPU_TILE) // 64 * 64
+    (left, right) = _lifted(x, x)
+    size = math.isqrt(_CPU_TILE) // 64 * 64
     space = x.new_empty(min(size, len(x)) ** 2)
     parts = [slice(start, start + size) for start in range(0, len(x), size)]
     for number, rows in enumerate(parts):
         for columns in parts[number:]:
-            a, b = left[rows], right[columns]
+            a = left[rows]
+            b = right[columns]
             tile = _exp_(torch.mm(a, b.T, out=space[: len(a) * len(b)].view(len(a), len(b))))
             yield rows, columns, tile.fill_diagonal_(0) if rows == columns else tile
 
@@ -73,7 +77,11 @@ def _forward(x: Tensor, y: Tensor | None, tau: float, exclude_self: bool) -> lis
             if rows != columns:
                 out[columns] += tile.sum(0)
     if not _symmetric(x, y, out.log2_()):
-        diagonal = -math.inf if exclude_self else 0.0 if y is x else None
+        diagonal = None
+        if exclude_self:
+            diagonal = -math.inf
+        elif y is x:
+            diagonal = 0.0
         for rows, logits in _tiles(x, y, diagonal):
             top = logits.amax(1, keepdim=True)
             out[rows] = _exp_(logits.sub_(top)).sum(1).log2_() + top[:, 0]
@@ -87,8 +95,10 @@ def _backward(
     x, y = whitened(inputs[0], inputs[1], tau, outputs[0].dtype)
     log_sums = (outputs[0] + math.log(len(y) - exclude_self)) * _BITS
     d_out = gradients[0][:, None] * tau**-0.5
-    padded_x, padded_y = _padded(x), _padded(y)
-    to_x, to_y = torch.zeros_like(padded_x), torch.zeros_like(padded_y)
+    padded_x = _padded(x)
+    padded_y = _padded(y)
+    to_x = torch.zeros_like(padded_x)
+    to_y = torch.zeros_like(padded_y)
     if _symmetric(x, y, log_sums):
         scale = d_out * log_sums[:, None].neg().exp2()
         for rows, columns, tile in _half_tiles(x):
@@ -102,7 +112,8 @@ def _backward(
         p = _exp_(logits.sub_(log_sums[rows, None]))
         torch.mm(p, padded_y, out=to_x[rows])
         to_y.addmm_(p.T, weighted[rows])
-    d_x, d_y = (to_x[:, :-1] - to_x[:, -1:] * x) * d_out, to_y[:, :-1] - to_y[:, -1:] * y
+    d_x = (to_x[:, :-1] - to_x[:, -1:] * x) * d_out
+    d_y = to_y[:, :-1] - to_y[:, -1:] * y
     return [d_x + d_y] if y is x else [d_x, d_y]
 
 

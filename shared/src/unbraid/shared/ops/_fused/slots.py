@@ -21,7 +21,9 @@ class Features:
     """Tokens, a few images at a time: as they are, or centred and beside their squares."""
 
     def __init__(self, tokens: Tensor, dtype: torch.dtype, squared: bool) -> None:
-        self.tokens, self.dtype, (_, _, self.width) = tokens, dtype, tokens.shape
+        self.tokens = tokens
+        self.dtype = dtype
+        (_, _, self.width) = tokens.shape
         self.centre = centre(tokens, dtype) if squared else None
         self.size = self.width * (1 + squared)
         self._space: Tensor | None = None
@@ -32,7 +34,8 @@ class Features:
         size = max(batch, 1)
         if self.tokens.is_cpu:
             copied = self.centre is not None or self.tokens.dtype != self.dtype
-            threads, most = torch.get_num_threads(), _CPU_CHUNK if copied else 4 * _CPU_CHUNK
+            threads = torch.get_num_threads()
+            most = _CPU_CHUNK if copied else 4 * _CPU_CHUNK
             size = max(most // max(count * width * threads, 1), 1) * threads
         return (slice(start, start + size) for start in range(0, batch, size))
 
@@ -80,12 +83,15 @@ def _walk_back(
     probes: Tensor, keys: Features, values: Features, eps: float, given: Sequence[Any]
 ) -> list[Tensor]:
     """The gradients of the probes, the bias, the keys and, if they are others, the values."""
-    (r, d_sums, level, d_r), tied = given, values is keys
+    (r, d_sums, level, d_r) = given
+    tied = values is keys
     slopes = torch.cat([probes, d_sums], 1) if tied else probes
-    d_probes, d_bias = probes.new_empty(probes.shape), probes.new_empty(probes.shape[:2])
+    d_probes = probes.new_empty(probes.shape)
+    d_bias = probes.new_empty(probes.shape[:2])
     d_tokens = [r.new_empty(side.tokens.shape) for side in ([keys] if tied else [keys, values])]
     for b in keys.chunks():
-        x, shares = keys[b], r[b] + eps
+        x = keys[b]
+        shares = r[b] + eps
         y = x if tied else values[b]
         d_logits = torch.bmm(d_sums[b], y.mT).add_(level[b] if d_r is None else level[b] + d_r[b])
         d_logits.mul_(r[b]).addcmul_(r[b], d_logits.sum(1, keepdim=True), value=-1)
@@ -116,7 +122,8 @@ def _share_backward(
     outputs: Sequence[Tensor],
     gradients: Sequence[Any],
 ) -> list[Tensor]:
-    (means, weight, r), (d_means, d_weight, d_r) = outputs, gradients
+    (means, weight, r) = outputs
+    (d_means, d_weight, d_r) = gradients
     count = r.shape[2]
     d_sums = d_means / (count * (weight[..., None] + eps))
     level = -(d_sums * means).sum(-1, keepdim=True)
@@ -135,7 +142,8 @@ def _attention(q: Tensor, k: Tensor, v: Tensor | None, eps: float) -> Sequence[T
 
 
 def _attention_backward(inputs: Any, outputs: Any, gradients: Any, eps: float) -> list[Tensor]:
-    (q, k, v), dtype = inputs, outputs[0].dtype
+    (q, k, v) = inputs
+    dtype = outputs[0].dtype
     gradients = [_or_zeros(gradients[0], outputs[0]), *gradients[1:]]
     keys, values = _both_sides(k, v, dtype, squared=False)
     d_q, _, *d_tokens = _share_backward(q.to(dtype), keys, values, eps, outputs, gradients)
@@ -144,7 +152,8 @@ def _attention_backward(inputs: Any, outputs: Any, gradients: Any, eps: float) -
 
 def _gaussians(q: Tensor, var: Tensor, keys: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The centred means, the precisions, and what multiplies [x, x²] in the log density."""
-    offset, precision = q - keys.centre, var.to(keys.dtype).reciprocal()
+    offset = q - keys.centre
+    precision = var.to(keys.dtype).reciprocal()
     return offset, precision, torch.cat([offset * precision, precision / -2], -1)
 
 
@@ -169,7 +178,8 @@ def _mixture(
 def _mixture_backward(
     inputs: Any, outputs: Any, gradients: Any, eps: float, floor: float
 ) -> list[Tensor]:
-    (q, var, _, k, v), (mean, spread, weight, r) = inputs, outputs
+    (q, var, _, k, v) = inputs
+    (mean, spread, weight, r) = outputs
     d_mean, d_spread = map(_or_zeros, gradients[:2], outputs[:2])
     keys, values = _both_sides(k, v, r.dtype, squared=True)
     offset, precision, probes = _gaussians(q, var, keys)
@@ -179,10 +189,12 @@ def _mixture_backward(
     d_probes, d_bias, *d_tokens = _share_backward(
         probes, keys, values, eps, (means, weight, r), (d_means, *gradients[2:])
     )
-    (d_x, d_xx), total = d_probes.tensor_split(2, -1), d_bias[..., None]
+    (d_x, d_xx) = d_probes.tensor_split(2, -1)
+    total = d_bias[..., None]
     pull = d_x - offset * total
     d_var = precision * (precision * (d_xx - offset * (d_x + pull)) - total) / 2
     return [(precision * pull).contiguous(), d_var.contiguous(), d_bias, *d_tokens]
 
 
-ATTENTION, MIXTURE = Passes(_attention, _attention_backward), Passes(_mixture, _mixture_backward)
+ATTENTION = Passes(_attention, _attention_backward)
+MIXTURE = Passes(_mixture, _mixture_backward)

@@ -52,8 +52,10 @@ def _log_sums(
     BN: tl.constexpr, BM: tl.constexpr, BD: tl.constexpr,
 ) -> None:  # fmt: skip
     """out[split, i] = log Σ_j exp(logit), over the split's span of j."""
-    i, split = tl.program_id(0).to(tl.int64) * BN + tl.arange(0, BN), tl.program_id(1).to(tl.int64)
-    top, total = tl.full((BN,), -3e38, tl.float32), tl.zeros((BN,), tl.float32)
+    i = tl.program_id(0).to(tl.int64) * BN + tl.arange(0, BN)
+    split = tl.program_id(1).to(tl.int64)
+    top = tl.full((BN,), -3e38, tl.float32)
+    total = tl.zeros((BN,), tl.float32)
     for start in range(0, span, BM):
         j = split * span + start + tl.arange(0, BM)
         logits = _logits(x, y, x_squares, y_squares, i, j, N, M, D, BN, BM, BD)
@@ -77,11 +79,13 @@ def _pulls(
 
     w is d_out times a softmax: along each row, along each column, or the sum of the two.
     """
-    i, split = tl.program_id(0).to(tl.int64) * BN + tl.arange(0, BN), tl.program_id(1).to(tl.int64)
+    i = tl.program_id(0).to(tl.int64) * BN + tl.arange(0, BN)
+    split = tl.program_id(1).to(tl.int64)
     e = tl.program_id(2) * BE + tl.arange(0, BE)
     row_level = tl.load(log_sums + i, i < N * by_row, other=float("inf"))
     row_scale = tl.load(d_out + i, i < N * by_row, other=0.0)
-    pulls, total = tl.zeros((BN, BE), tl.float32), tl.zeros((BN,), tl.float32)
+    pulls = tl.zeros((BN, BE), tl.float32)
+    total = tl.zeros((BN,), tl.float32)
     for start in range(0, span, BM):
         j = split * span + start + tl.arange(0, BM)
         level = tl.load(log_sums + j, j < M * by_column, other=float("inf"))
@@ -99,7 +103,8 @@ def _pulls(
 
 def _splits(x: Tensor, y: Tensor, programs_per_tile: int) -> tuple[int, int, int]:
     """The tiles of x, the splits of y, and the points in a split."""
-    rows, columns = triton.cdiv(len(x), _TILE["BN"]), triton.cdiv(len(y), _TILE["BM"])
+    rows = triton.cdiv(len(x), _TILE["BN"])
+    columns = triton.cdiv(len(y), _TILE["BM"])
     span = triton.cdiv(columns, triton.cdiv(_ENOUGH_PROGRAMS, rows * programs_per_tile))
     return rows, triton.cdiv(columns, span), span * _TILE["BM"]
 
@@ -126,7 +131,8 @@ def _backward(
 ) -> list[Tensor]:
     x, y, *squares = _points(inputs[0], inputs[1], tau)
     log_sums = (outputs[0] + math.log(len(y) - exclude_self)).contiguous()
-    d_out, width = (gradients[0] * tau**-0.5).contiguous(), x.shape[1]
+    d_out = (gradients[0] * tau**-0.5).contiguous()
+    width = x.shape[1]
     blocks = triton.cdiv(width, _GRADIENT_COLUMNS)
 
     def gradient(a: Tensor, b: Tensor, lengths: list[Tensor], *directions: int) -> Tensor:

@@ -61,9 +61,13 @@ def share(
 ) -> None:  # fmt: skip
     """Write r, and the tile's Σ r, Σ (r + eps) y and Σ (r + eps) y², for centred values y."""
     program, image, n, j = _place(N, K, BN, BK)
-    is_token, is_slot, slots, parts = n < N, j < K, image * K + j, program * K + j
+    is_token = n < N
+    is_slot = j < K
+    slots = image * K + j
+    parts = program * K + j
 
-    logits, bias = tl.zeros((BN, BK), tl.float32), tl.zeros((BK,), tl.float32)
+    logits = tl.zeros((BN, BK), tl.float32)
+    bias = tl.zeros((BK,), tl.float32)
     if GAUSSIAN:
         bias = tl.load(log_weight + slots, is_slot, other=0.0)
     for start in range(0, D, BD):
@@ -85,7 +89,8 @@ def share(
     tl.store(r + slots[None, :] * N + n[:, None], shares, is_token[:, None] & is_slot[None, :])
     tl.store(tile_mass + parts, tl.sum(shares, 0), is_slot)
 
-    weights, nothing = tl.trans(shares + eps), tl.zeros((BK, BD), tl.float32)
+    weights = tl.trans(shares + eps)
+    nothing = tl.zeros((BK, BD), tl.float32)
     for start in range(0, E, BD):
         e = start + tl.arange(0, BD)
         middle = _centre(v_centre, image, e, E, GAUSSIAN)
@@ -103,7 +108,8 @@ def _over_tiles(
     """The three sums over tiles, for columns `d` of this program's slot."""
     slot = tl.program_id(0).to(tl.int64)
     scalar = tl.zeros((BT,), tl.float32)
-    first, second = tl.zeros((BT, BD), tl.float32), tl.zeros((BT, BD), tl.float32)
+    first = tl.zeros((BT, BD), tl.float32)
+    second = tl.zeros((BT, BD), tl.float32)
     for start in range(0, tiles, BT):
         t = start + tl.arange(0, BT)
         parts = (slot // K * tiles + t) * K + slot % K
@@ -174,13 +180,18 @@ def share_backward(
 ) -> None:  # fmt: skip
     """Write the tokens' gradients, and the tile's sums of the logits' gradient by 1, x and x²."""
     program, image, n, j = _place(N, K, BN, BK)
-    is_token, is_slot, slots, parts = n < N, j < K, image * K + j, program * K + j
-    is_pair, pairs = is_token[:, None] & is_slot[None, :], slots[None, :] * N + n[:, None]
+    is_token = n < N
+    is_slot = j < K
+    slots = image * K + j
+    parts = program * K + j
+    is_pair = is_token[:, None] & is_slot[None, :]
+    pairs = slots[None, :] * N + n[:, None]
     shares = tl.load(r + pairs, is_pair, other=0.0)
     mass = N * (tl.load(weight + slots, is_slot, other=1.0) + eps)
     weights = (shares + eps) / mass[None, :]
 
-    d_weights, level = tl.zeros((BN, BK), tl.float32), tl.zeros((BK,), tl.float32)
+    d_weights = tl.zeros((BN, BK), tl.float32)
+    level = tl.zeros((BK,), tl.float32)
     for start in range(0, E, BD):
         e = start + tl.arange(0, BD)
         middle = _centre(v_centre, image, e, E, GAUSSIAN)
@@ -215,7 +226,8 @@ def share_backward(
             offset, precision = _gaussians(q, var, slots, is_slot, d, D, middle)
             pull = offset * precision
         else:
-            pull, precision = load_rows(q, slots, is_slot, d, D), nothing
+            pull = load_rows(q, slots, is_slot, d, D)
+            precision = nothing
         d_x = _token_gradient(x, d_logits, pull, precision * -0.5, tl.zeros_like(x), GAUSSIAN)
         if tied != 0:
             _first, d_first, d_second = _moment_gradients(

@@ -29,10 +29,14 @@ class _Launch:
     """What both passes need. `var` is None for slot attention, and `v` if it is `k`."""
 
     def __init__(self, q: Tensor, var: Tensor | None, k: Tensor, v: Tensor | None) -> None:
-        self.q, self.k, self.v, self.gaussian = _plain(q), k, k if v is None else v, var is not None
+        self.q = _plain(q)
+        self.k = k
+        self.v = k if v is None else v
+        self.gaussian = var is not None
         self.var = self.k_centre = self.v_centre = self.q
         if var is not None:
-            self.var, self.k_centre = _plain(var), centre(k, torch.float32)
+            self.var = _plain(var)
+            self.k_centre = centre(k, torch.float32)
             self.v_centre = self.k_centre if v is None else centre(v, torch.float32)
         self.batch, self.slots = q.shape[:2]
         self.sizes = (k.shape[1], self.slots, k.shape[2], self.v.shape[2])
@@ -62,7 +66,9 @@ class _Launch:
 
 def _forward(on: _Launch, log_weight: Tensor, eps: float, floor: float) -> list[Tensor]:
     count, slots, _, width = on.sizes
-    (mean, var), weight, r = on.moments(width), on.per_slot(), on.per_slot(count)
+    (mean, var) = on.moments(width)
+    weight = on.per_slot()
+    r = on.per_slot(count)
     sums = on.tile_sums(width)
     with on_device_of(r):
         on.over_tiles(
@@ -86,13 +92,15 @@ def _backward(
     eps: float,
     floor: float,
 ) -> list[Tensor]:
-    (_, slots, width, _), outputs = on.sizes, [*map(_plain, outputs)]
+    (_, slots, width, _) = on.sizes
+    outputs = [*map(_plain, outputs)]
     d_moments = [torch.zeros_like(outputs[0]) if d is None else _plain(d) for d in gradients[:2]]
     d_shares = [on.q if d is None else _plain(d) for d in gradients[2:]]
     flags = [int(tied), *(int(d is not None) for d in gradients[2:])]
     d_k = on.k.new_empty(on.k.shape)
     d_v = d_k if tied else on.v.new_empty(on.v.shape)
-    sums, d_slots = on.tile_sums(width), (*on.moments(width), on.per_slot())
+    sums = on.tile_sums(width)
+    d_slots = (*on.moments(width), on.per_slot())
     with on_device_of(d_k):
         on.over_tiles(
             slot_kernels.share_backward,

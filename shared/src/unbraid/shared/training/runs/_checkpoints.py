@@ -78,7 +78,9 @@ class Checkpoints:
     """The newest two states of a module and its optimiser."""
 
     def __init__(self, folder: Path, module: nn.Module, optimiser: torch.optim.Optimizer) -> None:
-        self.folder, self.module, self.optimiser = folder, module, optimiser
+        self.folder = folder
+        self.module = module
+        self.optimiser = optimiser
         self.newest: Path | None = None
 
     def _files(self) -> list[Path]:

@@ -22,7 +22,11 @@ def workspace(run: str | os.PathLike[str]) -> Path:
     if is_hub_id(os.fspath(run)):
         return Path("runs", "--".join(path.parts))
     if commit := commit_of(path / "config.json"):
-        at = path.parts.index("snapshots")
-        if (name := path.parts[at - 1]).startswith("models--"):
-            return Path("runs", "--".join([name[8:], commit[:8], *path.parts[at + 2 :]]))
+        # The hub's cache has models--OWNER--MODEL/snapshots/COMMIT/FOLDER.
+        snapshots = path.parts.index("snapshots")
+        repository = path.parts[snapshots - 1]
+        if repository.startswith("models--"):
+            subfolders = path.parts[snapshots + 2 :]
+            name = [repository.removeprefix("models--"), commit[:8], *subfolders]
+            return Path("runs", "--".join(name))
     return path

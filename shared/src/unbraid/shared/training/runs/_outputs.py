@@ -7,6 +7,7 @@ from pathlib import Path
 from unbraid.shared.data import OUTPUT_MARKER
 from unbraid.shared.errors import InputError
 from unbraid.shared.outputs import Outputs
+from unbraid.shared.places import note_places
 from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic, inside, make_folder
 from unbraid.shared.training.runs._folder import occupied
@@ -36,6 +37,7 @@ def output_folder(
     if isinstance(path, Run):
         return path.results.check()
     folder = Path(path).expanduser()
+    note_places([folder])
     held = occupied(folder)
     marker = inside(folder, OUTPUT_MARKER)
     same_kind = marker.is_file() and marker.read_bytes() == kind.encode()

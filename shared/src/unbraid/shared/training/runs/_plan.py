@@ -11,6 +11,7 @@ from unbraid.shared import processes
 from unbraid.shared.config import TrainConfig, choose, flag
 from unbraid.shared.errors import InputError
 from unbraid.shared.hub import at_commit
+from unbraid.shared.places import note_places
 from unbraid.shared.training._devices import check_setup, pick_precision
 from unbraid.shared.training.runs._run import Run
 
@@ -47,14 +48,15 @@ class Plan(Generic[C]):
         self._presets = presets
         self.trains = True
         self.settings = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in settings.items()}
+        note_places([self.path, *(v for v in self.settings.values() if isinstance(v, str))])
         self.preset: str | None = None
         before = Run.open(self.path, method) if (self.path / "config.json").exists() else None
         self.begun = before if before and before.progressed else None
         if preset is None or isinstance(preset, str):
-            begun = None if before is None else before.record.get("preset")
-            self.preset = preset or begun
+            stored_preset = None if before is None else before.record.get("preset")
+            self.preset = preset or stored_preset
             base = choose("--preset", self.preset or next(iter(presets)), presets)
-            if self.begun and begun and begun == self.preset:
+            if self.begun and stored_preset and stored_preset == self.preset:
                 base = _as_trained(self.begun, base)
         else:
             base = preset
@@ -142,6 +144,6 @@ def feature_precision(device: torch.device, asked: str | None, run: Run | None) 
 
 def _as_trained(run: Run, preset: C) -> C:
     """The preset as it was when the run began: its settings, less the flags that it was given."""
-    today = TrainConfig.FREE_ON_RESUME - {"steps"} | {*run.record["given"]}
-    values = {name: getattr(preset, name) for name in today if hasattr(preset, name)}
+    from_today = (TrainConfig.FREE_ON_RESUME - {"steps"}) | {*run.record["given"]}
+    values = {name: getattr(preset, name) for name in from_today if hasattr(preset, name)}
     return run.settings(type(preset)).replace(**values)

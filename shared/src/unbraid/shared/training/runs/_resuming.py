@@ -47,7 +47,8 @@ def changed_inputs(folder: Path, now: Mapping[str, str]) -> str:
     found = []
     for kind, names in kinds.items():
         shown = names if len(names) <= _NAMES_SHOWN else [*names[:_NAMES_SHOWN], "..."]
-        found += [f"{len(names)} {kind} ({', '.join(shown)})"] if names else []
+        if names:
+            found.append(f"{len(names)} {kind} ({', '.join(shown)})")
     return ", ".join(found) or "the same inputs come in another order, or are split otherwise"
 
 
@@ -59,7 +60,8 @@ def refuse_changes(
     inputs: Mapping[str, str],
 ) -> None:
     """Refuse to resume the run at `path` on other data or another backbone than in its `record`."""
-    before, cure = record["data"], "to resume it, or choose another --out."
+    before = record["data"]
+    cure = "to resume it, or choose another --out."
     trained = f"{path} was trained on other data ({before.get('origin')}, as it was then)"
     if before["fingerprint"] != data["fingerprint"]:
         raise InputError(f"{trained}: {changed_inputs(path, inputs)}. Use that data {cure}")
@@ -75,11 +77,13 @@ def refuse_changes(
 def start_hashes(config: TrainConfig) -> dict[str, str]:
     """Of the first weights that come from a folder, as long as that is still there."""
     hashes = {}
-    for name in (name for name in _STARTS if getattr(config, name, None)):
-        folder = Path(getattr(config, name)).expanduser()
-        if files := sorted(
-            [*folder.glob("model.safetensors"), *folder.glob("*/*model.safetensors")]
-        ):
+    for name in _STARTS:
+        start = getattr(config, name, None)
+        if not start:
+            continue
+        folder = Path(start).expanduser()
+        files = sorted([*folder.glob("model.safetensors"), *folder.glob("*/*model.safetensors")])
+        if files:
             hashes[f"the weights of {flag(name)}"] = digest_of(*map(file_digest, files))
     return hashes
 

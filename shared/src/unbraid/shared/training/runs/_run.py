@@ -19,6 +19,7 @@ from unbraid.shared.config import TrainConfig
 from unbraid.shared.errors import InputError, TrainingError, is_out_of_memory
 from unbraid.shared.hub import at_commit
 from unbraid.shared.outputs import Outputs
+from unbraid.shared.places import hide_folders, note_places, private_folders
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log
 from unbraid.shared.storage import atomic, make_folder, refuse_links
@@ -99,7 +100,9 @@ class Run:
             )
         with run.reading():
             run.record, run._migrated = migrate(run.record)
-            maker, _ = run.record["method"], run.record["data"]["fingerprint"]
+            maker = run.record["method"]
+            run.record["data"]["fingerprint"]  # a record without it is damaged
+            note_places([folder, *_places_in(run.record)])
         if maker != method:
             raise InputError(f"{folder} is a run of {maker}, not of {method}.")
         return run
@@ -268,6 +271,10 @@ class Run:
             "versions": _versions(method),
             **metadata,
         }
+        if "summary" in record:  # reports show it, also when its folders are no longer known
+            folders = private_folders()
+            record["summary"] = [hide_folders(line, folders) for line in record["summary"]]
+        note_places([path, *_places_in(record)])
         text = json.dumps(record, indent=2) + "\n"
         with atomic(path / "config.json") as scratch:
             scratch.write_text(text)
@@ -360,6 +367,17 @@ class Run:
         rows = [row for row in self.history() if row["step"] <= step]
         with atomic(self._log) as scratch:
             scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def _places_in(record: Mapping[str, Any]) -> list[str]:
+    """The texts of a `config.json` that are paths, or begin with one, if they name any file."""
+    data = record["data"]
+    return [
+        *str(data.get("origin", "")).split(" and "),
+        *(reason.partition(": ")[0] for reason in data.get("skipped", ())),
+        *(backbone["id"] for backbone in record.get("backbones", {}).values()),
+        *(value for value in record["settings"].values() if isinstance(value, str)),
+    ]
 
 
 @functools.cache

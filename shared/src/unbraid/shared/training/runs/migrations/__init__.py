@@ -83,12 +83,14 @@ def _from_1(record: Record) -> None:
             record["settings"]["features"] = steps["features"]
         schema = {"columns": steps["features"], "id": settings["id"], "colour": None}
         steps.setdefault("schema", schema | {"levels": {}, "adjusted": {}})
-    if "features" in (backbones := record.get("backbones", {})):
+    backbones = record.get("backbones", {})
+    if "features" in backbones:
         backbones["features"] = _IMAGENET | backbones["features"]
 
 
 def _from_2(record: Record) -> Files:
-    settings, steps = record["settings"], record.get("preprocessing", {})
+    settings = record["settings"]
+    steps = record.get("preprocessing", {})
     record.setdefault("float32_features", settings.get("precision") == "fp32")
     record["given"] = []  # which flags were typed is unknown, so all keep their values
     for backbone in record.get("backbones", {}).values():
@@ -141,7 +143,8 @@ def set_results_aside(results: Outputs) -> None:
 
 def listed_outputs(folder: Path) -> list[str]:
     """The files that format 2 listed, without hashes, in a folder of results; and that list."""
+    file = folder / ".unbraid-files.json"
     with suppress(OSError, ValueError, TypeError):
-        names = json.loads((file := folder / ".unbraid-files.json").read_bytes())
+        names = json.loads(file.read_bytes())
         return [*map(str, names), file.name]
     return []
