@@ -16,8 +16,8 @@ import torch
 from sklearn.cluster import KMeans
 
 from unbraid.coda.layers import SlotAttention, SlotDiffusion, SlotEncoder
-from unbraid.coda.tools.retouching import plan_retouch
-from unbraid.coda.tools.retouching._choosing import distance_from
+from unbraid.coda.retouching import plan_retouch
+from unbraid.coda.retouching._choosing import distance_from
 from unbraid.shared.data import Resize, open_images
 from unbraid.shared.discovery import Objects
 from unbraid.shared.discovery.objects._regions import cell_shares

@@ -16,7 +16,7 @@ Display = Callable[[str, int, int], AbstractContextManager[Update]]
 
 log = logging.getLogger("unbraid")
 
-_SECONDS_BETWEEN_LINES = 15
+_SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager

@@ -6,13 +6,13 @@ from .config import CODAConfig as CODAConfig
 from .evaluation import Evaluation as Evaluation
 from .evaluation import Segmentation as Segmentation
 from .evaluation import evaluate as evaluate
-from .inference import TrainedCODA as TrainedCODA
 from .inference import load as load
 from .layers import SlotDiffusion as SlotDiffusion
 from .layers import SlotEncoder as SlotEncoder
 from .recipes.diffusion import Objective as Objective
-from .recipes.diffusion import build_model as build_model
+from .recipes.diffusion import TrainedCODA as TrainedCODA
+from .recipes.diffusion._networks import build_model as build_model
+from .retouching import Retouched as Retouched
 from .tools.packing import pack as pack
-from .tools.retouching import Retouched as Retouched
 from .training import check as check
 from .training import train as train

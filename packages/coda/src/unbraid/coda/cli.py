@@ -191,7 +191,8 @@ def _retouch(
         strength: How much of the region is drawn anew, up to 1. By default 0.9 where an object was
             removed, and 0.3 for a new one or on the miniature.
     """
-    trained, chosen = coda.load(run, **asdict(model)), asdict(changes)
+    trained = coda.load(run, **asdict(model))
+    chosen = asdict(changes)
     del chosen["alone"]  # it always is
     if edits is None and image.is_dir():
         raise InputError(f"{image} is a folder, so give a table of --edits.")

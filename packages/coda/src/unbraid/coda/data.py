@@ -24,7 +24,8 @@ def whole_view(config: CODAConfig, cache: FeatureCache) -> Resize:
     """How a trained model sees a whole photo. One that knows only squares gets it unsquashed."""
     if not config.crop:
         return encoder_view(config)
-    patch, side = 2 if cache.backbone is None else cache.backbone.patch_size, config.image_size
+    patch = 2 if cache.backbone is None else cache.backbone.patch_size
+    side = config.image_size
     return Unsquashed(side, side, multiple=patch, bilinear=config.authors_features)
 
 

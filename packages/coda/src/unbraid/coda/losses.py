@@ -90,22 +90,27 @@ class ContrastiveAlignment(nn.Module):
         timestep_power: float = 1.0,
     ) -> None:
         super().__init__()
-        self.model, self.noise_shape, self.weight, self.warmup = model, noise_shape, weight, warmup
-        self.swap_rate, self.drop_rate, self.timestep_power = swap_rate, drop_rate, timestep_power
+        self.model = model
+        self.noise_shape = noise_shape
+        self.weight = weight
+        self.warmup = warmup
+        self.swap_rate = swap_rate
+        self.drop_rate = drop_rate
+        self.timestep_power = timestep_power
 
     def _draw(self, batch: Batch, horizon: int) -> Draws:
         mean = batch.moments.chunk(2, 1)[0]
-        count, device = rows_of(mean).total, mean.device
-        whole = Draws(
-            mean.new_empty(count, *self.noise_shape).normal_()[_partners(count, device)[1]],
-            mean.new_empty(count, *mean.shape[1:]).normal_(),
-            mean.new_empty(count, *mean.shape[1:]).normal_(),
-            (horizon * torch.rand(count, device=device) ** (1 / self.timestep_power))
-            .long()
-            .clamp_max(horizon - 1),
-            torch.rand(count, device=device) < self.drop_rate,
-            torch.rand(count, self.noise_shape[0], device=device) < self.swap_rate,
-        )
+        count = rows_of(mean).total
+        device = mean.device
+        _, groups = _partners(count, device)
+        slot_noise = mean.new_empty(count, *self.noise_shape).normal_()[groups]
+        latent_noise = mean.new_empty(count, *mean.shape[1:]).normal_()
+        noise = mean.new_empty(count, *mean.shape[1:]).normal_()
+        times = torch.rand(count, device=device) ** (1 / self.timestep_power)
+        timesteps = (horizon * times).long().clamp_max(horizon - 1)
+        dropped = torch.rand(count, device=device) < self.drop_rate
+        swapped = torch.rand(count, self.noise_shape[0], device=device) < self.swap_rate
+        whole = (slot_noise, latent_noise, noise, timesteps, dropped, swapped)
         return Draws(*map(local_shard, whole))
 
     def forward(self, batch: Batch, step: int = 0, draws: Draws | None = None) -> Losses:
@@ -119,7 +124,8 @@ class ContrastiveAlignment(nn.Module):
         Returns:
             The scalar loss, and its named terms.
         """
-        model, denoiser = self.model, self.model.denoiser
+        model = self.model
+        denoiser = self.model.denoiser
         assert denoiser is not None
         mean, deviation = batch.moments.chunk(2, 1)
         draws = draws or self._draw(batch, len(denoiser.alphas_cumprod))

@@ -13,7 +13,6 @@ import torch
 from unbraid.coda.config import MINIATURE, PAPER_PRESETS, PRESETS, CODAConfig
 from unbraid.coda.data import encoder_view, feature_cache
 from unbraid.coda.evaluation import write_training_report
-from unbraid.coda.inference import TrainedCODA
 from unbraid.coda.pretrained.miniature import CANNOT_DRAW_PHOTOS, is_miniature, miniature
 from unbraid.coda.pretrained.pipeline import Decoder, Pipeline
 from unbraid.coda.pretrained.weights import (
@@ -24,12 +23,13 @@ from unbraid.coda.pretrained.weights import (
     check_width,
     open_weights,
 )
-from unbraid.coda.recipes.diffusion import fit, new_model
+from unbraid.coda.recipes import recipe_of
+from unbraid.coda.recipes.diffusion import Parts, TrainedCODA, TrainingData, build_model
 from unbraid.shared import discovery, processes
 from unbraid.shared.config import flag
 from unbraid.shared.data import ImageSet, check_images
 from unbraid.shared.encoders import fingerprint
-from unbraid.shared.errors import InputError, caught_warnings
+from unbraid.shared.errors import InputError, caught_warnings, note, reporting_warnings
 from unbraid.shared.hub import pinned
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
@@ -37,20 +37,41 @@ from unbraid.shared.report import Checker, Summary
 from unbraid.shared.training import (
     Plan,
     Run,
+    fit_recipe,
 )
 
+_NO_CONTRAST = "The run ends before --contrastive-warmup, so it has no contrastive term."
+
+# These give the weights their shapes, so they cannot differ from those of `--init`.
 _FIXED_BY_INIT = (
-    *("encoder_width", "slot_width", "slot_hidden"),
-    *("registers", "blank_tokens", "tune_attention", "grouping", "authors_features"),
+    "encoder_width",
+    "slot_width",
+    "slot_hidden",
+    "registers",
+    "blank_tokens",
+    "tune_attention",
+    "grouping",
+    "authors_features",
 )
+# These are taken from `--init` too, unless they are given.
 _TAKEN_FROM_INIT = (
     *_FIXED_BY_INIT,
-    *("pipeline", "output_size", "backbone", "image_size", "num_slots", "iterations", "slot_eps"),
-    *("restarts", "merge_cosine", "timestep_power", "outline"),
+    "pipeline",
+    "output_size",
+    "backbone",
+    "image_size",
+    "num_slots",
+    "iterations",
+    "slot_eps",
+    "restarts",
+    "merge_cosine",
+    "timestep_power",
+    "outline",
 )
 
 
 @together()
+@reporting_warnings()
 def train(
     data: Any,
     out: str | os.PathLike[str],
@@ -69,66 +90,68 @@ def train(
     Returns:
         The trained model.
     """
-    photos = _prepare(data, plan := _plan(out, preset, settings))
-    config, checked, summary, start = plan.config, photos.checked, photos.summary, photos.start
-    path, device = plan.path, plan.device
-    summary.announce(f"pipeline {config.pipeline}, {plan}")
-    if config.contrastive_weight and config.steps <= config.contrastive_warmup:
-        log.warning("The run ends before --contrastive-warmup, so it has no contrastive term.")
-
+    plan = _plan(out, preset, settings)
+    photos = _prepare(data, plan)
+    config = plan.config
+    start = photos.start
+    photos.summary.announce(f"pipeline {config.pipeline}, {plan}")
     if config.pipeline == MINIATURE and config.backbone is not None:
-        log.warning(CANNOT_DRAW_PHOTOS)
-    recorded = config.replace(
+        log.warning(CANNOT_DRAW_PHOTOS)  # the report says so too
+
+    # A run that goes on takes its frozen models at the commits that it began with.
+    at_commits = config.replace(
         backbone=plan.backbone(config.backbone),
         pipeline=plan.backbone(config.pipeline, "unet"),
         revision=None if plan.begun else config.revision,
     )
-    cache = feature_cache(
-        recorded, device, plan.begun or (start.run if start else None), plan.feature_precision
-    )
-    pipeline = _pipeline(recorded, path, start)
+    earlier_run = plan.begun or (start.run if start else None)
+    cache = feature_cache(at_commits, plan.device, earlier_run, plan.feature_precision)
     cache.on_disk = config.cache
-    model = new_model(config, cache, _first_registers(config, pipeline, path, start))
+    pipeline = _pipeline(at_commits, plan.path, start)
+    registers = _first_registers(config, pipeline, plan, start)
     decoder = Decoder.of(pipeline, config)
-    metadata = {**plan.metadata, **discovery.input_metadata(checked, photos.view, cache.backbone)}
-    origin = MINIATURE if config.pipeline == MINIATURE else pipeline.name
-    metadata["backbones"] |= {
-        "unet": {
-            "id": origin,
-            "commit": pipeline.commit,
-            "fingerprint": fingerprint(decoder.denoiser.unet),
-        },
-        "vae": {"id": origin, "fingerprint": decoder.autoencoder.fingerprint},
+    parts = Parts(cache, registers, plan.device, decoder)
+    model = build_model(config, parts)
+
+    metadata = {
+        **plan.metadata,
+        **discovery.input_metadata(photos.checked, photos.view, cache.backbone),
     }
+    metadata["backbones"] |= _describe_pipeline(config, pipeline, decoder)
+    metadata["registers"] = list(model.registers.shape)
+    metadata["summary"] = photos.summary.lines
     if start is not None:
         metadata["init_commit"] = start.commit
         check_width(pipeline, start)
         check_unet(decoder.denoiser, pipeline, start, config)
         start.fill_encoder(model)
         start.fill_denoiser(decoder.denoiser)
-    metadata |= {"registers": list(model.registers.shape), "summary": summary.lines}
     model.denoiser = decoder.denoiser
-    decoder.autoencoder.to(device)
+    decoder.autoencoder.to(plan.device)
 
-    used, held_out = discovery.hold_out(checked.images, config)
-    with Run.start(path, "coda", config, metadata, checked.by_name()) as run:
+    recipe = recipe_of(config)
+    used, held_out = discovery.hold_out(photos.checked.images, config)
+    with Run.start(plan.path, "coda", config, metadata, photos.checked.by_name()) as run:
         if config.pipeline == MINIATURE:
-            _keep_miniature(pipeline, path)
-        if run.finished(config):
-            run.load_model(model)
-        else:
-            fit(model, config, run, cache, decoder, used, held_out)
-        weights = RunWeights(run)
-        trained = TrainedCODA(
-            weights,
-            config.replace(pipeline=weights.config.pipeline),
-            model.to(device),
-            cache,
-            decoder,
-        )
+            _keep_miniature(pipeline, plan.path)
+        fit_recipe(recipe, run, config, TrainingData(model, cache, decoder, used, held_out))
+        trained = recipe.load(run, config, parts)
         if run.needs_report():
-            write_training_report(trained, held_out if len(held_out) else used, len(held_out) > 0)
+            unseen = len(held_out) > 0
+            write_training_report(trained, held_out if unseen else used, unseen)
     return trained
+
+
+def _describe_pipeline(
+    config: CODAConfig, pipeline: Pipeline, decoder: Decoder
+) -> dict[str, dict[str, str | None]]:
+    """What a run's `config.json` says of its frozen U-Net and VAE."""
+    origin = MINIATURE if config.pipeline == MINIATURE else pipeline.name
+    unet = fingerprint(decoder.denoiser.unet)
+    return {
+        "unet": {"id": origin, "commit": pipeline.commit, "fingerprint": unet},
+        "vae": {"id": origin, "fingerprint": decoder.autoencoder.fingerprint},
+    }
 
 
 @dataclass(frozen=True)
@@ -142,15 +165,19 @@ def _prepare(data: Any, plan: Plan[CODAConfig]) -> _Photos:
     with caught_warnings() as notes:
         images = discovery.open_for_training(data, plan)
         config = plan.resolve_config(lambda: _suitable_preset(images, plan))
-        # Of a whole config, what differs from the defaults was chosen, as a flag is.
-        usual = asdict(CODAConfig())
-        chosen = {k for k, v in asdict(config).items() if plan.preset is None and v != usual[k]}
-        chosen |= plan.settings.keys()
+        chosen = set(plan.settings)
+        if plan.preset is None:  # of a whole config, what differs from the defaults was chosen too
+            usual = asdict(CODAConfig())
+            chosen |= {name for name, value in asdict(config).items() if value != usual[name]}
         config, start = _with_init(_for_processes(config, plan), chosen, plan.path)
         config.check()
         plan.refuse_other_run(config)
+        if config.contrastive_weight and config.steps <= config.contrastive_warmup:
+            note(_NO_CONTRAST)  # for the report
+            log.warning(_NO_CONTRAST)
         checked = check_images(images, skip_bad=config.skip_bad)
-    plan.config, view = config, replace(encoder_view(config), crop=config.crop)
+    plan.config = config
+    view = replace(encoder_view(config), crop=config.crop)
     return _Photos(checked, view, Summary(discovery.summarise(checked, config), notes), start)
 
 
@@ -160,7 +187,8 @@ check = Checker(_plan, _prepare).check
 
 def _suitable_preset(images: ImageSet, plan: Plan[CODAConfig]) -> str:
     settings = plan.settings
-    on_gpu, pipeline = plan.device.type == "cuda", settings.get("pipeline")
+    on_gpu = plan.device.type == "cuda"
+    pipeline = settings.get("pipeline")
     if settings.get("init") is not None:
         source = open_weights(pinned(settings["init"], settings.get("revision"))).config
         if not is_miniature(source.pipeline):
@@ -169,9 +197,9 @@ def _suitable_preset(images: ImageSet, plan: Plan[CODAConfig]) -> str:
     if not discovery.wants_backbone(images, settings):
         return "scenes-cpu"
     # The authors' weights are the only ones that can draw photos, and tuning them takes a GPU.
-    return (
-        "finetune" if on_gpu and pipeline is None and "backbone" not in settings else "photos-cpu"
-    )
+    if on_gpu and pipeline is None and "backbone" not in settings:
+        return "finetune"
+    return "photos-cpu"
 
 
 def _for_processes(config: CODAConfig, plan: Plan[CODAConfig]) -> CODAConfig:
@@ -190,7 +218,7 @@ def _with_init(
         return config, None
     start = None
     if (path / "config.json").exists() and any(path.glob("checkpoints/step-*.safetensors")):
-        source = Run.open(path, "coda").settings(CODAConfig)
+        source = Run.open(path, "coda", unfinished=True).settings(CODAConfig)
     else:
         start = open_weights(pinned(config.init, config.revision))
         source = start.config
@@ -210,12 +238,12 @@ def _with_init(
 
 
 def _first_registers(
-    config: CODAConfig, pipeline: Pipeline, path: Path, start: Weights | None
+    config: CODAConfig, pipeline: Pipeline, plan: Plan[CODAConfig], start: Weights | None
 ) -> torch.Tensor:
     """The text encoder's, or only room for those that `init` or a checkpoint is about to give."""
-    if config.init is None and not (path / "model.safetensors").exists():
+    if config.init is None and not (plan.path / "model.safetensors").exists():
         return pipeline.registers()
-    source = start or RunWeights(Run.open(path, "coda"))
+    source = start or RunWeights(Run.open(plan.path, "coda", unfinished=True))
     return torch.zeros(source.register_count, pipeline.width)
 
 

@@ -90,7 +90,7 @@ def _reference(
 def _shapes(q: Tensor, *others: Any) -> list[tuple[int, ...]]:
     """As in `MixtureStep`, but the responsibilities have their tokens last."""
     slots = q.shape[:2]
-    (k, v) = others[2:]
+    k, v = others[2:]
     moments = (*slots, (k if v is None else v).shape[2])
     return [moments, moments, slots, (*slots, k.shape[1])]
 

@@ -74,7 +74,7 @@ class StopVote:
         """Count the last vote. Every process gets any signal that one of them had."""
         if self._pending is None:
             return False, False
-        (work, votes) = self._pending
+        work, votes = self._pending
         self._pending = None
         work.wait()
         *heard, late = votes.tolist()

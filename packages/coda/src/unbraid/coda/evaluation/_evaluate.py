@@ -7,11 +7,12 @@ from typing import Any
 
 from unbraid.coda.evaluation._generation import add_quality, draws_quickly, embedder
 from unbraid.coda.evaluation._report import write_report
-from unbraid.coda.inference import TrainedCODA, load
+from unbraid.coda.inference import load
+from unbraid.coda.recipes.diffusion import TrainedCODA
 from unbraid.shared import discovery
 from unbraid.shared.discovery import Evaluation
 from unbraid.shared.encoders import fingerprint
-from unbraid.shared.errors import InputError, Limits, warn
+from unbraid.shared.errors import InputError, Limits, reporting_warnings, warn
 from unbraid.shared.metrics import SegmentationProtocol
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main, together
@@ -20,12 +21,15 @@ from unbraid.shared.report import write_json
 from unbraid.shared.storage import digest_of, inside, make_folder
 from unbraid.shared.training import Run, output_folder
 
-_CUDA_SAMPLES, _OTHER_SAMPLES = 5000, 100
-_TRUSTED_SAMPLES = 2048
+# How many pictures are drawn by default.
+_CUDA_SAMPLES = 5000
+_OTHER_SAMPLES = 100
+_TRUSTED_SAMPLES = 2048  # with fewer than Inception has features, the covariance is singular
 _DRAWN = ".drawn"
 
 
 @together()
+@reporting_warnings()
 def evaluate(
     run: TrainedCODA | str | os.PathLike[str],
     data: Any,
@@ -77,7 +81,9 @@ def evaluate(
         limits=Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb),
     )
     images = checked.images
-    asked, samples, features = samples, _samples(model, samples), None
+    asked = samples
+    samples = _samples(model, samples)
+    features = None
     try:
         features = embedder(model.device) if samples else None
     except InputError as error:
@@ -93,12 +99,13 @@ def evaluate(
     )
     if images.has_truth:
         discovery.add_properties(result, {"model": model, **earlier}, images)
-    if features and (count := min(samples, len(images))) > 1:
+    count = min(samples, len(images))
+    if features and count > 1:
         work = None
         if outputs is not None:  # drawing may take hours
             _keep_scores(outputs, result)
-            facts = checked.fingerprint, count, protocol, features[0]
-            work = _work_folder(outputs.folder, model, facts)
+            settings = checked.fingerprint, count, protocol, features[0]
+            work = _work_folder(outputs.folder, model, settings)
         add_quality(result, model, images, count, features, work)
         if count < _TRUSTED_SAMPLES:
             notes.append(
@@ -119,9 +126,9 @@ def _keep_scores(outputs: Outputs, result: Evaluation) -> None:
     log.info(f"The scores of the masks are in {outputs.folder / 'metrics.json'}.")
 
 
-def _work_folder(folder: Path, model: TrainedCODA, facts: object) -> Path:
+def _work_folder(folder: Path, model: TrainedCODA, settings: object) -> Path:
     """Where the features of drawn pictures wait, so that the same command can go on from them."""
-    key = repr((facts, model.config, fingerprint(model.model.encoder), model.batch_size))
+    key = repr((settings, model.config, fingerprint(model.model.encoder), model.batch_size))
     return make_folder(inside(folder, f"{_DRAWN}/{digest_of(key)[:16]}"))
 
 

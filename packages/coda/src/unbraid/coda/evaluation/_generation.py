@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.coda.inference import TrainedCODA
+from unbraid.coda.recipes.diffusion import TrainedCODA
 from unbraid.shared.data import ImageSet, Resize, cropped, evenly_spaced
 from unbraid.shared.discovery import Evaluation, to_labels
 from unbraid.shared.encoders import Backbone
@@ -23,9 +23,10 @@ from unbraid.shared.training import seeded
 Embedder = tuple[tuple[str, str], Callable[[Tensor], Tensor]]
 """The names of the two distances, and what gives the features of pictures."""
 
-_LARGEST_ON_A_CPU = 128
-_STAND_IN, _STAND_IN_VIEW = "facebook/dinov2-small", Resize(224, 224)
-_TIMES = (0.1, 0.3, 0.5, 0.7, 0.9)
+_LARGEST_ON_A_CPU = 128  # pixels a side of the pictures that are drawn unasked
+_STAND_IN = "facebook/dinov2-small"
+_STAND_IN_VIEW = Resize(224, 224)
+_TIMES = (0.1, 0.3, 0.5, 0.7, 0.9)  # the levels of noise at which attention is measured
 
 
 def draws_quickly(model: TrainedCODA) -> bool:
@@ -39,7 +40,8 @@ def draws_quickly(model: TrainedCODA) -> bool:
 
 def composed(slots: Tensor) -> Tensor:
     """Image b takes slot j from image (b + j) mod B."""
-    count, places = len(slots), torch.arange(slots.shape[1])
+    count = len(slots)
+    places = torch.arange(slots.shape[1])
     return slots[(torch.arange(count)[:, None] + places) % count, places]
 
 
@@ -63,13 +65,15 @@ def add_quality(
     _, autoencoder, size, _ = model.decoder
     whole = dataclasses.replace(view, height=size, width=size)
     slots = torch.stack([model.find(model.cache.get(images, i, view)).slots for i in indices])
-    mixed, parts = composed(slots), torch.arange(len(slots)).split(model.batch_size)
+    mixed = composed(slots)
+    parts = torch.arange(len(slots)).split(model.batch_size)
 
-    passes = 2 * count * model.config.sampling_steps * (1 if model.config.guidance == 1 else 2)
+    passes_a_step = 1 if model.config.guidance == 1 else 2
+    passes = 2 * count * model.config.sampling_steps * passes_a_step
     log.info(f"Drawing {2 * count} pictures takes {passes:,} U-Net passes. It resumes if stopped.")
 
-    def drawn(own: Sequence[Tensor]) -> Iterator[Tensor]:
-        for part in track(own, "Drawing", len(own)):
+    def drawn(batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        for part in track(batches, "Drawing pictures", len(batches)):
             kept = work and work / f"{int(part[0])}.npy"
             if kept and kept.exists():
                 yield torch.from_numpy(np.load(kept))
@@ -104,7 +108,10 @@ def add_quality(
 @on_main
 def single_slot_scores(model: TrainedCODA, images: ImageSet, count: int) -> dict[str, float]:
     """How often a slot's picture, drawn alone, is most like that slot's own part of the photo."""
-    embed, view, right, chance = embedder(model.device)[1], cropped(model.view), [], []
+    embed = embedder(model.device)[1]
+    view = cropped(model.view)
+    right = []
+    chance = []
     whole = dataclasses.replace(view, height=model.decoder.size, width=model.decoder.size)
     for index in track(evenly_spaced(len(images), count), "Drawing single slots", count):
         masks, slots = model.find(model.cache.get(images, index, view))
@@ -142,7 +149,8 @@ def embedder(device: torch.device) -> Embedder:
 def register_attention(model: TrainedCODA, slots: Tensor, pictures: Tensor) -> Tensor:
     """The registers' share of each cross-attention, `(layers,)`, as it denoises `pictures`."""
     denoiser, autoencoder, _, _ = model.decoder
-    clean, shares = autoencoder.moments(pictures).chunk(2, 1)[0], []
+    clean = autoencoder.moments(pictures).chunk(2, 1)[0]
+    shares = []
     with seeded(model.config.seed):
         noise = torch.randn(clean.shape).to(clean)
     for time in _TIMES:

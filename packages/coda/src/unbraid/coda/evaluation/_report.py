@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 from unbraid.coda.evaluation._generation import draws_quickly, register_attention
-from unbraid.coda.inference import TrainedCODA
 from unbraid.coda.pretrained.miniature import CANNOT_DRAW_PHOTOS, is_miniature
+from unbraid.coda.recipes.diffusion import TrainedCODA
 from unbraid.shared import discovery
 from unbraid.shared.data import ImageSet, Resize
 from unbraid.shared.discovery import Evaluation, Example
@@ -27,7 +27,8 @@ def write_training_report(model: TrainedCODA, images: ImageSet, held_out: bool) 
     """Report on images of the training data, without looking at any labels."""
     assert model.run is not None
     masks, summary = discovery.preview(model, model.before_training(), images, held_out, "coda")
-    outputs, skipped = model.run.results, model.run.record["data"]["skipped"]
+    outputs = model.run.results
+    skipped = model.run.record["data"]["skipped"]
     write_report(model, masks, outputs, summary, [], skipped, draw=draws_quickly(model))
 
 
@@ -43,16 +44,23 @@ def write_report(
     draw: bool,
 ) -> None:
     """Pictures, then scores, then how the run was trained."""
-    config, small = model.config, is_miniature(model.config.pipeline)
+    config = model.config
+    small = is_miniature(model.config.pipeline)
+    pipeline = "the miniature pipeline" if small else config.pipeline
+    progress = f", after {model.run.step} steps" if model.run else ""
     report = Report(
         f"CODA: {Path(model.name).resolve().name}",
-        f"{config.num_slots} slots on {'the miniature pipeline' if small else config.pipeline}"
-        f"{f', after {model.run.step} steps' if model.run else ''}. {summary}",
+        f"{config.num_slots} slots on {pipeline}{progress}. {summary}",
+    )
+    report.methods.append(
+        "Objects were found with Contrastive Object-centric Diffusion Alignment (Nguyen et al. "
+        f"2026), in which {config.num_slots} slots condition a frozen diffusion model, here "
+        f"{pipeline}."
     )
     problems = result.warnings
     if small and config.backbone is not None:
         problems.append(CANNOT_DRAW_PHOTOS)
-    outlined = ", made to follow the photo's edges" * config.outline
+    outlined = ", made to follow the photo's edges" if config.outline else ""
     result.add_pictures(report, f"The model's masks are the encoder's last attention{outlined}.")
     if draw:
         problems += _add_drawings(report, model, result.examples[:_DRAWN_EXAMPLES])
@@ -70,17 +78,16 @@ def write_report(
 
 def _add_drawings(report: Report, model: TrainedCODA, examples: Sequence[Example]) -> list[str]:
     """Each slot drawn alone, and the registers' attention. Returns what looks wrong."""
-    count, side = model.num_slots, model.decoder.size
+    count = model.num_slots
+    side = model.decoder.size
     slots = torch.stack([model.find(example.inputs).slots for example in examples])
     keep = torch.cat([torch.ones(1, count), torch.eye(count)]).bool()
     drawn = torch.stack([model.generate(s.expand(count + 1, -1, -1), keep) for s in slots])
-    rows = [
-        (
-            "",
-            [e.image, *(to_picture(p).resize(e.image.size, Image.Resampling.NEAREST) for p in row)],
-        )
-        for e, row in zip(examples, drawn, strict=True)
-    ]
+    rows = []
+    for example, pictures in zip(examples, drawn, strict=True):
+        size = example.image.size
+        enlarged = [to_picture(p).resize(size, Image.Resampling.NEAREST) for p in pictures]
+        rows.append(("", [example.image, *enlarged]))
     report.gallery(
         "Each slot generated alone",
         ["image", "all slots", *(f"slot {slot}" for slot in range(count))],

@@ -7,16 +7,18 @@ from typing import Any
 from unbraid.coda.config import CODAConfig
 from unbraid.coda.evaluation import write_report
 from unbraid.coda.experiments._removal import inner_pixel, removal_scores, retouch_scores
-from unbraid.coda.inference import TrainedCODA
+from unbraid.coda.recipes.diffusion import TrainedCODA
 from unbraid.coda.training import train
 from unbraid.shared import discovery
 from unbraid.shared.data import Scenes
 from unbraid.shared.discovery import Evaluation, add_properties
+from unbraid.shared.errors import reporting_warnings
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.report import to_picture
 
 _OBJECTS = (2, 3)
-_TRAINING_SCENES, _TEST_SCENES = 4096, 300
+_TRAINING_SCENES = 4096
+_TEST_SCENES = 300
 
 
 def trained_on_scenes(
@@ -29,6 +31,7 @@ def trained_on_scenes(
 
 
 @together()
+@reporting_warnings()
 def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
     """Train on generated scenes, and score on others.
 
@@ -77,7 +80,8 @@ def _keep(test: Scenes, folder: Path) -> None:
     if not (folder / "test.npz").exists():
         test.save(folder / "test.npz")
     for index in range(2):
-        if not (picture := folder / f"scene-{index}.png").exists():
+        picture = folder / f"scene-{index}.png"
+        if not picture.exists():
             to_picture(test.pixels(index)).save(picture)
 
 

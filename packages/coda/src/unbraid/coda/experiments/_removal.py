@@ -9,14 +9,15 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.coda.inference import TrainedCODA
-from unbraid.coda.tools.retouching import carry_out, plan_retouch
+from unbraid.coda.recipes.diffusion import TrainedCODA
+from unbraid.coda.retouching import carry_out, plan_retouch
 from unbraid.shared.data import Resize, Scene, Scenes
 from unbraid.shared.discovery import to_labels, visible_slots
 from unbraid.shared.errors import Limits
 from unbraid.shared.processes import on_main
 
-_GONE, _IN_PLACE = 0.25, 0.5
+_GONE = 0.25  # an object is gone if less of its mask than this is painted
+_IN_PLACE = 0.5  # and it stays if more than this has its colour
 _MARGIN = 2  # pixels by which an object that stays may be drawn too large
 
 
@@ -28,9 +29,11 @@ def judge(scene: Scene, label: int, picture: Tensor) -> tuple[bool, bool]:
     under half its area, so that it has not merely moved. Another object stays when over half of
     its mask has its colour.
     """
-    mask, image = torch.from_numpy(scene.mask), torch.from_numpy(scene.image).float()
+    mask = torch.from_numpy(scene.mask)
+    image = torch.from_numpy(scene.image).float()
     true, drawn = (_paints(scene, pixels) for pixels in (image, 255 * picture.movedim(0, -1)))
-    own, others = mask == label, (mask != label) & (mask != 0)
+    own = mask == label
+    others = (mask != label) & (mask != 0)
     near = functional.max_pool2d(others[None].float(), 2 * _MARGIN + 1, 1, _MARGIN)[0].bool()
     stray = ((drawn != 0) & ~near).sum()
     gone = (drawn[own] != 0).float().mean() < _GONE and stray < own.sum() / 2
@@ -50,7 +53,8 @@ def judge_brought(scene: Scene, donor: Scene, label: int, picture: Tensor) -> bo
     What is painted away from every object must be under half the newcomer's area. What it covers
     of another object does not count.
     """
-    mask, new = torch.from_numpy(scene.mask), torch.from_numpy(donor.mask == label)
+    mask = torch.from_numpy(scene.mask)
+    new = torch.from_numpy(donor.mask == label)
     wanted = np.where(new[..., None], donor.image, scene.image)
     true, drawn = (
         _paints(scene, p) for p in (torch.from_numpy(wanted), 255 * picture.movedim(0, -1))
@@ -73,13 +77,12 @@ def retouch_scores(
     model: TrainedCODA, scenes: Scenes, strength: float | None = None
 ) -> dict[str, dict[str, float]]:
     """Remove each object of each scene with `retouch`, and bring one in from the next scene."""
-    plans, judges = [], []
+    plans = []
+    judges = []
     for index in range(len(scenes)):
-        scene, donor, limits = (
-            scenes.scene(index),
-            scenes.scene((index + 1) % len(scenes)),
-            Limits(),
-        )
+        scene = scenes.scene(index)
+        donor = scenes.scene((index + 1) % len(scenes))
+        limits = Limits()
         for label in np.unique(scene.mask)[1:].tolist():
             plans.append(
                 plan_retouch(model, scene.image, [inner_pixel(scene, label)], (), None, (), limits)
@@ -98,8 +101,8 @@ def retouch_scores(
             found[row][name].append(passes(torch.from_numpy(picture).movedim(-1, 0) / 255))
         found["model"]["untouched"].append(bool((drawn == plan.photo)[~result.region].all()))
     return {
-        row: {name: float(np.mean(all_)) for name, all_ in some.items()}
-        for row, some in found.items()
+        row: {name: float(np.mean(passed)) for name, passed in verdicts.items()}
+        for row, verdicts in found.items()
     }
 
 
@@ -110,40 +113,48 @@ def _removed(scene: Scene, label: int, picture: Tensor) -> bool:
 @on_main
 def single_slot_score(model: TrainedCODA, scenes: Scenes) -> float:
     """The share of objects whose slot, drawn without the others, shows that object and no other."""
-    cases, slots = [], []
+    cases = []
+    slots = []
     for index in range(len(scenes)):
-        scene, found = scenes.scene(index), model.find(model.cache.get(scenes, index, model.view))
-        mask, labels = torch.from_numpy(scene.mask), to_labels(found.masks, scene.mask.shape).cpu()
+        scene = scenes.scene(index)
+        found = model.find(model.cache.get(scenes, index, model.view))
+        mask = torch.from_numpy(scene.mask)
+        labels = to_labels(found.masks, scene.mask.shape).cpu()
         ground = scene.image[scene.mask == 0][0]
         empty = scene._replace(image=np.full_like(scene.image, ground), mask=0 * scene.mask)
         for label in mask.unique()[1:].tolist():
             cases.append((empty, scene, label))
             slots.append(found.slots[int(labels[mask == label].mode().values), None])
-    drawn, view = model.generate(torch.stack(slots)), Resize(scenes.size, scenes.size)
+    drawn = model.generate(torch.stack(slots))
+    view = Resize(scenes.size, scenes.size)
     return float(np.mean([judge_brought(*c, view(p)) for c, p in zip(cases, drawn, strict=True)]))
 
 
 @on_main
 def removal_scores(model: TrainedCODA, scenes: Scenes) -> dict[str, dict[str, float]]:
     """For each object of each scene, remove as `edit` does the slot that covers most of it."""
-    cases, slots, visible, keep = [], [], [], []
+    cases = []
+    slots = []
+    visible = []
+    keep = []
     for index in range(len(scenes)):
-        scene, found = scenes.scene(index), model.find(model.cache.get(scenes, index, model.view))
-        mask, labels = torch.from_numpy(scene.mask), to_labels(found.masks, scene.mask.shape).cpu()
+        scene = scenes.scene(index)
+        found = model.find(model.cache.get(scenes, index, model.view))
+        mask = torch.from_numpy(scene.mask)
+        labels = to_labels(found.masks, scene.mask.shape).cpu()
         slots.append(found.slots)
         visible.append(visible_slots(labels, model.num_slots))
         for label in mask.unique()[1:].tolist():
             cases.append((index, scene, label))
             own = labels[mask == label].mode().values
             keep.append(visible[-1] & (torch.arange(model.num_slots) != own))
-    whole, places = torch.stack(slots), torch.tensor([index for index, _, _ in cases])
-    pictures = {
-        "model": model.generate(whole[places], torch.stack(keep), draw=places),
-        "unedited": model.generate(whole, torch.stack(visible), draw=torch.arange(len(whole)))[
-            places
-        ],
-    }
-    scores, view = {}, Resize(scenes.size, scenes.size)
+    whole = torch.stack(slots)
+    places = torch.tensor([index for index, _, _ in cases])
+    edited = model.generate(whole[places], torch.stack(keep), draw=places)
+    unedited = model.generate(whole, torch.stack(visible), draw=torch.arange(len(whole)))
+    pictures = {"model": edited, "unedited": unedited[places]}
+    scores = {}
+    view = Resize(scenes.size, scenes.size)
     for row, drawn in pictures.items():
         verdicts = torch.tensor(
             [

@@ -10,7 +10,7 @@ from unbraid.coda.evaluation import evaluate
 from unbraid.coda.evaluation._generation import draws_quickly, single_slot_scores
 from unbraid.coda.experiments._demo import trained_on_scenes
 from unbraid.coda.experiments._removal import removal_scores, single_slot_score
-from unbraid.coda.inference import TrainedCODA
+from unbraid.coda.recipes.diffusion import TrainedCODA
 from unbraid.coda.training import train
 from unbraid.shared import discovery, processes
 from unbraid.shared.config import choose
@@ -35,7 +35,8 @@ _STUDIES: dict[str, dict[str, dict[str, Any]]] = {"main": {"model": {}}, "ablati
 _MINIATURE = PRESETS["scenes-cpu"].replace(
     steps=1000, batch_size=16, contrastive_warmup=500, outline=False
 )
-_SINGLE_SLOT_PHOTOS, _EDITED_SCENES = 200, 100
+_SINGLE_SLOT_PHOTOS = 200
+_EDITED_SCENES = 100
 _DRAWN = {
     "category_accuracy": "category",
     "removal": "removal",
@@ -95,11 +96,12 @@ def reproduce(
     rows = _ABLATION if data is None else choose("--study", study, _STUDIES)
     base = _MINIATURE if data is None else PRESETS[name]
     check_seeds(base, seeds, settings, rows.get("none", ()))
-    if data is None and (config := base.replace(**settings)).steps <= config.contrastive_warmup:
+    config = base.replace(**settings)
+    if data is None and config.steps <= config.contrastive_warmup:
         raise InputError("--contrastive-warmup must be below --steps, or no row has the contrast.")
     source = None if data is None else existing(data)
     if source is not None:  # now, and not after days of training
-        _check_scoring(source, base.replace(**settings))
+        _check_scoring(source, config)
     outputs = output_folder(out, name, settings.get("overwrite", False))
 
     rivals: dict[str, list[dict[str, float]]] = {}

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.shared.errors import InputError, warn
+from unbraid.shared.progress import track
 
-_EARLIEST_START = 0.89
+_EARLIEST_START = 0.89  # of the schedule; from a quieter start, pure noise is too much to remove
 _TUNED = re.compile(r"\.attn2\.to_(k|v|out)\.")
 
 
@@ -64,7 +65,8 @@ class Denoiser(nn.Module):
 
     def __init__(self, unet: Any, scheduler: Any, *, tune: bool = True) -> None:
         super().__init__()
-        self.unet, self.scheduler = unet, scheduler
+        self.unet = unet
+        self.scheduler = scheduler
         self.register_buffer("alphas_cumprod", scheduler.alphas_cumprod.clone(), persistent=False)
         for name, parameter in unet.named_parameters():
             parameter.requires_grad_(tune and _TUNED.search(name) is not None)
@@ -76,7 +78,8 @@ class Denoiser(nn.Module):
     def add_noise(self, clean: Tensor, timesteps: Tensor, noise: Tensor) -> NoisyLatents:
         """z_t = √ᾱ z + √(1 - ᾱ) ε. The target is ε, or the velocity √ᾱ ε - √(1 - ᾱ) z."""
         alphas_cumprod = self.alphas_cumprod[timesteps].view(-1, 1, 1, 1)
-        kept, added = alphas_cumprod.sqrt(), (1 - alphas_cumprod).sqrt()
+        kept = alphas_cumprod.sqrt()
+        added = (1 - alphas_cumprod).sqrt()
         velocity = self.scheduler.config.prediction_type == "v_prediction"
         target = kept * noise - added * clean if velocity else noise
         return NoisyLatents(kept * clean + added * noise, timesteps, target)
@@ -118,18 +121,22 @@ class Denoiser(nn.Module):
                 f"--sampling-steps must be below the pipeline's {len(self.alphas_cumprod)}."
             )
         self.scheduler.set_timesteps(steps)
-        if (first := int(self.scheduler.timesteps[0])) < _EARLIEST_START * len(self.alphas_cumprod):
+        first = int(self.scheduler.timesteps[0])
+        if first < _EARLIEST_START * len(self.alphas_cumprod):
             message = f"With --sampling-steps {steps}, this pipeline starts at time {first}"
             warn(f"{message} of {len(self.alphas_cumprod)}, and draws poorly. Try 20, 50 or 100.")
         both = Condition(*map(torch.cat, zip(blank, condition, strict=True)))
-        latents, times = noise, self.scheduler.timesteps
+        latents = noise
+        times = self.scheduler.timesteps
         if known is not None:
+            # How many of the last steps each cell is drawn for.
             drawn_for = (known.strength * steps - 1e-4).ceil().clamp_min(1)
             times = times[-int(drawn_for.max()) :]
-        for step, time in enumerate(times):
+        for step, time in track(enumerate(times), "Drawing", len(times)):
             if known is not None:
                 noised = self.add_noise(known.latents, time.to(noise.device), noise).latents
-                latents = noised.lerp(latents, known.free * (drawn_for > len(times) - step))
+                begun = drawn_for > len(times) - step
+                latents = noised.lerp(latents, known.free.where(begun, 0))
             if guidance == 1:
                 predicted = self(latents, time, condition)
             else:
@@ -162,7 +169,8 @@ def _leave_out_frozen(denoiser: Denoiser, state: dict[str, Tensor], prefix: str,
 
 
 def _fill_in_frozen(denoiser: Denoiser, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-    own, unexpected = denoiser.unet.state_dict(prefix="unet."), rest[3]
+    own = denoiser.unet.state_dict(prefix="unet.")
+    unexpected = rest[3]
     for name in denoiser._frozen:
         if prefix + name in state:
             unexpected.append(prefix + name)

@@ -41,7 +41,8 @@ class SlotDiffusion(nn.Module):
         blank_tokens: int = 0,
     ) -> None:
         super().__init__()
-        self.encoder, self.denoiser = encoder, denoiser
+        self.encoder = encoder
+        self.denoiser = denoiser
         self.blank = (
             nn.Parameter(torch.zeros(blank_tokens, registers.shape[1])) if blank_tokens else None
         )

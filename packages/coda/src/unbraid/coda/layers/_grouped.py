@@ -8,7 +8,8 @@ from unbraid.coda.layers._slots import Encoded
 from unbraid.shared.encoders.components import CLUSTER_THRESHOLDS, GENERAL, Prior, cluster
 from unbraid.shared.encoders.layers import grid_positions
 
-_ROUNDS, _SHARPNESS = 5, 30.0
+_ROUNDS = 5  # of soft k-means
+_SHARPNESS = 30.0  # multiplies the squared distances in its softmax
 
 
 class GroupedEncoder(nn.Module):
@@ -59,10 +60,8 @@ class GroupedEncoder(nn.Module):
         """
         with torch.autocast(inputs.device.type, enabled=False):
             masks = _clusters(self.tokens(inputs)[0].flatten(1, 2), noise)
-        weights, places = (
-            functional.normalize(masks, 1, -1),
-            grid_positions(inputs.shape[2:], inputs.device),
-        )
+        weights = functional.normalize(masks, 1, -1)
+        places = grid_positions(inputs.shape[2:], inputs.device)
         centres = weights @ places
         spreads = (weights @ places.square() - centres.square()).clamp_min(1e-6).sqrt()
         content = self.norm(weights @ inputs[:, :-1].flatten(2).mT - self.mean)
@@ -72,10 +71,11 @@ class GroupedEncoder(nn.Module):
 
 def _clusters(tokens: Tensor, noise: Tensor) -> Tensor:
     """`(B, K, N)` from `(B, N, D)`. Each centre starts at the token furthest from the others."""
-    pick = (
-        (torch.special.ndtr(noise[:, 0, 0]) * tokens.shape[1]).long().clamp_max(tokens.shape[1] - 1)
-    )
-    starts, nearest = [], torch.full(tokens.shape[:2], torch.inf, device=tokens.device)
+    count = tokens.shape[1]
+    uniform = torch.special.ndtr(noise[:, 0, 0])
+    pick = (uniform * count).long().clamp_max(count - 1)
+    starts = []
+    nearest = torch.full(tokens.shape[:2], torch.inf, device=tokens.device)
     for _ in range(noise.shape[1]):
         starts.append(tokens.take_along_dim(pick[:, None, None], 1))
         nearest = torch.minimum(nearest, (tokens - starts[-1]).square().sum(-1))

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from unbraid.shared.encoders.layers import SlotAttention, grid_positions
 
-_OCTAVES, _GAIN = 3, 20.0
+_OCTAVES = 3  # of the waves that code a position
+_GAIN = 20.0  # brings the features of a new stem to about unit size
 
 
 class Encoded(NamedTuple):
@@ -66,7 +67,8 @@ class SlotEncoder(nn.Module):
         self, channels: int, layer: SlotAttention, out_width: int, stem: nn.Module | None = None
     ) -> None:
         super().__init__()
-        self.stem, self.layer = stem or nn.Identity(), layer
+        self.stem = stem or nn.Identity()
+        self.layer = layer
         self.place = nn.Linear(4, channels)
         self.mlp = nn.Sequential(
             nn.LayerNorm(channels),
@@ -82,7 +84,9 @@ class SlotEncoder(nn.Module):
 
         From random weights the decoder first learns to ignore the slots, and takes long to recover.
         """
-        layer, gru, width = self.layer, self.layer.update.gru, self.layer.width
+        layer = self.layer
+        gru = self.layer.update.gru
+        width = self.layer.width
         nn.init.orthogonal_(layer.key.weight, gain=max(width / layer.key.in_features, 1) ** 0.5)
         layer.value.weight.copy_(0.7 * layer.key.weight)
         layer.query.weight.copy_(0.5 * torch.eye(width))

@@ -56,7 +56,8 @@ class AuthorsCheckpoint:
     run = None
 
     def __init__(self, name: str) -> None:
-        self.name, self._source = name, Pretrained(name, cure=_CURE)
+        self.name = name
+        self._source = Pretrained(name, cure=_CURE)
         settings = self._settings("config.yaml") | self._settings("encoder/config.json")
         try:
             self.config = _config(settings, name)
@@ -67,23 +68,19 @@ class AuthorsCheckpoint:
         self._tensors = read_tensors(self._path)[0]
         self.commit = commit_of(self._path)
         # Every checkpoint keeps the empty prompt, even one that has learned tokens in its place.
-        learned = {"learned": "register_tokens", "none": "negative_tokens"}.get(
-            self.config.registers
-        )
-        if learned in self._tensors:
-            name = "null_embedding" if learned == "register_tokens" else "negative_tokens"
-            self._tensors[name] = self._tensors.pop(learned)
-        if (blank := self._tensors.get("negative_tokens")) is not None and blank.ndim == 3:
+        if self.config.registers == "learned" and "register_tokens" in self._tensors:
+            self._tensors["null_embedding"] = self._tensors.pop("register_tokens")
+        blank = self._tensors.get("negative_tokens")
+        if blank is not None and blank.ndim == 3:
             self.config = self.config.replace(blank_tokens=blank.shape[1])
         registers = self._tensors.get("null_embedding")
         self.register_count = 1 if registers is None or registers.ndim < 2 else registers.shape[-2]
 
     def _settings(self, file: str) -> dict[str, Any]:
         path = self._source.file(file)
+        parse = json.loads if path.suffix == ".json" else yaml.safe_load
         try:
-            return dict(
-                (json.loads if path.suffix == ".json" else yaml.safe_load)(path.read_bytes())
-            )
+            return dict(parse(path.read_bytes()))
         except (ValueError, TypeError, yaml.YAMLError) as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"{path} is damaged: {cause}. Fetch it again.") from error
@@ -112,10 +109,12 @@ class AuthorsCheckpoint:
         if not self.config.tune_attention:
             return
         path = self._source.file(f"unet/{_WEIGHTS}", "Without it, it can only segment.")
-        tensors, whole = read_tensors(path)[0], denoiser.unet.state_dict()
+        tensors = read_tensors(path)[0]
+        whole = denoiser.unet.state_dict()
         wanted = {n.removeprefix("unet."): tensor for n, tensor in denoiser.state_dict().items()}
         for name in tensors.keys() & whole.keys() - wanted.keys():
-            theirs, own = tensors[name].float(), whole[name].cpu()
+            theirs = tensors[name].float()
+            own = whole[name].cpu()
             if theirs.shape == own.shape and torch.allclose(theirs, own, rtol=1e-2, atol=1e-6):
                 del tensors[name]
         _copy(tensors, wanted, path)

@@ -30,9 +30,12 @@ from unbraid.shared.training import Epochs, Losses, Run, fit, seeded
 
 _COLOURS = ("red", "green", "blue", "yellow", "magenta", "cyan")
 _SHAPES = ("disc", "square", "triangle")
-_SIDE, _PLACES, _WIDTH, _PROMPT = 32, 16, 32, 8
+_SIDE = 32  # of a picture, in pixels
+_PLACES = 16  # columns and rows that a word can name
+_WIDTH = 32  # of a prompt's tokens
+_PROMPT = 8  # tokens
 _SCENES_SEED = 500  # no scene of the demo's is among these
-_EMPTY_SHARE = 0.1
+_EMPTY_SHARE = 0.1  # of the captions, which classifier-free guidance needs
 _MARKER = ".miniature"
 
 CANNOT_DRAW_PHOTOS = (
@@ -186,7 +189,8 @@ class _UNetObjective(nn.Module):
 
     def __init__(self, unet: Any, scheduler: Any) -> None:
         super().__init__()
-        self.denoiser, self.unet = Denoiser(unet, scheduler), unet.requires_grad_()
+        self.denoiser = Denoiser(unet, scheduler)
+        self.unet = unet.requires_grad_()
 
     def forward(self, batch: tuple[Tensor, Tensor], step: int) -> Losses:
         clean, tokens = batch
@@ -225,7 +229,8 @@ def _pretrain(recipe: Recipe, work: Path, device: str) -> Any:
     )
     with torch.no_grad():
         # Like Stable Diffusion's, the posterior has to be nearly a point: the U-Net sees its mean.
-        pipeline.vae.quant_conv.weight[4:], pipeline.vae.quant_conv.bias[4:] = 0, -12
+        pipeline.vae.quant_conv.weight[4:] = 0
+        pipeline.vae.quant_conv.bias[4:] = -12
         parts = [pipeline.vae.encode(p / 127.5 - 1).latent_dist.mean for p in images.split(32)]
         latents = torch.cat(parts)
         scale = 1 / float(latents.var((0, 2, 3)).mean().sqrt())

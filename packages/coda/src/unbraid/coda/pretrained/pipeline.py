@@ -13,10 +13,12 @@ from unbraid.shared.data import Resize, ResizeVolume
 from unbraid.shared.encoders import FeatureCache, fingerprint
 from unbraid.shared.errors import InputError
 from unbraid.shared.hub import Pretrained, commit_of, quiet_logging
+from unbraid.shared.progress import log
 
 _PARTS = {"unet": "UNet2DConditionModel", "vae": "AutoencoderKL", "text_encoder": "CLIPTextModel"}
 _OTHER_INPUTS = ("addition_embed_type", "class_embed_type", "encoder_hid_dim", "time_cond_proj_dim")
 _TOKENIZER_FILES = ("vocab.json", "tokenizer.json", "merges.txt", "special_tokens_map.json")
+_LARGE_PIPELINE = 128  # pixels a side, over which the weights take long enough to say so
 _CURE = "Check the name and the network, or give a diffusers folder with safetensors weights."
 
 
@@ -25,7 +27,8 @@ class Autoencoder(nn.Module):
 
     def __init__(self, vae: Any) -> None:
         super().__init__()
-        self.vae, self.fingerprint = vae.requires_grad_(False).eval(), fingerprint(vae)
+        self.vae = vae.requires_grad_(False).eval()
+        self.fingerprint = fingerprint(vae)
         self.scale: float = vae.config.scaling_factor
 
     @torch.no_grad()
@@ -74,17 +77,16 @@ class Pipeline:
     def __init__(self, name: str) -> None:
         self._source = Pretrained(name, "--pipeline", _CURE)
         self.name = self._source.name
-        index, self.commit = (
-            self._settings("model_index.json"),
-            commit_of(self._source.file("model_index.json")),
-        )
+        index = self._settings("model_index.json")
+        self.commit = commit_of(self._source.file("model_index.json"))
         for part, kind in _PARTS.items():
             entry = index.get(part)
             if not isinstance(entry, list) or entry[-1:] != [kind]:
                 raise self._unsupported(f"it has no {kind} as its {part}")
         if "text_encoder_2" in index:
             raise self._unsupported("it has two text encoders, as SDXL does")
-        unet, vae = self._settings("unet/config.json"), self._settings("vae/config.json")
+        unet = self._settings("unet/config.json")
+        vae = self._settings("vae/config.json")
         target = self._settings("scheduler/scheduler_config.json").get("prediction_type", "epsilon")
         try:
             self.channels: int = vae["latent_channels"]
@@ -180,6 +182,8 @@ class Decoder(NamedTuple):
     @classmethod
     def of(cls, pipeline: Pipeline, config: CODAConfig) -> "Decoder":
         """The pipeline's own weights, on the CPU."""
+        if pipeline.size > _LARGE_PIPELINE:
+            log.info(f"Loading {pipeline.name}.")
         size = pipeline.drawn_size(config.output_size)
         shape = (pipeline.channels, size // pipeline.factor, size // pipeline.factor)
         return cls(

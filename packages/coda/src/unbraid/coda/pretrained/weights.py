@@ -21,7 +21,7 @@ KEPT_PIPELINE = "pipeline"
 
 
 def weights_of(tensors: Mapping[str, Tensor], *, denoiser: bool) -> dict[str, Tensor]:
-    """Of a run's tensors, those of the denoiser, or all the others."""
+    """Pick the denoiser's tensors from those of a run, or all but the denoiser's."""
     return {
         name.removeprefix("denoiser."): tensor
         for name, tensor in tensors.items()
@@ -33,7 +33,9 @@ class RunWeights:
     """A run folder. Its `config` names the frozen parts by where they can be found."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.name, self.commit = run, str(run.path), None
+        self.run = run
+        self.name = str(run.path)
+        self.commit = None
         config = run.settings(CODAConfig)
         with run.reading():
             self.register_count, self.width = map(int, run.record["registers"])
@@ -68,9 +70,10 @@ def open_weights(source: str | os.PathLike[str]) -> Weights:
     folder = Path(source).expanduser()
     if (folder / "config.json").exists() and not (folder / "config.yaml").exists():
         return RunWeights(Run.open(folder, "coda"))
-    if is_hub_id(name := os.fspath(source)) and _has_run(name):
+    name = os.fspath(source)
+    if is_hub_id(name) and _has_run(name):
         return RunWeights(Run.open(name, "coda"))
-    return AuthorsCheckpoint(os.fspath(source))
+    return AuthorsCheckpoint(name)
 
 
 def _has_run(name: str) -> bool:

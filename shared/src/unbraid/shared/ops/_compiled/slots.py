@@ -27,7 +27,7 @@ def _launch(kernel: str, k: Tensor, v: Tensor | None, rest: list[Any], *options:
     ]
     keys = sides[0]
     values = sides[-1]
-    (batch, count, width) = keys.shape
+    batch, count, width = keys.shape
     slots = rest[0].shape[1]
     other = values.shape[2]
     spans = -(-count // _SPAN)

@@ -35,7 +35,7 @@ def _tiles(x: Tensor, y: Tensor, diagonal: float | None) -> Iterator[tuple[slice
 
 def _half_tiles(x: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
     """exp(-‖x[i] - x[j]‖² / 2) in square tiles on and above the diagonal, which is left 0."""
-    (left, right) = _lifted(x, x)
+    left, right = _lifted(x, x)
     size = math.isqrt(_CPU_TILE) // 64 * 64
     space = x.new_empty(min(size, len(x)) ** 2)
     parts = [slice(start, start + size) for start in range(0, len(x), size)]

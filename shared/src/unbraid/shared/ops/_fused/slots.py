@@ -83,7 +83,7 @@ def _walk_back(
     probes: Tensor, keys: Features, values: Features, eps: float, given: Sequence[Any]
 ) -> list[Tensor]:
     """The gradients of the probes, the bias, the keys and, if they are others, the values."""
-    (r, d_sums, level, d_r) = given
+    r, d_sums, level, d_r = given
     tied = values is keys
     slopes = torch.cat([probes, d_sums], 1) if tied else probes
     d_probes = probes.new_empty(probes.shape)
@@ -122,8 +122,8 @@ def _share_backward(
     outputs: Sequence[Tensor],
     gradients: Sequence[Any],
 ) -> list[Tensor]:
-    (means, weight, r) = outputs
-    (d_means, d_weight, d_r) = gradients
+    means, weight, r = outputs
+    d_means, d_weight, d_r = gradients
     count = r.shape[2]
     d_sums = d_means / (count * (weight[..., None] + eps))
     level = -(d_sums * means).sum(-1, keepdim=True)
@@ -142,7 +142,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor | None, eps: float) -> Sequence[T
 
 
 def _attention_backward(inputs: Any, outputs: Any, gradients: Any, eps: float) -> list[Tensor]:
-    (q, k, v) = inputs
+    q, k, v = inputs
     dtype = outputs[0].dtype
     gradients = [_or_zeros(gradients[0], outputs[0]), *gradients[1:]]
     keys, values = _both_sides(k, v, dtype, squared=False)
@@ -178,8 +178,8 @@ def _mixture(
 def _mixture_backward(
     inputs: Any, outputs: Any, gradients: Any, eps: float, floor: float
 ) -> list[Tensor]:
-    (q, var, _, k, v) = inputs
-    (mean, spread, weight, r) = outputs
+    q, var, _, k, v = inputs
+    mean, spread, weight, r = outputs
     d_mean, d_spread = map(_or_zeros, gradients[:2], outputs[:2])
     keys, values = _both_sides(k, v, r.dtype, squared=True)
     offset, precision, probes = _gaussians(q, var, keys)
@@ -189,7 +189,7 @@ def _mixture_backward(
     d_probes, d_bias, *d_tokens = _share_backward(
         probes, keys, values, eps, (means, weight, r), (d_means, *gradients[2:])
     )
-    (d_x, d_xx) = d_probes.tensor_split(2, -1)
+    d_x, d_xx = d_probes.tensor_split(2, -1)
     total = d_bias[..., None]
     pull = d_x - offset * total
     d_var = precision * (precision * (d_xx - offset * (d_x + pull)) - total) / 2

@@ -66,7 +66,7 @@ class _Launch:
 
 def _forward(on: _Launch, log_weight: Tensor, eps: float, floor: float) -> list[Tensor]:
     count, slots, _, width = on.sizes
-    (mean, var) = on.moments(width)
+    mean, var = on.moments(width)
     weight = on.per_slot()
     r = on.per_slot(count)
     sums = on.tile_sums(width)
@@ -92,7 +92,7 @@ def _backward(
     eps: float,
     floor: float,
 ) -> list[Tensor]:
-    (_, slots, width, _) = on.sizes
+    _, slots, width, _ = on.sizes
     outputs = [*map(_plain, outputs)]
     d_moments = [torch.zeros_like(outputs[0]) if d is None else _plain(d) for d in gradients[:2]]
     d_shares = [on.q if d is None else _plain(d) for d in gradients[2:]]

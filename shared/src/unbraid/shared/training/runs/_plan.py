@@ -50,7 +50,9 @@ class Plan(Generic[C]):
         self.settings = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in settings.items()}
         note_places([self.path, *(v for v in self.settings.values() if isinstance(v, str))])
         self.preset: str | None = None
-        before = Run.open(self.path, method) if (self.path / "config.json").exists() else None
+        before = None
+        if (self.path / "config.json").exists():
+            before = Run.open(self.path, method, unfinished=True)
         self.begun = before if before and before.progressed else None
         if preset is None or isinstance(preset, str):
             stored_preset = None if before is None else before.record.get("preset")

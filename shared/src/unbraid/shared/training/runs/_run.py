@@ -73,12 +73,13 @@ class Run:
         self._fetched = False
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], method: str) -> "Run":
+    def open(cls, path: str | os.PathLike[str], method: str, *, unfinished: bool = False) -> "Run":
         """Open a run that `method` made.
 
         Args:
             path: Its folder, or the hub id of one that was packed.
             method: Such as `psa`.
+            unfinished: Also open a run that was stopped between its last step and its end.
 
         Returns:
             The run. No weight has been read yet.
@@ -153,7 +154,7 @@ class Run:
             if occupied(path) and not only_checked(path):
                 raise InputError(f"--out: {path} holds other files. Choose a new or empty folder.")
             return None
-        run = cls.open(path, method)
+        run = cls.open(path, method, unfinished=True)
         if run.packed:
             raise InputError(f"{path} is a packed run, which cannot go on. Choose another --out.")
         if not run.progressed:

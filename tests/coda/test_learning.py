@@ -1,11 +1,10 @@
 import pytest
 import torch
 
-from unbraid.coda import CODAConfig
+from unbraid.coda import CODAConfig, Objective, build_model
 from unbraid.coda.experiments import demo
 from unbraid.coda.losses import Batch
 from unbraid.coda.pretrained.pipeline import Pipeline
-from unbraid.coda.recipes.diffusion import Objective, build_model
 
 
 def test_slots_learn_to_tell_a_frozen_unet_what_to_draw(make_pipeline):

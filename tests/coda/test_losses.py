@@ -5,11 +5,10 @@ import pytest
 import torch
 from torch.nn import functional
 
-from unbraid.coda import CODAConfig
+from unbraid.coda import CODAConfig, Objective, build_model
 from unbraid.coda.evaluation._generation import composed
 from unbraid.coda.losses import Batch, _partners
 from unbraid.coda.pretrained.pipeline import Pipeline
-from unbraid.coda.recipes.diffusion import Objective, build_model
 
 
 def setup(pipeline, count=4, **settings):

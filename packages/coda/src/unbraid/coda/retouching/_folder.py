@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from unbraid.coda.tools.retouching._drawing import carry_out
-from unbraid.coda.tools.retouching._plan import plan_retouch
+from unbraid.coda.retouching._drawing import carry_out
+from unbraid.coda.retouching._plan import plan_retouch
+from unbraid.shared.config import FileSettings
 from unbraid.shared.data import existing, read_table, write_table
 from unbraid.shared.discovery import check_changes, choice_numbers
-from unbraid.shared.errors import InputError, Limits
+from unbraid.shared.errors import InputError
 from unbraid.shared.progress import track
 from unbraid.shared.training import output_folder
 
@@ -36,8 +37,7 @@ def retouch_folder(
     edits: str | os.PathLike[str],
     out: str | os.PathLike[str],
     strength: float | None,
-    limits: Limits,
-    overwrite: bool,
+    files: FileSettings,
 ) -> Path:
     """What `TrainedCODA.retouch_folder` does. Every row is checked before any is drawn."""
     root = existing(folder)
@@ -47,31 +47,27 @@ def retouch_folder(
     table = table.rename(columns=str.lower)
     if "image" not in table:
         raise InputError(f"--edits: {edits} needs the column image, and remove, keep or bring.")
-    rows = (
-        table.reindex(columns=_Edit._fields)
-        .astype(object)
-        .fillna("")
-        .astype(str)
-        .to_numpy()
-        .tolist()
-    )
+    cells = table.reindex(columns=_Edit._fields).astype(object).fillna("").astype(str)
+    rows = cells.to_numpy().tolist()
 
     for number, row in enumerate(rows):
         with _blaming(edits, number):
             edit = _Edit.of(root, *row)
             check_changes(edit.remove, edit.keep, edit.other, edit.bring)
-            for choice in (*edit.remove, *edit.keep, *edit.bring) or [""]:
+            choices = [*edit.remove, *edit.keep, *edit.bring]
+            for choice in choices or [""]:  # a row that chooses nothing is refused too
                 choice_numbers("The object", choice)
 
     names = [f"{number + 1:06d}-{Path(row[0]).stem}.png" for number, row in enumerate(rows)]
-    files = [f"{kind}/{name}" for kind in ("images", "regions") for name in names]
-    outputs, lines = output_folder(out, "retouch", overwrite, ["edits.csv", *files]), []
+    written = [f"{kind}/{name}" for kind in ("images", "regions") for name in names]
+    outputs = output_folder(out, "retouch", files.overwrite, ["edits.csv", *written])
+    lines = []
     with outputs.writing() as stage:
         for kind in ("images", "regions"):
             (stage / kind).mkdir()
         for number, row in track(enumerate(rows), "Retouching", len(rows)):
             with _blaming(edits, number):
-                plan = plan_retouch(model, *_Edit.of(root, *row), limits)
+                plan = plan_retouch(model, *_Edit.of(root, *row), files.limits())
             (result,) = carry_out(model, [plan], strength)
             name = names[number]
             result.save(stage / "images" / name)

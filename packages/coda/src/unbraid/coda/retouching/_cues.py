@@ -10,14 +10,18 @@ from unbraid.coda.layers._slots import ForegroundStem
 from unbraid.shared.discovery import Cues
 from unbraid.shared.encoders.components import CLUSTER_THRESHOLDS, GENERAL, cluster
 
-_FEATURE_COST, _COLOUR_COST = 0.125, 0.004
+# Two regions are merged if that costs less than this, in the units of what describes them.
+_FEATURE_COST = 0.125
+_COLOUR_COST = 0.004
 _CONTRAST = 0.15  # from the ground's colour, beyond which a pixel is surely an object's
 
 
 @torch.no_grad()
 def cues(model: SlotDiffusion, inputs: Tensor) -> Cues:
-    """Those of one input `(C, h, w)` of the model's encoder."""
-    encoder, grid, inputs = model.encoder, inputs.shape[1:], inputs.float()
+    """The cues for outlining one input `(C, h, w)` of the model's encoder."""
+    encoder = model.encoder
+    grid = inputs.shape[1:]
+    inputs = inputs.float()
     if isinstance(encoder, GroupedEncoder):
         tokens, general, saliency = (part[0] for part in encoder.tokens(inputs[None]))
         width = len(inputs) // 3

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from unbraid.coda import PRESETS, CODAConfig, TrainedCODA
+from unbraid.coda import PRESETS, CODAConfig, Objective, TrainedCODA, build_model
 from unbraid.coda.losses import Batch
 from unbraid.coda.pretrained.pipeline import Decoder, Pipeline
-from unbraid.coda.recipes.diffusion import Objective, build_model
 from unbraid.shared import InputWarning
 from unbraid.shared.encoders import FeatureCache
 

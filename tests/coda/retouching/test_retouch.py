@@ -13,7 +13,7 @@ from unbraid import coda
 from unbraid.coda.cli import main
 from unbraid.coda.layers._denoiser import Known
 from unbraid.coda.pretrained.pipeline import Pipeline
-from unbraid.coda.tools.retouching import plan_retouch
+from unbraid.coda.retouching import plan_retouch
 from unbraid.shared import InputError, InputWarning
 from unbraid.shared.data import Scenes, open_images
 from unbraid.shared.discovery import Objects

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.coda.tools.retouching._choosing import Mask, PhotoObjects, distance_from
+from unbraid.coda.retouching._choosing import Mask, PhotoObjects, distance_from
 from unbraid.shared.discovery import Choice, Editor
 from unbraid.shared.errors import InputError, Limits
 
 _MARGIN = 0.015  # of the longer side; it takes in the blur and the shadow at an object's edge
-_FILL_SIDE, _FILL_RADIUS = 1024, 3  # a larger photo is filled at this size
+_HOLE_MARGINS = 1.5  # the hole reaches this many margins beyond a removed object
+_FILL_SIDE = 1024  # a larger photo is filled at this size
+_FILL_RADIUS = 3  # pixels around each filled one that it is inferred from
 
 
 class RetouchPlan(NamedTuple):
@@ -52,22 +54,26 @@ def plan_retouch(
         raise InputError("Choose objects with --remove, --keep or --bring. `edit` shows the slots.")
     own = PhotoObjects(model, image, limits)
     objects = own.objects
-    gone = objects & ~own.named("--keep", keep) if keep else own.named("--remove", remove)
-    margin, (height, width) = max(round(_MARGIN * max(gone.shape)), 1), gone.shape
+    gone = (objects & ~own.named("--keep", keep)) if keep else own.named("--remove", remove)
+    margin = max(round(_MARGIN * max(gone.shape)), 1)
+    height, width = gone.shape
     # On a plain ground the outlines are exact. In a photo, a neighbour's rim may be the object's.
-    spared = objects & ~gone if own.plain or keep else np.zeros_like(gone)
-    hole = (distance_from(gone) <= 1.5 * margin) & ~spared
-    sketch, changed = filled(own.photo, hole, spared), hole
+    spared = (objects & ~gone) if own.plain or keep else np.zeros_like(gone)
+    hole = (distance_from(gone) <= _HOLE_MARGINS * margin) & ~spared
+    sketch = filled(own.photo, hole, spared)
+    changed = hole
     slots = torch.cat([own.slots, torch.zeros_like(own.slots)])
     kept = torch.cat([own.visible & ~own.slots_in(gone), torch.zeros_like(own.visible)])
     brought = np.zeros(gone.shape, np.float32)
     if other is not None:
         donor = PhotoObjects(model, other, limits)
         new = donor.named("--bring", bring)
-        slots[len(own.slots) :], kept[len(own.slots) :] = donor.slots, donor.slots_in(new)
+        slots[len(own.slots) :] = donor.slots
+        kept[len(own.slots) :] = donor.slots_in(new)
         shown = functional.interpolate(torch.from_numpy(new)[None, None].float(), gone.shape)[0, 0]
         pixels = cv2.resize(donor.photo, (width, height), interpolation=cv2.INTER_AREA)
-        sketch, changed = np.where(shown[..., None] > 0, pixels, sketch), hole | (shown > 0).numpy()
+        sketch = np.where(shown[..., None] > 0, pixels, sketch)
+        changed = hole | (shown > 0).numpy()
         brought = (distance_from((shown == 0).numpy()) / margin).clip(max=1)
     weight = (1 - distance_from(changed) / (margin + 1)).clip(0).astype(np.float32)
     weight[spared & ~changed] = 0
@@ -79,10 +85,9 @@ def filled(photo: NDArray[np.uint8], hole: Mask, avoided: Mask) -> NDArray[np.ui
     if not hole.any():
         return photo
     unknown = hole if (hole | avoided).all() else hole | avoided
-    size = [max(side * _FILL_SIDE // max(*hole.shape, _FILL_SIDE), 1) for side in hole.shape[::-1]]
-    small, lost = (
-        cv2.resize(values, size, interpolation=cv2.INTER_AREA)
-        for values in (photo, unknown.astype(np.float32))
-    )
+    longest = max(*hole.shape, _FILL_SIDE)
+    size = [max(side * _FILL_SIDE // longest, 1) for side in hole.shape[::-1]]
+    small = cv2.resize(photo, size, interpolation=cv2.INTER_AREA)
+    lost = cv2.resize(unknown.astype(np.float32), size, interpolation=cv2.INTER_AREA)
     guess = cv2.inpaint(small, (lost > 0).view(np.uint8), _FILL_RADIUS, cv2.INPAINT_NS)
     return np.where(hole[..., None], cv2.resize(guess, hole.shape[::-1]), photo)
