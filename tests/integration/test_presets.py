@@ -12,7 +12,8 @@ from unbraid.psa.recipes.objects._training import Batch as Crops
 from unbraid.sepclr.data.batches import Batch
 from unbraid.shared.data import Clips
 
-PSA = {"variant": "psa-proj", "projection_rate": 1, "start": "noise", "refine": False}
+PSA = {"variant": "psa-proj", "refine": False}
+PSA |= {"tie": True, "projection_rate": 0.1, "start": "moments"}  # our departures
 PSA |= {"prune": None, "merge": None, "sample_slots": False, "learning_rate": 2e-4}
 PSA |= {"batch_size": 32, "weight_decay": 0.01, "warmup_steps": 5000, "max_grad_norm": 100}
 SCENES = PSA | {"num_slots": 7, "decoder": "broadcast", "backbone": None}

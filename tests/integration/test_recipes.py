@@ -48,8 +48,9 @@ def small(method, config, backbone, pipeline):
     if method is psa:
         frozen = {"backbone": backbone, "image_size": 56} if config.backbone else {"image_size": 16}
         few = {"decoder_width": 8, "encoder_width": 8, "max_objects": None, "restarts": 1}
-        few |= {"num_slots": 3, "iterations": 2} if config.recipe != "additive" else {}
-        return Scenes(6, size=32), frozen | few
+        few |= {"num_slots": 3, "iterations": 2}
+        read = {name: value for name, value in few.items() if name not in config.unread_fields()}
+        return Scenes(6, size=32), frozen | read
     if method is coda:
         frozen = {"backbone": backbone, "image_size": 56} if config.backbone else {}
         few = {"slot_width": 8, "slot_hidden": 8, "contrastive_warmup": 0, "output_size": None}
