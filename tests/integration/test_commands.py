@@ -74,8 +74,8 @@ def test_only_the_flags_that_were_typed_are_passed_on(monkeypatch):
 
     train = mock.Mock(side_effect=SystemExit)
     monkeypatch.setattr("unbraid.sta.train", train)
-    main(["train", "data", "--out", "run", "--max-grad-norm", "3", "--no-linear-start"])
-    assert train.call_args.kwargs == {"preset": None, "max_grad_norm": 3, "linear_start": False}
+    main(["train", "data", "--out", "run", "--max-grad-norm", "3", "--no-social"])
+    assert train.call_args.kwargs == {"preset": None, "max_grad_norm": 3, "social": False}
 
 
 @pytest.mark.parametrize("part", PARTS)

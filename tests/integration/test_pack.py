@@ -180,6 +180,6 @@ def test_a_model_that_holds_the_room_is_not_packed(scenarios, tmp_path, preset, 
     clips += room * Scenes(1, size=32)[0]
     settings = {"follow": "none", "latent": 3}
     if preset != "behaviour":
-        settings = scenarios.STA | {"image_size": 16, "linear_start": False}
+        settings = scenarios.STA | {"image_size": 16, "recipe": "vae"}
     sta.train(clips, tmp_path / "run", preset=preset, steps=1, **settings)
     assert command("sta", "pack", tmp_path / "run", "--out", tmp_path / "out") == 2 * bool(room)

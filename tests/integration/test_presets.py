@@ -35,7 +35,7 @@ MEDICAL = SEPCLR | {"salient_weight": 1, "pretrained": "timm/resnet18.a1_in1k", 
 
 STA = {"latent": 324, "steps": 90_000, "stage_one_steps": 75_000, "batch_size": 128}
 STA |= {"slab_scale": 0.1, "switch_rate": 0.1, "spike_weight": 1, "slab_weight": 1}
-STA |= {"linear_start": False, "jitter": 0, "digit_jitter": 0, "held_speeds": 0}
+STA |= {"recipe": "vae", "schedule": "constant", "jitter": 0, "digit_jitter": 0, "held_speeds": 0}
 STA |= {"replay_weight": 0, "decoder": "conv", "coefficients": "sparse"}
 
 

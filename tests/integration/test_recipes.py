@@ -32,7 +32,7 @@ CASES = [
 ]
 CASES += [(sepclr, "table", {"objective": name}) for name in ("sepvae", "simclr")]
 CASES += [(sepclr, "cohort", {"independence": "club"})]
-RIVAL = {"rival": "slow-vae", "coefficients": "dense"}
+RIVAL = {"recipe": "rival", "rival": "slow-vae"}
 CASES += [(sta, "digits-cpu", RIVAL)]
 
 

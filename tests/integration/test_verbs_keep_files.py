@@ -97,7 +97,7 @@ def test_a_verb_replaces_only_its_own_unchanged_files(home, tmp_path, capsys, li
     "line",
     [
         "sepclr train {}/cohort.csv",
-        "sta train {}/videos --image-size 8 --latent 3 --width 4 --no-linear-start",
+        "sta train {}/videos --image-size 8 --latent 3 --width 4 --recipe vae",
     ],
     ids=["sepclr", "sta"],
 )
