@@ -16,7 +16,7 @@ from unbraid.shared.data import (
     read_table,
     read_volume,
 )
-from unbraid.shared.data.tables import _stored
+from unbraid.shared.data.tables.formats import delimited, workbook
 from unbraid.shared.data.video import _frame_cache
 
 
@@ -44,8 +44,8 @@ def test_a_table_is_refused_before_it_is_parsed(name, tmp_path, monkeypatch):
         mark = "," if name.endswith("csv") else "\t"
         (tmp_path / name).write_text("".join(mark.join(map(str, row)) + "\n" for row in rows))
     assert read_table(tmp_path / name, max_cells=300).shape == (99, 3)
-    monkeypatch.delattr(_stored, "read_workbook")
-    monkeypatch.delattr(_stored, "read_delimited")
+    monkeypatch.delattr(workbook, "read_grid")
+    monkeypatch.delattr(delimited, "read_grid")
     with pytest.raises(InputError, match=r"more than 299 cells.*--max-cells"):
         read_table(tmp_path / name, max_cells=299)
 
