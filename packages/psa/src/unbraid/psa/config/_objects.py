@@ -31,6 +31,7 @@ class ObjectSettings(Settings):
 OBJECT_PRESETS: Mapping[str, Mapping[str, object]] = {
     "objects": {
         **PASTE_CPU,
+        "recipe": "objects",
         "detector": True,
         "steps": 500,
         "batch_size": 6,

@@ -34,7 +34,7 @@ class PasteSettings(Settings):
 PASTE_CPU: Mapping[str, object] = {
     "backbone": "facebook/dinov2-with-registers-small",
     "features": ("queries", "keys", "tokens"),
-    "feature_encoder": "paste",
+    "recipe": "paste",
     "image_size": 336,
     "outline": True,
     "num_slots": 12,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.psa.config import PSAConfig
-from unbraid.psa.recipes.base import Trained, new_model
+from unbraid.psa.recipes.base import Parts, Trained, new_model, saved_model
 from unbraid.psa.recipes.objects._head import ObjectHead, head_tokens, read_maps
 from unbraid.psa.recipes.objects._proposals import propose
 from unbraid.psa.recipes.paste._inference import ObjectFinder
@@ -79,6 +79,11 @@ def head_objects(
     batch = head.working_photo(photo)[None], head_tokens(inputs)[None]
     maps = head(*(part.to(head.scale.device) for part in batch))[0].cpu()
     return read_maps(maps, photo.shape[:2], sharing)
+
+
+def load(run: Run, config: PSAConfig, parts: Parts) -> TrainedObjects:
+    """Open a run of this recipe."""
+    return TrainedObjects(run, config, saved_model(run, config, parts), parts.cache)
 
 
 def add_scores(result: Evaluation, model: TrainedObjects, images: ImageSet) -> None:

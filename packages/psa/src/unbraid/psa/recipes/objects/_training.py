@@ -13,18 +13,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unbraid.psa.config import PSAConfig
-from unbraid.psa.data import open_masks
-from unbraid.psa.layers._networks import Shape
+from unbraid.psa.recipes.base import Parts, TrainingData, new_model
 from unbraid.psa.recipes.objects._head import REACH, STRIDE, ObjectHead, depth_of, head_tokens
 from unbraid.psa.recipes.objects._inference import Finder, head_objects
 from unbraid.shared import processes, training
 from unbraid.shared.data import ImageSet, evenly_spaced
 from unbraid.shared.discovery import Instance, Parse, as_photo, class_names, matches, true_objects
-from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.losses import Losses, weighted_sum
 from unbraid.shared.processes import Shard, distributed_map, local_rng, on_main
 from unbraid.shared.progress import track
-from unbraid.shared.training import BatchShard, Epochs, Run
+from unbraid.shared.training import BatchShard, Epochs, Run, seeded
 
 _CROP = 48  # cells a side of a training crop, which holds an object of the usual size with room
 _USUAL_SIDE = 32.0  # working pixels across the median object; the head sees about twice as far
@@ -82,23 +80,22 @@ class Objective(nn.Module):
         return weighted_sum(terms, {"depth": 2.0})
 
 
-def build_model(config: PSAConfig, shape: Shape, cache: FeatureCache) -> ObjectHead:
-    """A new head for features of `shape`."""
+def build_model(config: PSAConfig, parts: Parts) -> ObjectHead:
+    """A new head for the backbone's features."""
+    shape = parts.input_shape(config)
     return ObjectHead(shape[0] // 6 * 2, shape[0] // 2)
 
 
-def fit(
-    model: ObjectHead,
-    config: PSAConfig,
-    run: Run,
-    cache: FeatureCache,
-    used: ImageSet,
-    held_out: ImageSet,
-) -> None:
+def fit(run: Run, config: PSAConfig, data: TrainingData) -> None:
     """Train on any corrected photos, or else on `used`. Keep the head only if it has learned."""
+    cache = data.parts.cache
+    used = data.used
+    model = new_model(config, cache)
     finder = Finder(config, cache, used)
-    if config.labelled:
-        used = open_masks("--labelled", config.labelled, used, config).images
+    if data.labelled is not None:
+        used = data.labelled
+        with seeded(config.seed):
+            model.with_classes(len(run.record["classes"]))
     look = partial(_corrected, used, list(class_names(used))) if config.labelled else None
     examples = distributed_map(look or partial(_found, finder, used), range(len(used)))
     examples = examples if config.labelled else _usual(examples)

@@ -10,7 +10,7 @@ from torch import Tensor
 from unbraid.psa.config import PSAConfig
 from unbraid.psa.layers import SlotAutoencoder
 from unbraid.psa.recipes import slots
-from unbraid.psa.recipes.base import new_model
+from unbraid.psa.recipes.base import Parts, new_model, saved_model
 from unbraid.psa.recipes.paste._encoder import Components
 from unbraid.psa.recipes.slots._inference import TrainedPSA, slot_noise
 from unbraid.shared.data import ImageSet, Resize, evenly_spaced
@@ -20,6 +20,7 @@ from unbraid.shared.encoders.components import GENERAL, Prior
 from unbraid.shared.hub import at_commit
 from unbraid.shared.places import references
 from unbraid.shared.report import Report
+from unbraid.shared.training import Run
 
 _PHOTOS_FOR_PRIOR = 32
 
@@ -59,7 +60,7 @@ class ObjectFinder(Segmenter):
         assert cache.backbone is not None
         self.config, self.cache, self.num_slots = config, cache, config.num_slots
         self.view = Resize(config.image_size, config.image_size)
-        self.model: SlotAutoencoder = new_model(config.replace(detector=False), cache).eval()
+        self.model: SlotAutoencoder = new_model(config.replace(recipe="paste"), cache).eval()
         if (prior := prior or _components(self.model).prior) is None:
             assert images is not None
             chosen = evenly_spaced(len(images), _PHOTOS_FOR_PRIOR)
@@ -94,6 +95,11 @@ class ObjectFinder(Segmenter):
             references(Path(name), beside) if Path(name).is_dir() else at_commit(name, commit)
         )
         return {"find": settings | {"backbone": backbone}}
+
+
+def load(run: Run, config: PSAConfig, parts: Parts) -> TrainedPaste:
+    """Open a run of this recipe."""
+    return TrainedPaste(run, config, saved_model(run, config, parts), parts.cache)
 
 
 def add_pictures(report: Report, model: TrainedPSA, result: Evaluation) -> list[str]:

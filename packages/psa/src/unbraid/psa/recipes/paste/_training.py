@@ -8,16 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.psa.config import PSAConfig
-from unbraid.psa.data import open_masks
 from unbraid.psa.layers import SlotAutoencoder
-from unbraid.psa.layers._networks import Shape
 from unbraid.psa.losses import reconstruction_losses
-from unbraid.psa.recipes.base import start_from_data
+from unbraid.psa.recipes.base import Parts, TrainingData, new_model, start_from_data
 from unbraid.psa.recipes.paste._composites import MOST_LABELS, Composites, confident, known
 from unbraid.psa.recipes.paste._encoder import Components, PasteTokens
 from unbraid.psa.recipes.paste._inference import ObjectFinder
 from unbraid.psa.recipes.slots._training import new_decoder, new_layer
-from unbraid.shared.data import ImageSet, Resize
+from unbraid.shared.data import Resize
 from unbraid.shared.encoders import FeatureCache, Features
 from unbraid.shared.encoders.components import Prior
 from unbraid.shared.encoders.layers import grid_positions
@@ -68,8 +66,10 @@ class Objective(nn.Module):
         return Losses(grouping + error, {"grouping": grouping, "reconstruction": error, **terms})
 
 
-def build_model(config: PSAConfig, shape: Shape, cache: FeatureCache) -> SlotAutoencoder:
-    """A new model for features of `shape`, with any prior that is shipped for their backbone."""
+def build_model(config: PSAConfig, parts: Parts) -> SlotAutoencoder:
+    """A new model with any prior that is shipped for its backbone."""
+    shape = parts.input_shape(config)
+    cache = parts.cache
     components = Components(shape[0])
     components.prior = Prior.shipped(cache.backbone.fingerprint) if cache.backbone else None
     return SlotAutoencoder(
@@ -82,21 +82,17 @@ def build_model(config: PSAConfig, shape: Shape, cache: FeatureCache) -> SlotAut
     )
 
 
-def fit(
-    model: SlotAutoencoder,
-    config: PSAConfig,
-    run: Run,
-    cache: FeatureCache,
-    used: ImageSet,
-    held_out: ImageSet,
-) -> None:
+def fit(run: Run, config: PSAConfig, data: TrainingData) -> None:
     """Train on composites of `used`, and validate on composites of `held_out`."""
+    cache = data.parts.cache
+    used = data.used
+    held_out = data.held_out
+    model = new_model(config, cache)
     view = Resize(config.image_size, config.image_size)
     photos = cache.fill(used, [view])
     teacher = ObjectFinder(config.replace(outline=True), cache, used)
     hosts = confident(teacher, used)
-    labelled = config.labelled and open_masks("--labelled", config.labelled, used, config).images
-    corrected = known(labelled, config.image_size) if labelled else []
+    corrected = known(data.labelled, config.image_size) if data.labelled else []
     cutouts = [cutout for host in (*hosts, *corrected) for cutout in host.cutouts]
     if not cutouts:
         log.warning("No photo has an object that stands out enough to be pasted.")
