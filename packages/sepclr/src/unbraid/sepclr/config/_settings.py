@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from annotated_types import Ge, Le, Lt, MinLen
+from annotated_types import Ge, Gt, Le, Lt, MinLen
 
 from unbraid.sepclr.config._columns import Columns
 from unbraid.shared.config import (
@@ -63,7 +63,9 @@ class SepCLRConfig(TrainConfig, Columns):
     epochs: Positive | None = None
     """Set the steps from this many passes over the training rows. --steps overrides it."""
     batch_size: Annotated[int, Ge(4)] = 128
-    """Samples in one forward pass: half background and half target."""
+    """Samples in one forward pass."""
+    background_share: Annotated[float, Gt(0), Lt(1)] = 0.5
+    """The share of each batch that is background. The rest is target."""
     learning_rate: Positive = 6e-3
     weight_decay: NonNegative = 0.2
     warmup_steps: Whole = 50
@@ -125,6 +127,8 @@ class SepCLRConfig(TrainConfig, Columns):
     """The strides of conv's layers."""
     grid: Count = 1
     """Cells a side that conv pools onto. Above 1 the code can say where things are."""
+    batch_norm: bool = False
+    """Give plain a batch norm after each convolution. conv always has one."""
     small_stem: bool = False
     """Give resnet18 a 3x3 stem, for images of about 32 pixels."""
     pretrained: str | None = None

@@ -18,6 +18,8 @@ from unbraid.shared.encoders import Features
 from unbraid.shared.errors import InputError
 from unbraid.shared.training import Batches, BatchShard, Epochs, Sampled
 
+_FEWEST_PER_GROUP = 2  # the terms compare pairs of samples
+
 
 class Batch(NamedTuple):
     """Background samples, then target samples."""
@@ -56,10 +58,12 @@ class TrainingSet(NamedTuple):
 
 
 def group_batches(data: TrainingSet, rows: Rows, config: SepCLRConfig) -> Batches:
-    """Each group fills half a batch from its own shuffled passes, or less if it has fewer rows."""
+    """Each group fills its share of a batch from its own shuffled passes, or gives all its rows."""
     samples, attributes, is_target = data.samples(), data.attributes, data.is_target
     groups = [np.flatnonzero(rows & side) for side in (~is_target, is_target)]
-    shares = (config.batch_size // 2, config.batch_size - config.batch_size // 2)
+    controls = int(config.batch_size * config.background_share)
+    controls = min(max(controls, _FEWEST_PER_GROUP), config.batch_size - _FEWEST_PER_GROUP)
+    shares = (controls, config.batch_size - controls)
     orders = [
         Epochs(len(group), min(share, len(group)), 2 * config.seed + side)
         for side, (group, share) in enumerate(zip(groups, shares, strict=True))

@@ -49,9 +49,9 @@ def digits_on_cifar(folder: Path, seed: int = 0) -> dict[str, Any]:
         parts.append(np.stack([photos, digits], 1))
     pairs = np.concatenate(parts)
     (pictures, objects), (glyphs, numbers) = cifar.joined(), mnist.joined()
-    enlarged = functional.interpolate(torch.from_numpy(glyphs)[:, None], 32, mode="bilinear")
+    padded = functional.pad(torch.from_numpy(glyphs)[:, None], (2, 2, 2, 2))  # from 28 px to 32
     return {
-        "images": _Composites(torch.from_numpy(pictures).permute(0, 3, 1, 2), enlarged, pairs),
+        "images": _Composites(torch.from_numpy(pictures).permute(0, 3, 1, 2), padded, pairs),
         "labels": (pairs[:, 1] >= 0).astype(int),
         "class_names": np.array(["photo", "photo and digit"]),
         "digit": np.where(pairs[:, 1] >= 0, numbers[pairs[:, 1]], np.nan),

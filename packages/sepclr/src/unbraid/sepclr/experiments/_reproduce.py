@@ -62,8 +62,13 @@ _DIGITS = _Experiment(
             view_size=32, batch_size=64, steps=240, warmup_steps=20, learning_rate=1e-3
         ),
         "small": PRESETS["digits-on-cifar"].replace(
-            **{"encoder": "conv", "widths": (16, 32, 32, 64), "strides": (2, 2, 1, 2)},
-            **{"steps": 2000, "learning_rate": 5e-3, "validate_every": 1000, **_SHORTER},
+            encoder="conv",
+            widths=(16, 32, 32, 32, 64, 64, 64),
+            strides=(2, 2, 1, 1, 2, 1, 1),
+            steps=6000,
+            learning_rate=5e-3,
+            validate_every=1000,
+            **_SHORTER,
         ),
         "paper": PRESETS["digits-on-cifar"],
     },
@@ -115,7 +120,8 @@ _SPRITES_PAPER = PRESETS["digits-on-cifar"].replace(
 _SPRITES_SMALL = _SPRITES_PAPER.replace(
     **{"widths": (16, 32, 32, 128), "image_size": 32, "view_size": 16, "crop_area": 0.6},
     **{"flip": False, "jitter": 0, "grey": 0, **_SHORTER},
-    **{"steps": 4500, "learning_rate": 4e-3, "validate_every": 2000},
+    **{"steps": 15_000, "learning_rate": 4e-3, "validate_every": 2000},
+    **{"batch_norm": True, "background_share": 0.25},
 )
 _SPRITES = _Experiment(
     sprites_on_digits,

@@ -159,7 +159,7 @@ def _encoder(config: SepCLRConfig, shape: tuple[int, ...]) -> Any:
                 shape[0], config.widths, config.strides, dimensions=axes, grid=config.grid
             )
         case "plain":
-            return PlainConvNet(shape, config.widths)
+            return PlainConvNet(shape, config.widths, batch_norm=config.batch_norm)
         case "resnet18":
             return ResNet18(small_stem=config.small_stem)
         case "frozen":
