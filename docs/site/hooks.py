@@ -12,16 +12,27 @@ _PACKAGES = [*_METHODS, "shared.ops", "shared.metrics"]
 
 
 def flags_page(method: str) -> str:
-    """Every verb of a command with all its flags, as `--help` gives them."""
+    """The help of every verb of a command, and that of `train` for each recipe."""
 
-    def help_of(*words: str) -> str:
-        with contextlib.redirect_stdout(text := io.StringIO()):
-            importlib.import_module(f"unbraid.{method}.cli").main([*words, "--help"])
-        return text.getvalue()
+    def section(*words: str) -> str:
+        return f"\n## {method} {' '.join(words)}\n\n```text\n{_help(method, *words)}```\n"
 
-    verbs = re.findall(r"\{([\w,]+)\}", help_of())[0].split(",")
-    sections = (f"\n## {method} {verb}\n\n```text\n{help_of(verb)}```\n" for verb in verbs)
+    verbs = re.findall(r"\{([\w,]+)\}", _help(method))[0].split(",")
+    sections = [section(verb) for verb in verbs]
+    presets = importlib.import_module(f"unbraid.{method}").PRESETS
+    first = next(iter(presets))
+    for recipe in presets[first].RECIPES:
+        names = [name for name, config in presets.items() if config.recipe == recipe]
+        words = [names[0]] if names else [first, "--recipe", recipe]
+        sections.append(section("train", "--preset", *words))
     return f"# The flags of {method}\n" + "".join(sections)
+
+
+def _help(method: str, *words: str) -> str:
+    text = io.StringIO()
+    with contextlib.redirect_stdout(text):
+        importlib.import_module(f"unbraid.{method}.cli").main([*words, "--help"])
+    return text.getvalue()
 
 
 def on_config(config: Any) -> None:

@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 
+from unbraid.shared import InputError
 from unbraid.shared.config import flag
 
 METHODS = ["coda", "psa", "sepclr", "sta"]
@@ -56,17 +57,53 @@ def test_the_suggested_command_runs_on_the_same_messy_folder(
     assert main(words) == 0
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_help_puts_a_few_flags_first_and_groups_every_other(method, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "100")  # on a wider terminal the groups stand side by side
-    assert importlib.import_module(f"unbraid.{method}.cli").main(["train", "--help"]) == 0
-    boxes = re.split(r"(?m)^[^\w│]*(?:[\w,:]+ ){0,4}options\b.*$", capsys.readouterr().out)[1:]
+def help_boxes(method, capsys, *words):
+    """The flags in each box of `train --help`, and its whole text on one line."""
+    assert importlib.import_module(f"unbraid.{method}.cli").main(["train", *words, "--help"]) == 0
+    text = capsys.readouterr().out
+    boxes = re.split(r"(?m)^[^\w│]*(?:[\w,:]+ ){0,5}options\b.*$", text)[1:]
     flags = [re.findall(r"^(?:│ |  )(--[\w-]+)", box, re.M) for box in boxes]
+    return flags, " ".join(text.replace("│", " ").split())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_help_shows_a_few_flags_and_how_to_see_the_rest(method, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")  # on a wider terminal the groups stand side by side
+    flags, text = help_boxes(method, capsys)
     assert flags[0][:2] == ["--out", "--preset"]
     assert len(flags[0]) <= 11
-    assert max(map(len, flags)) <= 16
-    config = next(iter(importlib.import_module(f"unbraid.{method}").PRESETS.values()))
-    assert all(flag(field.name) in "".join(boxes) for field in dataclasses.fields(config))
+    assert sum(map(len, flags)) <= 22
+    assert f"{method} train --preset NAME --help" in text
+    assert all(name in text for name in importlib.import_module(f"unbraid.{method}").PRESETS)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_help_shows_what_a_preset_reads_with_its_defaults(method, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    presets = importlib.import_module(f"unbraid.{method}").PRESETS
+    first_name, first = next(iter(presets.items()))
+    every_flag, shown = {flag(field.name) for field in dataclasses.fields(first)}, set()
+    cases = {config.recipe: (config, ["--preset", name]) for name, config in presets.items()}
+    for recipe in first.RECIPES.keys() - cases.keys():
+        cases[recipe] = first.replace(recipe=recipe), ["--preset", first_name, "--recipe", recipe]
+    for config, words in cases.values():
+        flags, text = help_boxes(method, capsys, *words)
+        own = every_flag & {name for box in flags for name in box}
+        assert own == every_flag - set(map(flag, config.unread_fields()))
+        assert max(map(len, flags)) <= 16
+        if "--steps" in own:
+            assert re.search(r"--steps INT .*?\(default: (\d+)\)", text)[1] == str(config.steps)
+        shown |= own
+    assert shown == every_flag
+
+
+@pytest.mark.parametrize("method", ["psa", "sepclr", "sta"])
+def test_a_setting_that_the_recipe_does_not_read_is_refused(method, tmp_path):
+    package = importlib.import_module(f"unbraid.{method}")
+    for name, config in package.PRESETS.items():
+        unread = min(config.unread_fields())
+        with pytest.raises(InputError, match=f"{flag(unread)} would have no effect on .* {name}"):
+            package.train("no data", tmp_path, preset=name, **{unread: getattr(config, unread)})
 
 
 def test_only_the_flags_that_were_typed_are_passed_on(monkeypatch):

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -18,7 +19,7 @@ from unbraid import psa
 from unbraid.shared import InputError
 from unbraid.shared.data import Scenes
 from unbraid.shared.errors import Limits
-from unbraid.shared.training import FORMAT_VERSION, Run, feature_precision
+from unbraid.shared.training import FORMAT_VERSION, Plan, Run, feature_precision
 
 released = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("released_runs.py"))))
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
@@ -105,7 +106,9 @@ def test_a_preset_that_has_changed_since_does_not_stop_it(tmp_path, monkeypatch)
     folder = released.FIXTURES / "format-1"
     run, data = shutil.copytree(folder / "psa", tmp_path / "run"), released.inputs("psa", folder)
     changed = {"scenes-cpu": psa.PRESETS["scenes-cpu"].replace(iterations=9)}
-    monkeypatch.setattr("unbraid.psa.training.PRESETS", changed)
+    monkeypatch.setattr("unbraid.psa.training._plan", partial(Plan, "psa", changed))
+    new = psa.train(data, tmp_path / "new", preset="scenes-cpu", steps=1, image_size=8)
+    assert new.config.iterations == 9
     for steps in (5, 6):
         model = psa.train(data, run, steps=steps)
         assert (model.run.step, model.config.iterations) == (steps, 3)

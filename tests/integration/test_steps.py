@@ -1,5 +1,6 @@
-"""No step makes the host wait for the device, or needs what Apple's GPU lacks."""
+"""Steps run in either precision, and none waits for the device or needs what Apple's GPU lacks."""
 
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -53,3 +54,16 @@ def test_no_step_waits_for_the_device(scenario, scenarios, folder, tmp_path, mon
     assert scenarios.train(scenarios.SCENARIOS[scenario], folder, tmp_path, **changes).run.step == 2
     assert on_gpu or waits.count > 50
     assert not waits.seen
+
+
+def test_a_step_in_bfloat16_has_nearly_the_loss_of_float32(scenario, scenarios, folder, tmp_path):
+    """Both precisions run on any processor, whichever `auto` picks there."""
+    losses = []
+    for precision in ("fp32", "bf16"):
+        changes = {"steps": 1, "precision": precision}
+        model = scenarios.train(
+            scenarios.SCENARIOS[scenario], folder, tmp_path / precision, **changes
+        )
+        assert all(tensor.isfinite().all() for tensor in model.run.weights().values())
+        losses.append(model.run.history()[-1]["loss"])
+    assert losses[1] == pytest.approx(losses[0], rel=0.1, abs=0.02)

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from unbraid import psa
+from unbraid import psa, sepclr
 from unbraid.shared import InputError
 from unbraid.shared.data import read_rows
 from unbraid.shared.report import write_animation
@@ -112,6 +112,41 @@ def test_a_runs_results_are_kept_too_and_its_lists_hold_no_formula(home, tmp_pat
     assert "metrics.json would be replaced" in capsys.readouterr().err
     assert json.loads((tmp_path / "config.json").read_text())["settings"]["steps"] == 1
     assert command(line, home, "--out", tmp_path, "--steps", 2, "--overwrite") == 0
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "sepclr embed {home}/sepclr {}/cohort.csv --out {}/cohort.csv",
+        "sepclr embed {home}/sepclr {}/cohort.csv --phenotypes {}/ages.csv --out {}/ages.csv",
+        "sepclr subtypes {home}/sepclr {}/a.markers.csv --k 2 --out {}/a.csv",
+        "sta compare {home}/sta {}/videos --groups {}/usage.csv --out {}",
+        "psa edit {home}/psa {}/photos/0.png --out {}/photos/0.png",
+    ],
+    ids=["data", "phenotypes", "side file", "in a folder", "photo"],
+)
+def test_not_even_overwrite_replaces_an_input(home, tmp_path, capsys, line):
+    for name in ("photos", "videos"):
+        shutil.copytree(home / name, tmp_path / name)
+    for name in ("cohort.csv", "a.markers.csv"):
+        shutil.copy(home / "cohort.csv", tmp_path / name)
+    shutil.copy(home / "groups.csv", tmp_path / "usage.csv")
+    pd.read_csv(home / "cohort.csv")[["id"]].assign(age=30).to_csv(
+        tmp_path / "ages.csv", index=False
+    )
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+    assert command(line.replace("{home}", str(home)), tmp_path, "--overwrite") == 2
+    assert "is the input itself" in capsys.readouterr().err
+    assert {file: file.read_bytes() for file in before} == before
+
+
+def test_overwrite_spares_a_table_of_phenotypes_in_python_too(home, tmp_path):
+    ages = tmp_path / "ages.csv"
+    pd.read_csv(home / "cohort.csv")[["id"]].assign(age=30).to_csv(ages, index=False)
+    model = sepclr.load(home / "sepclr")
+    with pytest.raises(InputError, match="is the input itself"):
+        model.embed(home / "cohort.csv", ages, phenotypes=str(ages), id="id", overwrite=True)
+    assert list(pd.read_csv(ages)) == ["id", "age"]
 
 
 def test_the_results_of_an_earlier_format_are_set_aside(tmp_path):

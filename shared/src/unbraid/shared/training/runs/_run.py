@@ -54,6 +54,8 @@ _LIBRARIES = (
     "diffusers",
 )
 
+_in_training: set[Path] = set()  # the runs that this process is training
+
 
 class Run:
     """A run folder.
@@ -106,7 +108,19 @@ class Run:
             note_places([folder, *_places_in(run.record)])
         if maker != method:
             raise InputError(f"{folder} is a run of {maker}, not of {method}.")
+        if not unfinished:
+            run._refuse_unclosed()
         return run
+
+    def _refuse_unclosed(self) -> None:
+        """Refuse a run that has all its steps but not its closing work, since it looks finished."""
+        if not (self.path / _OPEN).exists() or self.path.resolve() in _in_training:
+            return
+        if self.step >= self.record["settings"]["steps"]:
+            raise InputError(
+                f"{self.path} has had its last step, but training has not finished. Give its "
+                "train command again, or wait for it if it is still running."
+            )
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -203,6 +217,8 @@ class Run:
                 run = cls._claim(held, path, method, config, metadata, inputs or {}, results)
                 if processes.count() > 1:
                     check_agreement(path, config, metadata["data"]["fingerprint"])
+                _in_training.add(path.resolve())
+                held.callback(_in_training.discard, path.resolve())
                 yield run
                 run.close()
             except OSError as error:
