@@ -253,6 +253,20 @@ def recipe_of(config: TrainConfig) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ChannelSettings(Settings):
+    """Which channels and planes of an image are read, and how they are scaled."""
+
+    channel: tuple[str, ...] = ()
+    """The channels to use, by name or by number from 1. By default all are overlaid."""
+    plane: Literal["auto", "max", "each"] | Count = "auto"
+    """Of a stack: its maximum, each plane as an image, or one by its number from 1. auto is the
+    maximum over z, and an image for each time, position or plain page."""
+    brightness: Literal["auto", "own", "shared", "stored"] = "auto"
+    """Stretch each image by its own range, or all by one shared range, or keep the stored values.
+    auto is own, but for sepclr it is shared. 8-bit colour photos always stay as they are."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ImageSettings(Settings):
     """How a model that finds objects takes its training images."""
 
@@ -273,7 +287,7 @@ class ImageSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DiscoveryConfig(ImageSettings, TrainConfig):
+class DiscoveryConfig(ChannelSettings, ImageSettings, TrainConfig):
     """How a model that finds objects is trained."""
 
     FREE_ON_RESUME: ClassVar[frozenset[str]] = TrainConfig.FREE_ON_RESUME | {"cache"}

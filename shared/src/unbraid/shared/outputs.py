@@ -45,6 +45,21 @@ def own_outputs(folder: Path) -> set[str]:
     }
 
 
+def unchanged_outputs(files: Iterable[Path]) -> set[Path]:
+    """Those of `files` that a command wrote, at any depth of its folder, and nobody has changed."""
+    recorded: dict[Path, dict[str, list[str]]] = {}
+    unchanged = set()
+    for file in files:
+        place = file.resolve()
+        for folder in place.parents:
+            if folder not in recorded:
+                recorded[folder] = _hashes(folder, "") if (folder / MANIFESTS).is_dir() else {}
+            digests = recorded[folder].get(place.relative_to(folder).as_posix())
+            if digests and file_digest(file) in digests:
+                unchanged.add(file)
+    return unchanged
+
+
 @dataclass(frozen=True)
 class Outputs:
     """Files in one folder that belong together.
