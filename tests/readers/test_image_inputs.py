@@ -9,7 +9,7 @@ from PIL import Image
 
 from unbraid.shared import InputError, InputWarning
 from unbraid.shared.data import open_images, read_image, read_labels
-from unbraid.shared.data.images import _reading
+from unbraid.shared.data.images.formats import _pillow
 
 CAUSES = {"truncated": "truncated", "empty_file": "empty", "too_many_pixels": "over the limit"}
 
@@ -82,7 +82,7 @@ def test_coco_file(inputs, name, case):
 
 
 def test_heic_without_a_decoder_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(_reading, "_enable_heic", lambda: False)
+    monkeypatch.setattr(_pillow, "_enable_heic", lambda: False)
     (tmp_path / "phone.heic").write_bytes(b"not understood")
     with pytest.raises(InputError, match=r"phone\.heic.*pillow-heif"):
         read_image(tmp_path / "phone.heic")

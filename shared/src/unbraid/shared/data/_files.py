@@ -3,10 +3,11 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from unbraid.shared.data._label_names import without_labels as without_labels
 from unbraid.shared.errors import InputError, Limits, note, warn
 from unbraid.shared.outputs import note_inputs, own_outputs
 
@@ -18,11 +19,6 @@ _SYSTEM_FILES = frozenset({"thumbs.db", "desktop.ini", "dicomdir"})
 # These describe the data, or are the annotations of a known layout.
 _NOTES = re.compile(r"readme|licen[cs]e|(.*_)?instances(_.*)?\.json$", re.I)
 _KINDS_SHOWN = 8
-
-LABEL_WORDS = (
-    r"masks?|labels?|annotations?|d?seg(?:mentations?|s)?|instances?|gt|(?:ground[ _-]?)?truth"
-)
-LABEL_ENDING = re.compile(rf"(?:_cp)?[ _.-](?:{LABEL_WORDS})(?:_?\d+)?$", re.I)
 
 
 def existing(path: str | os.PathLike[str]) -> Path:
@@ -77,29 +73,6 @@ def is_dicom(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return file.read(132)[128:] == b"DICM"
     return False
-
-
-def without_labels(root: Path, names: Sequence[str]) -> list[str]:
-    """Leave out files such as `a_mask.png` beside `a.png`, and masks in a folder beside images."""
-    stems = {name: re.sub(r"(\.nii)?\.[^./]*$", "", name) for name in names}
-    plain = {stem for stem in stems.values() if not LABEL_ENDING.search(stem)}
-    plain |= {re.sub(r"[_.-][^_./-]*$", "", stem) for stem in plain}  # a_seg goes with a_t1 too
-    kept, folders, files = [], set(), []
-    for name, stem in stems.items():
-        inside = re.match(rf"(.*/)?({LABEL_WORDS})(Tr|Ts)?/", name)
-        if inside and (root / (inside[1] or "") / f"images{inside.groups()[-1] or ''}").is_dir():
-            folders.add(inside[0])
-        elif "CLEVR_mask_" in name or (stem not in plain and LABEL_ENDING.sub("", stem) in plain):
-            files.append(name)
-        else:
-            kept.append(name)
-    if folders:
-        warn(f"{root}: {', '.join(sorted(folders)[:3])} is taken for masks, and is not read.")
-    if files:
-        known = all("CLEVR_mask_" in name or name.endswith("_mask.png") for name in files)  # MOVi's
-        say = note if known else warn
-        say(f"{root}: {len(files)} file(s) such as {files[0]} look like labels, and are not read.")
-    return kept
 
 
 def _matches(folder: Path, name: str, suffixes: Collection[str]) -> bool:

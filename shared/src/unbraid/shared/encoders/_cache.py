@@ -124,7 +124,7 @@ class FeatureCache:
 
         starts = range(0, len(indices), self.batch_size)
         parts = [indices[start : start + self.batch_size] for start in starts]
-        images.brightness()  # before the threads would each fit it
+        images.reading()  # before the threads would each fit it
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
             read = pool.map if images.encoded else map
             coming = read(prepared, parts[0] if parts else ())
@@ -183,7 +183,7 @@ class FeatureCache:
         # A data set may give other pixels each time, so what is hashed must be what is encoded.
         pixels = None if images.encoded else images.pixels(index)
         digest = images.digest(index) if pixels is None else ArrayImages([pixels]).digest(0)
-        recipe += str(images.brightness() or "") if pixels is None else ""
+        recipe += str(images.reading()) if pixels is None else ""
         key = hashlib.sha256(recipe.encode() + digest).hexdigest()
         return _path(cache_folder("features"), key), pixels
 

@@ -66,7 +66,7 @@ def check_images(images: ImageSet, *, skip_bad: bool, masks: bool = False) -> Ch
             return describe_error(error, skip_bad=skip_bad)
 
     labels: list[int] = []
-    images.brightness()  # before the threads would each fit it
+    images.reading()  # before the threads would each fit it
     digests, bad = {}, []
     results = distributed_map(
         partial(_check_each, inspect, threads=images.encoded), range(len(images))

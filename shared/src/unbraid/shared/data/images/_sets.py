@@ -2,7 +2,9 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +14,14 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from unbraid.shared.data.images._brightness import Brightness, fit_bounds
-from unbraid.shared.data.images._reading import as_float, deep_values, read_pixels, small_jpeg
+from unbraid.shared.data.images._raw import RawImage, Values
+from unbraid.shared.data.images._reading import as_float
 from unbraid.shared.data.images._resize import centre_square
-from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits
+from unbraid.shared.data.images._settings import AS_STORED, ImageReading
+from unbraid.shared.data.images._stored_runs import StoredScale
+from unbraid.shared.errors import InputError
 
-_MOST_FITTED = 64
+_MOST_FITTED = 64  # images that a data set's scale is taken from
 
 
 def evenly_spaced(count: int, most: int) -> list[int]:
@@ -35,6 +40,8 @@ class GroundTruthMasks(NamedTuple):
     """Pixels of unknown truth: overlaps and outlines."""
     crowd: Tensor | None = None
     """Regions with too many objects to tell apart."""
+    not_objects: Tensor | None = None
+    """Pixels that a user has marked as a false object."""
 
 
 class ImageSet(Dataset[Tensor], ABC):
@@ -52,7 +59,10 @@ class ImageSet(Dataset[Tensor], ABC):
     """Whether reading an image means decoding a file, so that a resized copy is worth keeping."""
     repeatable: bool = True
     """Whether an index gives the same pixels every time."""
-    _brightness: Brightness | None = "fit"
+    scales_images: bool = False
+    """Whether `pixels` follows `reading`. Generated images are final as they are."""
+    _reading = AS_STORED
+    _is_fitted = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -72,6 +82,17 @@ class ImageSet(Dataset[Tensor], ABC):
         if not 0 <= index < len(self):
             raise IndexError(index)
         return as_float(self.pixels(index))
+
+    def raw(self, index: int) -> RawImage:
+        """Read an image upright, in its file's own units, for measuring.
+
+        Args:
+            index: The number of an image.
+
+        Returns:
+            All its channels with their names, and its pixel size if the file gives one.
+        """
+        return RawImage.of(self.pixels(index).numpy(), colour=True)
 
     def name(self, index: int) -> str:
         """A relative path or number that no other image of the set has.
@@ -102,7 +123,7 @@ class ImageSet(Dataset[Tensor], ABC):
             index: The number of an image.
 
         Returns:
-            `instances`, `classes`, `ignore` and `crowd`, each `(H, W)` or None.
+            Each of them `(H, W)` or None.
         """
         raise InputError(f"{self.origin} has no masks.")
 
@@ -117,6 +138,10 @@ class ImageSet(Dataset[Tensor], ABC):
         """
         labels = self.truth(index).instances
         return [] if labels is None else [labels == label for label in labels.unique() if label]
+
+    def class_names(self) -> dict[int, str]:
+        """The name of each class that is known, by its label in `truth`."""
+        return {}
 
     def properties(self, index: int) -> dict[str, NDArray[Any]]:
         """What else is known of the objects, by name. Row i belongs to the true label i + 1.
@@ -152,23 +177,48 @@ class ImageSet(Dataset[Tensor], ABC):
         pixels = np.ascontiguousarray(self.pixels(index).numpy())
         return hashlib.sha256(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes()).digest()
 
-    def set_brightness(self, brightness: Brightness) -> None:
-        """Say how samples that are deeper than 8 bits are scaled.
+    def set_reading(self, reading: ImageReading) -> None:
+        """Say which channels and planes are read, and how they are scaled.
 
         Args:
-            brightness: The values that become black and white, `fit` or `each`.
+            reading: The settings.
         """
-        self._brightness = brightness
+        self._reading = reading
+        self._is_fitted = False
+
+    def reading(self) -> ImageReading:
+        """Those settings. A scale that the images share is fitted to up to 64 of them first."""
+        if not self._is_fitted:
+            self._reading = self._fitted(self._reading)
+            self._is_fitted = True
+        return self._reading
+
+    def set_brightness(self, brightness: Brightness) -> None:
+        """Read as runs before format 4 did."""
+        self.set_reading(ImageReading(brightness=StoredScale(brightness)))
 
     def brightness(self) -> Brightness | None:
-        """How they are scaled. `fit` looks at up to 64 of them, and gives None if none is deep."""
-        if self._brightness == "fit":
-            stored = map(self._deep, evenly_spaced(len(self), _MOST_FITTED))
-            self._brightness = fit_bounds(values for values in stored if values is not None)
-        return self._brightness
+        """The scale of a run before format 4."""
+        scale = self.reading().brightness
+        return scale.levels if isinstance(scale, StoredScale) else None
 
-    def _deep(self, index: int) -> NDArray[Any] | None:
-        """The stored values of a sample that has to be scaled."""
+    def _fitted(self, reading: ImageReading) -> ImageReading:
+        some = evenly_spaced(len(self), _MOST_FITTED)
+        if reading.brightness in ("shared", "checked"):
+            return reading.fitted(self._scalable(some))
+        if reading.brightness == StoredScale("fit"):
+            deep = (values for values in map(self._deep, some) if values is not None)
+            return replace(reading, brightness=StoredScale(fit_bounds(deep)))
+        return reading
+
+    def _scalable(self, indices: Sequence[int]) -> Iterator[RawImage]:
+        """Those of these images that can be read, if this set scales its images at all."""
+        for index in indices if self.scales_images else ():
+            with suppress(InputError):  # the check of all files reports it
+                yield self.raw(index)
+
+    def _deep(self, index: int) -> Values | None:
+        """The values `(H, W, C)` of an image that a run before format 4 would have scaled."""
         return None
 
     def geometry(self, index: int) -> dict[str, Sequence[float]]:
@@ -191,7 +241,7 @@ class ImageSet(Dataset[Tensor], ABC):
         Returns:
             A set that reads from this one.
         """
-        return _Subset(self, indices)
+        return Subset(self, indices)
 
     def centre_crop(self, share: float) -> "ImageSet":
         """Each image's centre square. Images that are square already stay whole.
@@ -205,7 +255,9 @@ class ImageSet(Dataset[Tensor], ABC):
         return _Cropped(self, share)
 
 
-class _Subset(ImageSet):
+class Subset(ImageSet):
+    """Some images of another set, which reads them."""
+
     def __init__(self, whole: ImageSet, indices: Sequence[int]) -> None:
         self.whole, self.indices = whole, indices
         self.origin, self.has_truth, self.encoded = whole.origin, whole.has_truth, whole.encoded
@@ -216,6 +268,12 @@ class _Subset(ImageSet):
 
     def pixels(self, index: int) -> Tensor:
         return self.whole.pixels(self.indices[index])
+
+    def raw(self, index: int) -> RawImage:
+        return self.whole.raw(self.indices[index])
+
+    def class_names(self) -> dict[int, str]:
+        return self.whole.class_names()
 
     def name(self, index: int) -> str:
         return self.whole.name(self.indices[index])
@@ -235,17 +293,17 @@ class _Subset(ImageSet):
     def geometry(self, index: int) -> dict[str, Sequence[float]]:
         return self.whole.geometry(self.indices[index])
 
-    def set_brightness(self, brightness: Brightness) -> None:
-        self.whole.set_brightness(brightness)
+    def set_reading(self, reading: ImageReading) -> None:
+        self.whole.set_reading(reading)
 
-    def brightness(self) -> Brightness | None:
-        return self.whole.brightness()
+    def reading(self) -> ImageReading:
+        return self.whole.reading()
 
     def digest(self, index: int) -> bytes:
         return self.whole.digest(self.indices[index])
 
 
-class _Cropped(_Subset):
+class _Cropped(Subset):
     def __init__(self, whole: ImageSet, share: float) -> None:
         super().__init__(whole, range(len(whole)))
         self.share, self.folder = share, None
@@ -256,49 +314,25 @@ class _Cropped(_Subset):
     def pixels(self, index: int) -> Tensor:
         return self._cut(self.whole.pixels(index))
 
+    def raw(self, index: int) -> RawImage:
+        return ImageSet.raw(self, index)
+
     def truth(self, index: int) -> GroundTruthMasks:
-        return GroundTruthMasks(*(m if m is None else self._cut(m) for m in super().truth(index)))
+        masks = super().truth(index)
+        return GroundTruthMasks(*(mask if mask is None else self._cut(mask) for mask in masks))
 
     def object_masks(self, index: int) -> list[Tensor]:
-        return [cut for mask in super().object_masks(index) if (cut := self._cut(mask)).any()]
+        masks = map(self._cut, super().object_masks(index))
+        return [mask for mask in masks if mask.any()]
 
     def digest(self, index: int) -> bytes:
         return hashlib.sha256(super().digest(index) + str(self.share).encode()).digest()
 
 
-class ImageFiles(ImageSet):
-    """Image files, named by their paths relative to `root`."""
+def __getattr__(name: str) -> Any:
+    """Until its importers name its new module."""
+    if name != "ImageFiles":
+        raise AttributeError(name)
+    from unbraid.shared.data.images._image_files import ImageFiles
 
-    encoded = True
-
-    def __init__(self, root: Path, names: Sequence[str], limits: Limits = USUAL_LIMITS) -> None:
-        self.root, self.names, self.limits = root, names, limits
-        self.origin, self.folder = str(root), root
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def path(self, index: int) -> Path:
-        """Where the file is."""
-        return self.root / self.names[index]
-
-    def pixels(self, index: int) -> Tensor:
-        return read_pixels(self.path(index), self.limits, self.brightness)
-
-    def preview(self, index: int) -> Tensor:
-        plain = type(self).pixels is ImageFiles.pixels
-        small = small_jpeg(self.path(index), self.limits) if plain else None
-        return self.pixels(index) if small is None else small
-
-    def _deep(self, index: int) -> NDArray[Any] | None:
-        return deep_values(self.path(index), self.limits)
-
-    def name(self, index: int) -> str:
-        return self.names[index]
-
-    def digest(self, index: int) -> bytes:
-        try:
-            with self.path(index).open("rb") as file:
-                return hashlib.file_digest(file, "sha256").digest()
-        except OSError as error:
-            raise InputError(f"{self.path(index)} cannot be read: {error.strerror}.") from error
+    return ImageFiles

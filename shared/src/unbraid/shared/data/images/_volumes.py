@@ -16,8 +16,11 @@ from torch.nn import functional
 from unbraid.shared.data._files import existing, is_dicom, list_files
 from unbraid.shared.data.images._arrays import as_array
 from unbraid.shared.data.images._brightness import padding_value, without_padding
-from unbraid.shared.data.images._series import DICOM_SUFFIXES, read_series
-from unbraid.shared.data.images._sets import ImageFiles, ImageSet
+from unbraid.shared.data.images._image_files import ImageFiles
+from unbraid.shared.data.images._sets import ImageSet
+from unbraid.shared.data.images._settings import AS_STORED, ImageReading
+from unbraid.shared.data.images._stored_runs import StoredScale
+from unbraid.shared.data.images.formats._dicom_series import DICOM_SUFFIXES, read_series
 from unbraid.shared.errors import InputError, Limits, check_size, require, warn
 
 VOLUME_SUFFIXES = frozenset({".nii", ".nii.gz", ".mgz", ".mgh"})
@@ -89,9 +92,12 @@ class VolumeFiles(ImageFiles):
     keeps its proportions. Under the brightness `each`, it is not.
     """
 
+    def preview(self, index: int) -> Tensor:
+        return self.pixels(index)
+
     def pixels(self, index: int) -> Tensor:
         voxels, sides = _read(existing(self.path(index)), self.limits)
-        if self.brightness() != "each":
+        if self.reading().brightness != StoredScale("each"):
             voxels = np.nan_to_num(voxels, nan=0, posinf=0, neginf=0)
             least = float(np.nanmin(known := without_padding(voxels)))
             lengths = sides * voxels.shape
@@ -106,8 +112,8 @@ class VolumeFiles(ImageFiles):
             voxels = np.pad(np.nan_to_num(known, nan=least), margins, constant_values=least)
         return torch.from_numpy(voxels)[None]
 
-    def _deep(self, index: int) -> None:
-        return None  # scanners have no common unit
+    def _fitted(self, reading: ImageReading) -> ImageReading:
+        return reading if reading.brightness == StoredScale("each") else AS_STORED
 
     def geometry(self, index: int) -> dict[str, Sequence[float]]:
         nibabel, image = require("nibabel", "volumes"), _load(self.path(index), self.limits)
@@ -136,6 +142,9 @@ class ArrayVolumes(ImageSet):
     def __len__(self) -> int:
         return len(self.volumes)
 
+    def _fitted(self, reading: ImageReading) -> ImageReading:
+        return AS_STORED
+
     def pixels(self, index: int) -> Tensor:
         volume = torch.from_numpy(as_array(self.volumes[index]).astype(np.float32))
         if volume.ndim != 4 or len(volume) != 1:
@@ -148,9 +157,14 @@ class ResizeVolume:
     """A volume resized to a cube, with its 0.5th and 99.5th percentiles mapped to 0 and 1.
 
     Scanners have no common unit. Values beyond the percentiles are kept, since a lesion may be one.
+
+    Attributes:
+        size: The cube's side.
+        window: Values that become 0 and 1 in place of the percentiles, for data in units as CT is.
     """
 
     size: int
+    window: tuple[float, float] | None = None
 
     def __call__(self, volume: Tensor) -> Tensor:
         """From `(1, X, Y, Z)` to `(1, size, size, size)`."""
@@ -158,6 +172,6 @@ class ResizeVolume:
         smaller = [min(side, self.size) for side in volume.shape[2:]]
         volume = functional.interpolate(volume, smaller, mode="area")
         volume = functional.interpolate(volume, self.size, mode="trilinear")[0]
-        low, high = np.percentile(volume.numpy(), [0.5, 99.5]).tolist()
+        low, high = self.window or np.percentile(volume.numpy(), [0.5, 99.5]).tolist()
         scale = float(high - low or volume.max() - low or 1)
         return ((volume - float(low)) / scale).clamp(-10, 10)

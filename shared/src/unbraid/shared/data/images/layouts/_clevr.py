@@ -7,8 +7,10 @@ from pathlib import Path
 import torch
 
 from unbraid.shared.data._files import list_files
-from unbraid.shared.data.images._reading import IMAGE_SUFFIXES, read_labels
-from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet
+from unbraid.shared.data.images._image_files import ImageFiles
+from unbraid.shared.data.images._reading import IMAGE_SUFFIXES
+from unbraid.shared.data.images._sets import GroundTruthMasks, ImageSet
+from unbraid.shared.data.images.labels._images import read_labels
 from unbraid.shared.data.images.layouts._layout import Layout, Request
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits
 

@@ -4,21 +4,27 @@ import json
 import os
 import re
 import sqlite3
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.shared.data._files import check_annotations
-from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet
+from unbraid.shared.data.images._image_files import ImageFiles
+from unbraid.shared.data.images._sets import GroundTruthMasks, ImageSet
+from unbraid.shared.data.images.labels._shapes import (
+    Shape,
+    Size,
+    decode_mask,
+    paint,
+    role_of,
+    whole_objects,
+    without_whole_frames,
+)
 from unbraid.shared.data.images.layouts._coco_index import index_of, stream
 from unbraid.shared.data.images.layouts._folder import open_folder
 from unbraid.shared.data.images.layouts._layout import (
@@ -29,15 +35,33 @@ from unbraid.shared.data.images.layouts._layout import (
     Request,
     first_part,
 )
-from unbraid.shared.errors import InputError, Limits, check_size, require, warn
+from unbraid.shared.errors import InputError, Limits, check_size, warn
 from unbraid.shared.places import locations
+
+_FILES_TRIED = 8  # a folder of other JSON files is not read to its end
+_NAMES_TRIED = 20  # images that are looked for in each place
+
+
+class _Listed(NamedTuple):
+    """A row of the index's images."""
+
+    id: str
+    name: str
+    height: int
+    width: int
 
 
 class CocoImages(ImageFiles):
     """The images that COCO files list. Instances count from 1 in the file's order.
 
-    Classes are the category ids, shifted up by one if the file uses id 0. The images lie near the
-    file, or in one of `roots`.
+    Classes are the category ids, shifted up by one if the file uses id 0.
+
+    Args:
+        annotations: The file.
+        limits: The largest files that are read.
+        more: Further files, whose images follow.
+        roots: Where to look for the images, if they do not lie near the file.
+        whole_frames: Keep objects that cover nearly a whole photo, as COCO's own scores do.
     """
 
     has_truth = True
@@ -48,21 +72,29 @@ class CocoImages(ImageFiles):
         limits: Limits,
         more: Sequence[Path] = (),
         roots: Sequence[Path] = (),
+        *,
+        whole_frames: bool = True,
     ) -> None:
-        for file in (files := (annotations, *more)):
+        files = (annotations, *more)
+        for file in files:
             check_annotations(file, limits)
-        self.annotations, self._index = annotations, index_of(files)
+        self.annotations = annotations
+        self._whole_frames = whole_frames
+        self._index = index_of(files)
         origin = f"{annotations} and {len(more)} more COCO files" if more else str(annotations)
-        self._images = self._query("SELECT id, name, height, width FROM images ORDER BY rowid")
+        rows = self._query("SELECT id, name, height, width FROM images ORDER BY rowid")
+        self._images = [_Listed(*row) for row in rows]
         if not self._images:
             raise InputError(f"{annotations} lists no images. Is it a COCO instances file?")
         for (note,) in self._query("SELECT text FROM notes"):
             warn(f"{origin}: {note}")
-        ((least, unclassed),) = self._query(
-            "SELECT MIN(category), MAX(category IS NULL) FROM objects"
-        )
-        self._shift, self._classed = int(least == 0), not unclassed
-        names = [name for _, name, _, _ in self._images]
+
+        self._categories: dict[int, str] = dict(self._query("SELECT id, name FROM categories"))
+        used = [category for (category,) in self._query("SELECT DISTINCT category FROM objects")]
+        self._shift = 1 if 0 in used else 0
+        self._class_ids = {} if None in used else {str(n): n + self._shift for n in used}
+
+        names = [image.name for image in self._images]
         if len(set(names)) < len(names):
             twice = Counter(names).most_common(1)[0][0]
             raise InputError(
@@ -72,48 +104,49 @@ class CocoImages(ImageFiles):
         self.origin = origin
 
     def class_names(self) -> dict[int, str]:
-        """The name of each class, by its label in `truth`."""
-        categories = stream(self.annotations, "categories")
-        return {int(c["id"]) + self._shift: str(c.get("name", c["id"])) for c in categories}
+        names = self._categories.items()
+        return {n + self._shift: name for n, name in names if role_of(name) == "object"}
 
-    def _size(self, index: int) -> tuple[int, int]:
+    def annotated(self) -> set[int]:
+        """The indices of the images that have any annotation."""
+        ids = {image for (image,) in self._query("SELECT DISTINCT image FROM objects")}
+        return {index for index, image in enumerate(self._images) if image.id in ids}
+
+    def object_masks(self, index: int) -> list[Tensor]:
+        size = self._size(index)
+        return whole_objects(self._shapes(index, size), size)
+
+    def truth(self, index: int) -> GroundTruthMasks:
+        size = self._size(index)
+        return paint(self._shapes(index, size), size, self._class_ids)
+
+    def _size(self, index: int) -> Size:
         _, name, height, width = self._images[index]
         check_size(f"{name} in {self.annotations}", (width, height), "pixels", self.limits)
-        return (height, width) if height and width else tuple(self.pixels(index).shape[1:])  # type: ignore[return-value]
+        if not (height and width):
+            _, height, width = self.pixels(index).shape
+        return height, width
 
     def _query(self, sql: str, *values: object) -> list[Any]:
         with closing(sqlite3.connect(self._index)) as database:
             return database.execute(sql, values).fetchall()
 
-    def _masks(self, index: int) -> Iterator[tuple[NDArray[np.bool_], int, bool]]:
-        """Each annotation's mask, its category, and whether it is a crowd."""
-        (image, name, *_), (height, width) = self._images[index], self._size(index)
+    def _shapes(self, index: int, size: Size) -> Iterator[Shape]:
+        shapes = self._annotations(self._images[index], size)
+        return shapes if self._whole_frames else without_whole_frames(shapes, size, self.origin)
+
+    def _annotations(self, image: _Listed, size: Size) -> Iterator[Shape]:
         sql = "SELECT category, crowd, shape FROM objects WHERE image = ? ORDER BY rowid"
-        for category, is_crowd, shape in self._query(sql, image):
+        for category, is_crowd, segmentation in self._query(sql, image.id):
             try:
-                yield decode_mask(json.loads(shape), height, width), category, is_crowd
+                mask = decode_mask(json.loads(segmentation), *size)
             except (TypeError, ValueError, KeyError) as error:
                 raise InputError(
-                    f"{self.annotations} has a broken mask for {name}: {error}. Export it again."
+                    f"{self.annotations} has a broken mask for {image.name}: {error}. "
+                    "Export it again."
                 ) from error
-
-    def object_masks(self, index: int) -> list[Tensor]:
-        return [torch.from_numpy(mask) for mask, _, is_crowd in self._masks(index) if not is_crowd]
-
-    def truth(self, index: int) -> GroundTruthMasks:
-        height, width = self._size(index)
-        instances, classes = np.zeros((2, height, width), np.int64)
-        overlap, crowd = np.zeros((2, height, width), bool)
-        label = 0
-        for mask, category, is_crowd in self._masks(index):
-            if is_crowd:
-                crowd |= mask
-                continue
-            label += 1
-            overlap |= mask & (instances > 0)
-            instances[mask], classes[mask] = label, (category or 0) + self._shift
-        truth = GroundTruthMasks(*map(torch.from_numpy, (instances, classes, overlap, crowd)))
-        return truth if self._classed else truth._replace(classes=None)
+            role = "crowd" if is_crowd else role_of(self._categories.get(category, ""))
+            yield Shape(mask, category=str(category), role=role)
 
 
 class Coco(Layout):
@@ -125,12 +158,16 @@ class Coco(Layout):
             for file in sorted(path.glob("annotations/instances_*.json"))
         }
         if not parts:
-            named = (f for place in (path, path / "annotations") for f in _json_files(place))
-            found = {part: f for f in named if (part := _part_name(f)) and _is_coco_file(f)}
+            found = {}
+            for file in (*_json_files(path), *_json_files(path / "annotations")):
+                part = _part_name(file)
+                if part is not None and _is_coco_file(file):
+                    found[part] = file
             if len(found) > 1 or (found and not _json_files(path)):
                 return {n: partial(CocoImages, file, request.limits) for n, file in found.items()}
+            return {}
         # Only scoring needs the annotations, and a part may come without them.
-        for folder in (*sorted(path.glob("*/")), *sorted(path.glob("images/*/"))) if parts else ():
+        for folder in (*sorted(path.glob("*/")), *sorted(path.glob("images/*/"))):
             is_part = folder.name in parts or first_part(TRAIN_PARTS + EVAL_PARTS, [folder.name])
             if is_part and (request.purpose != "eval" or folder.name not in parts):
                 parts[folder.name] = partial(open_folder, folder, request)
@@ -139,21 +176,26 @@ class Coco(Layout):
     def open(self, path: Path, request: Request) -> ImageSet | None:
         if path.is_file():
             return CocoImages(path, request.limits) if path.suffix.lower() == ".json" else None
-        files = _json_files(path) or _json_files(path / "annotations")
-        if not any(map(_is_coco_file, files[:8])):
+        if not (files := coco_files(path)):
             return None
-        first, *more = filter(_is_coco_file, files)
-        if first.name == "instances.json" and more:
-            warn(f"{path}: {first.name} is read, and not the {len(more)} other COCO file(s).")
-        scored = request.purpose == "eval"
-        listed = CocoImages(
-            first, request.limits, more * (scored and first.name != "instances.json")
-        )
-        if scored:
-            return listed
+        if request.purpose == "eval":
+            return CocoImages(files[0], request.limits, files[1:])
+        listed = CocoImages(files[0], request.limits)
         # The file may cover only some of the photos that lie with them.
         common = os.path.commonpath([Path(name).parent for name in listed.names])
         return open_folder(listed.root / common, request, [".json"])
+
+
+def coco_files(folder: Path) -> list[Path]:
+    """The COCO files in a folder, or in its `annotations`. An `instances.json` stands alone."""
+    files = _json_files(folder) or _json_files(folder / "annotations")
+    if not any(map(_is_coco_file, files[:_FILES_TRIED])):
+        return []
+    first, *more = filter(_is_coco_file, files)
+    if first.name == "instances.json" and more:
+        warn(f"{folder}: {first.name} is read, and not the {len(more)} other COCO file(s).")
+        return [first]
+    return [first, *more]
 
 
 def _json_files(folder: Path) -> list[Path]:
@@ -176,8 +218,10 @@ def _is_coco_file(path: Path) -> bool:
 
 def _locate(annotations: Path, names: list[str], roots: Sequence[Path]) -> tuple[Path, list[str]]:
     """The images' folder, and their names there: less leading folders that only a server had."""
-    here, split = annotations.parent, annotations.stem.removeprefix("instances_")
-    split = split if annotations.stem.startswith("instances_") else _part_name(annotations) or split
+    here = annotations.parent
+    split = annotations.stem.removeprefix("instances_")
+    if split == annotations.stem:
+        split = _part_name(annotations) or split
     places = [
         base / folder
         for base in (here, here.parent)
@@ -194,26 +238,14 @@ def _locate(annotations: Path, names: list[str], roots: Sequence[Path]) -> tuple
     if all(Path(name).is_absolute() for name in names) and Path(names[0]).is_file():
         root = Path(os.path.commonpath([Path(name).parent for name in names]))
         return root, [Path(name).relative_to(root).as_posix() for name in names]
-    for dropped in range(max(name.count("/") for name in names[:20]) + 1):
+    for dropped in range(max(name.count("/") for name in names[:_NAMES_TRIED]) + 1):
         short = [name.split("/", dropped)[-1] for name in names]
-        for place in places if len(set(short)) == len(short) else ():
-            if any(os.path.isfile(place / name) for name in short[:20]):  # noqa: PTH113
+        if len(set(short)) < len(short):
+            continue
+        for place in places:
+            if any(os.path.isfile(place / name) for name in short[:_NAMES_TRIED]):  # noqa: PTH113
                 return place, short
     raise InputError(
         f"{annotations} names images such as {names[0]}, which are neither beside it nor in "
         f"images/ or {split}/. Move them there, or correct file_name."
     )
-
-
-def decode_mask(shape: Any, height: int, width: int) -> NDArray[np.bool_]:
-    """A COCO `segmentation`, of polygons or of run lengths, as a mask `(height, width)`."""
-    masks = require("pycocotools.mask", "coco")
-    if isinstance(shape, list):
-        shape = masks.merge(masks.frPyObjects(shape, height, width))
-    elif shape["size"] != [height, width]:
-        raise ValueError(f"its size is {shape['size']}, not {[height, width]}")
-    elif isinstance(shape["counts"], list):
-        shape = masks.frPyObjects(shape, height, width)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools on NumPy 2
-        return np.asarray(masks.decode(shape), bool)

@@ -14,10 +14,12 @@ from unbraid.shared.cache import building, cache_folder, touch
 from unbraid.shared.errors import InputError, require
 from unbraid.shared.storage import atomic, file_stamp
 
-_RECIPE = 2  # raise this when the index changes
+_RECIPE = 3  # raise this when the index changes
+_FIRST_NAMED_ID = 100_000  # beyond any usual category id
 _SCHEMA = """
 CREATE TABLE images (id PRIMARY KEY, name, height, width);
 CREATE TABLE objects (image, category, crowd, shape);
+CREATE TABLE categories (id PRIMARY KEY, name);
 CREATE TABLE notes (text);
 """
 
@@ -38,7 +40,7 @@ def stream(path: Path, key: str) -> Iterator[Any]:
 
 
 def index_of(files: Sequence[Path]) -> Path:
-    """The SQLite file that holds the images, objects and notes of all `files`."""
+    """The SQLite file that holds the images, objects, categories and notes of all `files`."""
     stamps = f"{_RECIPE}{[file_stamp(file) for file in files]}".encode(errors="backslashreplace")
     index = cache_folder("coco") / f"{hashlib.sha256(stamps).hexdigest()}.sqlite"
     with building(index):
@@ -71,12 +73,18 @@ def _fill(database: sqlite3.Connection, files: Sequence[Path]) -> None:
             for entry in stream(path, "annotations"):
                 shape, cause = _shape(entry.get("segmentation"))
                 image = f"{number}:{_plain(entry['image_id'])}"
-                if cause := "an image_id that no image has" if image not in ids else cause:
+                if image not in ids:
+                    cause = "an image_id that no image has"
+                if cause:
                     dropped[cause] += 1
                     continue
                 crowd = _plain(entry.get("iscrowd")).lower() in ("1", "true")
                 row = (image, _category(entry.get("category_id"), named), crowd, json.dumps(shape))
                 database.execute("INSERT INTO objects VALUES (?, ?, ?, ?)", row)
+            for entry in stream(path, "categories"):
+                category = _category(entry.get("id"), named)
+                pair = category, str(entry.get("name", category))
+                database.execute("INSERT OR IGNORE INTO categories VALUES (?, ?)", pair)
         except InputError:
             raise
         except (KeyError, TypeError, AttributeError, ValueError) as error:
@@ -84,6 +92,9 @@ def _fill(database: sqlite3.Connection, files: Sequence[Path]) -> None:
                 f"{path} is not a COCO instances file: an entry has a missing or wrong field "
                 f"({error})."
             ) from error
+    database.execute("DELETE FROM categories WHERE id IS NULL")
+    for name, category in named.items():
+        database.execute("INSERT OR IGNORE INTO categories VALUES (?, ?)", (category, name))
     database.execute("CREATE INDEX by_image ON objects (image)")
     notes = [f"dropped {count} annotation(s) with {cause}." for cause, count in dropped.items()]
     if database.execute("SELECT MIN(crowd) FROM objects").fetchone()[0]:
@@ -95,7 +106,8 @@ def _fill(database: sqlite3.Connection, files: Sequence[Path]) -> None:
 def _add_images(database: sqlite3.Connection, path: Path, number: int) -> set[str]:
     ids = set()
     for image in stream(path, "images"):
-        if (key := f"{number}:{_plain(image['id'])}") in ids:
+        key = f"{number}:{_plain(image['id'])}"
+        if key in ids:
             raise InputError(
                 f"{path}: image ids repeat; several images have the id {image['id']}. Were two "
                 "exports joined? Give each image an id of its own, or keep the files apart."
@@ -113,23 +125,27 @@ def _plain(value: Any) -> str:
 
 
 def _category(value: Any, named: dict[str, int]) -> int | None:
-    """Its number. Names are numbered as they come, beyond any usual id."""
-    if value is None or (text := _plain(value)) == "":
+    """Its number. Names are numbered as they come."""
+    text = "" if value is None else _plain(value)
+    if not text:
         return None
-    return int(text) if text.isdigit() else named.setdefault(text, 100_000 + len(named))
+    return int(text) if text.isdigit() else named.setdefault(text, _FIRST_NAMED_ID + len(named))
 
 
 def _shape(given: Any) -> tuple[Any, str | None]:
     """A `segmentation` as pycocotools takes it, or why there is none."""
-    if not given or not isinstance(given, list):
-        return given, None if given else "only a box"
+    if not given:
+        return None, "only a box"
+    if not isinstance(given, list):  # run lengths
+        return given, None
     if not isinstance(given[0], list):
         given = [given]
     elif len(given) > 2 and all(len(corner) == 2 for corner in given):
         given = [[value for corner in given for value in corner]]
     polygons = []
     for polygon in given:
-        pairs = polygon and isinstance(polygon[0], list)
-        flat = [float(v) for v in ([v for corner in polygon for v in corner] if pairs else polygon)]
-        polygons += [flat] * (len(flat) >= 6)
+        if polygon and isinstance(polygon[0], list):
+            polygon = [value for corner in polygon for value in corner]
+        if len(polygon) >= 6:
+            polygons.append([float(value) for value in polygon])
     return polygons, None if polygons else "a polygon of fewer than three points"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from unbraid.shared.data.images._sets import ImageSet
+from unbraid.shared.data.images._settings import ImageReading
 from unbraid.shared.errors import Limits
 
 Purpose = Literal["train", "eval", "all"]
@@ -21,6 +22,7 @@ class Request(NamedTuple):
     purpose: Purpose
     background_labels: int
     limits: Limits
+    reading: ImageReading
     fps: float | None = None
 
 

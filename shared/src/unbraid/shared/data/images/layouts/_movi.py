@@ -1,6 +1,5 @@
 """MOVi: folders of frames, each beside its mask."""
 
-import glob
 import json
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from unbraid.shared.data._files import check_annotations, list_files
-from unbraid.shared.data.images._reading import read_labels
-from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet
+from unbraid.shared.data._files import check_annotations
+from unbraid.shared.data.images._image_files import ImageFiles
+from unbraid.shared.data.images._sets import GroundTruthMasks, ImageSet
+from unbraid.shared.data.images.labels._images import read_labels
 from unbraid.shared.data.images.layouts._folder import open_folder
 from unbraid.shared.data.images.layouts._layout import Layout, Request
 from unbraid.shared.errors import InputError
@@ -56,14 +56,19 @@ class Movi(Layout):
     description = "MOVi (<frame>.jpg with <frame>_mask.png)"
 
     def open(self, path: Path, request: Request) -> ImageSet | None:
-        if not any(any(path.glob("*/" * depth + "*_mask.png")) for depth in range(4)):
+        if not is_movi(path):
             return None
-        masks = [name for name in list_files(path, [".png"]) if name.endswith("_mask.png")]
-        if not any(
-            path.glob(f"{glob.escape(masks[0].removesuffix('_mask.png'))}.*") if masks else ()
-        ):
-            return None
-        photos = open_folder(path, request)
-        if (path / f"{photos.names[0].rpartition('.')[0]}_mask.png").exists():
-            return MoviImages(path, photos.names, request.limits)
-        return photos
+        return MoviImages(path, open_folder(path, request).names, request.limits)
+
+
+def is_movi(path: Path) -> bool:
+    """Whether `_mask.png` files are MOVi's, which number the objects as its other files do."""
+    masks = (mask for depth in range(4) for mask in path.glob("*/" * depth + "[!.]*_mask.png"))
+    mask = next(masks, None)
+    if mask is None:
+        return False
+    frame = mask.name.removesuffix("_mask.png")
+    if mask.with_name(f"{frame}_instances.json").exists():
+        return True
+    in_numbered_video = frame.isdecimal() and mask.parent.name.isdecimal()
+    return in_numbered_video and any(mask.parent.glob(f"{frame}.*"))

@@ -1,22 +1,23 @@
 """Recognising how a user's images are laid out."""
 
 import os
-from collections.abc import Sized
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from unbraid.shared.data._archives import ARRAY_SUFFIXES
 from unbraid.shared.data._files import existing
-from unbraid.shared.data.images._arrays import ArrayImages, DatasetImages, check_stack
+from unbraid.shared.data.images._arrays import ArrayImages, DatasetImages, Indexable, check_stack
 from unbraid.shared.data.images._brightness import Brightness
 from unbraid.shared.data.images._sets import ImageSet
+from unbraid.shared.data.images._settings import ImageReading
+from unbraid.shared.data.images._stored_runs import StoredScale
 from unbraid.shared.data.images.layouts import (
     _array_file,
     _clevr,
     _coco,
     _folder,
-    _label_folder,
+    _label_files,
     _movi,
     _video,
     _voc,
@@ -37,7 +38,7 @@ LAYOUTS = (
     _clevr.Clevr(),
     _coco.Coco(),
     _movi.Movi(),
-    _label_folder.LabelFolder(),
+    _label_files.LabelFiles(),
     _video.Video(),
     _folder.Folder(),
 )
@@ -57,7 +58,8 @@ def open_images(
     background_labels: int = 1,
     fps: float | None = None,
     limits: Limits = USUAL_LIMITS,
-    brightness: Brightness = "fit",
+    reading: ImageReading | None = None,
+    brightness: Brightness | None = None,
 ) -> ImageSet:
     """Open a path in any known layout, a tensor, an array or a torch data set.
 
@@ -69,15 +71,20 @@ def open_images(
         background_labels: How many of the first labels of array masks are background.
         fps: Of a video file, take this many frames a second. By default 1.
         limits: The largest files that are read.
-        brightness: How data deeper than 8 bits is scaled. By default once, for all of it.
+        reading: Which channels and planes are read, and how they are scaled. By default a set that
+            is open already keeps its own, and any other gets `ImageReading()`.
+        brightness: In place of that, the scale of a run before format 4.
 
     Returns:
         The images, of which none has been decoded yet.
     """
     if background_labels < 0:
         raise InputError(f"--background-labels cannot be {background_labels}: it is a count.")
+    if brightness is not None:
+        reading = ImageReading(brightness=StoredScale(brightness))
+    request = Request(purpose, background_labels, limits, reading or ImageReading(), fps)
     if isinstance(data, str | os.PathLike):
-        images = _open_part(existing(data), Request(purpose, background_labels, limits, fps), split)
+        images = _open_part(existing(data), request, split)
     elif isinstance(data, ImageSet):
         images = data
     elif hasattr(data, "shape"):
@@ -85,7 +92,7 @@ def open_images(
         images = ArrayImages(data)
     elif isinstance(data, tuple) and len(data) == 2 and len(getattr(data[0], "shape", ())) == 4:
         images = ArrayImages(*data, background_labels)
-    elif isinstance(data, Sized) and hasattr(data, "__getitem__"):
+    elif isinstance(data, Indexable) and hasattr(data, "__len__"):
         images = DatasetImages(data, background_labels)
     else:
         raise InputError(
@@ -96,9 +103,19 @@ def open_images(
         warn(f"{images.origin} is not a video file, so --fps is ignored.")
     if len(images) == 0:
         raise InputError(f"{images.origin} holds no images.")
-    if brightness != "fit":
-        images.set_brightness(brightness)
+    if reading is not None or images is not data:
+        images.set_reading(request.reading)
     return images
+
+
+def has_own_masks(path: Path) -> bool:
+    """Whether `path` is a data set whose masks cannot be paired with photos by name alone."""
+    if not path.is_dir():
+        return _is_array_file(path)
+    patterns = ("annotations/instances_*.json", "CLEVR_mask_*.png")
+    if any(any(path.glob(pattern)) for pattern in patterns):
+        return True
+    return _voc.voc_root(path) is not None or _movi.is_movi(path)
 
 
 def _open_part(path: Path, request: Request, split: str | None) -> ImageSet:

@@ -3,8 +3,9 @@
 from functools import partial
 from pathlib import Path
 
-from unbraid.shared.data.images._reading import read_labels
-from unbraid.shared.data.images._sets import GroundTruthMasks, ImageFiles, ImageSet
+from unbraid.shared.data.images._image_files import ImageFiles
+from unbraid.shared.data.images._sets import GroundTruthMasks, ImageSet
+from unbraid.shared.data.images.labels._images import read_labels
 from unbraid.shared.data.images.layouts._folder import open_folder
 from unbraid.shared.data.images.layouts._layout import Layout, Opener, Request
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, warn
@@ -42,14 +43,14 @@ class Voc(Layout):
     description = "VOC (JPEGImages and ImageSets, or images and sets)"
 
     def parts(self, path: Path, request: Request) -> dict[str, Opener]:
-        if (root := _root(path)) is None:
+        if (root := voc_root(path)) is None:
             return {}
         lists = (file for place in _LISTS for file in sorted(root.glob(f"{place}/[!.]*.txt")))
         named = {file.stem.replace("train_aug", "trainaug"): file for file in lists}
         return {name: partial(_open, root, file, request) for name, file in named.items()}
 
     def open(self, path: Path, request: Request) -> ImageSet | None:
-        root = _root(path) if request.purpose == "all" else None
+        root = voc_root(path) if request.purpose == "all" else None
         return None if root is None else open_folder(_photos(root), request)
 
 
@@ -67,7 +68,8 @@ def _photos(root: Path) -> Path:
     return root / ("JPEGImages" if (root / "JPEGImages").is_dir() else "images")
 
 
-def _root(path: Path) -> Path | None:
+def voc_root(path: Path) -> Path | None:
+    """The folder of a VOC data set that is at or just below `path`."""
     if (path / "sets").is_dir() and any(path.glob("Segmentation*/")):
         return path
     places = (path, path / "VOC2012", path / "VOCdevkit/VOC2012", *path.glob("VOC20??"))

@@ -5,3 +5,11 @@ from typing import Any
 
 def migrate(record: dict[str, Any]) -> None:
     """Change the contents of a `config.json` in place."""
+    if record["method"] == "sta":  # a video's frames are still scaled by their bit depth
+        return
+    steps = record["preprocessing"]
+    # A run that met no deep data left the scale to new data.
+    levels = steps.get("brightness") or "fit"
+    steps["reading"] = {"channel": [], "plane": "auto", "brightness": {"levels": levels}}
+    if record["method"] != "sepclr":
+        record["settings"] |= {"channel": [], "plane": "auto", "brightness": "auto"}

@@ -1,0 +1,1 @@
+"""Outlines of objects, as labelling tools save them."""
