@@ -1,4 +1,4 @@
-"""What the slots and the additive decoder are trained by."""
+"""The losses of the autoencoders of slots and of blocks."""
 
 import torch
 from torch import Tensor
@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from unbraid.psa.layers import BlockAutoencoder
 from unbraid.psa.layers._autoencoder import Output
+from unbraid.shared.encoders.layers import at_least_float32
 from unbraid.shared.losses import Losses
 
 __all__ = ["recombination_loss", "reconstruction_losses"]
@@ -28,9 +29,10 @@ def reconstruction_losses(output: Output) -> Losses:
         >>> reconstruction_losses(model(torch.rand(2, 3, 32, 32))).total.shape
         torch.Size([])
     """
-    error = functional.mse_loss(output.decoded.reconstruction.float(), output.target)
+    error = functional.mse_loss(at_least_float32(output.decoded.reconstruction), output.target)
     weight = output.encoded.mixture.weight.detach()
-    return Losses(error, {"effective_slots": (-weight.xlogy(weight).sum(-1)).exp().mean()})
+    entropy = -weight.xlogy(weight).sum(-1)
+    return Losses(error, {"effective_slots": entropy.exp().mean()})
 
 
 def recombination_loss(model: BlockAutoencoder, z: Tensor) -> Tensor:
@@ -52,8 +54,9 @@ def recombination_loss(model: BlockAutoencoder, z: Tensor) -> Tensor:
         >>> recombination_loss(BlockAutoencoder(decoder, hidden=8), torch.randn(8, 2)).shape
         torch.Size([])
     """
+    count = max(len(z) // 4, 1)
     with torch.no_grad():
-        blocks, count = enumerate(z.split(model.blocks, 1)), max(len(z) // 4, 1)
-        mixed = torch.cat([block.roll(shift, 0)[:count] for shift, block in blocks], 1)
-        drawn = model.decode(mixed)
-    return (model.encode(drawn) - mixed).square().mean()
+        blocks = z.split(model.blocks, 1)
+        recombined = torch.cat([block.roll(i, 0)[:count] for i, block in enumerate(blocks)], 1)
+        drawn = model.decode(recombined)
+    return (model.encode(drawn) - recombined).square().mean()

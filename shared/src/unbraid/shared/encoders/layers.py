@@ -114,6 +114,11 @@ class SlotAttention(nn.Module):
         return Slots(slots, attention)
 
 
+def at_least_float32(values: Tensor) -> Tensor:
+    """Raise half precision to float32, and leave float64 as it is."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
 def fill_padding(tokens: Tensor, mask: Tensor) -> Tensor:
     """Put each item's first real token in the place of its padding, which may even hold NaN.
 
@@ -146,7 +151,7 @@ def token_shares(attention: Tensor, mask: Tensor | None, eps: float) -> Tensor:
     Returns:
         `(B, N, K)`, summing to one over the tokens.
     """
-    weights = attention.to(torch.promote_types(attention.dtype, torch.float32)) + eps
+    weights = at_least_float32(attention) + eps
     if mask is not None:
         weights = weights * mask[..., None]
     return weights / weights.sum(1, keepdim=True).clamp_min(eps)

@@ -11,9 +11,9 @@ from unbraid.psa.layers._decoders import (
     BroadcastDecoder,
     MlpDecoder,
     NoADecoder,
-    TransformerDecoder,
 )
 from unbraid.psa.layers._mixture import aggregate_posterior
+from unbraid.psa.layers._transformer import TransformerDecoder
 from unbraid.psa.tokens import ConvTokens
 
 __all__ = [

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from unbraid.psa.layers._networks import Shape, painter, reader
+from unbraid.psa.layers._networks import Shape, decoder_network, encoder_network
 
-_EXAMPLES = 64
+_EXAMPLES = 64  # latents that are kept, to know each one's range
 
 
 class AdditiveDecoder(nn.Module):
@@ -19,7 +19,7 @@ class AdditiveDecoder(nn.Module):
         blocks: The size of each block of latents.
         shape: `(C, H, W)` of a picture.
         hidden: Hidden units for each block.
-        depth: Hidden layers.
+        depth: Hidden layers. With fewer than five, it seldom draws unseen combinations.
         conv: End with convolutions, from a grid of at most 16 cells a side.
 
     Examples:
@@ -31,8 +31,11 @@ class AdditiveDecoder(nn.Module):
         self, blocks: Sequence[int], shape: Shape, *, hidden: int, depth: int, conv: bool = False
     ) -> None:
         super().__init__()
-        self.blocks, self.shape = tuple(blocks), shape
-        self.parts = nn.ModuleList(painter(size, hidden, depth, shape, conv) for size in blocks)
+        self.blocks = tuple(blocks)
+        self.shape = shape
+        self.parts = nn.ModuleList(
+            decoder_network(size, hidden, depth, shape, conv) for size in blocks
+        )
 
     def terms(self, z: Tensor) -> list[Tensor]:
         """Each f_b(z_b). They are only defined up to constants that cancel.
@@ -68,7 +71,7 @@ class JointDecoder(nn.Module):
         blocks: The size of each block of latents.
         shape: `(C, H, W)` of a picture.
         hidden: Hidden units for each block.
-        depth: Hidden layers.
+        depth: Hidden layers. With fewer than five, it seldom draws unseen combinations.
         conv: End with convolutions, from a grid of at most 16 cells a side.
 
     Examples:
@@ -80,8 +83,9 @@ class JointDecoder(nn.Module):
         self, blocks: Sequence[int], shape: Shape, *, hidden: int, depth: int, conv: bool = False
     ) -> None:
         super().__init__()
-        self.blocks, self.shape = tuple(blocks), shape
-        self.whole = painter(sum(blocks), len(blocks) * hidden, depth, shape, conv)
+        self.blocks = tuple(blocks)
+        self.shape = shape
+        self.whole = decoder_network(sum(blocks), len(blocks) * hidden, depth, shape, conv)
 
     def forward(self, z: Tensor) -> Tensor:
         """Draw pictures from latents.
@@ -131,9 +135,11 @@ class BlockAutoencoder(nn.Module):
         conv: bool = False,
     ) -> None:
         super().__init__()
-        self.decoder, self.blocks, size = decoder, decoder.blocks, sum(decoder.blocks)
+        self.decoder = decoder
+        self.blocks = decoder.blocks
+        size = sum(decoder.blocks)
         self.blur = blur
-        self.encoder = reader(decoder.shape, hidden, depth, size, conv)
+        self.encoder = encoder_network(decoder.shape, hidden, depth, size, conv)
         self.standardise = nn.BatchNorm1d(size, affine=False, momentum=0.02)
         self.register_buffer("mean", torch.zeros(decoder.shape))
         self.register_buffer("spread", torch.ones(()))
@@ -196,7 +202,14 @@ class BlockAutoencoder(nn.Module):
 
 
 def blurred(images: Tensor, width: float) -> Tensor:
-    """Under a Gaussian whose deviation is `width` times the side."""
-    lines = (torch.arange(size, device=images.device) / size for size in images.shape[2:])
-    rows, columns = ((-((x[:, None] - x) / width).square() / 2).softmax(1) for x in lines)
+    """Blur `(B, C, H, W)` with a Gaussian whose deviation is `width` times the side."""
+    rows = _blur_matrix(images.shape[2], width, images.device).to(images.dtype)
+    columns = _blur_matrix(images.shape[3], width, images.device).to(images.dtype)
     return ((images @ columns.T).mT.contiguous() @ rows.T).mT  # two products, not one per channel
+
+
+def _blur_matrix(size: int, width: float, device: torch.device) -> Tensor:
+    """`(size, size)`: each row has the weights of one blurred pixel, and sums to one."""
+    positions = torch.arange(size, device=device) / size
+    distances = (positions[:, None] - positions) / width
+    return (-distances.square() / 2).softmax(1)
