@@ -31,7 +31,7 @@ def selected(images: ImageSet, config: PSAConfig) -> ImageSet:
         warn(f"{images.origin} has no masks to count objects in, so --max-objects is ignored.")
     elif config.max_objects is not None:
         indices = track(range(len(images)), "Counting objects", len(images))
-        few = [index for index in indices if _objects(images, index) <= config.max_objects]
+        few = [index for index in indices if _object_count(images, index) <= config.max_objects]
         if not few:
             raise InputError(f"--max-objects: every image of {images.origin} has more objects.")
         log.info(f"{len(few)} of {len(images)} images have at most {config.max_objects} objects.")
@@ -39,7 +39,7 @@ def selected(images: ImageSet, config: PSAConfig) -> ImageSet:
     return images if config.crop is None else images.centre_crop(config.crop)
 
 
-def _objects(images: ImageSet, index: int) -> int:
+def _object_count(images: ImageSet, index: int) -> int:
     try:
         labels = images.truth(index).instances
     except InputError:  # the check of all files reports it
@@ -55,15 +55,20 @@ def true_factors(images: ImageSet) -> NDArray[np.float64] | None:
         if not known or len({len(rows) for rows in known}) > 1:
             return None
         tables.append(np.hstack([rows.reshape(len(rows), rows[:1].size) for rows in known]))
-    factors = np.full((len(tables), *np.max([table.shape for table in tables], 0)), np.nan)
+    objects, width = np.max([table.shape for table in tables], 0)
+    factors = np.full((len(tables), objects, width), np.nan)
     for rows, table in zip(factors, tables, strict=True):
         rows[: len(table), : table.shape[1]] = table
     return factors if factors.size else None
 
 
-def open_masks(flag: str, source: Any, photos: ImageSet, config: PSAConfig) -> CheckedImages:
+def open_masks(
+    flag: str, source: str | os.PathLike[str], photos: ImageSet, config: PSAConfig
+) -> CheckedImages:
     """The photos that `source` has masks of. Those lie near it, or among `photos`."""
-    path, limits, roots = existing(source), config.limits(), [*filter(None, [photos.folder])]
+    path = existing(source)
+    limits = config.limits()
+    roots = [] if photos.folder is None else [photos.folder]
     if path.suffix.lower() == ".json":
         images: ImageSet = CocoImages(path, limits, roots=roots)
     elif path.is_dir() and any(path.glob("*.png")) and not any(path.glob("*.json")):

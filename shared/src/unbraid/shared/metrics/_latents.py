@@ -10,10 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from unbraid.shared.errors import InputError
 
-_DEPTH, _LEAST_ROWS = 10, 20
-_MOST_REGROUPED = 8
+LEAST_IMAGES = 20
+"""With fewer, a score would be mostly noise."""
+MOST_REGROUPED = 8
+"""Regrouping tries every way to deal the latents, so it takes no more than this."""
+
+_TREE_DEPTH = 10  # as in the paper
 
 Block = tuple[int, ...]
+"""The columns of one block."""
 
 
 def spearman_matching(truth: ArrayLike, latents: ArrayLike) -> float:
@@ -28,9 +33,9 @@ def spearman_matching(truth: ArrayLike, latents: ArrayLike) -> float:
     """
     from scipy.stats import rankdata
 
-    a, b = (rankdata(x, axis=0) for x in _enough(truth, latents))
-    a, b = ((x - x.mean(0)) / x.std(0).clip(1e-12) for x in (a, b))
-    return _best(np.abs(a.T @ b) / len(a))
+    true_ranks, ranks = (rankdata(values, axis=0) for values in _checked(truth, latents))
+    correlations = _standardised(true_ranks).T @ _standardised(ranks) / len(ranks)
+    return _best_assignment(np.abs(correlations))
 
 
 def block_matching(
@@ -58,45 +63,53 @@ def block_matching(
     from sklearn.metrics import r2_score
     from sklearn.tree import DecisionTreeRegressor
 
-    (y, x), blocks = _enough(truth, latents), blocks or true_blocks
+    y, x = _checked(truth, latents)
+    blocks = blocks or true_blocks
     if y.shape != (len(x), sum(true_blocks)) or x.shape[1:] != (sum(blocks),):
         raise InputError(f"The blocks must add up to the columns of {y.shape} and of {x.shape}.")
-    if regroup and x.shape[1] > _MOST_REGROUPED:
-        raise InputError(f"Regrouping tries every way, and takes up to {_MOST_REGROUPED} latents.")
+    if regroup and x.shape[1] > MOST_REGROUPED:
+        raise InputError(f"Regrouping tries every way, and takes up to {MOST_REGROUPED} latents.")
     half = len(x) // 2
 
     @functools.cache
-    def fit(true: Block, given: Block) -> float:
-        tree = DecisionTreeRegressor(max_depth=_DEPTH, random_state=0)
-        guess = tree.fit(x[:half, given], y[:half, true]).predict(x[half:, given])
-        return max(float(r2_score(y[half:, true], guess)), 0.0)
+    def held_out_r2(true_block: Block, block: Block) -> float:
+        tree = DecisionTreeRegressor(max_depth=_TREE_DEPTH, random_state=0)
+        predicted = tree.fit(x[:half, block], y[:half, true_block]).predict(x[half:, block])
+        return max(float(r2_score(y[half:, true_block], predicted)), 0.0)
 
-    wanted = next(_groupings(tuple(range(y.shape[1])), true_blocks))
-    groupings = itertools.islice(
-        _groupings(tuple(range(x.shape[1])), blocks), None if regroup else 1
-    )
-    return max(_best([[fit(t, g) for g in grouping] for t in wanted]) for grouping in groupings)
+    true_grouping = next(_groupings(tuple(range(y.shape[1])), true_blocks))
+    groupings = _groupings(tuple(range(x.shape[1])), blocks)
+    scores = []
+    for grouping in groupings if regroup else [next(groupings)]:
+        table = [[held_out_r2(true, block) for block in grouping] for true in true_grouping]
+        scores.append(_best_assignment(table))
+    return max(scores)
 
 
-def _enough(truth: ArrayLike, latents: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
-    y, x = np.asarray(truth), np.asarray(latents)
-    if len(x) < _LEAST_ROWS:
-        raise InputError(f"Matching latents takes at least {_LEAST_ROWS} images, not {len(x)}.")
-    return y, x
+def _checked(truth: ArrayLike, latents: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
+    count = len(np.asarray(latents))
+    if count < LEAST_IMAGES:
+        raise InputError(f"Matching latents takes at least {LEAST_IMAGES} images, not {count}.")
+    return np.asarray(truth), np.asarray(latents)
+
+
+def _standardised(columns: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray((columns - columns.mean(0)) / columns.std(0).clip(1e-12))
 
 
 def _groupings(columns: Block, sizes: Sequence[int]) -> Iterator[list[Block]]:
-    """The one with the columns in order comes first."""
+    """Every way to deal `columns` into blocks of `sizes`. The one in order comes first."""
     if not sizes:
         yield []
         return
     for block in itertools.combinations(columns, sizes[0]):
-        for rest in _groupings(tuple(c for c in columns if c not in block), sizes[1:]):
+        others = tuple(column for column in columns if column not in block)
+        for rest in _groupings(others, sizes[1:]):
             yield [block, *rest]
 
 
-def _best(scores: ArrayLike) -> float:
-    """A true factor that is left without a match scores 0."""
+def _best_assignment(scores: ArrayLike) -> float:
+    """The mean score of the true factors, in points. One that is left without a match scores 0."""
     from scipy.optimize import linear_sum_assignment
 
     table = np.asarray(scores)

@@ -29,6 +29,6 @@ class BlockSettings(Settings):
     encoder_blur: NonNegative = 0.08
     """The blur on what their encoder sees, as a share of the side. It stays."""
     fade_steps: Count = 2400
-    """Steps over which that noise and blur fade."""
+    """Steps over which that noise and blur fade. A blur takes at most 75% of --steps."""
     recombine_weight: NonNegative = 0.1
     """After that, of the loss that has the encoder read back new combinations of blocks."""

@@ -82,11 +82,6 @@ class PSAConfig(
     warmup_steps: Whole = 50
     max_grad_norm: Positive | None = 0.05
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.recipe == "objects" and not getattr(self, "detector", True):
-            object.__setattr__(self, "recipe", "paste")
-
     @property
     def feature_kinds(self) -> tuple[Any, ...]:
         """What is taken from the backbone."""

@@ -98,14 +98,8 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
             warmup_steps=500,
             workers=4,
         ),
-        **{
-            name: PSAConfig().replace(**{"recipe": "objects", **changes})
-            for name, changes in OBJECT_PRESETS.items()
-        },
-        **{
-            name: PSAConfig().replace(**{"recipe": "paste", **changes})
-            for name, changes in PASTE_PRESETS.items()
-        },
+        **{name: _SCENES.replace(**changes) for name, changes in OBJECT_PRESETS.items()},
+        **{name: _SCENES.replace(**changes) for name, changes in PASTE_PRESETS.items()},
         "photos-cpu": _PHOTOS,
         "photos-gpu": _PHOTOS.replace(
             backbone="facebook/dinov2-base",
@@ -147,13 +141,13 @@ PRESETS: Mapping[str, PSAConfig] = MappingProxyType(
             decoder="additive",
             blocks=(2, 2),
             networks="conv",
-            restarts=1,
+            restarts=8,
             image_size=64,
             latent_noise=0,
             blur=0,
             encoder_blur=0,
             recombine_weight=0,
-            fade_steps=300_000,
+            fade_steps=20_000,
             encoder_width=512,
             decoder_width=512,
             decoder_depth=5,

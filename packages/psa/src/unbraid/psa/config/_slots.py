@@ -56,7 +56,7 @@ class SlotEncoderSettings(Settings):
 
     features: Annotated[tuple[Literal["tokens", "queries", "keys"], ...], MinLen(1)] = ("tokens",)
     """Which of the backbone's features to concatenate; queries and keys are its last block's."""
-    feature_encoder: Literal["affinity", "mlp", "paste"] = "affinity"
+    feature_encoder: Literal["affinity", "mlp"] = "affinity"
     """What turns frozen features into tokens. mlp needs tens of thousands of photos."""
     encoder_strides: Annotated[tuple[Count, ...], MinLen(1)] = (1,)
     """The stride of each layer of the conv encoder."""

@@ -1,69 +1,27 @@
 """Whether separate runs find the same slots, and whether those are the true factors."""
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from unbraid.psa.data import selected
+from unbraid.psa.data import ImageData, selected
+from unbraid.psa.evaluation._agreement import CSV_NAME, Comparison, write_comparison
+from unbraid.psa.evaluation._independence import dependent_pairs
 from unbraid.psa.inference import load
 from unbraid.psa.recipes import recipe_of
-from unbraid.psa.recipes.base import TRUTH, Trained
-from unbraid.shared.data import ImageSet, Resize, check_images, evenly_spaced, open_images
-from unbraid.shared.discovery import Parse
-from unbraid.shared.errors import InputError, Limits, warn
-from unbraid.shared.outputs import Outputs
-from unbraid.shared.progress import log
-from unbraid.shared.report import (
-    Report,
-    Table,
-    add_skipped,
-    mean_scores,
-    new_figure,
-    paint_labels,
-    score_table,
-    to_picture,
-)
+from unbraid.psa.recipes.base import TRUTH, PairScores, Trained
+from unbraid.shared.data import ImageSet, check_images, evenly_spaced, open_images
+from unbraid.shared.errors import InputError, Limits, reporting_warnings, warn
 from unbraid.shared.training import RESULTS, output_folder
 
-Scores = dict[str, float]
-
-_HEADINGS = {
-    "smcc": "SMCC",
-    "chance": "chance",
-    "r2": "R²",
-    "sis": "SIS",
-    "latent_matching": "latent matching",
-}
-_EXAMPLES = 6
-_CLEAR_LEAD = 0.1
+_CLEAR_LEAD = 0.1  # of SMCC over its chance; pairs of seeds differ by about half of this
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """How well some runs agree."""
-
-    scores: dict[str, Scores]
-    """`between_runs` and `true_factors`: each score's mean over pairs, and `NAME_std`."""
-    pairs: dict[tuple[str, str], Scores]
-    """The scores of two runs, or of the true factors and a run."""
-    contrast: dict[str, float]
-    """Each run's compositional contrast, where its decoder is small enough to differentiate."""
-    images: int
-
-    def table(self) -> Table:
-        """The means and spreads."""
-        rows = {row.replace("_", " "): scores for row, scores in self.scores.items()}
-        caption = f"{self.images} images; mean and standard deviation over pairs."
-        if any("chance" in scores for scores in rows.values()):
-            caption += " Chance is SMCC with the images paired at random."
-        return score_table(rows, _HEADINGS, caption)
-
-
+@reporting_warnings()
 def compare(
     runs: Sequence[Trained | str | os.PathLike[str]],
-    data: Any,
+    data: ImageData,
     out: str | os.PathLike[str] | None = None,
     *,
     max_images: int = 1000,
@@ -75,6 +33,9 @@ def compare(
     overwrite: bool = False,
 ) -> Comparison:
     """Compare every two of `runs`, and each with the true factors if `data` has them.
+
+    Two runs of one seed, or a run and its copy, agree whether or not the model is identifiable.
+    Such a pair gets no score.
 
     Args:
         runs: Models or their folders. A folder of runs, such as `train_seeds` makes, stands for all
@@ -95,102 +56,101 @@ def compare(
     if max_images < 2:
         raise InputError(f"--max-images cannot be {max_images}: it should be at least 2.")
     models = _open(runs, device)
-    config = next(iter(models.values())).config
+    first = next(iter(models.values()))
     images = open_images(
         data,
         "eval",
         split=split,
-        background_labels=config.background_labels,
+        background_labels=first.config.background_labels,
         limits=Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb),
-        brightness=next(iter(models.values())).brightness,
+        brightness=first.brightness,
     )
-    images = selected(images, config)
-    chosen = evenly_spaced(len(images), max_images)
-    checked = check_images(images.subset(chosen), skip_bad=skip_bad, masks=images.has_truth)
-    images, names = checked.images, [*RESULTS, "comparison.csv"]
-    outputs = None if out is None else output_folder(out, "compare", overwrite, names)
-
-    compare_all = recipe_of(config).compare
-    if any(recipe_of(model.config).compare is not compare_all for model in models.values()):
-        raise InputError("Runs with blocks and runs with slots have no score in common.")
-    pairs = compare_all(models, images)
-    if not pairs:
-        raise InputError(f"{images.origin} has no true factors to use, so give two or more runs.")
-    rows = {
-        "between_runs": [scores for (first, _), scores in pairs.items() if first != TRUTH],
-        "true_factors": [scores for (first, _), scores in pairs.items() if first == TRUTH],
-    }
-    contrast = {name: model.contrast(images) for name, model in models.items()}
-    result = Comparison(
-        {row: mean_scores(found, _HEADINGS) for row, found in rows.items() if found},
-        pairs,
-        {name: value for name, value in contrast.items() if value is not None},
-        len(images),
+    images = selected(images, first.config)
+    chosen = images.subset(evenly_spaced(len(images), max_images))
+    checked = check_images(chosen, skip_bad=skip_bad, masks=images.has_truth)
+    outputs = (
+        None if out is None else output_folder(out, "compare", overwrite, [*RESULTS, CSV_NAME])
     )
+    result = _compare(models, checked.images)
     if outputs is not None:
-        _write(outputs, result, models, images, checked.skipped)
+        write_comparison(outputs, result, models, checked)
     return result
 
 
 def _open(runs: Sequence[Trained | str | os.PathLike[str]], device: str) -> dict[str, Trained]:
+    """The models, each under the part of its path that tells it from the others."""
     models: list[Trained] = []
     for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
         if isinstance(run, Trained):
             models.append(run)
         else:
-            path = Path(run).expanduser()
-            inside = [] if (path / "config.json").exists() else sorted(path.glob("*/config.json"))
-            models += [load(place, device=device) for place in [f.parent for f in inside] or [path]]
+            models += [load(folder, device=device) for folder in _run_folders(Path(run))]
     paths = [model.run.path.resolve() for model in models]
     if not paths or len(set(paths)) < len(paths):
         raise InputError("Give one or more runs, each once.")
-    if len({model.run.record["seed"] for model in models}) < len(models):
-        warn("Some of these runs have the same seed, so they are not independent trainings.")
+    if len({recipe_of(model.config).compare for model in models}) > 1:
+        raise InputError("Runs with blocks and runs with slots have no score in common.")
     common = os.path.commonpath([path.parent for path in paths])
-    return {p.relative_to(common).as_posix(): model for p, model in zip(paths, models, strict=True)}
+    names = [path.relative_to(common).as_posix() for path in paths]
+    return dict(zip(names, models, strict=True))
 
 
-def _write(
-    outputs: Outputs,
-    result: Comparison,
-    models: Mapping[str, Trained],
-    images: ImageSet,
-    skipped: Sequence[str],
-) -> None:
-    names = list(next(iter(result.pairs.values())))
-    rows = [[*pair, *(round(s[name], 4) for name in names)] for pair, s in result.pairs.items()]
-    tables = {"comparison.csv": (["first", "second", *names], rows)}
-    contrast = {name: {"contrast": value} for name, value in result.contrast.items()}
+def _run_folders(path: Path) -> list[Path]:
+    """The runs in a folder of runs, or else the path itself."""
+    path = path.expanduser()
+    if (path / "config.json").exists():
+        return [path]
+    return [file.parent for file in sorted(path.glob("*/config.json"))] or [path]
 
-    report = Report(f"PSA: {len(models)} runs compared", f"On {images.origin}.")
-    for row, scores in result.scores.items():
+
+def _compare(models: Mapping[str, Trained], images: ImageSet) -> Comparison:
+    dependent = dependent_pairs(models)
+    problems = [
+        f"{first} and {second} are not independent trainings: {reason}."
+        for (first, second), reason in dependent.items()
+    ]
+    independent = [pair for pair in itertools.combinations(models, 2) if pair not in dependent]
+    with_truth = [(TRUTH, name) for name in models]
+    pairs = _scores(models, images, independent + with_truth)
+    if not pairs and problems:
+        raise InputError(f"{problems[0]} Train runs to compare with `psa train --seeds 0 1 2`.")
+    if not pairs:
+        raise InputError(f"{images.origin} has no true factors to use, so give two or more runs.")
+
+    contrast = {name: model.contrast(images) for name, model in models.items()}
+    result = Comparison(
+        pairs=pairs,
+        initial_pairs=_initial_scores(models, images, independent),
+        dependent=dependent,
+        contrast={name: value for name, value in contrast.items() if value is not None},
+        images=len(images),
+    )
+    for problem in problems:
+        warn(f"{problem} That pair has no score.")
+    for row in ("between_runs", "true_factors"):
+        scores = result.scores.get(row, {})
         if "smcc" in scores and scores["smcc"] < scores["chance"] + _CLEAR_LEAD:
-            report.warnings.append(f"SMCC for `{row}` is hardly above chance: it shows nothing.")
-            log.warning(report.warnings[-1])
-    gallery = []
-    for index in evenly_spaced(len(images), _EXAMPLES):
-        picture = to_picture(images.pixels(index))
-        picture.thumbnail((256, 256))
-        pixels = Resize(picture.height, picture.width)(images.pixels(index))
-        parses = (Parse(m, m.cache.get(images, index, m.view), pixels) for m in models.values())
-        masks = [paint_labels(parse.labels) for parse in parses]
-        gallery.append((images.name(index), [picture, *masks]))
-    report.gallery("Masks", ["image", *models], gallery, "Colours need not agree; shapes should.")
+            warn(f"SMCC for `{row}` is hardly above chance: it shows nothing.")
+    return result
 
-    lines = {" and ".join(pair): scores for pair, scores in result.pairs.items()}
-    figure, (panel,) = new_figure(1, height=1.2 + 0.25 * len(lines))
-    figure.set_figwidth(7.6)
-    for name, style in zip(names[:2], ("C0o", "C1|"), strict=False):
-        panel.plot([s[name] for s in lines.values()], list(lines), style, label=_HEADINGS[name])
-    panel.set_xlim(0, 1.02 if "smcc" in names else 102)
-    figure.legend(frameon=False, loc="outside upper right", ncols=2)
-    report.figure("Agreement", figure)
-    report.table("Scores", result.table())
-    report.table("Each pair", score_table(lines, _HEADINGS), folded=True)
-    if contrast:
-        note = "The mean over a few images. It is 0 if no pixel depends on two slots."
-        report.table(
-            "Compositional contrast", score_table(contrast, {"contrast": "contrast"}, note)
-        )
-    add_skipped(report, skipped)
-    report.publish(outputs, result.scores | contrast, tables)
+
+def _scores(
+    models: Mapping[str, Trained], images: ImageSet, pairs: Sequence[tuple[str, str]]
+) -> PairScores:
+    recipe = recipe_of(next(iter(models.values())).config)
+    return recipe.compare(models, images, pairs)
+
+
+def _initial_scores(
+    models: Mapping[str, Trained], images: ImageSet, pairs: Sequence[tuple[str, str]]
+) -> PairScores:
+    """How well the runs agreed before their first gradient steps, where they kept those weights."""
+    starts = {name: model.initialised() for name, model in models.items()}
+    known = {name: start for name, start in starts.items() if start is not None}
+    pairs = [(first, second) for first, second in pairs if first in known and second in known]
+    if not pairs:
+        return {}
+    try:
+        return _scores(known, images, pairs)
+    except InputError:  # pruning leaves an untrained model too few slots to score
+        return {}

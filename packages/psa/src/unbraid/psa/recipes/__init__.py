@@ -21,11 +21,9 @@ def recipe_of(config: PSAConfig) -> "PSARecipe[Any, Any]":
             return additive
         case "paste":
             from unbraid.psa.recipes import paste
-            from unbraid.psa.recipes._transition import adapted
 
-            return adapted(paste)
+            return paste
         case "objects":
             from unbraid.psa.recipes import objects
-            from unbraid.psa.recipes._transition import adapted
 
-            return adapted(objects)
+            return objects

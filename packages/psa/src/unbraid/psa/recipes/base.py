@@ -1,6 +1,6 @@
 """What the recipes of psa share: their protocol, what they are given, and what they return."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,8 +24,10 @@ from unbraid.shared.training import Epochs, Recipe, Run, load_weights, seeded
 TRUTH = "true factors"
 """Stands for a run's name in a pair that compares it with the truth."""
 
-PairScores = dict[tuple[str, str], dict[str, float]]
-"""The scores of each pair of runs, by their names."""
+Pair = tuple[str, str]
+"""The names of two runs."""
+
+PairScores = dict[Pair, dict[str, float]]
 
 _START_ELEMENTS = 1 << 26  # how much of the data the closed-form start may hold at once
 _CPU = torch.device("cpu")
@@ -144,8 +146,10 @@ class PSARecipe(Recipe[PSAConfig, Parts, TrainingData, Applied], Protocol[Model,
     def add_pictures(self, report: Report, model: Applied, result: Evaluation, /) -> list[str]:
         """Add the recipe's own pictures to a report, and return what looks wrong."""
 
-    def compare(self, models: Mapping[str, Applied], images: ImageSet, /) -> PairScores:
-        """Score the agreement of every two runs, and of each with any true factors."""
+    def compare(
+        self, models: Mapping[str, Applied], images: ImageSet, pairs: Sequence[Pair], /
+    ) -> PairScores:
+        """Score how well each pair agrees. Those with `TRUTH` are left out if it is unknown."""
 
 
 class Objective(nn.Module):

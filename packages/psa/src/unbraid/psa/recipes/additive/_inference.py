@@ -1,12 +1,11 @@
 """Applying a trained autoencoder of latent blocks."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from unbraid.psa.config import PSAConfig
+from unbraid.psa.data import ImageData
 from unbraid.psa.layers import BlockAutoencoder
 from unbraid.psa.recipes.base import Parts, Trained, saved_model
 from unbraid.shared.data import open_images
@@ -33,7 +32,7 @@ class TrainedBlocks(Trained):
         self.num_slots = len(config.blocks) + 1
 
     @torch.no_grad()
-    def latents(self, data: Any, *, max_pixels: int = Limits.max_pixels) -> Tensor:
+    def latents(self, data: ImageData, *, max_pixels: int = Limits.max_pixels) -> Tensor:
         """Encode images.
 
         Args:
@@ -72,11 +71,15 @@ class TrainedBlocks(Trained):
         Returns:
             `(blocks, 3, H, W)`.
         """
-        model, z = self.model, z.to(self.model.mean)
-        owner = torch.arange(len(model.blocks)).repeat_interleave(torch.tensor(model.blocks))
-        varied = (torch.where((owner == b).to(z.device), model.examples, z) for b in owner.unique())
-        usual = torch.stack([model.decode(others).median(0).values for others in varied])
-        return model.decode(z[None]) - usual
+        model = self.model
+        z = z.to(model.mean)
+        sizes = torch.tensor(model.blocks)
+        block_of_latent = torch.arange(len(sizes)).repeat_interleave(sizes).to(z.device)
+        medians = []
+        for block in range(len(sizes)):
+            varied = torch.where(block_of_latent == block, model.examples, z)
+            medians.append(model.decode(varied).median(0).values)
+        return model.decode(z[None]) - torch.stack(medians)
 
     @torch.no_grad()
     def traverse(self, z: Tensor, latent: int, steps: int = 9) -> Tensor:
@@ -101,7 +104,8 @@ class TrainedBlocks(Trained):
         z = self.model.encode(inputs[None].to(self.model.mean))[0]
         strength = self.contributions(z).abs().mean(1)
         strength = torch.cat([torch.full_like(strength[:1], _FAINT), strength])
-        slots = pad_sequence([z[:0], *z.split(self.model.blocks)], batch_first=True)
+        background = z[:0]  # it has no latents
+        slots = pad_sequence([background, *z.split(self.model.blocks)], batch_first=True)
         return Objects(strength / strength.sum(0), slots)
 
 

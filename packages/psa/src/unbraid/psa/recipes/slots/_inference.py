@@ -3,7 +3,6 @@
 import functools
 import os
 from contextlib import suppress
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,8 +25,10 @@ from unbraid.shared.progress import track
 from unbraid.shared.report import write_sheet
 from unbraid.shared.training import Run, read_tensors, seeded, write_tensors
 
-_POSTERIOR, _POSTERIOR_IMAGES = "posterior.safetensors", 1024
-_CONTRAST_IMAGES, _CONTRAST_SIZE = 4, 1 << 22  # the most entries in one Jacobian
+_POSTERIOR = "posterior.safetensors"
+_POSTERIOR_IMAGES = 1024
+_CONTRAST_IMAGES = 4  # each takes a whole Jacobian of the decoder
+_LARGEST_JACOBIAN = 1 << 22  # entries
 
 
 class TrainedPSA(Trained, Editor):
@@ -43,13 +44,15 @@ class TrainedPSA(Trained, Editor):
         self, run: Run, config: PSAConfig, model: SlotAutoencoder, cache: FeatureCache
     ) -> None:
         super().__init__(run, config, model, cache)
-        self.num_slots, self.needs_every_slot = config.num_slots, config.decoder == "noa"
+        self.num_slots = config.num_slots
+        self.needs_every_slot = config.decoder == "noa"
         self._noise = slot_noise(config).to(self.device)
 
     @torch.no_grad()
     def reconstruct(self, inputs: Tensor) -> Output:
         """The whole pass for one input `(C, h, w)` from `cache`, as a batch of one."""
-        batch, config = inputs[None].to(self._noise), self.config
+        batch = inputs[None].to(self._noise)
+        config = self.config
         output: Output = self.model(batch, self._noise, config.prune, config.merge)
         return output
 
@@ -94,7 +97,8 @@ class TrainedPSA(Trained, Editor):
         if not keep.any(1).all():
             raise InputError("No slot is left to draw. Keep one or more.")
         if self.config.decoder == "noa":
-            slots, keep = _in_vacated_places(slots, keep, self.num_slots), None
+            slots = _in_vacated_places(slots, keep, self.num_slots)
+            keep = None
         pictures: Tensor = self.model.decoder(slots, keep).reconstruction
         return pictures.clamp(0, 1).cpu()
 
@@ -114,33 +118,41 @@ class TrainedPSA(Trained, Editor):
     def _has_posterior(self) -> bool:
         """Whether the run's posterior is whole, and that of its newest weights."""
         with suppress(InputError):
-            facts = read_tensors(self.run.path / _POSTERIOR, metadata_only=True)[1]
-            return bool(facts.get("step") == self.run.step)
+            metadata = read_tensors(self.run.path / _POSTERIOR, metadata_only=True)[1]
+            return bool(metadata.get("step") == self.run.step)
         return False
 
     @on_main
     def keep_statistics(self, images: ImageSet) -> None:
         """Keep the means, variances and weights of some training images, for `posterior`."""
-        if not self._has_posterior():
-            chosen = evenly_spaced(len(images), _POSTERIOR_IMAGES)
-            inputs = (self.cache.get(images, index, self.view) for index in chosen)
-            found = [self.encode(x).mixture[:3] for x in track(inputs, "Posterior", len(chosen))]
-            parts = map(torch.cat, zip(*found, strict=True))
-            tensors = dict(zip(("mean", "var", "weight"), parts, strict=True))
-            write_tensors(self.run.path / _POSTERIOR, tensors, {"step": self.run.step})
+        if self._has_posterior():
+            return
+        chosen = evenly_spaced(len(images), _POSTERIOR_IMAGES)
+        parts: dict[str, list[Tensor]] = {"mean": [], "var": [], "weight": []}
+        for index in track(chosen, "Posterior", len(chosen)):
+            mixture = self.encode(self.cache.get(images, index, self.view)).mixture
+            for name, values in parts.items():
+                values.append(getattr(mixture, name))
+        tensors = {name: torch.cat(values) for name, values in parts.items()}
+        write_tensors(self.run.path / _POSTERIOR, tensors, {"step": self.run.step})
 
     def contrast(self, images: ImageSet) -> float | None:
         """The compositional contrast on a few images, if the decoder is small enough."""
         config = self.config
-        size = config.num_slots * config.slot_width * 3 * config.image_size**2
-        if config.backbone or config.decoder == "transformer" or size > _CONTRAST_SIZE:
+        entries = config.num_slots * config.slot_width * 3 * config.image_size**2
+        if config.backbone or config.decoder == "transformer" or entries > _LARGEST_JACOBIAN:
             return None
-        decoder, found = self.model.decoder, []
+
+        def decode(slots: Tensor) -> Tensor:
+            pixels: Tensor = self.model.decoder(slots[None]).reconstruction
+            return pixels
+
+        contrasts = []
         for index in range(min(len(images), _CONTRAST_IMAGES)):
             masks, slots = self.find(self.cache.get(images, index, self.view))
-            kept = slots[masks.flatten(1).any(1)][None]
-            found.append(compositional_contrast(lambda s: decoder(s[None]).reconstruction, kept))
-        return float(torch.cat(found).mean())
+            is_present = masks.flatten(1).any(1)
+            contrasts.append(compositional_contrast(decode, slots[is_present][None]))
+        return float(torch.cat(contrasts).mean())
 
     @torch.no_grad()
     def sample(
@@ -165,7 +177,8 @@ class TrainedPSA(Trained, Editor):
         """
         if count < 1:
             raise InputError(f"--count cannot be {count}: it should be at least 1.")
-        decoder, outputs = self.model.decoder, edit_outputs(out, overwrite)
+        decoder = self.model.decoder
+        outputs = edit_outputs(out, overwrite)
         with seeded(self.config.seed):
             if independent or not isinstance(decoder, MaskedDecoder) or self.config.backbone:
                 slots = self.posterior.sample((count, self.num_slots))
@@ -179,7 +192,7 @@ class TrainedPSA(Trained, Editor):
                 write_sheet(path, pictures)
         return pictures
 
-    def variant(self, **changes: Any) -> "TrainedPSA":
+    def variant(self, **changes: object) -> "TrainedPSA":
         """The same run with other `masks`, `prune`, `merge` or `seed`."""
         config = self.config.replace(**changes)
         config.check()

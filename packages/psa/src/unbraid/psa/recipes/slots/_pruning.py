@@ -1,7 +1,9 @@
 """What pruning gets right, and what it saves."""
 
 import copy
+import statistics
 
+import numpy as np
 import torch
 
 from unbraid.psa.layers._mixture import surviving_slots
@@ -29,35 +31,50 @@ def add_scores(result: Evaluation, model: TrainedPSA, images: ImageSet) -> None:
 @on_main
 def pruning_scores(model: TrainedPSA, images: ImageSet) -> dict[str, dict[str, float]]:
     """The scores in `_HEADINGS`, or nothing if the model does not prune."""
-    config, kept, true = model.config, [], []
-    if config.prune is None and config.merge is None:
+    if model.config.prune is None and model.config.merge is None:
         return {}
-    for index in track(range(len(images)), "Counting", len(images)):
-        mixture = model.encode(model.cache.get(images, index, model.view)).mixture
-        keep = surviving_slots(mixture.weight, config.prune, config.merge)
-        assert keep is not None
-        kept.append(int(keep.sum()))
-        if images.has_truth and (labels := images.truth(index).instances) is not None:
-            true.append((index, len(labels[labels > 0].unique())))
-    work = {count: _decoder_work(model, images, count) for count in {*kept, model.num_slots}}
-    saved = 1 - sum(work[count] for count in kept) / (len(kept) * work[model.num_slots])
-    scores = {"model": {"work_saved": saved}}
-    if true:
-        places, counts = torch.tensor(true).T
+    indices = track(range(len(images)), "Counting", len(images))
+    survivors = [_survivors(model, images, index) for index in indices]
+    work = {count: _decoder_work(model, images, count) for count in {*survivors, model.num_slots}}
+    mean_work = statistics.mean(work[count] for count in survivors)
+    scores = {"model": {"work_saved": 1 - mean_work / work[model.num_slots]}}
+
+    true_counts = _true_counts(images)
+    if true_counts:
+        truth = np.array(list(true_counts.values()))
         guesses = {
-            "model": torch.tensor(kept)[places] - 1,
-            "unpruned": torch.tensor(model.num_slots - 1),
-            "median": counts.median(),
+            "model": np.array([survivors[index] - 1 for index in true_counts]),
+            "unpruned": np.array(model.num_slots - 1),
+            "median": np.median(truth),
         }
         for row, guess in guesses.items():
-            scores.setdefault(row, {})["count_error"] = float(
-                (guess - counts).abs().double().mean()
-            )
+            scores.setdefault(row, {})["count_error"] = float(np.abs(guess - truth).mean())
     return scores
+
+
+def _survivors(model: TrainedPSA, images: ImageSet, index: int) -> int:
+    """How many slots of one image survive."""
+    mixture = model.encode(model.cache.get(images, index, model.view)).mixture
+    keep = surviving_slots(mixture.weight, model.config.prune, model.config.merge)
+    assert keep is not None
+    return int(keep.sum())
+
+
+def _true_counts(images: ImageSet) -> dict[int, int]:
+    """The number of objects in each image that has true masks, by its index."""
+    if not images.has_truth:
+        return {}
+    counts = {}
+    for index in range(len(images)):
+        labels = images.truth(index).instances
+        if labels is not None:
+            counts[index] = len(labels[labels > 0].unique())
+    return counts
 
 
 @torch.no_grad()
 def _decoder_work(model: TrainedPSA, images: ImageSet, count: int) -> int:
+    """The floating-point operations that decoding `count` slots takes."""
     from torch.utils.flop_counter import FlopCounterMode  # it imports Triton
 
     output = model.reconstruct(model.cache.get(images, 0, model.view))
