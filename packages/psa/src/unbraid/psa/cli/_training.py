@@ -103,11 +103,12 @@ def reproduce_verb(
     """Run one of the papers' experiments. The same command again goes on where it stopped.
 
     Args:
-        name: points, scenes, discs or photos for PSA; additivity for the additive decoder as its
-            paper trains it, and additive for ours. Each has its own settings.
+        name: points, scenes, crowded, discs or photos for PSA; clevr to check that preset on a
+            GPU; additivity for the additive decoder as its paper trains it, and additive for
+            ours. Each has its own settings.
         out: Where the runs, metrics.json and report.html go.
         data: For photos, a data set with masks. The others generate their data.
-        seeds: By default three, and for points and additive five.
+        seeds: By default three; five for points and additive, and one for clevr.
     """
     from unbraid.psa.experiments import reproduce
 

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from unbraid.psa.evaluation import evaluate
 from unbraid.psa.training import train
@@ -10,11 +9,14 @@ from unbraid.shared.data import Scenes
 from unbraid.shared.discovery import Evaluation
 from unbraid.shared.processes import on_main, together
 
-_TRAINING_SCENES, _TEST_SCENES = 16_384, 500
+_TRAINING_SCENES = 16_384
+_TEST_SCENES = 500
 
 
 @together()
-def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: Any) -> Evaluation:
+def demo(
+    out: str | os.PathLike[str], *, preset: str | None = None, **settings: object
+) -> Evaluation:
     """Train on generated scenes, and score on others, which are kept as `test.npz` in `out`.
 
     Args:
@@ -29,6 +31,7 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     if preset is None and not (Path(out).expanduser() / "config.json").exists():
         preset = "sprites-cpu"
     model = train(images, out, preset=preset, **settings)
-    if not on_main((test := model.run.path / "test.npz").exists)():
+    test = model.run.path / "test.npz"
+    if not on_main(test.exists)():
         Scenes(_TEST_SCENES, seed=1000).save(test)
     return evaluate(model, test, model.run)

@@ -12,7 +12,7 @@ from unbraid.shared.data.images._sets import GroundTruthMasks, ImageSet
 
 DiscLayout = Literal["scalar", "corner", "independent", "dependent"]
 
-_RADIUS = 0.16
+_RADIUS = 0.16  # as a share of the side
 _INK = 1 - torch.tensor([[0.9, 0.2, 0.15], [0.1, 0.45, 0.9]])  # what each takes from the white
 
 
@@ -31,20 +31,28 @@ class Discs(ImageSet):
     has_truth = True
 
     def __init__(self, count: int, layout: DiscLayout, *, size: int = 64, seed: int = 0) -> None:
-        layouts = {"scalar": _scalar, "corner": _corner, "independent": _free, "dependent": _tied}
-        place, random = choose("layout", layout, layouts), np.random.default_rng(seed)
+        layouts = {
+            "scalar": _scalar,
+            "corner": _corner,
+            "independent": _independent,
+            "dependent": _dependent,
+        }
+        place = choose("layout", layout, layouts)
+        random = np.random.default_rng(seed)
         centres = np.empty((0, 2, 2))
         while len(centres) < count:
             drawn = place(random.uniform(0.1, 0.9, (count, 2, 2)))
             apart = np.linalg.norm(drawn[:, 0] - drawn[:, 1], axis=1) >= 2 * _RADIUS
             centres = np.concatenate([centres, drawn[apart]])
-        self.centres, self.size = torch.from_numpy(centres[:count]).float(), size
+        self.centres = torch.from_numpy(centres[:count]).float()
+        self.size = size
         self.origin = f"generated discs ({layout})"
 
     def __len__(self) -> int:
         return len(self.centres)
 
     def _cover(self, centres: Tensor) -> Tensor:
+        """How much of each pixel each disc covers, `(..., 2, size, size)`."""
         line = (torch.arange(self.size) + 0.5) / self.size
         x, y = (line - centres[..., None]).unbind(-2)
         distance = torch.hypot(x[..., None, :], y[..., None])
@@ -72,27 +80,29 @@ class Discs(ImageSet):
         return dict(zip("xy", self.centres[index].numpy().T, strict=True))
 
 
-def _low(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def _lower_half(values: NDArray[np.float64]) -> NDArray[np.float64]:
     """From U(0.1, 0.9) to U(0.1, 0.5)."""
     return (values + 0.1) / 2
 
 
-def _free(centres: NDArray[np.float64]) -> NDArray[np.float64]:
+def _independent(centres: NDArray[np.float64]) -> NDArray[np.float64]:
     return centres
 
 
 def _scalar(centres: NDArray[np.float64]) -> NDArray[np.float64]:
     centres[..., 0] = 0.25, 0.75
-    centres[:, 1, 1] = np.where(centres[:, 0, 1] < 0.5, centres[:, 1, 1], _low(centres[:, 1, 1]))
+    centres[:, 1, 1] = np.where(
+        centres[:, 0, 1] < 0.5, centres[:, 1, 1], _lower_half(centres[:, 1, 1])
+    )
     return centres
 
 
 def _corner(centres: NDArray[np.float64]) -> NDArray[np.float64]:
-    centres[..., 0], centres[..., 1] = (0.25, 0.75), _low(centres[..., 1]) + 0.4
+    centres[..., 0], centres[..., 1] = (0.25, 0.75), _lower_half(centres[..., 1]) + 0.4
     return centres
 
 
-def _tied(centres: NDArray[np.float64]) -> NDArray[np.float64]:
+def _dependent(centres: NDArray[np.float64]) -> NDArray[np.float64]:
     beyond = centres[:, 0].sum(1, keepdims=True) >= 1
-    centres[:, 1] = _low(centres[:, 1]) + np.where(beyond, (0, 0.4), (0.4, 0))
+    centres[:, 1] = _lower_half(centres[:, 1]) + np.where(beyond, (0, 0.4), (0.4, 0))
     return centres

@@ -17,9 +17,10 @@ from unbraid.shared.storage import atomic
 _PALETTE = np.array(
     [(230, 60, 50), (60, 200, 80), (70, 110, 245), (245, 215, 50), (215, 80, 220), (60, 215, 220)]
 )
-_RADII = (0.10, 0.15)
+_RADII = (0.10, 0.15)  # the least and the greatest, as a share of the side
 _NEAREST = 0.9  # centres stay this fraction of the two radii apart, so shapes overlap a little
 _MOST_OBJECTS = 10
+_TRIES = 200  # after so many failures to place an object, no room is left and the scene starts anew
 
 
 class Scene(NamedTuple):
@@ -55,7 +56,10 @@ class Scenes(ImageSet):
     ) -> None:
         if not 0 <= objects[0] <= objects[1] <= _MOST_OBJECTS:
             raise InputError(f"objects must be a range within 0..{_MOST_OBJECTS}, not {objects}.")
-        self.count, self.size, self.objects, self.seed = count, size, objects, seed
+        self.count = count
+        self.size = size
+        self.objects = objects
+        self.seed = seed
         self.origin = "generated scenes"
 
     def __len__(self) -> int:
@@ -125,12 +129,15 @@ def _place(random: np.random.Generator, count: int) -> NDArray[np.float64]:
         x, y = random.uniform(radius, 1 - radius, 2)
         if all(np.hypot(x - a, y - b) >= _NEAREST * (radius + r) for a, b, r in placed):
             placed.append((x, y, radius))
-        elif (failures := failures + 1) % 200 == 0:  # no room is left
+            continue
+        failures += 1
+        if failures % _TRIES == 0:
             placed.clear()
     return np.array(placed).reshape(count, 3)
 
 
 def _inside(shape: int, x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Whether points, in radii from the centre, lie in a disc (0), square (1) or triangle (2)."""
     if shape == 0:
         return np.less_equal(x * x + y * y, 1)
     if shape == 1:
