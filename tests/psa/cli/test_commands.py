@@ -59,7 +59,8 @@ def test_from_photos_to_masks(photo_folder, tiny_dinov2, tmp_path, frozen):
 @pytest.mark.parametrize("flags", [[], ["--protocol", "coda"], ["--masks=decoder", "--prune=0.1"]])
 def test_eval_prints_and_writes_the_model_beside_its_baselines(trained, tmp_path, capsys, flags):
     assert run("eval", trained, trained.parent, "--out", tmp_path, *flags) == 0
-    scores, printed = json.loads((tmp_path / "metrics.json").read_text()), capsys.readouterr().out
+    scores = json.loads((tmp_path / "metrics.json").read_text())
+    printed = capsys.readouterr().out
     if "--prune=0.1" in flags:
         assert all("count_error" in scores.pop(row) for row in ("unpruned", "median"))
     assert list(scores) == ["model", "initialised", "untrained", "grid", "kmeans"]
@@ -103,7 +104,8 @@ def test_the_same_command_resumes_to_the_same_weights(trained, tmp_path):
 
 def test_no_command_overwrites_a_run(trained, photo_folder, tmp_path, monkeypatch):
     monkeypatch.setattr("unbraid.psa.experiments._demo._TRAINING_SCENES", 8)
-    data, other = trained.parent, shutil.copytree(trained, tmp_path / "other")
+    data = trained.parent
+    other = shutil.copytree(trained, tmp_path / "other")
     before = snapshot(other)
     assert run("train", data, "--out", other, *QUICK) == 0
     assert run("train", data, "--out", other, *QUICK, "--seed", 1) == 2

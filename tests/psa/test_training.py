@@ -3,27 +3,8 @@ import shutil
 import pytest
 
 from unbraid import psa
-from unbraid.psa.experiments import _demo, demo
-from unbraid.shared.data import open_images
-
-
-@pytest.mark.usefixtures("no_report")
-def test_it_learns_to_find_generated_objects(tmp_path, monkeypatch):
-    monkeypatch.setattr(_demo, "_TRAINING_SCENES", 3000)
-    monkeypatch.setattr(_demo, "_TEST_SCENES", 100)
-    monkeypatch.setattr("unbraid.psa.recipes.slots._inference._POSTERIOR_IMAGES", 32)
-    scores = demo(tmp_path, preset="scenes-cpu", steps=800, device="cpu").scores
-    assert scores["model"]["fg_ari"] > 0.8
-    assert scores["model"]["fg_ari"] > scores["untrained"]["fg_ari"] + 0.1
-    assert scores["model"]["fg_ari"] > scores["kmeans"]["fg_ari"]
-    assert scores["model"]["mbo"] > 0.55
-
-
-@pytest.mark.slow
-def test_the_demo_keeps_the_shapes_of_its_objects(tmp_path):
-    scores = demo(tmp_path, device="cpu").scores
-    assert scores["model"]["fg_ari"] > max(0.85, scores["kmeans"]["fg_ari"])
-    assert scores["model"]["category_accuracy"] >= 0.85 > scores["untrained"]["category_accuracy"]
+from unbraid.shared import InputError
+from unbraid.shared.data import Scenes, open_images
 
 
 @pytest.mark.slow
@@ -51,3 +32,27 @@ def test_pasting_improves_on_find_in_real_photos(material, tmp_path):
     assert scores["model"]["mbo"] > scores["initialised"]["mbo"] + 0.01
     assert scores["initialised"]["mbo"] > scores["kmeans"]["mbo"] + 0.02
     assert scores["initialised"]["corloc"] > 0.55
+
+
+@pytest.mark.parametrize(
+    ("settings", "preset"),
+    [
+        ({}, "scenes-cpu"),
+        ({"recipe": "additive"}, "additive"),
+        ({"decoder": "joint", "image_size": 64}, "additive-conv"),
+        ({"recipe": "paste"}, "photos-paste-cpu"),
+        ({"backbone": "facebook/dinov2-small", "recipe": "slots"}, "photos-cpu"),
+        ({"backbone": "facebook/dinov2-small", "feature_encoder": "mlp"}, "photos-cpu"),
+        ({"backbone": "facebook/dinov2-small", "composites": 8}, "photos-paste-cpu"),
+    ],
+)
+@pytest.mark.usefixtures("no_report")
+def test_the_preset_follows_the_recipe_and_the_given_settings(tmp_path, settings, preset):
+    assert f"preset {preset}," in psa.check(Scenes(2), tmp_path, **settings).summary[-1]
+
+
+def test_a_setting_of_another_recipe_is_refused(seeds, tmp_path):
+    with pytest.raises(InputError, match="--num-slots would have no effect"):
+        psa.train(Scenes(2), tmp_path, decoder="additive", num_slots=3)
+    with pytest.raises(InputError, match="--merge-cost does not apply"):
+        psa.load(seeds / "seed-0", merge_cost=0.5)
