@@ -5,7 +5,7 @@ Both rules follow the data, so no gain, offset or bit depth that all pixels shar
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,9 +22,13 @@ _MOST_SATURATED = 0.05  # of the pixels; more than this at the greatest value ar
 _ENDS = (0.1, 99.9)  # percentiles that become black and white
 _LEAST_CONTRAST = 16  # deviations of the noise; so an empty field stays flat
 _COHORT_ENDS = (0.01, 99.99)  # wider, since a small bright lesion may be the signal
-_OTHER_GAIN = 3.5  # just under the factor of 4 between neighbouring bit depths
-_SAME_FACTOR = 2  # gain moves contrast and noise alike, while more light moves noise less
-_SURELY_OTHER_GAIN = 12
+_OTHER_GAIN = 3.3  # just under the factor of 4 between neighbouring bit depths
+_CONVERTED_GAIN = 2  # a conversion must fit better than that, or it may be off by one depth
+_SURELY_OTHER_GAIN = 12  # no difference between samples scales a whole image so much
+_SAME_CONTRAST = 2  # the factor by which contrast varies with what an image shows
+_SAME_DARK_LEVEL = 1.3  # the dark level varies far less
+_OFF_SCALE = 0.5  # of the scale's length; with its median further out, an image is all clipped
+_QUIET_SHARE = 0.75  # of the pixels, which lie at no edge
 
 
 class Histogram(NamedTuple):
@@ -33,6 +37,7 @@ class Histogram(NamedTuple):
     dtype: np.dtype[np.generic]
     low: float
     high: float
+    median: float
     ends: NDArray[np.float64]
     """Nearly its least and greatest values, without strays."""
     noise: float
@@ -47,13 +52,14 @@ class Histogram(NamedTuple):
         if not len(values):
             return None
         values = _without_strays(values)
-        low, high, *ends = np.percentile(values, (*_ENDS, *_COHORT_ENDS)).tolist()
+        median, low, high, *ends = np.percentile(values, (50, *_ENDS, *_COHORT_ENDS)).tolist()
         if low == high:  # a few drawn shapes on a flat ground
             finite = image[np.isfinite(image)]
             low = float(finite.min())
             high = float(finite.max())
             ends = [low, high]
-        return cls(image.dtype, low, high, np.array(ends), _noise(image[:, :: step * step]))
+        noise = _noise(image[:, :: step * step])
+        return cls(image.dtype, low, high, median, np.array(ends), noise)
 
     @property
     def contrast(self) -> float:
@@ -77,12 +83,15 @@ def _without_strays(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _noise(rows: Values) -> float:
-    """From the median second difference along the rows, which edges and shading leave alone."""
+    """From the smaller second differences along the rows, which edges and shading leave alone."""
     with np.errstate(invalid="ignore"):
         differences = np.abs(np.diff(rows.astype(np.float64), 2))
     differences = differences[np.isfinite(differences)]
-    # That difference of unit Gaussian noise has a median size of 0.6745 √6.
-    return float(np.median(differences)) / (0.6745 * math.sqrt(6)) if len(differences) else 0.0
+    count = int(_QUIET_SHARE * len(differences))
+    if not count:
+        return 0
+    # For Gaussian noise of unit variance, this mean is 0.515 √6.
+    return float(np.partition(differences, count)[:count].mean()) / (0.515 * math.sqrt(6))
 
 
 def own_bounds(image: Values) -> Bounds | None:
@@ -101,15 +110,19 @@ class SharedScale:
     Attributes:
         black: In the units of the cohort's typical image, as all the others are.
         white: Likewise.
+        dtype: The name of that image's type of number.
         depth: The greatest value of that image's bit depth; 1 for floats in 0..1.
-        contrast: The range of that image.
+        dark: That image's dark level.
+        contrast: Its range.
         noise: Its noise.
-        strict: Refuse an image that seems to have another gain or bit depth.
+        strict: Refuse an image that seems to have another gain, offset or bit depth.
     """
 
     black: float
     white: float
+    dtype: str
     depth: float
+    dark: float
     contrast: float
     noise: float
     strict: bool
@@ -121,31 +134,25 @@ class SharedScale:
         if not varied:
             return None
         typical = varied[(len(varied) - 1) // 2]
-        depth = typical.depth
-        start = cls(typical.low, typical.high, depth, typical.contrast, typical.noise, strict)
-
-        ends = []
-        for histogram in varied:
-            factor = start._factor(histogram)
-            if factor is not None:
-                ends.append(factor * histogram.ends)
-        lows, highs = np.transpose(ends)
+        gauge = typical.dtype.name, typical.depth, typical.low, typical.contrast, typical.noise
+        start = cls(0, 1, *gauge, strict)
+        factors = [(one, start._factor(one)) for one in varied]
+        lows, highs = np.transpose([f * one.ends for one, f in factors if f is not None])
         # One image with a large artefact must not darken all the others.
-        low, high = np.percentile(lows, 25), np.percentile(highs, 75)
+        low = np.percentile(lows, 25)
+        high = np.percentile(highs, 75)
         reach = _STRAY_DISTANCE * (high - low)
-        black = min(float(lows[lows >= low - reach].min()), typical.low)
-        white = max(float(highs[highs <= high + reach].max()), typical.high)
-        return cls(black, white, depth, typical.contrast, typical.noise, strict)
+        black = float(lows[lows >= low - reach].min())
+        white = float(highs[highs <= high + reach].max())
+        return replace(start, black=black, white=white)
 
     def bounds(self, image: Values, what: object) -> Bounds:
         """Black and white in the units of `image` `(C, H, W)`, which `what` names in errors."""
-        if image.dtype == np.uint8 and self.depth == 255:
-            return self.black, self.white
-        histogram = Histogram.of(image)
-        if histogram is None:
+        histogram = None if self._has_same_8_bits(image.dtype) else Histogram.of(image)
+        if histogram is None or not histogram.contrast:  # a blank image tells nothing of its gain
             return self.black, self.white
         factor = self._factor(histogram)
-        if factor is None:
+        if factor is None or (self.strict and self._is_off_scale(factor * histogram.median)):
             raise InputError(
                 f"{what} has values from {histogram.low:.4g} to {histogram.high:.4g}, where the "
                 f"training images span {self.black:.4g} to {self.white:.4g}. Its bit depth, gain "
@@ -155,35 +162,46 @@ class SharedScale:
             )
         return self.black / factor, self.white / factor
 
+    def _has_same_8_bits(self, dtype: np.dtype[np.generic]) -> bool:
+        return dtype.name == self.dtype == "uint8"
+
+    def _is_off_scale(self, value: float) -> bool:
+        margin = _OFF_SCALE * (self.white - self.black)
+        return value < self.black - margin or value > self.white + margin
+
     def _factor(self, histogram: Histogram) -> float | None:
         """What brings an image to the cohort's units: 1, or a conversion between bit depths."""
         dtype = histogram.dtype
-        if dtype == np.uint8 and self.depth == 255:
+        if self._has_same_8_bits(dtype) or not self._has_other_gain(histogram, 1):
             return 1
         full_range = np.iinfo(dtype.name).max if dtype.kind in "iu" else 1
-        factors = [1, self.depth / full_range]
-        if self.depth in (1, 255):
+        factors = [self.depth / full_range]
+        # Bytes and floats in 0..1 are often made from deeper files by those files' true depth.
+        if self.depth in (1, 255) and dtype.name != self.dtype:
             factors.append(self.depth / histogram.depth)
         for factor in factors:
-            if self._agrees(histogram, factor):
+            if not self._has_other_gain(histogram, factor, _CONVERTED_GAIN):
                 return factor
         return None if self.strict else 1
 
-    def _agrees(self, histogram: Histogram, factor: float) -> bool:
-        """Whether an image, times `factor`, could come from the camera that the cohort did."""
-        if not histogram.contrast:
-            return True  # a blank image tells nothing of its gain
-        reach = _STRAY_DISTANCE * (self.white - self.black)
-        if (
-            factor * histogram.low > self.white + reach
-            or factor * histogram.high < self.black - reach
-        ):
+    def _has_other_gain(self, image: Histogram, factor: float, least: float = _OTHER_GAIN) -> bool:
+        """Whether an image, times `factor`, is `least` times stronger or weaker throughout."""
+        # Gain scales noise, contrast and the dark level alike. More light moves the noise less than
+        # the contrast, and a sharper or grainier image moves the noise alone.
+        contrast = factor * image.contrast / self.contrast
+        if not (image.noise and self.noise):
+            return _times(contrast) > _SURELY_OTHER_GAIN
+        noise = factor * image.noise / self.noise
+        if _times(noise) < least:
             return False
-        contrast = math.log(factor * histogram.contrast / self.contrast)
-        if not (histogram.noise and self.noise):
-            return abs(contrast) < math.log(_SURELY_OTHER_GAIN)
-        noise = math.log(factor * histogram.noise / self.noise)
-        shared_change = min(abs(contrast), abs(noise)) if contrast * noise > 0 else 0
-        if abs(contrast - noise) < math.log(_SAME_FACTOR):
-            return shared_change < math.log(_OTHER_GAIN)
-        return shared_change < math.log(_SURELY_OTHER_GAIN)
+        dark = factor * image.low / self.dark if self.dark else 0
+        return (
+            _times(contrast / noise) < _SAME_CONTRAST
+            or (dark > 0 and _times(dark / noise) < _SAME_DARK_LEVEL)
+            or min(_times(noise), _times(contrast)) > _SURELY_OTHER_GAIN
+        )
+
+
+def _times(ratio: float) -> float:
+    """How many times larger or smaller."""
+    return max(ratio, 1 / ratio)

@@ -119,11 +119,11 @@ def image_names(
     return names or list(files)  # reading them says which file they continue
 
 
-def without_continuations(
-    root: Path, files: Sequence[str], reading: ImageReading, limits: Limits
-) -> list[str]:
+def without_continuations(root: Path, files: Sequence[str]) -> list[str]:
     """Leave out the files that hold further channels or planes of an image in a sibling."""
-    return [file for file in files if _count(root / file, reading, limits)]
+    tiffs = (file for file in files if PurePosixPath(file).suffix.lower() in TIFF_SUFFIXES)
+    continuing = {file for file in tiffs if not _count(root / file, ImageReading(), USUAL_LIMITS)}
+    return [file for file in files if file not in continuing]
 
 
 def _count(path: Path, reading: ImageReading, limits: Limits) -> int:

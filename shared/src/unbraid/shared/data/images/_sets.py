@@ -94,6 +94,20 @@ class ImageSet(Dataset[Tensor], ABC):
         """
         return RawImage.of(self.pixels(index).numpy(), colour=True)
 
+    def unstretched(self, index: int) -> Tensor:
+        """`pixels` in the file's own brightness, for a picture that is to be written out again.
+
+        Args:
+            index: The number of an image.
+
+        Returns:
+            `(3, H, W)`. An 8-bit file keeps every value.
+        """
+        reading = self.reading()
+        if isinstance(reading.brightness, StoredScale):
+            return self.pixels(index)
+        return replace(reading, brightness="stored").render(self.raw(index), self.name(index))
+
     def name(self, index: int) -> str:
         """A relative path or number that no other image of the set has.
 

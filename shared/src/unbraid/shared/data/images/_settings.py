@@ -51,7 +51,7 @@ class ImageReading:
 
     def override(self, *, channel: tuple[str, ...] = (), plane: Plane | None = None) -> Self:
         """The same with the channels or the plane that a user gives for new images."""
-        if isinstance(self.brightness, StoredScale) and (channel or plane is not None):
+        if isinstance(self.brightness, StoredScale) and (channel or plane not in (None, "auto")):
             raise InputError("--channel and --plane need a run that was trained with 0.4 or later.")
         plane = self.plane if plane is None else plane
         return dataclasses.replace(self, channel=channel or self.channel, plane=plane)
