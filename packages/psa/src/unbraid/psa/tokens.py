@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unbraid.shared.encoders.components import cluster
-from unbraid.shared.encoders.layers import ConvEncoder, grid_positions
+from unbraid.shared.encoders.layers import ConvEncoder, at_least_float32, grid_positions
 
 _THRESHOLDS = (0.35, 0.43, 0.51)  # rising, since each round makes all neighbours more alike
 
@@ -50,8 +50,10 @@ class MlpTokens(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """Encode."""
         cells = features.movedim(1, -1)
-        place = self.place(grid_positions(cells.shape[1:3], device=cells.device))
-        tokens = self.mlp(cells + place.unflatten(0, cells.shape[1:3])).float()
+        place = self.place(
+            grid_positions(cells.shape[1:3], device=cells.device).to(self.place.weight.dtype)
+        )
+        tokens = at_least_float32(self.mlp(cells + place.unflatten(0, cells.shape[1:3])))
         return functional.layer_norm(tokens, tokens.shape[-1:])
 
 
