@@ -138,7 +138,7 @@ def test_brightness_is_one_scale_for_a_data_set(more, tmp_path):
     ramp = np.linspace(0, 1, 32 * 32).reshape(32, 32)
     for name, peak in (("a", 4000), ("b", 1000)):
         tifffile.imwrite(tmp_path / f"{name}.tif", (peak * ramp).astype("u2"), compression="lzw")
-    peaks = [float(image.max()) for image in open_images(tmp_path)]
+    peaks = [float(image.max()) for image in open_images(tmp_path, brightness="fit")]
     assert peaks == pytest.approx([4000 / 4095, 1000 / 4095])
     assert open_images(tmp_path, brightness="each")[1].max() == pytest.approx(1000 / 1023)
 
