@@ -78,7 +78,7 @@ def test_samples_that_are_named_after_their_groups_are_all_read(tmp_path):
 
 def test_flagged_rows_are_decoys(tmp_path):
     table = load(tmp_path, "{}", after={"Only identified by site": ["+"] + [""] * 19})
-    assert table.annotations == {"decoys and contaminants": ["P0"]}
+    assert table.decoys == ["P0"]
     assert table.frame["id"].tolist() == SAMPLES
 
 
@@ -93,7 +93,7 @@ def test_the_metadata_of_a_gct_is_neither_features_nor_samples(tmp_path):
     (tmp_path / "a.gct").write_text("".join(lines))
     table = load_table(tmp_path / "a.gct", TableOptions())
     assert table.frame["id"].tolist() == SAMPLES
-    assert list(table.annotations.values()) == [["group", "dose"]]
+    assert table.metadata == ["group", "dose"]
     assert table.frame["dose"].isna().tolist() == [False] * 5 + [True]
     np.testing.assert_array_equal(table.frame[PROTEINS], VALUES.T)
     (tmp_path / "a.gct").write_text("".join(lines[:-3]))

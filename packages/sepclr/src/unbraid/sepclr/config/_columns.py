@@ -1,8 +1,9 @@
 """How a cohort is stored, and what its columns mean."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
@@ -10,12 +11,18 @@ from unbraid.shared.config import Settings
 from unbraid.shared.errors import InputError
 
 
-def _as_names(value: Any) -> tuple[str, ...]:
-    single = isinstance(value, str) or not hasattr(value, "__iter__")
-    return (str(value),) if single else tuple(map(str, value))
+def _as_names(value: object) -> tuple[str, ...]:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return tuple(map(str, value))
+    return (str(value),)
+
+
+def _as_name(value: object) -> str | None:
+    return None if value is None else str(value)
 
 
 _Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+_NameOrNumber = Annotated[str | None, BeforeValidator(_as_name)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,12 +33,24 @@ class Layout(Settings):
     """Each row is a feature, and each column a sample."""
     phenotypes: str | None = None
     """A table of groups and covariates, joined by --id or else by each table's first column."""
+    sheet: _NameOrNumber = None
+    """The sheet of a workbook, by name or by number from 1. By default the one that holds data."""
+    phenotypes_sheet: _NameOrNumber = None
+    """The same for --phenotypes, which may then be the same workbook."""
+    long: str | None = None
+    """The column that names the feature, if there is a row for each sample and feature. By default
+    one with a heading such as Assay."""
+    quantity: str | None = None
+    """Which of an assay's quantities to read, such as iBAQ. By default the usual one, such as LFQ
+    intensity or NPX."""
     layer: str | None = None
     """The layer of an .h5ad file to read, or raw. By default X."""
     missing: _Names = ()
     """More codes for a missing value, such as -9999 or n.d."""
     encoding: str | None = None
     """That of a text file, such as cp1250. By default it is detected."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for a file whose own numbers leave open what 1,020 means."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,10 +81,21 @@ class Columns(Layout):
     """Covariates to remove from a table's features, by a linear model of the training controls."""
     probe: _Names = ()
     """Columns that belong to the salient space, such as a subtype. They are only probed."""
+    outcome: _Names = ()
+    """Columns to compare the subtypes on, which are no features: a category, a number, or
+    TIME:EVENT for a time to an event."""
     attributes: _Names = ()
     """Columns that supervise training: each gets one salient coordinate of its own."""
     categorical: _Names = ()
     """Which of the named columns hold categories although they are numbers."""
+    order: _Names = ()
+    """Ordered words from low to high, such as never,sometimes,often; one list for each scale.
+    Columns of those words become ranks."""
+    measured: tuple[float, ...] = ()
+    """Numbers such as 0 or 99 that are measurements, although they look like codes for no value."""
+    intensity: Literal["auto", "absolute", "relative"] = "auto"
+    """absolute gives all volumes one scale, and relative gives each its own. auto is absolute for
+    CT."""
     split_column: str | None = None
     """A column that says train on the rows to train on. By default subjects are drawn by lot."""
 

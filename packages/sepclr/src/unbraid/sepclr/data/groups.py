@@ -4,18 +4,21 @@ import difflib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unbraid.sepclr.data.columns import CohortTable, listed
+from unbraid.sepclr.data.codes import CODES
+from unbraid.sepclr.data.cohort import Flags, listed
+from unbraid.sepclr.data.columns import CohortTable
 from unbraid.sepclr.data.sources import as_text
-from unbraid.sepclr.data.suspects import CODES
 from unbraid.shared.data import is_missing
 from unbraid.shared.errors import InputError, warn
 
 _CONTROLS = re.compile(r"controls?|background|healthy|normal|hc|0|false|no[_ -].*", re.IGNORECASE)
+_UNDECIDED = frozenset({"n.a", "not known", "unk", "tbd", "pending", *map(str, CODES)})
+_SURVEY_CODES = frozenset({"77", "88", "98", "99", "777", "888"})
 _TYPO_SHARE = 0.25  # of the controls' rows; a larger group is no slip of the hand
 _STRAY_SHARE = 0.03  # likewise, for another word for a control, which a real group might have
 _SHORTEST_TYPO = 5  # letters; in shorter words one letter is the meaning, as in MCI and SCI
@@ -23,84 +26,102 @@ _SHORTEST_TYPO = 5  # letters; in shorter words one letter is the meaning, as in
 
 def read_groups(
     table: CohortTable, left_out: Collection[str] = ()
-) -> tuple[NDArray[np.str_], NDArray[np.bool_]]:
-    """Each row's group, and whether that is a target. Rows that are neither leave the table.
+) -> tuple[NDArray[np.str_], Flags]:
+    """Read the column of groups. Rows that are neither controls nor targets leave the table.
 
-    A run passes the groups that it has `left_out`.
+    Args:
+        table: The cohort's.
+        left_out: The groups that a run left out of its training.
+
+    Returns:
+        Each row's group, and whether that is a target.
     """
-    flags, origin = table.columns, table.origin
-    if table.group is None:
-        raise InputError(
-            f"{origin} has no groups. Name their column with --group, or keep each "
-            f"group's files in a subfolder. They may be in a table of --phenotypes, and if "
-            f"features are in rows, pass --transpose. Its columns are {listed(table.rows, 12)}."
-        )
-    lenient = flags.target or table.optional
-    stored = as_text(table.rows[table.group]) if lenient else table.text(table.group)
-    class_names = table.rows.attrs.get("class_names", {}) if table.group == "labels" else {}
-    names = {str(number): name for number, name in class_names.items()}
-    groups = np.array([names.get(value, value) for value in stored])
-    sizes = Counter(groups.tolist())
-    census = f"Its groups are {listed(f'{name} ({n})' for name, n in sizes.items())}."
-
-    def meant(flag: str, given: Iterable[str], others: Collection[str] = ()) -> set[str]:
-        found = set()
-        for name in (names.get(value, value.strip()) for value in given):
-            alike = {g for g in sizes if g == name or (_same(g, name) and g not in others)}
-            if not (alike or table.optional):
-                raise InputError(f"{flag}: {origin} has no group {name}. {census}")
-            if name in sizes and (twins := sorted(alike - {name})):
-                table.warn(f"The group {listed(twins)} is read as {name}.")
-            groups[np.isin(groups, list(alike))] = chosen = (
-                name if name in sizes else min(alike, default=name)
-            )
-            found.add(chosen)
-        return found
-
-    background = meant(
-        "--background", flags.background or _usual(table, sizes, names, census), flags.target
-    )
-    targets = meant("--target", flags.target, background)
+    flags = table.columns
+    groups = _Groups(table)
+    background = groups.resolve("--background", flags.background or groups.usual(), flags.target)
+    targets = groups.resolve("--target", flags.target, background)
     if targets & background:
         raise InputError(f"--target: {min(targets & background)} is the background.")
-    others = [name for name in dict.fromkeys(groups.tolist()) if name not in background | targets]
+    others = [
+        name for name in dict.fromkeys(groups.of_rows.tolist()) if name not in background | targets
+    ]
+
     if table.optional:  # whoever has no diagnosis yet is the very one who is asked about
-        dropped = [*{*left_out} & {*others}]
-        dropped *= not np.isin(groups, [*dropped, *background]).all()
+        dropped = [name for name in others if name in left_out]
+        if not targets and len(dropped) == len(others):  # they are all that is asked about
+            dropped = []
+    elif targets:
+        dropped = others
     else:
-        dropped = others if targets else [name for name in others if _says_nothing(name)]
-    for name in (name for name in others if name not in dropped):
-        _refuse_typo(table, name, background, sizes)
-    if count := int((gone := np.isin(groups, dropped)).sum()):
-        note = (
-            f"{count} row(s) of the group(s) {listed(g or 'blank' for g in dropped)} are left out."
-        )
-        (table.notes.append if targets and not table.optional else table.warn)(note)
-        table.rows, groups, table.left_out = (
-            table.rows[~gone],
-            groups[~gone],
-            [*filter(None, dropped)],
-        )
-    if not table.optional and np.isin(groups, list(background)).all():
-        raise InputError(f"{origin} has no group besides the background. {census}")
-    return groups, ~np.isin(groups, list(background))
+        dropped = [name for name in others if _says_nothing(name, groups.sizes)]
+    for name in others:
+        if name not in dropped:
+            _refuse_typo(table.origin, name, background, groups.sizes)
+
+    kept = ~np.isin(groups.of_rows, dropped)
+    if not kept.all():
+        names = listed(name or "blank" for name in dropped)
+        say = table.notes.append if targets and not table.optional else table.warn
+        say(f"{(~kept).sum()} row(s) of the group(s) {names} are left out.")
+        table.rows = table.rows[kept]
+        table.left_out = [name for name in dropped if name]
+    is_target = ~np.isin(groups.of_rows[kept], list(background))
+    if not table.optional and not is_target.any():
+        raise InputError(f"{table.origin} has no group besides the background. {groups.census}")
+    return groups.of_rows[kept], is_target
 
 
-def _usual(
-    table: CohortTable, sizes: Counter[str], names: Mapping[str, str], census: str
-) -> list[str]:
-    """The controls' group, where no flag names it."""
-    usual = [name for name, _ in sizes.most_common() if _CONTROLS.fullmatch(_plain(name))]
-    wanted = [name for n, name in enumerate(usual) if not any(_same(name, g) for g in usual[:n])]
-    if not wanted and "0" in names:
-        wanted = [names["0"]]
-        if not table.optional:
-            warn(f"{table.origin}: label 0, {wanted[0]}, is taken for the --background.")
-    if len(wanted) != 1 and not table.optional:
-        raise InputError(
-            f"--background: say which group of {table.origin} is the controls. {census}"
-        )
-    return wanted
+class _Groups:
+    """A table's column of groups, in which other spellings of a named group are mended."""
+
+    def __init__(self, table: CohortTable) -> None:
+        if table.group is None:
+            raise InputError(
+                f"{table.origin} has no groups. Name their column with --group, or keep each "
+                f"group's files in a subfolder. They may be in a table of --phenotypes, and if "
+                f"features are in rows, pass --transpose. Its columns are {listed(table.rows, 12)}."
+            )
+        may_be_blank = table.columns.target or table.optional
+        stored = as_text(table.rows[table.group]) if may_be_blank else table.text(table.group)
+        class_names = table.rows.attrs.get("class_names", {}) if table.group == "labels" else {}
+        self.table = table
+        self.class_names: dict[str, str] = {str(label): name for label, name in class_names.items()}
+        self.of_rows = np.array([self.class_names.get(value, value) for value in stored])
+        self.sizes = Counter(self.of_rows.tolist())
+        self.census = f"Its groups are {listed(f'{g} ({n})' for g, n in self.sizes.items())}."
+
+    def resolve(self, flag: str, given: Iterable[str], others: Collection[str]) -> set[str]:
+        """The groups that a flag means. Those that the other flag names are never respelt."""
+        found = set()
+        for value in given:
+            name = self.class_names.get(value, value.strip())
+            alike = {g for g in self.sizes if g == name or (_same(g, name) and g not in others)}
+            if not alike and not self.table.optional:
+                raise InputError(f"{flag}: {self.table.origin} has no group {name}. {self.census}")
+            if name not in self.sizes:
+                name = min(alike, default=name)
+            elif twins := sorted(alike - {name}):
+                self.table.warn(f"The group {listed(twins)} is read as {name}.")
+            self.of_rows[np.isin(self.of_rows, list(alike))] = name
+            found.add(name)
+        return found
+
+    def usual(self) -> list[str]:
+        """The controls' group, where no flag names it."""
+        found: list[str] = []
+        for name, _ in self.sizes.most_common():
+            if _CONTROLS.fullmatch(_plain(name)) and not any(_same(name, g) for g in found):
+                found.append(name)
+        origin = self.table.origin
+        if not found and "0" in self.class_names:
+            found = [self.class_names["0"]]
+            if not self.table.optional:
+                warn(f"{origin}: label 0, {found[0]}, is taken for the --background.")
+        if len(found) != 1 and not self.table.optional:
+            raise InputError(
+                f"--background: say which group of {origin} is the controls. {self.census}"
+            )
+        return found
 
 
 def _plain(name: str) -> str:
@@ -109,34 +130,44 @@ def _plain(name: str) -> str:
     )
 
 
-def _says_nothing(name: str) -> bool:
+def _says_nothing(name: str, groups: Collection[str]) -> bool:
     """Whether a group is a mark for no value. `none` may be a treatment."""
-    if _plain(name) in {"n.a", "not known", "unk", "tbd", "pending", *map(str, CODES)}:
-        return True
-    return bool(name) and is_missing(name) and name.lower() != "none"
+    if name in _SURVEY_CODES:
+        rest = set(groups) - _SURVEY_CODES
+        return len(rest) > 1 and all(len(group) == 1 for group in rest)
+    return _plain(name) in _UNDECIDED or (
+        bool(name) and is_missing(name) and name.lower() != "none"
+    )
 
 
 def _same(one: str, other: str) -> bool:
     """Whether two names differ only by case, spaces, a stop at an end, or a plural."""
     first, second = (re.sub(r"(?<=[a-z]{4})s$", "", _plain(name)) for name in (one, other))
-    return first == second != ""
+    return bool(first) and first == second
 
 
-def _refuse_typo(table: CohortTable, name: str, background: set[str], sizes: Counter[str]) -> None:
-    """One letter from a control's name may be a slip, or another diagnosis."""
+def _refuse_typo(origin: str, name: str, background: set[str], sizes: Counter[str]) -> None:
+    """A small group that is much like the controls may be a slip, or another diagnosis."""
     for control in background:
-        words = [set(re.findall(r"[^\W_]+", _plain(text))) for text in (name, control)]
-        own, theirs = ("".join(sorted(a - b)) for a, b in (words, words[::-1]))
-        rare = sizes[name] <= _TYPO_SHARE * sizes[control]
-        spelt = (own + theirs).isalpha() and len(theirs) >= _SHORTEST_TYPO
-        shared = sum(
-            size for *_, size in difflib.SequenceMatcher(None, own, theirs).get_matching_blocks()
+        is_rare = sizes[name] <= _TYPO_SHARE * sizes[control]
+        is_stray = sizes[name] <= _STRAY_SHARE * sizes[control] and len(control) >= _SHORTEST_TYPO
+        means_control = _plain(name).startswith(_plain(control)) or _CONTROLS.fullmatch(
+            _plain(name)
         )
-        stray = sizes[name] <= _STRAY_SHARE * sizes[control] and len(control) >= _SHORTEST_TYPO
-        stray &= _plain(name).startswith(_plain(control)) or bool(_CONTROLS.fullmatch(_plain(name)))
-        if stray or (rare and spelt and shared >= max(len(own), len(theirs)) - 1):
+        if (is_stray and means_control) or (is_rare and _one_letter_apart(name, control)):
             raise InputError(
-                f"{table.origin}: {sizes[name]} row(s) are in the group {name}, which is much "
-                f"like the controls' {control}. Correct them. Or in training, name that "
-                "group in --background or in --target."
+                f"{origin}: {sizes[name]} row(s) are in the group {name}, which is much like the "
+                f"controls' {control}. Correct them. Or in training, name that group in "
+                "--background or in --target."
             )
+
+
+def _one_letter_apart(name: str, control: str) -> bool:
+    """Whether the words in which two names differ are long, and the same but for one letter."""
+    own_words, their_words = ({*re.findall(r"[^\W_]+", _plain(text))} for text in (name, control))
+    own = "".join(sorted(own_words - their_words))
+    theirs = "".join(sorted(their_words - own_words))
+    if not (own + theirs).isalpha() or len(theirs) < _SHORTEST_TYPO:
+        return False
+    blocks = difflib.SequenceMatcher(None, own, theirs).get_matching_blocks()
+    return sum(block.size for block in blocks) >= max(len(own), len(theirs)) - 1

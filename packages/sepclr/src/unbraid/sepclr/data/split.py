@@ -98,7 +98,6 @@ def save_split(path: Path, cohort: Cohort, training: Rows) -> None:
 def _saved_split(run: Run) -> list[tuple[bool, str, str]]:
     """Whether each row was trained on, its hash and its subject."""
     if run.packed:
-        warn("A packed run does not know its training rows, so all of these count as new.")
         return []
     path = run.path / "split.csv"
     try:

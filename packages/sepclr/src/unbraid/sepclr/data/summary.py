@@ -5,10 +5,10 @@ from PIL import Image
 from torch import Tensor
 
 from unbraid.sepclr.config import SepCLRConfig
-from unbraid.sepclr.data.cohort import Cohort
-from unbraid.sepclr.data.columns import listed
-from unbraid.sepclr.data.features import dense
-from unbraid.sepclr.data.inputs import Preprocessing, describe_missing
+from unbraid.sepclr.data.cohort import Cohort, dense, listed
+from unbraid.sepclr.data.intensity import Window
+from unbraid.sepclr.data.preprocessing import Preprocessing, describe_missing
+from unbraid.sepclr.data.scaling import describe
 from unbraid.sepclr.data.split import Rows
 from unbraid.shared.data import ImageSet, Resize, ResizeVolume, evenly_spaced
 from unbraid.shared.report import SAMPLES_SHOWN, Report, Table, to_picture
@@ -40,7 +40,7 @@ def summarise(cohort: Cohort, training: Rows, preprocessing: Preprocessing) -> l
     else:
         lines.append(f"Features: {listed(cohort.features, 12)}.")
     if cohort.kind == "table":
-        lines.append(preprocessing.scaling.describe(cohort.features))
+        lines.append(describe(preprocessing.scaling, cohort.features))
     return [*lines, *filter(None, [describe_missing(cohort)])]
 
 
@@ -55,7 +55,9 @@ def add_samples(
         pixels = map(cohort.samples.pixels, rows)
         if cohort.kind == "volumes":
             header = ["sagittal", "coronal", "axial"]
-            pictures = [sections(sample, config.image_size) for sample in pixels]
+            pictures = [
+                sections(sample, config.image_size, preprocessing.window) for sample in pixels
+            ]
         else:
             side = (
                 config.backbone_size
@@ -77,8 +79,8 @@ def add_samples(
     page.table("Samples", Table(["", *features[:_COLUMNS]], lines, caption))
 
 
-def sections(volume: Tensor, size: int) -> list[Image.Image]:
+def sections(volume: Tensor, size: int, window: Window | None = None) -> list[Image.Image]:
     """Its three middle slices as the model sees them, with the top or the front upwards."""
-    cube = ResizeVolume(size)(volume)
+    cube = ResizeVolume(size, window)(volume)
     cuts = (cube.select(axis, size // 2).rot90(1, (1, 2)) for axis in (1, 2, 3))
     return [to_picture(cut.expand(3, -1, -1)) for cut in cuts]

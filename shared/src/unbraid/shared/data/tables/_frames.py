@@ -91,7 +91,9 @@ def _load_transposed(path: Path, grid: Grid, options: TableOptions) -> LoadedTab
     table = transposed(path, grid, options)
     frame = _typed(path, table.cells, options)
     ids = _text_series([name or None for name in table.ids]).rename(table.id_heading)
-    return LoadedTable(pd.concat([ids, frame], axis=1), table.quantity, table.annotations)
+    return LoadedTable(
+        pd.concat([ids, frame], axis=1), table.quantity, table.metadata, table.decoys
+    )
 
 
 def _with_header_rows(path: Path, grid: Grid, options: TableOptions) -> pd.DataFrame:

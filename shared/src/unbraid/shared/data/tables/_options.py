@@ -1,7 +1,7 @@
 """The settings for reading a table, and what comes of it."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from unbraid.shared.errors import Limits
@@ -49,5 +49,7 @@ class LoadedTable:
     frame: "DataFrame"
     quantity: str | None = None
     """The one that was read, if the file names one in each sample's heading."""
-    annotations: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The columns that are no measurements, by what they are instead."""
+    metadata: Sequence[str] = ()
+    """Columns that describe the samples, and are no measurements."""
+    decoys: Sequence[str] = ()
+    """Columns that a search engine has marked as decoys or contaminants."""

@@ -43,8 +43,8 @@ class Transposed:
     ids: list[str]
     cells: Cells
     quantity: str | None
-    annotations: dict[str, list[str]]
-    """Columns that are no measurements, by what they are."""
+    metadata: list[str]
+    decoys: list[str]
 
 
 def is_gct(grid: Grid) -> bool:
@@ -54,7 +54,6 @@ def is_gct(grid: Grid) -> bool:
 
 def transposed(path: Path, grid: Grid, options: TableOptions) -> Transposed:
     """Find the features' names and the samples' columns. The other columns are named in a note."""
-    annotations: dict[str, list[str]] = {}
     if is_gct(grid):
         layout, describing_columns, describing_rows = _gct_layout(path, grid)
         names_column = 0
@@ -76,13 +75,13 @@ def transposed(path: Path, grid: Grid, options: TableOptions) -> Transposed:
     if not is_id_name(id_heading) and "id" not in names:
         id_heading = "id"
     id_heading, *names = column_names(path, [id_heading, *names], range(len(names) + 1))
-    if describing_rows:
-        annotations["what the GCT says about each sample"] = names[:describing_rows]
-    if decoys := _decoys(grid, layout, names):
-        annotations["decoys and contaminants"] = decoys
-    cells = grid.transposed_cells(names, list(samples.names), layout.body)
     return Transposed(
-        id_heading, list(samples.names.values()), cells, samples.quantity, annotations
+        id_heading=id_heading,
+        ids=list(samples.names.values()),
+        cells=grid.transposed_cells(names, list(samples.names), layout.body),
+        quantity=samples.quantity,
+        metadata=names[:describing_rows],
+        decoys=_decoys(grid, layout, names),
     )
 
 
