@@ -114,6 +114,8 @@ def _codes_above(values: Floats, candidates: Floats) -> dict[float, Flags]:
             # New rows may have it in a column that lacks it here, if that lies well below it.
             found[code] = (highest < code) & (code - highest >= highest - lowest)
             found[code][columns_of[code]] = True
+            if code > 0:  # with both negated, as -1 is wherever nothing else is negative
+                found[code] |= np.where(highest == code, second, highest) <= 0
     # A table that has 99 for no answer may have 88 for a refusal, if only once.
     for code in cells.keys() - found.keys() if found else ():
         if abs(code) > 10:

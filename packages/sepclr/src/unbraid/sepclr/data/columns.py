@@ -191,10 +191,10 @@ class CohortTable:
         """One column, as categories or as numbers. A code such as -999 is unknown."""
         column = self.rows[name]
         salient = name in self.salient
-        if not categorical and name not in self.categorical:
-            if order := given_order(column, self.columns.order):
-                values = ranks(as_text(column), order)
-                return Attribute(values, np.isfinite(values), categorical=False, salient=salient)
+        order = given_order(column, self.columns.order)
+        if order and not categorical and name not in self.categorical:
+            values = ranks(as_text(column), order)
+            return Attribute(values, np.isfinite(values), categorical=False, salient=salient)
         if self._holds_categories(name) if categorical is None else categorical:
             text = as_text(column)
             return Attribute(text, text != "", categorical=True, salient=salient)

@@ -69,7 +69,7 @@ def mentions_time(heading: str) -> bool:
 
 
 def describes_donor(heading: str) -> bool:
-    """Whether it is a setting or a measure such as BMI, and so no gene among the genes beside it."""
+    """Whether it is a setting or a measure such as BMI, and so no gene among genes."""
     words = _words(heading)
     known = _SETTINGS | _AMOUNTS | _BODY
     has_digits = any(letter.isdigit() for letter in heading)  # RIN1 is a gene

@@ -227,7 +227,7 @@ def _has_all_columns(source: Source, columns: Columns, labelled: bool | None) ->
 
 
 def _files(table: CohortTable, source: Source, limits: Limits) -> ImageSet | None:
-    """The source's images or volumes, or those that its table names. A table of features has none."""
+    """The source's images or volumes, or those that its table names, if there are any."""
     if source.samples is not None or table.path is None:
         return source.samples
     names = [name.replace("\\", "/") for name in table.text(table.path)]

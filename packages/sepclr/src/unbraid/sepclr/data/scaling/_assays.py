@@ -20,11 +20,15 @@ FEW = 0.02
 
 _BLOCK_CELLS = 4_000_000
 _MOST_FEATURES = 2000
-_LEAST_WHOLE = 0.25  # of the numbers above the least; RSEM and Salmon share reads among genes
+_NEARLY_ALL = 0.9  # of the numbers above the least, which are whole in a table of counts
+_LEAST_WHOLE = 0.1  # likewise, where RSEM or Salmon has shared reads among genes
+_SHARED_DEPTH = 0.7  # the rank correlation that such estimates must then show
 _LEAST_COUNTED = 0.9  # of the columns; the rest may be such as age
 _GREATEST_FLOOR = 10_000  # whole numbers that hardly ever fall below this are intensities
 _UNEVEN = 10  # the largest mean of counts, over their median; a questionnaire's are all alike
 _TOO_STEADY = 1e-3  # the chance that counts would vary as little as a column does
+_STEADY = 0.05  # likewise, for a test of all the columns together
+_MOST_STEADY = 0.25  # of the columns
 _LEAST_ZEROS = 0.05  # of the cells of logged single cells
 _LEAST_LOG = 4  # the median of logged expression without zeros
 _OFFSET = 0.05  # of a feature's mean, which is added before its log
@@ -44,16 +48,10 @@ def stored_values(samples: Matrix) -> Floats:
 
 def countable_columns(samples: Matrix, names: Sequence[str]) -> Flags:
     """Which columns could be counts, `(F,)`. Beside genes, age and sex are not."""
-    from scipy.stats import chi2
-
     if not isinstance(samples, np.ndarray):
         return np.ones(len(names), bool)
-    known = np.isfinite(samples).sum(0).clip(2)
-    means = np.nansum(samples, 0) / known
-    squares = np.nansum(np.square(samples - means), 0)
-    # Counts vary at least as much as a Poisson variable does, unless they were thinned to one depth.
-    is_steady = (means > 0) & (squares < means * chi2.ppf(_TOO_STEADY, known - 1))
-    is_signed = (samples < 0).sum(0) > np.maximum(FEW * known, 2)
+    is_signed = (samples < 0).sum(0) > max(FEW * len(samples), 2)
+    is_steady = _chance_of_steadiness(samples) < _TOO_STEADY
     return np.asarray(~is_steady & ~is_signed & ~np.array([*map(describes_donor, names)]))
 
 
@@ -63,22 +61,45 @@ def are_counts(samples: Matrix, countable: Flags) -> bool:
         return False
     is_dense = isinstance(samples, np.ndarray)
     counts = samples[:, countable] if is_dense else samples
+    if is_dense and np.mean(_chance_of_steadiness(counts) < _STEADY) > _MOST_STEADY:
+        return False
     values = stored_values(counts)
     positive = values[values > 0]
-    if not len(positive) or np.mean(values < 0) > FEW:
-        return False
-    is_whole = positive % 1 == 0
-    # An array's values may be cut off at a whole number, such as 10.
-    above_least = is_whole[positive > positive.min()]
-    if not len(above_least) or above_least.mean() < _LEAST_WHOLE:
+    if np.mean(values < 0) > FEW or not (positive > (10 if is_dense else 2)).any():
         return False
     if np.quantile(positive, FEW) >= _GREATEST_FLOOR:
         return False
     means = _column_means(counts)
-    is_sparse = len(positive) < 0.5 * np.prod(counts.shape) - _count_missing(counts)
-    is_uneven = means.max() > _UNEVEN * np.median(means) or is_sparse
-    exceeds_answers = (positive > (10 if is_dense else 2)).any()
-    return bool(is_uneven and exceeds_answers)
+    is_sparse = len(positive) < (np.prod(counts.shape) - _count_missing(counts)) / 2
+    if not is_sparse and means.max() <= _UNEVEN * np.median(means):
+        return False
+    # A microarray's values may be cut off at a whole number, such as 10.
+    is_whole = positive[positive > positive.min()] % 1 == 0
+    whole_share = is_whole.sum() / max(len(is_whole), 1)
+    if whole_share >= _NEARLY_ALL:
+        return True
+    return bool(whole_share >= _LEAST_WHOLE and _rows_differ_in_depth(counts, means))
+
+
+def _chance_of_steadiness(samples: Floats) -> Floats:
+    """The chance `(F,)` that counts, which vary at least as Poisson's do, would vary so little."""
+    from scipy.stats import chi2
+
+    means = _column_means(samples)
+    squares = np.nansum(np.square(samples - means), 0)
+    freedom = (np.isfinite(samples).sum(0) - 1).clip(1)
+    return np.where(means > 0, chi2.cdf(squares / means.clip(1e-12), freedom), 1)
+
+
+def _rows_differ_in_depth(counts: Matrix, means: Floats) -> bool:
+    """Whether a row that has more in one half of the features has more in the other."""
+    from scipy.stats import spearmanr
+
+    by_size = np.argsort(means)
+    weights = np.zeros((len(means), 2))
+    weights[by_size, np.arange(len(means)) % 2] = 1 / (means[by_size].clip(0) + 1)
+    filled = np.where(counts >= 0, counts, means) if isinstance(counts, np.ndarray) else counts
+    return bool(spearmanr(filled @ weights).statistic > _SHARED_DEPTH)
 
 
 def are_logs(samples: Matrix) -> bool:
@@ -100,7 +121,7 @@ def expected_shares(samples: Matrix, counted: Flags) -> Floats:
 
 
 def row_totals(samples: Matrix, shares: Floats) -> Floats:
-    """Each row's total count `(M,)`, to which a missing cell adds its share. Empty shares add none."""
+    """Each row's total count `(M,)`, to which a missing cell adds its share, if that is given."""
     if not isinstance(samples, np.ndarray):
         return np.asarray(samples.sum(1, np.float64))
     if not shares.size:

@@ -64,7 +64,7 @@ def unusable_rows(scaling: Scaling, cohort: Cohort) -> NDArray[np.object_]:
 
 
 def other_units(cohort: Cohort, medians: Sequence[float], spreads: Sequence[float]) -> list[int]:
-    """The features in which nearly all rows are several times larger or smaller than in training."""
+    """The features in which nearly all rows are far larger or smaller than in training."""
     if not spreads or not isinstance(cohort.samples, np.ndarray):
         return []
     schema = cohort.schema
@@ -120,8 +120,8 @@ def _describe_code(cohort: Cohort, names: NDArray[np.str_], code: float, cells: 
         where += f" ({of_controls:.1%} of the controls' and {of_targets:.1%} of the targets')"
     return (
         f"{names[columns[0]]} is {code:g} in {cohort.row_name(row)}, which is taken for a code for "
-        f"no value. {cells.sum()} such cell(s){where} count as missing, as with --missing {code:g}. "
-        f"If it is a measurement, train with --measured {code:g}."
+        f"no value. {cells.sum()} such cell(s){where} count as missing, as with "
+        f"--missing {code:g}. If it is a measurement, train with --measured {code:g}."
     )
 
 
@@ -144,18 +144,19 @@ def _look_logged(values: Floats) -> Flags:
 
 
 def _lie_outside(scaling: Scaling, values: Floats) -> Flags:
-    """The rows that have nearly all their values well outside the range of the training rows."""
+    """The rows whose values are nearly all larger than those in training, or nearly all smaller."""
     sizes = abs(values)
     judged = sizes > 0
-    outside = abs(scaling.standardised(values)) > CLIP
     if scaling.magnitudes.size:
         low, high = scaling.magnitudes
         judged &= np.isfinite(low)
-        outside = (sizes < low / _MARGIN) | (sizes > high * _MARGIN)
+        too_small = (judged & (sizes < low / _MARGIN)).sum(1)
+        too_large = (judged & (sizes > high * _MARGIN)).sum(1)
+        outside = np.maximum(too_small, too_large)
+    else:
+        outside = (judged & (abs(scaling.standardised(values)) > CLIP)).sum(1)
     count = judged.sum(1)
-    return np.asarray(
-        (count >= _FEWEST_JUDGED) & ((outside & judged).sum(1) > _MOST_OUTSIDE * count)
-    )
+    return np.asarray((count >= _FEWEST_JUDGED) & (outside > _MOST_OUTSIDE * count))
 
 
 def _in_other_units(values: Floats, median: float, spread: float) -> bool:

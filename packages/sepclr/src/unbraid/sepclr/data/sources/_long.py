@@ -23,9 +23,16 @@ _FEATURE = re.compile(
 _SAMPLE = re.compile(r"sample|specimen|^run$|file.?name|raw.?file|replicate.?name", re.I)
 _PERSON = re.compile(r"subj|patient|participant|person|donor|mouse|animal", re.I)
 _OCCASION = re.compile(r"visit|time|day|week|month|session|event|wave|occasion|period", re.I)
+_PROGRAMS_QUANTITY = re.compile(r"npx|pg.maxlfq|pg.quantity|aval|lbstresn|c[tq]", re.I)
+_AUXILIARY = re.compile(
+    r"(^|[\W_])(lo[dq]|[lu]loq|limit|qc|sd|sem?|cv|error|flag|[pq].?val(ue)?|missing.*|dilution)"
+    r"($|[\W_])",
+    re.I,
+)
 _FEWEST_FEATURES = 3
+_FEWEST_SAMPLES = 12  # no cohort is smaller, and a column with fewer values is a category
 _LEAST_FILLED = 0.3  # of the wide table's cells; fewer, and the rows were no grid of pairs
-_MOST_NUMBERS = 6  # columns that a long table has without a usual quantity among them
+_MOST_QUANTITIES = 6  # a table with more measurements in each row is a wide one, with repeats
 _MOST_COLUMNS = 150  # even DIA-NN's report has fewer
 
 
@@ -56,65 +63,69 @@ def _possible_keys(source: Source, columns: Columns) -> list[_Keys]:
     by_folded = {name.casefold(): name for name in table}
     labels = [name for name in table if table[name].dtype.kind not in "fb"]
     words = [name for name in labels if table[name].dtype.kind not in "iu"]
-    named = by_folded.get((columns.long or "").casefold())
-    if named:
-        features = [named]
-    else:
-        # Under any other heading, rows that repeat are visits, unless they hold just one number.
-        has_one_number = table.select_dtypes("number").shape[1] == 1 or choose_quantity(
-            table.columns
-        )
-        features = [name for name in labels if _FEATURE.fullmatch(name)]
-        features += [name for name in words if has_one_number and not _OCCASION.search(name)]
+
     samples = [name for name in labels if _SAMPLE.search(name)]
     samples += [name for name in labels if is_id_name(name) or _PERSON.search(name)]
-    samples += words[:2]
-    if columns.id and columns.id.casefold() in by_folded:
-        samples = [by_folded[columns.id.casefold()]]
+    samples = [name for name in dict.fromkeys(samples + words) if not _FEATURE.fullmatch(name)]
+    if given_id := by_folded.get((columns.id or "").casefold()):
+        samples = [given_id]
+    samples = [name for name in samples if not table[name].is_unique]
 
-    grids = [
-        _Keys(sample, feature)
-        for sample in dict.fromkeys(samples)
-        for feature in dict.fromkeys(features)
-        if sample != feature and not _FEATURE.fullmatch(sample)
-    ]
-    grids = [
-        keys for keys in grids if _is_grid(table, keys, fewest=1 if named else _FEWEST_FEATURES)
-    ]
+    given = by_folded.get((columns.long or "").casefold())
+    features = [given] if given else sorted(filter(_FEATURE.fullmatch, labels), key=is_id_name)
+    # Under any other heading, rows that repeat are visits, unless they hold just one number.
+    if not given and table.select_dtypes("float").shape[1] <= 1:
+        features += [name for name in words if not (_OCCASION.search(name) or name in features)]
+
+    pairs = [_Keys(sample, feature) for sample in samples for feature in features]
+    grids = [keys for keys in pairs if _is_grid(table, keys, is_given=bool(given))]
     if columns.long and not grids and not columns.features:
         raise InputError(
             f"--long: {source.origin} has no row for each sample and {columns.long}. Name the "
             f"samples' column with --id. It has {listed(table.columns)}."
         )
     # Olink has some assays on two panels, which only its OlinkID tells apart.
-    return sorted(
-        grids, key=lambda keys: table.groupby([keys.sample, keys.feature]).ngroups, reverse=True
-    )
+    return sorted(grids, key=lambda keys: _count_pairs(table, keys), reverse=True)
 
 
-def _is_grid(table: pd.DataFrame, keys: _Keys, fewest: int) -> bool:
-    """Whether most samples have most features, and each row is about one pair of them."""
-    features = table[keys.feature].nunique()
-    samples = table[keys.sample].nunique()
-    if features < fewest or samples == len(table):
+def _count_pairs(table: pd.DataFrame, keys: _Keys) -> int:
+    return int(table.groupby([keys.sample, keys.feature]).ngroups)
+
+
+def _is_grid(table: pd.DataFrame, keys: _Keys, is_given: bool) -> bool:
+    """Whether many samples each have several features, and most have the same ones."""
+    if keys.sample == keys.feature:
         return False
-    pairs = table.groupby([keys.sample, keys.feature]).ngroups
-    return bool(pairs >= max(_LEAST_FILLED * samples * features, min(fewest, 2) * samples))
+    samples = table[keys.sample].nunique()
+    features = table[keys.feature].nunique()
+    pairs = _count_pairs(table, keys)
+    if pairs < max(_LEAST_FILLED * features, 2) * samples:
+        return False
+    if is_given:
+        return True
+    is_headed = _FEATURE.fullmatch(keys.feature)
+    is_large = samples >= _FEWEST_SAMPLES and features >= _FEWEST_FEATURES
+    return bool(is_large and (is_headed or pairs == len(table)))
 
 
 def _quantity(source: Source, keys: _Keys, columns: Columns) -> str | None:
     """The column of measurements. None if the table is a wide one that has repeats after all."""
     table = source.table
     numbers = [name for name in table.select_dtypes("number") if name != keys.feature]
-    varying = [name for name in numbers if not _is_constant(table, name, [keys.sample])]
-    if usual := choose_quantity(numbers, columns.quantity):
-        is_named = columns.long or columns.quantity or _FEATURE.fullmatch(keys.feature)
-        if is_named or len(varying) <= _MOST_NUMBERS:
-            return usual
-    measured = [name for name in varying if not _is_constant(table, name, [keys.feature])]
+    known = numbers if columns.quantity else [*filter(_PROGRAMS_QUANTITY.fullmatch, numbers)]
+    if chosen := choose_quantity(known, columns.quantity):
+        return chosen
+    measured = [
+        name
+        for name in numbers
+        if not (_AUXILIARY.search(name) or _OCCASION.search(name))
+        and not any(_is_constant(table, name, [key]) for key in (keys.sample, keys.feature))
+    ]
     if len(measured) == 1 and not columns.quantity:
         return measured[0]
-    if not measured or not (columns.long or columns.quantity or len(measured) <= _MOST_NUMBERS):
+    is_narrow = len(measured) <= min(_MOST_QUANTITIES, table[keys.feature].nunique() - 1)
+    looks_long = is_narrow and _FEATURE.fullmatch(keys.feature)
+    if not measured or not (columns.long or columns.quantity or looks_long):
         return None
     raise InputError(
         f"{source.origin} is a long table, with a row for each {keys.sample} and {keys.feature}. "

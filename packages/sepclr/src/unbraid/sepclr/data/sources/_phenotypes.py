@@ -53,7 +53,8 @@ class Phenotypes:
         for name in in_both:
             if (as_text(table[name]) != as_text(added[added_names[name.casefold()]])).any():
                 warn(
-                    f"{source.origin} and {self.path} differ in {name}. That of --phenotypes is used."
+                    f"{source.origin} and {self.path} differ in {name}. "
+                    "That of --phenotypes is used."
                 )
         table = pd.concat([table.drop(columns=in_both), added.set_axis(table.index)], axis=1)
         facts = source.facts | (set(added) - set(in_both))
@@ -81,7 +82,8 @@ class Phenotypes:
             )
         if len(absent := self.table.index.difference(keys)):
             note(
-                f"{len(absent)} row(s) of {self.path} have no sample: {listed(absent, _NAMES_SHOWN)}."
+                f"{len(absent)} row(s) of {self.path} have no sample: "
+                f"{listed(absent, _NAMES_SHOWN)}."
             )
         return keys
 

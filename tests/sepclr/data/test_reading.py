@@ -10,7 +10,8 @@ from torch.utils.data import TensorDataset
 from unbraid import sepclr
 from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.batches import TrainingSet, group_batches
-from unbraid.sepclr.data.inputs import Inputs, Preprocessing
+from unbraid.sepclr.data.inputs import Inputs
+from unbraid.sepclr.data.preprocessing import Preprocessing
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.data.split import training_rows
 from unbraid.sepclr.experiments._digits import digits_on_cifar
@@ -201,3 +202,14 @@ def test_test_photos_and_digits_are_never_trained_on(material):
     assert not set(train[:, 0]) & set(test[:, 0])
     assert set(train[:, 1]) & set(test[:, 1]) == {-1}
     assert arrays["images"][0].max() <= 0.5 < arrays["images"][1].max()
+
+
+def test_outcomes_are_no_features_and_explain_nothing_away(cohort_table):
+    table = cohort_table(40).assign(years=np.arange(40) % 5, died=np.arange(40) % 3 == 0, pain=1.5)
+    cohort = read_cohort(table, Columns(outcome=("years:died", "Pain", "kind")))
+    kinds = {name: outcome.categorical for name, outcome in cohort.outcomes.items()}
+    assert kinds == {"years": False, "died": True, "pain": False, "kind": True}
+    assert not kinds.keys() & {*cohort.features, *cohort.others}
+    with pytest.raises(InputError, match=r"--outcome.*no column relapse"):
+        read_cohort(table, Columns(outcome="years:relapse"))
+    assert not read_cohort(table, Columns(outcome="relapse"), labelled=None).outcomes
