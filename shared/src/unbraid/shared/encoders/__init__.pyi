@@ -1,7 +1,6 @@
 from ._backbone import IMAGENET_MEAN as IMAGENET_MEAN
 from ._backbone import IMAGENET_STD as IMAGENET_STD
 from ._backbone import Backbone as Backbone
-from ._backbone import FeatureKind as FeatureKind
 from ._cache import FeatureCache as FeatureCache
 from ._cache import Features as Features
 from ._fingerprint import fingerprint as fingerprint
@@ -10,3 +9,4 @@ from ._vectors import Mlp as Mlp
 from ._vectors import PlainConvNet as PlainConvNet
 from ._vectors import PooledMlp as PooledMlp
 from ._vectors import ResNet18 as ResNet18
+from ._vit import FeatureKind as FeatureKind

@@ -1,20 +1,19 @@
-"""The features of a frozen vision transformer."""
+"""The features of a frozen vision model."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Any, Literal, Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from unbraid.shared.encoders._fingerprint import fingerprint
-from unbraid.shared.encoders._vit import VisionTransformer
+from unbraid.shared.encoders._other_models import OtherModel
+from unbraid.shared.encoders._vit import Config, FeatureKind, VisionTransformer, is_supported
 from unbraid.shared.errors import InputError
 from unbraid.shared.hub import Pretrained, commit_of
-
-FeatureKind = Literal["tokens", "queries", "keys", "values", "middle", "late", "attention"]
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -24,17 +23,25 @@ _CURE = (
     "model.safetensors."
 )
 _HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_DEPTHS = {"middle": 0.5, "late": 0.75}
+# These have ImageNet's statistics, so a machine that is offline needs no further file for them.
+_META_DINO = re.compile(r"facebook/dino(v2)?-[\w-]+")
 
 
 class Backbone(nn.Module):
-    """DINOv2 or DINO, frozen: images in 0..1 to a grid of features.
+    """A frozen vision model: images in 0..1 to a grid of features.
+
+    DINO, DINOv2 and plain ViTs give every kind of feature. Any other model is loaded through
+    transformers, and gives its `tokens`.
 
     Args:
         name: A hub id such as `facebook/dinov2-small`, or a folder made by `save_pretrained`.
         kinds: What to concatenate per patch: the output `tokens`; the last block's `queries`,
             `keys` and `values`; the normalised tokens half and three quarters of the way through,
             `middle` and `late`; and one channel of the class token's log `attention`.
+
+    Attributes:
+        fingerprint: A hash of the weights.
+        statistics: The mean and the standard deviation by which each colour is normalised.
     """
 
     mean: Tensor
@@ -43,42 +50,72 @@ class Backbone(nn.Module):
     def __init__(self, name: str, kinds: Sequence[FeatureKind] = ("tokens",)) -> None:
         super().__init__()
         source = Pretrained(name, "--backbone", _CURE)
+        config = _read_config(source)
         self.name = source.name
-        self.kinds, self.commit = tuple(kinds), commit_of(source.file("config.json"))
-        self.vit = VisionTransformer(source).eval()
-        self.patch_size: int = self.vit.patch_size
-        self.width: int = sum(1 if kind == "attention" else self.vit.width for kind in kinds)
-        self.fingerprint = fingerprint(self.vit)
-        """A hash of the weights."""
-        self.precision, plain = "fp32", self.vit.family == "vit"
-        self._normalise(*(_own_statistics(source) if plain else (IMAGENET_MEAN, IMAGENET_STD)))
+        self.kinds = tuple(kinds)
+        self.commit = commit_of(source.file("config.json"))
+        kind = VisionTransformer if is_supported(config) else OtherModel
+        self.network: VisionTransformer | OtherModel = kind(source, config, kinds).eval()
+        self.patch_size: int = self.network.patch_size
+        self.width: int = self.network.width
+        self.fingerprint = fingerprint(self.network)
+        self.precision = "fp32"
+        self._normalise(*_own_statistics(source, config))
 
     def _normalise(self, mean: Sequence[float], std: Sequence[float]) -> None:
-        self.statistics, device = (tuple(mean), tuple(std)), self.vit.first.device
+        self.statistics = tuple(mean), tuple(std)
+        device = next(self.network.parameters()).device
         for name, values in (("mean", mean), ("std", std)):
-            self.register_buffer(name, torch.tensor(values, device=device)[:, None, None], False)
+            buffer = torch.tensor(values, dtype=torch.float32, device=device)[:, None, None]
+            self.register_buffer(name, buffer, persistent=False)
 
-    def normalise_as(self, record: Mapping[str, Any]) -> None:
-        """Take the statistics that a run was trained with, from its `config.json`."""
-        kept = record["backbones"]["features"]
-        self._normalise(kept["mean"], kept["std"])
+    def match(self, kept: Mapping[str, Any]) -> None:
+        """Give the features that a run was trained on, from the `metadata` that it has kept."""
+        self.expect(kept["fingerprint"])
+        self._normalise(kept.get("mean", IMAGENET_MEAN), kept.get("std", IMAGENET_STD))
+
+    def expect(self, kept_fingerprint: str) -> None:
+        """Refuse any weights but those that a run was trained on."""
+        if kept_fingerprint == self.fingerprint:
+            return
+        # Before format 4, the registers of a model that called itself plain DINOv2 were dropped.
+        dinov2 = self._dinov2()
+        if dinov2 and fingerprint(dinov2, without=dinov2.registers) == kept_fingerprint:
+            dinov2.registers = None
+            self.fingerprint = kept_fingerprint
+        else:
+            raise InputError(
+                f"{self.name} has other weights than the backbone that this run was trained on, "
+                "so its answers would be wrong. Give --backbone a copy of the run's own."
+            )
 
     def resize_positions_as_dinov2(self) -> None:
         """Resize the position embeddings as DINOv2's makers do: by the factor (n + 0.1) / 37."""
-        if self.vit.family == "dinov2":  # the others are resized as their makers do already
-            self.vit.offset = 0.1
+        dinov2 = self._dinov2()
+        if dinov2 and dinov2.registers is None:  # the others are resized as their makers do already
+            dinov2.offset = 0.1
+
+    def _dinov2(self) -> VisionTransformer | None:
+        """The network, if its `config.json` names plain DINOv2."""
+        network = self.network
+        if isinstance(network, VisionTransformer) and network.family == "dinov2":
+            return network
+        return None
 
     def lower(self, precision: str) -> None:
         """From now on, multiply in `bf16` or `fp16`. Sums along the network stay in float32."""
-        if precision != "fp32":
-            self.precision = precision
-            self.vit.lower(_HALVES[precision])
+        if precision == "fp32":
+            return
+        self.precision = precision
+        if isinstance(self.network, VisionTransformer):
+            self.network.lower(_HALVES[precision])
 
     @property
     def recipe(self) -> str:
         """Text that changes with its features."""
-        lowered = self.precision * (self.precision != "fp32")
-        return f"{self.fingerprint}{self.kinds}{self.statistics}{self.vit.offset}{lowered}"
+        offset = getattr(self.network, "offset", 0.0)
+        lowered = "" if self.precision == "fp32" else self.precision
+        return f"{self.fingerprint}{self.kinds}{self.statistics}{offset}{lowered}"
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode."""
@@ -98,46 +135,48 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """From `(B, 3, H, W)` to `(B, width, H / patch_size, W / patch_size)`."""
         rows, columns = self.grid(*images.shape[-2:])
-        found, half = dict[str, Tensor](), _HALVES.get(self.precision)
-        depths = {kind: max(round(at * len(self.vit.blocks)), 1) for kind, at in _DEPTHS.items()}
-        with torch.autocast(images.device.type, half, half is not None):
-            for depth, layer in enumerate(self.vit.layers((images - self.mean) / self.std), 1):
-                for kind in (kind for kind in self.kinds if depths.get(kind) == depth):
-                    found[kind] = functional.layer_norm(layer.hidden, layer.hidden.shape[-1:])
-        found |= layer._asdict() | {"tokens": self.vit.norm(layer.hidden)}
-        if "attention" in self.kinds:
-            found["attention"] = self._attention(
-                found["queries"], found["keys"][:, -rows * columns :]
-            )
-        patches = torch.cat([found[kind][:, -rows * columns :].float() for kind in self.kinds], -1)
+        half = _HALVES.get(self.precision)
+        with torch.autocast(images.device.type, half, enabled=half is not None):
+            patches: Tensor = self.network((images - self.mean) / self.std)
         return patches.reshape(len(images), rows, columns, -1).permute(0, 3, 1, 2)
 
-    def _attention(self, queries: Tensor, keys: Tensor) -> Tensor:
-        """The log of the class token's attention to each patch, over the heads: `(B, N, 1)`."""
-        heads = (self.vit.heads, -1)
-        query, keys = (x.float().unflatten(2, heads) for x in (queries[:, :1], keys))
-        logits = (query * keys).sum(-1) / keys.shape[-1] ** 0.5
-        return torch.as_tensor(
-            logits.float().softmax(1).mean(-1, keepdim=True).clamp_min(1e-12).log()
-        )
-
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, object]:
         """What a run's `config.json` says of it."""
-        facts = {"id": self.name, "commit": self.commit, "fingerprint": self.fingerprint}
-        return facts | dict(zip(("mean", "std"), self.statistics, strict=True))
-
-    def expect(self, fingerprint: str) -> None:
-        """Refuse any weights but those that a run was trained on."""
-        if fingerprint != self.fingerprint:
-            raise InputError(
-                f"{self.name} has other weights than the backbone that this run was trained on, "
-                "so its answers would be wrong. Give --backbone a copy of the run's own."
-            )
+        mean, std = self.statistics
+        identity = {"id": self.name, "commit": self.commit, "fingerprint": self.fingerprint}
+        return {**identity, "mean": mean, "std": std}
 
 
-def _own_statistics(source: Pretrained) -> tuple[Sequence[float], Sequence[float]]:
-    """Those that a ViT was saved with. DINO's are ImageNet's, which also stand in for none."""
-    with suppress(InputError, KeyError):
-        saved = json.loads(source.file("preprocessor_config.json").read_bytes())
-        return saved["image_mean"], saved["image_std"]
-    return IMAGENET_MEAN, IMAGENET_STD
+def _read_config(source: Pretrained) -> Config:
+    try:
+        config = json.loads(source.file("config.json").read_bytes())
+    except json.JSONDecodeError:
+        config = None
+    if not isinstance(config, dict) or not config.keys() & {"model_type", "architecture"}:
+        raise InputError(f"--backbone: {source.name}'s config.json names no model.")
+    return config
+
+
+def _own_statistics(source: Pretrained, config: Config) -> tuple[Sequence[float], Sequence[float]]:
+    """Those that a model was saved with, for pixels in 0..1. ImageNet's stand in for none."""
+    if timm := config.get("pretrained_cfg"):
+        return timm.get("mean", IMAGENET_MEAN), timm.get("std", IMAGENET_STD)
+    is_metas = _META_DINO.fullmatch(source.name)
+    file = None if is_metas else source.optional_file("preprocessor_config.json")
+    if file is None:
+        return IMAGENET_MEAN, IMAGENET_STD
+    try:
+        saved = json.loads(file.read_bytes())
+        mean = saved.get("image_mean") or IMAGENET_MEAN
+        std = saved.get("image_std") or IMAGENET_STD
+        if saved.get("do_normalize") is False:
+            mean = 0
+            std = 1
+        # Its processor multiplies bytes by this before it normalises them.
+        factor = saved.get("rescale_factor", 1 / 255) if saved.get("do_rescale", True) else 1
+        white = round(255 * factor, 6)
+        return (np.broadcast_to(mean, 3) / white).tolist(), (
+            np.broadcast_to(std, 3) / white
+        ).tolist()
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"--backbone: {file} is damaged: {error}. Fetch it again.") from error

@@ -18,7 +18,8 @@ from torch.utils.data import Dataset
 
 from unbraid.shared.cache import cache_folder, make_room, touch, writing_cache
 from unbraid.shared.data import ArrayImages, ImageSet, Resize, ResizeVolume, evenly_spaced
-from unbraid.shared.encoders._backbone import Backbone, FeatureKind
+from unbraid.shared.encoders._backbone import Backbone
+from unbraid.shared.encoders._vit import FeatureKind
 from unbraid.shared.errors import InputError
 from unbraid.shared.processes import distributed_map
 from unbraid.shared.progress import log, track
@@ -58,8 +59,7 @@ class FeatureCache:
         if self.backbone is None:
             return
         if record is not None:
-            self.backbone.expect(record["backbones"]["features"]["fingerprint"])
-            self.backbone.normalise_as(record)
+            self.backbone.match(record["backbones"]["features"])
         self.backbone.lower(precision)
         if precision != "fp32" and self.backbone.mean.is_cuda:
             self.batch_size = _GPU_BATCH
