@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from unbraid.shared.config import Settings
+from unbraid.shared.config import ChannelSettings, Settings
 from unbraid.shared.errors import InputError
 
 
@@ -54,7 +54,7 @@ class Layout(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Columns(Layout):
+class Columns(Layout, ChannelSettings):
     """What the columns of the data mean."""
 
     group: str | None = None

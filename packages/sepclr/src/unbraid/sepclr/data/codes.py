@@ -27,6 +27,7 @@ _WIDE = 40  # columns; such a table is one assay's, in one unit
 _MOST_ZEROS = 0.6  # of the cells; more are those of single cells or of microbes, and are real
 _LEAST_INTENSITY = 100  # values that never fall below this were not counted down to 0
 _ABOVE_FLOOR = 10  # nor were those that stay this many times above the table's smallest
+_MOSTLY_DISTINCT = 0.8  # of the least values of intensities, which seldom tie
 _FAR = 4  # standard deviations between 0 and a column's mean
 
 
@@ -89,7 +90,7 @@ def _as_arrays(found: dict[float, Flags], width: int) -> tuple[Floats, Flags]:
 def _codes_above(values: Floats, candidates: Floats) -> dict[float, Flags]:
     """The candidates that stand apart above their columns more often than other numbers do."""
     highest = np.fmax.reduce(values, initial=-np.inf)
-    suspects = np.flatnonzero(np.isin(highest, candidates))
+    suspects = np.flatnonzero(np.isin(highest, candidates)).tolist()
     cells = Counter[float]()
     columns_of: dict[float, list[int]] = {}
     for column in suspects:
@@ -115,7 +116,7 @@ def _codes_above(values: Floats, candidates: Floats) -> dict[float, Flags]:
             found[code] = (highest < code) & (code - highest >= highest - lowest)
             found[code][columns_of[code]] = True
             if code > 0:  # with both negated, as -1 is wherever nothing else is negative
-                found[code] |= np.where(highest == code, second, highest) <= 0
+                found[code] |= (highest <= 0) | ((highest == code) & (second <= 0))
     # A table that has 99 for no answer may have 88 for a refusal, if only once.
     for code in cells.keys() - found.keys() if found else ():
         if abs(code) > 10:
@@ -148,36 +149,47 @@ def _stands_apart(value: float, below: Floats) -> bool:
 
 
 def _unmeasured_zeros(values: Floats) -> Flags:
-    """The columns `(F,)` in which 0 means that nothing was measured.
-
-    Counts come down to 0 by ones, and a concentration comes close to it. Intensities do neither.
-    """
+    """The columns `(F,)` in which 0 means that nothing was measured."""
     found = np.zeros(values.shape[1], bool)
     is_zero = values == 0
-    is_positive = values > 0
-    usable = ~(values < 0).any(0) & (is_positive.sum(0) >= _FEWEST_VALUES)
-    with_zeros = usable & is_zero.any(0)
-    if not with_zeros.any() or is_zero[:, is_zero.any(0)].mean() > _MOST_ZEROS:
+    is_unsigned = ~(values < 0).any(0)
+    judged = is_unsigned & ((values > 0).sum(0) >= _FEWEST_VALUES)
+    has_zeros = is_zero[:, judged].any(0)
+    if not has_zeros.any() or is_zero[:, is_zero.any(0)].mean() > _MOST_ZEROS:
         return found
-    positive = np.where(is_positive, values, np.nan)[:, usable]
-    least = np.nanmin(positive, 0)
-    spread = np.nanstd(positive, 0)
+    positive = np.where(values > 0, values, np.nan)[:, judged]
+    is_wide = judged.sum() >= _WIDE
     is_varied = _count_distinct(positive) >= _FEWEST_VALUES
-    is_far = is_varied & (np.nanmean(positive, 0) > _FAR * spread) & (least > _FAR / 2 * spread)
+    is_far = is_varied & _lie_far_from_zero(positive)
+    is_intensity = is_varied & _stay_clear_of_zero(positive, has_zeros, is_wide)
+    has_many = has_zeros.sum() >= _FEWEST_WITH_ZEROS
+    holds_throughout = has_many and (is_far | is_intensity)[has_zeros].mean() > 0.5
 
-    tested = with_zeros[usable]
-    is_wide = usable.sum() >= _WIDE
-    if tested.sum() >= _FEWEST_WITH_ZEROS:
-        # Counts in any unit share their smallest step, so many columns have the same least value.
-        are_counted = len(np.unique(least[tested])) < 0.8 * tested.sum()
-        floor = _ABOVE_FLOOR * np.nanquantile(positive[:, tested], 0.01) if is_wide else np.inf
-        is_lifted = is_varied & (least >= min(_LEAST_INTENSITY, floor))
-        if is_far[tested].mean() > 0.5 or (is_lifted[tested].mean() > 0.5 and not are_counted):
-            found[usable] = is_varied if is_wide else is_far | is_lifted
-            return found | (is_wide & ~usable & ~(values < 0).any(0))
-    if not is_wide:  # among many genes, one that is either off or high is a finding
-        found[usable] = is_far & tested
+    if is_wide and holds_throughout:  # also in the proteins that were hardly ever measured
+        found[is_unsigned] = True
+        found[judged] = is_varied
+    elif holds_throughout:
+        found[judged] = is_far | is_intensity
+    elif not is_wide:  # among many genes, one that is either off or high is a finding
+        found[judged] = is_far & has_zeros
     return found
+
+
+def _lie_far_from_zero(positive: Floats) -> Flags:
+    """The columns in which 0 would be an extreme outlier, as among weights or logs."""
+    spread = np.nanstd(positive, 0)
+    has_gap = np.nanmin(positive, 0) > _FAR / 2 * spread
+    return np.asarray(has_gap & (np.nanmean(positive, 0) > _FAR * spread))
+
+
+def _stay_clear_of_zero(positive: Floats, has_zeros: Flags, is_wide: bool) -> Flags:
+    """The columns of intensities. Counts come down to 0 by ones, and concentrations come close."""
+    least = np.nanmin(positive, 0)
+    # Counts in any unit share their smallest step, so many columns have the same least value.
+    if len(np.unique(least[has_zeros])) < _MOSTLY_DISTINCT * has_zeros.sum():
+        return np.zeros(len(least), bool)
+    floor = np.nanquantile(positive[:, has_zeros], 0.01) if is_wide else np.inf
+    return np.asarray(least >= min(_LEAST_INTENSITY, _ABOVE_FLOOR * floor))
 
 
 def _count_distinct(values: Floats) -> NDArray[np.intp]:

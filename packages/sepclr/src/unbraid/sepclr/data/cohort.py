@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from unbraid.sepclr.config import Columns
-from unbraid.shared.data import Brightness, ImageSet
+from unbraid.shared.data import ImageReading, ImageSet
 
 Kind = Literal["table", "images", "volumes"]
 Floats = NDArray[np.float64]
@@ -70,7 +70,8 @@ class Schema:
     """Which of an assay's quantities was read."""
     colour: bool | None = None
     """Whether its images were in colour."""
-    brightness: Brightness | None = None
+    reading: ImageReading | None = None
+    """How its images were read."""
     left_out: list[str] = field(default_factory=list)
     """The groups that `--target` left out of training."""
 

@@ -101,7 +101,8 @@ class CohortTable:
     def text(self, name: str) -> NDArray[np.str_]:
         """A column as text, in which no cell may be blank."""
         values = as_text(self.rows[name])
-        if len(blank := np.flatnonzero(values == "")):
+        blank = np.flatnonzero(values == "")
+        if len(blank):
             raise InputError(
                 f"{self.origin}: {self.row_name(blank[0])} has no {name} ({len(blank)} such "
                 "row(s) in all). Fill it in or remove the row."
@@ -110,7 +111,7 @@ class CohortTable:
 
     def roles(self) -> dict[str, str]:
         """What each named column is used as."""
-        by_role = {
+        by_role: dict[str, Sequence[str | None]] = {
             "id": [self.id],
             "path": [self.path],
             "group": [self.group],
@@ -240,7 +241,7 @@ class CohortTable:
 
     def _find_outcomes(self) -> dict[str, bool]:
         """Whether each column of `--outcome` is the first of a `TIME:EVENT`."""
-        found = {}
+        found: dict[str, bool] = {}
         for given in self.columns.outcome:
             parts = [given] if self._usual(given) else given.split(":", 1)
             if self.optional and not all(map(self._usual, parts)):  # new patients have none yet

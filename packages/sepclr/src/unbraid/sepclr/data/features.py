@@ -239,7 +239,8 @@ def _indicators(table: CohortTable, name: str, words: Sequence[str]) -> Floats:
         is_word = np.isin(np.char.lower(text), [*_YES, "1"])
     else:
         is_word = text == word
-        if len(others := set(text.tolist()) - {"", word}) > 1:
+        others = set(text.tolist()) - {"", word}
+        if len(others) > 1:
             raise InputError(
                 f"{table.origin}: {name} holds {listed(sorted(others), 9)}; the run knows {word} "
                 "and one other. Spell them as in training."

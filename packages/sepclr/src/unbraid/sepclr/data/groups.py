@@ -48,7 +48,7 @@ def read_groups(
 
     if table.optional:  # whoever has no diagnosis yet is the very one who is asked about
         dropped = [name for name in others if name in left_out]
-        if not targets and len(dropped) == len(others):  # they are all that is asked about
+        if {*groups.of_rows} <= {*dropped, *background}:  # they are all that is asked about
             dropped = []
     elif targets:
         dropped = others

@@ -12,7 +12,7 @@ from unbraid.sepclr.data.cohort import Cohort, Flags, Kind, Schema
 from unbraid.sepclr.data.intensity import Window, blank_images, fit_window
 from unbraid.sepclr.data.scaling import Scaling, doubts, other_units, unusable_rows
 from unbraid.sepclr.data.suspects import outliers
-from unbraid.shared.data import ImageSet, kept_brightness
+from unbraid.shared.data import ImageReading, ImageSet, kept_reading
 from unbraid.shared.processes import on_main
 from unbraid.shared.training import Run, write_tensors
 
@@ -65,7 +65,7 @@ class Preprocessing:
         """What `record` and `save` wrote."""
         with run.reading():
             saved = run.record["preprocessing"]
-            schema = Schema(**saved["schema"], brightness=kept_brightness(run.record))
+            schema = Schema(**saved["schema"], reading=trained_reading(run))
             window = saved["window"] and Window(*saved["window"])
             loaded = cls(
                 saved["kind"],
@@ -95,7 +95,7 @@ class Preprocessing:
             "fill": self.fill,
             "scale": self.scale,
             "window": self.window,
-            "brightness": schema.pop("brightness"),
+            "reading": schema.pop("reading"),
             "schema": schema,
             "design": self.arrays.design if self.arrays else {},
         }
@@ -153,6 +153,11 @@ class Preprocessing:
                 f"here, and was about {self.fill[place]:.3g} in training, so it is not in the "
                 "same units"
             )
+
+
+def trained_reading(run: Run) -> ImageReading | None:
+    """How a run reads images. One of a table reads none."""
+    return None if run.record["preprocessing"]["kind"] == "table" else kept_reading(run.record)
 
 
 def describe_missing(cohort: Cohort) -> str | None:

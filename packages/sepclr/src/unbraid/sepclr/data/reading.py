@@ -28,7 +28,7 @@ from unbraid.sepclr.data.subjects import (
 )
 from unbraid.shared.data import (
     ArrayVolumes,
-    Brightness,
+    ImageReading,
     ImageSet,
     VolumeFiles,
     check_images,
@@ -61,7 +61,8 @@ def read_cohort(
     *,
     labelled: bool | None = True,
     schema: Schema | None = None,
-    brightness: Brightness | None = None,
+    reading: ImageReading | None = None,
+    brightness: object = None,
     skip_bad: bool = False,
     limits: Limits = USUAL_LIMITS,
 ) -> Cohort:
@@ -73,7 +74,8 @@ def read_cohort(
         labelled: Whether it must have groups. False looks only at its samples and ids, and None
             reads its groups and subjects if it has them.
         schema: That of the run that is applied to it.
-        brightness: That of the run that is resumed.
+        reading: How the run that is resumed reads images.
+        brightness: Unused, until `training` passes `reading`.
         skip_bad: Go on without files that cannot be read.
         limits: The largest inputs that are read.
 
@@ -91,7 +93,7 @@ def read_cohort(
     if files is None:
         samples = _read_rows(table, source, is_target, schema, find_subjects=bool(labelled))
     else:
-        files.set_brightness(brightness or (schema and schema.brightness) or "fit")
+        files.set_reading(reading or _image_reading(columns, schema))
         samples = _read_files(files, table, source, skip_bad)
     table.rows = table.rows.iloc[samples.kept_rows]
     groups = groups[samples.kept_rows]
@@ -238,9 +240,16 @@ def _files(table: CohortTable, source: Source, limits: Limits) -> ImageSet | Non
     return files_of(source.root, names, limits)
 
 
+def _image_reading(columns: Columns, schema: Schema | None) -> ImageReading:
+    """A cohort shares one scale, since brightness may be the signal. New data gets the run's."""
+    if schema is None or schema.reading is None:
+        return ImageReading.of(columns, usual="checked")
+    return schema.reading.override(channel=columns.channel, plane=columns.plane)
+
+
 def _read_files(files: ImageSet, table: CohortTable, source: Source, skip_bad: bool) -> _Samples:
     kind: Kind = "volumes" if isinstance(files, VolumeFiles | ArrayVolumes) else "images"
-    brightness = files.brightness()
+    reading = files.reading()
     if source.samples is not None and len(files) != len(table.rows):
         files = files.subset(table.rows.index.tolist())
     checked = check_images(files, skip_bad=skip_bad)
@@ -248,7 +257,7 @@ def _read_files(files: ImageSet, table: CohortTable, source: Source, skip_bad: b
         kind=kind,
         values=checked.images,
         digests=list(checked.digests.values()),
-        schema=Schema(colour=in_colour(checked.images), brightness=brightness),
+        schema=Schema(colour=in_colour(checked.images), reading=reading),
         kept_rows=list(checked.digests),
         skipped=checked.skipped,
     )

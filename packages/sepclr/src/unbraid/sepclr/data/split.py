@@ -15,7 +15,8 @@ from unbraid.shared.training import Run
 
 Rows = NDArray[np.bool_]
 
-_FEWEST_TRAINING, _FEWEST_HELD_OUT = 4, 2  # subjects of each side
+_FEWEST_TRAINING = 4  # subjects of each side
+_FEWEST_HELD_OUT = 2  # likewise
 
 
 class ProbeSplit(NamedTuple):
@@ -28,7 +29,8 @@ class ProbeSplit(NamedTuple):
 
     def describe(self, cohort: Cohort) -> str:
         """The split in words."""
-        subjects = f" of {len(set(cohort.subjects[self.test]))} subjects" * cohort.has_subjects
+        count = len(set(cohort.subjects[self.test]))
+        subjects = f" of {count} subjects" if cohort.has_subjects else ""
         return (
             f"Probes learn from {self.fit.sum()} {self.source}, and are scored on "
             f"{self.test.sum()} rows{subjects} that the model never saw."
@@ -53,11 +55,10 @@ def training_rows(cohort: Cohort, hold_out: float, seed: int) -> Rows:
 
 def fold_of(cohort: Cohort, count: int, seed: int) -> NDArray[np.intp]:
     """Each row's fold. Subjects are dealt in turn, in an order that sorts them by group."""
-    _check_sizes(
-        cohort, np.ones(len(cohort), bool), _FEWEST_HELD_OUT * count, f"for {count} --folds"
-    )
-    names, sides = _in_order(cohort, np.ones(len(cohort), bool), np.random.default_rng(seed))
-    turns = dict(zip(names[np.argsort(sides, kind="stable")], range(len(names)), strict=True))
+    everyone = np.ones(len(cohort), bool)
+    _check_sizes(cohort, everyone, _FEWEST_HELD_OUT * count, f"for {count} --folds")
+    names, sides = _in_order(cohort, everyone, np.random.default_rng(seed))
+    turns = {name: turn for turn, name in enumerate(names[np.argsort(sides, kind="stable")])}
     return np.array([turns[subject] % count for subject in cohort.subjects])
 
 
@@ -69,10 +70,10 @@ def fingerprint(cohort: Cohort, training: Rows) -> str:
 
 def dependencies(cohort: Cohort) -> dict[str, str]:
     """A hash of each thing that the model depends on beyond the `fingerprint`."""
-    first_rows = np.unique(cohort.subjects, return_index=True, return_inverse=True)[1:]
+    _, first_rows, subject = np.unique(cohort.subjects, return_index=True, return_inverse=True)
     return {
         "the names of the features": digest_of(cohort.features),
-        "which rows are one subject's": digest_of(first_rows[0][first_rows[1]].tolist()),
+        "which rows are one subject's": digest_of(first_rows[subject].tolist()),
         **{
             f"the column {name} of --adjust": digest_of(column.values.tolist())
             for name, column in cohort.adjusters.items()
@@ -95,13 +96,22 @@ def save_split(path: Path, cohort: Cohort, training: Rows) -> None:
     )
 
 
-def _saved_split(run: Run) -> list[tuple[bool, str, str]]:
-    """Whether each row was trained on, its hash and its subject."""
+class _SavedRow(NamedTuple):
+    trained: bool
+    digest: str
+    subject: str
+
+
+def _saved_split(run: Run) -> list[_SavedRow]:
+    """The rows of `save_split`. A packed run has none."""
     if run.packed:
         return []
     path = run.path / "split.csv"
     try:
-        return [(r["part"] == "train", r["hash"], r["subject"]) for r in read_rows(path)]
+        return [
+            _SavedRow(row["part"] == "train", row["hash"], row["subject"])
+            for row in read_rows(path)
+        ]
     except (OSError, KeyError) as error:
         raise InputError(
             f"{path} is missing or damaged, so the training rows are unknown."
@@ -111,14 +121,14 @@ def _saved_split(run: Run) -> list[tuple[bool, str, str]]:
 def probe_split(run: Run, cohort: Cohort, seed: int, new_subjects: bool) -> ProbeSplit:
     """Split `cohort` for scoring a run. A row is seen if it or its subject was trained on."""
     saved = _saved_split(run)
-    same_data = [digest for _, digest, _ in saved] == cohort.digests
+    same_data = [row.digest for row in saved] == cohort.digests
     if same_data:
-        seen = np.array([trained for trained, _, _ in saved])
+        seen = np.array([row.trained for row in saved])
     else:
-        seen = np.isin(cohort.digests, [digest for trained, digest, _ in saved if trained])
+        seen = np.isin(cohort.digests, [row.digest for row in saved if row.trained])
     seen = np.isin(cohort.subjects, cohort.subjects[seen])
     if cohort.has_subjects and not new_subjects:
-        named = np.isin(cohort.subjects, [subject for trained, _, subject in saved if trained])
+        named = np.isin(cohort.subjects, [row.subject for row in saved if row.trained])
         if count := len(set(cohort.subjects[named & ~seen])):
             warn(
                 f"{count} subject(s) have new data under a name that was trained on, and are not "
@@ -131,7 +141,8 @@ def probe_split(run: Run, cohort: Cohort, seed: int, new_subjects: bool) -> Prob
             "there is nothing to score. Give new subjects, or train with --hold-out above 0."
         )
     _check_sizes(cohort, ~seen, _FEWEST_HELD_OUT, "that the model was not trained on")
-    if same_data or min(seen[side].mean() for side in (cohort.is_target, ~cohort.is_target)) >= 0.5:
+    mostly_seen = all(seen[side].mean() >= 0.5 for side in (cohort.is_target, ~cohort.is_target))
+    if same_data or mostly_seen:
         return ProbeSplit(seen, ~seen, "training rows")
     rest, test = halves(cohort, ~seen, seed)
     _check_sizes(cohort, ~test, _FEWEST_HELD_OUT, "for the probes to learn from")
@@ -160,10 +171,12 @@ def _in_order(
 
 def _draw(cohort: Cohort, among: Rows, share: float, seed: int) -> Rows:
     """Take `share` of the subjects, evenly along an order that sorts them by group and subtype."""
+    if not share:
+        return np.zeros(len(cohort), bool)
     chosen: list[str] = []
     random = np.random.default_rng(seed)
     names, sides = _in_order(cohort, among, random)
-    for side in (False, True) if share else ():
+    for side in (False, True):
         line = names[sides == side]
         count = min(max(round(share * len(line)), _FEWEST_HELD_OUT), len(line))
         places = (np.arange(count) + random.random()) * len(line) / max(count, 1)

@@ -121,7 +121,8 @@ def join_copies(
     family = connected_components(links, directed=False)[1][: len(names)]
     _, first_member, family = np.unique(family, return_index=True, return_inverse=True)
     joined: NDArray[np.str_] = names[first_member][family][subject]
-    if len(copies := np.flatnonzero(joined != subjects)):
+    copies = np.flatnonzero(joined != subjects)
+    if len(copies):
         original = int(np.argmax(subjects == joined[copies[0]]))
         example = " and ".join(map(table.row_name, sorted([int(copies[0]), original])))
         table.warn(

@@ -14,7 +14,9 @@ from unbraid.shared.errors import InputError, Limits, check_size, require
 from unbraid.shared.storage import atomic
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    import h5py  # type: ignore[import-untyped]
+    from pandas import Categorical, DataFrame
+    from scipy.sparse import csr_matrix
 
 _SPARSE_ALLOWANCE = 4  # a stored value takes a fraction of the memory of a table's cell
 
@@ -22,8 +24,8 @@ _SPARSE_ALLOWANCE = 4  # a stored value takes a fraction of the memory of a tabl
 class AnnotatedMatrix(NamedTuple):
     """What is read of an AnnData."""
 
-    values: Any
-    """`(M, F)`: an array, or a SciPy CSR matrix."""
+    values: "NDArray[np.number] | csr_matrix"
+    """`(M, F)`."""
     features: list[str]
     obs: "DataFrame"
     """A row per sample. Its names are in the column `id`, unless it had one so called."""
@@ -33,13 +35,16 @@ def read_anndata(path: Path, layer: str | None, limits: Limits) -> AnnotatedMatr
     """Read X, or a `layer`, or with `raw` the raw matrix. A sparse one stays sparse."""
     try:
         with open_hdf5(path) as file:
-            places = {"X": "X", "raw": "raw/X"} | {n: f"layers/{n}" for n in file.get("layers", ())}
+            places = {"X": "X", "raw": "raw/X"}
+            places |= {name: f"layers/{name}" for name in file.get("layers", ())}
             places = {name: place for name, place in places.items() if place in file}
-            if (name := layer or "X") not in places:
+            name = layer or "X"
+            if name not in places:
                 raise InputError(f"--layer: {path} has no {name}. It has {', '.join(places)}.")
-            var, obs = file["raw/var" if places[name] == "raw/X" else "var"], file["obs"]
-            features, table = _read(var).index.astype(str).tolist(), flat_obs(_read(obs))
-            return AnnotatedMatrix(_matrix(file[places[name]], path, limits), features, table)
+            var = _read(file["raw/var" if places[name] == "raw/X" else "var"])
+            obs = flat_obs(_read(file["obs"]))
+            values = _matrix(file[places[name]], path, limits)
+            return AnnotatedMatrix(values, var.index.astype(str).tolist(), obs)
     except InputError:
         raise
     except Exception as error:  # anndata has types of its own
@@ -54,12 +59,15 @@ def flat_obs(obs: "DataFrame") -> "DataFrame":
     return plain.reset_index(drop="id" in obs, names=None if "id" in obs else "id")
 
 
-def _read(element: Any) -> Any:
+def _read(element: "h5py.HLObject") -> Any:
+    """An array, a sparse matrix or a DataFrame, whichever is stored."""
     with warnings.catch_warnings(action="ignore"):  # of the formats of earlier versions
         return require("anndata.io", "anndata").read_elem(element)
 
 
-def _matrix(stored: Any, path: Path, limits: Limits) -> Any:
+def _matrix(
+    stored: "h5py.HLObject", path: Path, limits: Limits
+) -> "NDArray[np.number] | csr_matrix":
     if hasattr(stored, "shape"):
         check_size(path, stored.shape, "cells", limits)
         return _read(stored)
@@ -71,23 +79,24 @@ def write_anndata(
     source: Path,
     out: Path,
     rows: Sequence[int] | NDArray[np.intp],
-    obsm: Mapping[str, NDArray[Any]],
-    obs: Mapping[str, NDArray[Any]],
+    obsm: Mapping[str, NDArray[np.generic]],
+    obs: Mapping[str, NDArray[np.generic]],
     categories: Collection[str] = (),
 ) -> None:
     """Copy `source`, and add values that belong to its `rows`. Other rows get NaN.
 
     The `categories` among `obs` are whole numbers, which are stored as scanpy's clusters are.
     """
-    h5py, write = require("h5py", "hdf5"), require("anndata.io", "anndata").write_elem
+    hdf5 = require("h5py", "hdf5")
+    write = require("anndata.io", "anndata").write_elem
     with atomic(out) as scratch:
         shutil.copyfile(source, scratch)
         # Through a Python file, HDF5 reports a full disk as an error, and does not crash.
         open_hdf5(scratch, "r+").close()
-        with scratch.open("r+b") as copy, h5py.File(copy, "r+") as file:
+        with scratch.open("r+b") as copy, hdf5.File(copy, "r+") as file:
             table = file["obs"]
             names = list(dict.fromkeys([*table.attrs["column-order"], *obs]))
-            table.attrs["column-order"] = np.array(names, h5py.string_dtype())
+            table.attrs["column-order"] = np.array(names, hdf5.string_dtype())
             if "obsm" not in file:
                 write(file, "obsm", {})
             count = len(_read(table[table.attrs["_index"]]))
@@ -99,7 +108,8 @@ def write_anndata(
                     write(group, name, _categorical(whole) if name in categories else whole)
 
 
-def _categorical(values: NDArray[Any]) -> Any:
-    found = require("pandas", "tables").Categorical(values)
-    names = [f"{v:g}" if isinstance(v, float) else v for v in found.categories.tolist()]
-    return found.from_codes(found.codes, require("pandas", "tables").Index(names, object))
+def _categorical(values: NDArray[np.generic]) -> "Categorical":
+    pandas = require("pandas", "tables")
+    found = pandas.Categorical(values)
+    names = [f"{name:g}" if isinstance(name, float) else name for name in found.categories.tolist()]
+    return found.from_codes(found.codes, pandas.Index(names, object))

@@ -118,7 +118,8 @@ def _typed(path: Path, cells: Cells, options: TableOptions) -> pd.DataFrame:
 
     parts = []
     for chosen, kind in ((is_whole, np.int64), (~is_whole, np.float64)):
-        if (numeric := chosen & ~is_id[places]).any():
+        numeric = chosen & ~is_id[places]
+        if numeric.any():
             block = values[numeric].astype(kind, copy=False).T
             parts.append(pd.DataFrame(block, columns=names[places[numeric]].tolist(), copy=False))
     text = {}

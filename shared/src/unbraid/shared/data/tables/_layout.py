@@ -166,7 +166,8 @@ def _refuse_ragged_rows(path: Path, grid: Grid, body: Places, header: Sequence[s
     named = max(place for place, name in enumerate(header) if name) + 1
     too_short = grid.lengths[body] < named
     too_long = grid.filled[len(header) :, body].any(0)
-    if len(ragged := body[too_short | too_long]):
+    ragged = body[too_short | too_long]
+    if len(ragged):
         raise InputError(
             f"{path}: line {grid.lines[ragged[0]]} has {grid.lengths[ragged[0]]} cells, but the "
             f"header has {len(header)}. Mend that line; text with a separator in it needs quotes."

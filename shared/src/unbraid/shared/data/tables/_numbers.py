@@ -148,8 +148,8 @@ class _SpeltColumns:
         if strays_are_missing:
             remarks += self._blank_strays()
         is_odd = self.is_word | self.is_limit | (self.unit != "")
-        numeric = ~is_odd[self.codes].any(1)
-        for column in np.flatnonzero(~numeric):
+        numeric: Flags = ~is_odd[self.codes].any(1)
+        for column in np.flatnonzero(~numeric).tolist():
             numeric[column], remark = self._judge(column)
             if remark:
                 remarks.append(remark)
@@ -184,7 +184,7 @@ class _SpeltColumns:
         can_be_decimal, can_group = self._roles(mark)
         only_decimal = can_be_decimal & ~can_group
         only_grouping = can_group & ~can_be_decimal
-        found = np.zeros_like(self.is_number)
+        found = np.zeros(len(self.distinct), bool)
         for codes in self.codes[only_grouping[self.codes].any(1)]:
             own = np.unique(codes)
             rarer = min(only_grouping, only_decimal, key=lambda kind: kind[own].sum())
@@ -195,7 +195,7 @@ class _SpeltColumns:
         """Take words among measurements, such as `n.d.`, for marks of a missing value."""
         strays = np.zeros_like(self.is_word)
         examples = []
-        for column in np.flatnonzero(self.is_word[self.codes].any(1)):
+        for column in np.flatnonzero(self.is_word[self.codes].any(1)).tolist():
             own = np.unique(self.codes[column])
             words = own[self.is_word[own]]
             mostly_numbers = self.is_word[self.codes[column]].mean() <= 1 - _MOSTLY
@@ -254,7 +254,8 @@ class _SpeltColumns:
         if with_decimal.any() and not evidence.as_decimal:
             first = columns[with_decimal][0]
             evidence.as_decimal = self._first(first, can_be_decimal & ~can_group)
-        if len(with_grouping := columns[(can_group & ~can_be_decimal)[codes].any(1)]):
+        with_grouping = columns[(can_group & ~can_be_decimal)[codes].any(1)]
+        if len(with_grouping):
             evidence.as_grouping = self._first(with_grouping[0], can_group & ~can_be_decimal)
         with_doubt = is_doubtful[codes].any(1)
         if with_doubt.any():

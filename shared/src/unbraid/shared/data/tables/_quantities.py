@@ -124,7 +124,8 @@ def _around_names(
     name_pattern = re.compile(rf"(?<![^\W_])(?:{longest_first})(?![^\W_])", re.I)
     families: dict[str, dict[int, str]] = defaultdict(dict)
     for place, heading in headings.items():
-        if len(set(names := name_pattern.findall(heading))) == 1:
+        names = name_pattern.findall(heading)
+        if len(set(names)) == 1:
             surroundings = _words(re.sub(r"\b\d+\b", " ", _words(name_pattern.sub(" ", heading))))
             families[surroundings][place] = names[0]
     whole = {name: some for name, some in families.items() if _cover(some, headings, known)}

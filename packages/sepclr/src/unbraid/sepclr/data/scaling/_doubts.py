@@ -27,7 +27,9 @@ def describe(scaling: Scaling, features: Sequence[str]) -> str:
     logged = [features[place] for place in scaling.kept[np.isfinite(scaling.offset)]]
     if scaling.library:
         steps = [f"read as counts, scaled to a total of {scaling.library:,.0f} and logged"]
-        if others := [features[place] for place in np.flatnonzero(np.isnan(scaling.shares))]:
+        if others := [
+            features[place] for place in np.flatnonzero(np.isnan(scaling.shares)).tolist()
+        ]:
             steps[0] += f", except for {listed(others, 12)}"
     else:
         steps = [f"logged where skewed ({listed(logged, 12)})" if logged else "not logged"]

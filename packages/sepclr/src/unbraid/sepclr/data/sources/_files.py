@@ -18,6 +18,7 @@ from unbraid.shared.data import (
     is_multiframe,
     list_files,
     series_folders,
+    without_continuations,
     without_labels,
 )
 from unbraid.shared.errors import InputError, Limits
@@ -86,4 +87,4 @@ def _samples_in(folder: Path) -> list[str]:
     names = without_labels(folder, list_files(folder, SAMPLE_SUFFIXES))
     if names:
         announce_unread(folder, SAMPLE_SUFFIXES)
-    return series_folders(folder, names)
+    return without_continuations(folder, series_folders(folder, names))

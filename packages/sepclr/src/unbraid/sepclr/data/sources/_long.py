@@ -115,7 +115,7 @@ def _quantity(source: Source, keys: _Keys, columns: Columns) -> str | None:
     known = numbers if columns.quantity else [*filter(_PROGRAMS_QUANTITY.fullmatch, numbers)]
     if chosen := choose_quantity(known, columns.quantity):
         return chosen
-    measured = [
+    measured: list[str] = [
         name
         for name in numbers
         if not (_AUXILIARY.search(name) or _OCCASION.search(name))

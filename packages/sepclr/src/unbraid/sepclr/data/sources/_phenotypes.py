@@ -75,12 +75,14 @@ class Phenotypes:
                 "with --id. If features are in rows, pass --transpose."
             )
         keys = np.array([matches.get(name, [""])[0] for name in ids.tolist()])
-        if len(unknown := ids[keys == ""]):
+        unknown = ids[keys == ""]
+        if len(unknown):
             warn(
                 f"{len(unknown)} row(s) of {origin} are not in {self.path}, and are left out: "
                 f"{listed(dict.fromkeys(unknown), _NAMES_SHOWN)}."
             )
-        if len(absent := self.table.index.difference(keys)):
+        absent = self.table.index.difference(keys)
+        if len(absent):
             note(
                 f"{len(absent)} row(s) of {self.path} have no sample: "
                 f"{listed(absent, _NAMES_SHOWN)}."

@@ -49,7 +49,7 @@ class Grid:
         self.lines = np.array([*odd_rows], np.intp)
         self.lines = np.concatenate([usual_lines, self.lines])
 
-        pieces = []
+        pieces: list[pa.Array] = []
         for place in range(self.width):
             column = columns[place] if place < len(columns) else pa.repeat("", usual_count)
             pieces += column.chunks if isinstance(column, pa.ChunkedArray) else [column]

@@ -201,6 +201,8 @@ def _has_more_tags(
 ) -> bool:
     count = 0
     with archive.open(part) as xml:
-        while count <= most and (block := xml.read(_BLOCK)):
+        while block := xml.read(_BLOCK):
             count += sum(block.count(tag) for tag in tags)
-    return count > most
+            if count > most:
+                return True
+    return False

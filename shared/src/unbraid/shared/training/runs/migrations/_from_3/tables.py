@@ -12,6 +12,9 @@ _ADDED_SETTINGS = {
     "order": (),
     "measured": (),
     "intensity": "relative",
+    "channel": (),
+    "plane": "auto",
+    "brightness": "auto",
 }
 
 
