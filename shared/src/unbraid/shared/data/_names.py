@@ -15,7 +15,11 @@ _SUFFIXES = (
     r"|fastq|fq|cel|counts|nii|mg[hz]|dcm|dicom|ima|png|jpe?g|tiff?|bmp|webp|heic|gif"
     r"|mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|mts|ts|h264|seq|nwb|raw|mzml|mzxml|wiff2?|dia|htrms"
 )
-_DEEPLABCUT = r"(?:DLC|DeepCut)_?[A-Za-z][^/\\]*shuffle\d|_DLC_3D|_superanimal_"
+# "DLC" may be in the video's own name or in the project's too, so DeepLabCut's scorer starts at
+# the one before a known network, or else at the last.
+_NETWORK = r"(?i:resnet|mob(?:ile)?net|eff(?:icient)?net|dlcrnet|hrnet|dekr|rtmpose)"
+_SCORER = rf"(?:DLC|DeepCut)_?(?:{_NETWORK}|(?![^/\\]*(?:DLC|DeepCut)))[^/\\]*shuffle\d"
+_DEEPLABCUT = rf"{_SCORER}|_DLC_3D|_superanimal_"
 _ALIGNER = r"[._]?Aligned\.|[._]sorted\."
 # What follows a name in a file's: its suffixes, and what DeepLabCut and aligners add. No part of
 # it lies in the name of a folder. Bruker's .d is one only in lower case.
