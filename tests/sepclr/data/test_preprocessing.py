@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.preprocessing import Preprocessing
@@ -91,3 +92,18 @@ def test_ct_keeps_its_density_whatever_one_scan_holds_and_mri_loses_its_gain():
     assert np.diff(tissue(volumes + 1000, intensity="absolute")) == pytest.approx(0.09, abs=0.01)
     shifted = read_cohort({"volumes": volumes + 1024}, Columns(), labelled=False)
     assert "other units" in fitted(volumes)[1].unusable(shifted)[0]
+
+
+@pytest.mark.parametrize("mark", [np.nan, 99])
+def test_gaps_that_follow_the_group_are_named_and_evened_out(prepare, labelled, mark):
+    random = np.random.default_rng(0)
+    answers = random.integers(1, 6, (600, 10)).astype(float)
+    chance = np.where(np.arange(600) % 2, 0.02, 0.3)[:, None]
+    found = prepare(labelled(np.where(random.random(answers.shape) < chance, mark, answers)))
+    even = found._replace(cohort=found.preprocessing.with_equal_gaps(found.cohort))
+    assert "Missing values follow the group" in found.said
+    assert roc_auc_score(found.cohort.is_target, found.distances) > 0.7
+    assert roc_auc_score(found.cohort.is_target, even.distances) == pytest.approx(0.5, abs=0.06)
+
+    clean = prepare(labelled(np.where(random.random(answers.shape) < 0.1, mark, answers)))
+    assert clean.preprocessing.with_equal_gaps(clean.cohort) is clean.cohort

@@ -40,7 +40,7 @@ def test_what_is_usual_beside_the_separator_is_assumed_aloud(tmp_path, content, 
         assert from_text(tmp_path, content)["a"][0] == value
 
 
-@pytest.mark.parametrize("content", ["a\tb\n1,020\t5\n", "a\tb\n1,020\t0,5\n3\t1,000,000\n"])
+@pytest.mark.parametrize("content", ["a\tb\n1,020\t5\n", "a\tb\tc\n1,020\t0,5\t1,000,000\n"])
 def test_a_file_that_leaves_it_open_is_refused_until_the_mark_is_named(tmp_path, content):
     with pytest.raises(InputError, match=r"line 2 holds '1,020'.*1\.02 or 1020.*--decimal"):
         from_text(tmp_path, content)

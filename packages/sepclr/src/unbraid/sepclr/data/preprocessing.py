@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from unbraid.sepclr.data.cohort import Cohort, Flags, Kind, Schema
 from unbraid.sepclr.data.intensity import Window, blank_images, fit_window
-from unbraid.sepclr.data.scaling import Scaling, doubts, other_units, unusable_rows
+from unbraid.sepclr.data.scaling import Scaling, doubts, other_units, unusable_rows, with_equal_gaps
 from unbraid.sepclr.data.suspects import outliers
 from unbraid.shared.data import ImageReading, ImageSet, kept_reading
 from unbraid.shared.processes import on_main
@@ -118,6 +118,10 @@ class Preprocessing:
     def repairs(self, cohort: Cohort) -> dict[str, NDArray[np.intp]]:
         """Those of `Scaling.repairs`. Images have none."""
         return {} if self.arrays is None else self.arrays.repairs(cohort)
+
+    def with_equal_gaps(self, cohort: Cohort) -> Cohort:
+        """The cohort to score. It is another only if its missing values follow the group."""
+        return cohort if self.arrays is None else with_equal_gaps(self.arrays, cohort)
 
     def unusable(self, cohort: Cohort) -> NDArray[np.str_]:
         """Why each row `(M,)` gives no evidence, such as that it has no values; or else `""`."""

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from unbraid.sepclr.data.cohort import Cohort, Flags, Floats, dense, listed
 from unbraid.sepclr.data.scaling import _assays
+from unbraid.sepclr.data.scaling._gaps import describe_uneven_gaps
 from unbraid.sepclr.data.scaling._scaling import CLIP, Scaling
 
 _LEAST_COVERAGE = 0.5  # of the features that the median training row has
@@ -101,6 +102,8 @@ def doubts(scaling: Scaling, cohort: Cohort) -> Iterator[str]:
     is_code = np.isnan(measured) & ~np.isnan(given)
     for code in np.unique(given[is_code])[:_MOST_NAMED]:
         yield _describe_code(cohort, names, float(code), is_code & (given == code))
+    if uneven := describe_uneven_gaps(scaling, cohort):
+        yield uneven
     is_far = abs(scaling.standardised(measured)) > _LIKE_A_TYPO
     is_far[reasons != ""] = False
     for column in np.flatnonzero(is_far.any(0))[:_MOST_NAMED] if not scaling.library else ():
