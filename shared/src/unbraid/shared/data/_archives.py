@@ -25,7 +25,8 @@ class ArrayFile:
     """Named arrays in a file. The one array of an .npy file is called `images`."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._kind = path, path.suffix.lower()
+        self.path = path
+        self._kind = path.suffix.lower()
         try:
             self.names = self._list()
         except (OSError, zipfile.BadZipFile) as error:
@@ -61,23 +62,24 @@ class ArrayFile:
             return tuple(getattr(self.find([name]), "shape", ()))
         try:
             with zipfile.ZipFile(self.path) as archive, archive.open(f"{name}.npy") as member:
-                short = np.lib.format.read_magic(member) == (1, 0)
-                formats = np.lib.format
-                read = formats.read_array_header_1_0 if short else formats.read_array_header_2_0
-                return tuple(read(member)[0])
+                if np.lib.format.read_magic(member) == (1, 0):
+                    return np.lib.format.read_array_header_1_0(member)[0]
+                return np.lib.format.read_array_header_2_0(member)[0]
         except (KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise self._unreadable(error) from error
 
     def check_pixels(self, names: Sequence[str], limits: Limits) -> None:
         """Refuse these stacks of images or frames, before any is read, if each is too large."""
         for shape in (self.shape(name) for name in names if name in self.names):
-            sides = shape[-3:-1] if len(shape) > 3 and shape[-1] <= 4 else shape[-2:]
+            channels_last = len(shape) > 3 and shape[-1] <= 4
+            sides = shape[-3:-1] if channels_last else shape[-2:]
             if len(shape) > 2:
                 check_size(f"Each image of {self.path}", sides[::-1], "pixels", limits)
 
     def _member(self, name: str) -> Any:
         with zipfile.ZipFile(self.path) as archive, archive.open(f"{name}.npy") as member:
-            if (size := archive.getinfo(f"{name}.npy").file_size) <= _LOADED_WHOLE:
+            size = archive.getinfo(f"{name}.npy").file_size
+            if size <= _LOADED_WHOLE:
                 return np.lib.format.read_array(member, allow_pickle=False)
             key = hashlib.sha256(f"{file_stamp(self.path)}:{name}".encode()).hexdigest()
             unpacked = cache_folder("arrays") / f"{key}.npy"
@@ -94,7 +96,8 @@ class _Hdf5Array:
     """An HDF5 data set that each process opens for itself, as loader workers must."""
 
     def __init__(self, path: Path, name: str) -> None:
-        self._path, self._name = path, name
+        self._path = path
+        self._name = name
         self._opened: dict[int, Any] = {}
         self.shape, self.dtype = self._data().shape, self._data().dtype
 

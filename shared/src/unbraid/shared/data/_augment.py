@@ -13,17 +13,20 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 def _uniform(like: Tensor, low: float, high: float, *shape: int) -> Tensor:
+    """`(len(like), *shape)`. A sample's draws do not depend on how many processes there are."""
     return local_shard(like.new_empty(rows_of(like).total, *shape).uniform_(low, high))
 
 
 def _rotation(upper: Tensor) -> Tensor:
     """exp(upper - upperᵀ) by Rodrigues' formula. `matrix_exp` would wait for the device."""
-    skew, turns = upper - upper.mT, upper.square().sum((1, 2), keepdim=True).sqrt() / math.pi
+    skew = upper - upper.mT
+    turns = upper.square().sum((1, 2), keepdim=True).sqrt() / math.pi
     eye = torch.eye(3, dtype=upper.dtype, device=upper.device)
     return eye + turns.sinc() * skew + (turns / 2).sinc().square() / 2 * skew @ skew
 
 
 def _resample(batch: Tensor, linear: Tensor, shift: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Each sample under its own affine map, in coordinates from -1 to 1."""
     theta = torch.cat([linear, shift[..., None]], -1)
     grid = functional.affine_grid(theta, [len(batch), 1, *size], align_corners=False)
     return functional.grid_sample(batch, grid, padding_mode="border", align_corners=False)
@@ -57,7 +60,9 @@ class ImageAugment:
         with torch.autocast(images.device.type, enabled=False):
             views = self._move(images, tuple(images.shape[2:]) if size is None else (size, size))
             views = self._recolour(views)
-            return (views + self.noise * normal_like(views) if self.noise else views).clamp_(0, 1)
+            if self.noise:
+                views = views + self.noise * normal_like(views)
+            return views.clamp_(0, 1)
 
     def _move(self, images: Tensor, size: tuple[int, ...]) -> Tensor:
         ratio = _uniform(images, -math.log(self.stretch), math.log(self.stretch)).exp()
@@ -72,21 +77,22 @@ class ImageAugment:
 
     def _recolour(self, images: Tensor) -> Tensor:
         """Each change is affine in the colour, so together they are one matrix per image."""
-        on = _uniform(images, 0, 1, 1, 1) < self.jitter
+        is_jittered = _uniform(images, 0, 1, 1, 1) < self.jitter
         brightness, contrast, saturation, hue = (
-            on * _uniform(images, -most, most, 1, 1)
+            torch.where(is_jittered, _uniform(images, -most, most, 1, 1), 0)
             for most in (self.brightness, self.contrast, self.saturation, 2 * math.pi * self.hue)
         )
         eye = torch.eye(3, dtype=images.dtype, device=images.device)
-        luma = sum(weight * axis for weight, axis in zip(_LUMA, eye, strict=True)) * eye.new_ones(
-            3, 1
-        )
+        # Built from `eye`, since a copy from the host would wait for the device.
+        weights = sum(weight * axis for weight, axis in zip(_LUMA, eye, strict=True))
+        to_grey = eye.new_ones(3, 1) * weights
         cross = (eye.roll(1, 0) - eye.roll(1, 1)) / math.sqrt(3)  # turns about the grey axis
         wheel = hue.cos() * eye + hue.sin() * cross + (1 - hue.cos()) / 3
-        colour = (_uniform(images, 0, 1, 1, 1) >= self.grey) * (1 + saturation)
-        matrix = (1 + brightness) * (luma + colour * (eye - luma) @ wheel)
+        stays_in_colour = _uniform(images, 0, 1, 1, 1) >= self.grey
+        colour = torch.where(stays_in_colour, 1 + saturation, 0)
+        matrix = (1 + brightness) * (to_grey + colour * (eye - to_grey) @ wheel)
         pixels = images.flatten(2)
-        level = luma @ matrix @ pixels.mean(2, keepdim=True)
+        level = to_grey @ matrix @ pixels.mean(2, keepdim=True)
         return torch.baddbmm(-contrast * level, (1 + contrast) * matrix, pixels).view_as(images)
 
 
@@ -127,7 +133,8 @@ class TableAugment:
         """One view of each row. `size` is unused."""
         others = rows.gather(0, torch.randint_like(rows, len(rows), dtype=torch.long))
         views = torch.where(torch.rand_like(rows) < self.redraw, others, rows)
-        return views * (torch.rand_like(rows) >= self.mask) + self.noise * torch.randn_like(rows)
+        views = views.masked_fill(torch.rand_like(rows) < self.mask, 0)
+        return views + self.noise * torch.randn_like(rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +149,7 @@ class FeatureAugment:
     def __call__(self, grids: Tensor, size: int | None = None) -> Tensor:
         """One view of each grid, `(B, C, 1, 1)`. `size` is unused."""
         side = _uniform(grids, self.area, 1, 1).sqrt()
-        covers = []
+        covers = []  # of each row and of each column, the share of the window that lies in it
         for cells in grids.shape[2:]:
             start = _uniform(grids, 0, 1, 1) * (1 - side) * cells
             edges = torch.arange(cells + 1, device=grids.device).clamp(start, start + side * cells)

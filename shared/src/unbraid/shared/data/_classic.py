@@ -45,7 +45,8 @@ def read_mnist(folder: str | os.PathLike[str]) -> Parts:
 
     Where only one of the two parts is there, its last fifth becomes the test part.
     """
-    root, parts = existing(folder), []
+    root = existing(folder)
+    parts = []
     for prefix in ("train", "t10k"):
         files = [_find(root, f"{prefix}-{kind}?idx?-ubyte*") for kind in ("images", "labels")]
         if all(files):
@@ -66,12 +67,12 @@ def read_cifar10(folder: str | os.PathLike[str]) -> Parts:
         batches = {name: _read_batch(name, data) for name, data in _cifar_files(root)}
     except (ValueError, KeyError, EOFError, pickle.UnpicklingError, tarfile.TarError) as error:
         raise InputError(f"The CIFAR-10 files in {root} are damaged: {error}.") from error
-    parts = [
-        _joined(chosen)
-        for prefix in ("data", "test")
-        if (chosen := [batches[name] for name in sorted(batches) if name.startswith(prefix)])
-    ]
-    if not parts and (found := _find(root, "cifar10.npz")):
+    parts = []
+    for prefix in ("data", "test"):
+        if chosen := [batches[name] for name in sorted(batches) if name.startswith(prefix)]:
+            parts.append(_joined(chosen))
+    found = [] if parts else _find(root, "cifar10.npz")
+    if found:
         images, labels = (ArrayFile(found[0]).find([name]) for name in ("images", "labels"))
         if images is not None and labels is not None:
             parts = [Labelled(images, labels.astype(np.int64))]
@@ -99,7 +100,8 @@ def _read_idx(path: Path) -> NDArray[np.uint8]:
     try:
         data = path.read_bytes()
         data = gzip.decompress(data) if path.suffix == ".gz" else data
-        shape = np.frombuffer(data, ">u4", data[3], 4)
+        axes = data[3]  # after the header's four bytes comes the length of each
+        shape = np.frombuffer(data, ">u4", count=axes, offset=4)
         return np.frombuffer(data, np.uint8, offset=4 + shape.nbytes).reshape(shape).copy()
     except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:
         raise InputError(f"{path} is not a whole IDX file: {error}. Fetch it again.") from error
@@ -110,11 +112,14 @@ def _cifar_files(root: Path) -> Iterator[tuple[str, bytes]]:
     for path in files:
         if path.parent == files[0].parent:
             yield path.name, path.read_bytes()
-    for path in [] if files else _find(root, "cifar-10-*.tar.gz")[:1]:
+    if files:
+        return
+    for path in _find(root, "cifar-10-*.tar.gz")[:1]:
         with tarfile.open(path) as archive:
             for member in archive:
                 name = Path(member.name).name
-                if "_batch" in name and (file := archive.extractfile(member)):
+                file = archive.extractfile(member) if "_batch" in name else None
+                if file is not None:
                     yield name, file.read()
 
 
@@ -132,8 +137,10 @@ class _ArraysOnly(pickle.Unpickler):
 def _read_batch(name: str, data: bytes) -> Labelled:
     if name.endswith(".bin"):
         rows = np.frombuffer(data, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
-        pixels, labels = rows[:, 1:], rows[:, 0]
+        pixels = rows[:, 1:]
+        labels = rows[:, 0]
     else:
         batch = _ArraysOnly(io.BytesIO(data), encoding="bytes").load()
-        pixels, labels = batch[b"data"], batch[b"labels"]
+        pixels = batch[b"data"]
+        labels = batch[b"labels"]
     return Labelled(pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), np.array(labels, np.int64))

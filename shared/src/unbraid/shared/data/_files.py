@@ -32,7 +32,9 @@ def existing(path: str | os.PathLike[str]) -> Path:
 
 def check_annotations(path: Path, limits: Limits) -> None:
     """Refuse a file of annotations by its size."""
-    if (size := path.stat().st_size / 1e6) > (most := limits.max_annotation_mb):
+    size = path.stat().st_size / 1e6
+    most = limits.max_annotation_mb
+    if size > most:
         raise InputError(
             f"{path} is {size:,.1f} MB, over the limit of {most:,} MB. Split it or raise "
             "--max-annotation-mb."
@@ -47,9 +49,8 @@ def natural_key(name: str | Path) -> list[tuple[str, int]]:
 def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
     """Relative paths of the files with these suffixes in any case, at any depth, in natural order.
 
-    Hidden files, system files and Unbraid's own outputs are passed over.
-    Links are followed, each folder once. With `.dcm` come
-    the DICOM files that have no suffix.
+    Hidden files, system files and Unbraid's own outputs are passed over. Links are followed, each
+    folder once. With `.dcm` come the DICOM files that have no suffix.
     """
     names = [name for name in _walk(folder) if _matches(folder, name, suffixes)]
     note_inputs(folder / name for name in names)
@@ -64,7 +65,7 @@ def announce_unread(folder: Path, suffixes: Collection[str]) -> None:
     )
     if counts:
         kinds = ", ".join(f"{count} {suffix}" for suffix, count in counts.most_common(_KINDS_SHOWN))
-        more = ", ..." * (len(counts) > _KINDS_SHOWN)
+        more = ", ..." if len(counts) > _KINDS_SHOWN else ""
         warn(f"{folder}: {counts.total()} file(s) of other kinds are not read: {kinds}{more}.")
 
 
@@ -78,8 +79,8 @@ def is_dicom(path: Path) -> bool:
 def _matches(folder: Path, name: str, suffixes: Collection[str]) -> bool:
     if name.lower().endswith(tuple(suffixes)):
         return True
-    bare = ".dcm" in suffixes and not Path(name).suffix[1:2].isalpha()
-    return bare and is_dicom(folder / name)
+    has_no_suffix = not Path(name).suffix[1:2].isalpha()  # a UID's last number is none
+    return ".dcm" in suffixes and has_no_suffix and is_dicom(folder / name)
 
 
 def _walk(folder: Path) -> Iterator[str]:
@@ -89,7 +90,8 @@ def _walk(folder: Path) -> Iterator[str]:
     visited: set[str] = set()
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         real = os.path.realpath(parent)
-        if real in visited or (OUTPUT_MARKER in files and visited):
+        is_inner_output = OUTPUT_MARKER in files and len(visited) > 0
+        if real in visited or is_inner_output:
             folders.clear()
             continue
         visited.add(real)

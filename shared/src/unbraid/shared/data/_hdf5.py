@@ -20,27 +20,35 @@ def open_hdf5(path: Path, mode: str = "r") -> Any:
 
 
 def _check_links(path: Path, folder: Path | None, seen: set[Path]) -> None:
-    h5py, others = require("h5py", "hdf5"), list[str]()
+    """Refuse a file that draws on any outside `folder`, or without a folder on any other at all."""
     seen.add(path.resolve())
+    for name in _linked_files(path):
+        if folder is None:
+            raise InputError(
+                f"The data links to {name}, so it cannot be copied. Save it as one file."
+            )
+        other = inside(folder, path.parent.relative_to(folder) / name)
+        if other.resolve() not in seen:
+            _check_links(other, folder, seen)
+
+
+def _linked_files(path: Path) -> list[str]:
+    """The names of the other files that its external links and virtual data sets point to."""
+    h5py = require("h5py", "hdf5")
+    others = []
     with h5py.File(path) as file:
         links: list[tuple[bytes, int]] = []
         file.id.links.visit(lambda name, link: links.append((name, link.type)), info=True)
         for key, kind in links:
             if kind == h5py.h5l.TYPE_EXTERNAL:
                 others.append(os.fsdecode(file.id.links.get_val(key)[0]))
-            elif kind == h5py.h5l.TYPE_HARD and isinstance(item := file[key], h5py.Dataset):
+            elif kind == h5py.h5l.TYPE_HARD and isinstance(file[key], h5py.Dataset):
+                item = file[key]
                 if item.external:  # such bytes are looked for from the working folder
                     raise InputError(f"{path} keeps its values in another file. Save it as one.")
-                others += (
-                    [part.file_name for part in item.virtual_sources()] if item.is_virtual else []
-                )
-    for name in (name for name in others if name != "."):
-        if folder is None:
-            raise InputError(
-                f"The data links to {name}, so it cannot be copied. Save it as one file."
-            )
-        if (other := inside(folder, path.parent.relative_to(folder) / name)).resolve() not in seen:
-            _check_links(other, folder, seen)
+                if item.is_virtual:
+                    others += [part.file_name for part in item.virtual_sources()]
+    return [name for name in others if name != "."]
 
 
 class _PlainValues(pickle.Unpickler):

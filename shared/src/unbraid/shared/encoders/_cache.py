@@ -26,9 +26,14 @@ from unbraid.shared.progress import log, track
 from unbraid.shared.storage import atomic
 
 _View = Resize | ResizeVolume
-_NOTABLE_BYTES = 10**9
-_HELD_ELEMENTS = 1 << 26
-_SAMPLED, _GPU_BATCH = 40, 32
+_Key = tuple[int, int, _View]
+"""The identity of a set of images, an index into it, and a view."""
+
+_NOTABLE_BYTES = 10**9  # the user is told of a cache that is larger
+_HELD_ELEMENTS = 1 << 26  # 128 MB of float16
+_SAMPLED = 40  # images that show how much of a data set is cached already
+_GPU_BATCH = 32
+_MOST_THREADS = 16
 _RECIPE = 2  # raise this when decoding or resizing changes its results
 
 
@@ -46,12 +51,14 @@ class FeatureCache:
     """Without it, whatever is asked for is computed there and then."""
 
     def __init__(self, backbone: Backbone | None, grid: int | None = None) -> None:
-        self.backbone, self.grid, self.batch_size = backbone, grid, 1
-        self._ready: dict[tuple[int, int, _View], Tensor] = {}
+        self.backbone = backbone
+        self.grid = grid
+        self.batch_size = 1
+        self._ready: dict[_Key, Tensor] = {}
 
     @property
     def maker(self) -> str | None:
-        """Names the network in `compute`."""
+        """Text that changes with the backbone's features; None without a backbone."""
         return None if self.backbone is None else self.backbone.recipe
 
     def match_precision(self, record: Mapping[str, Any] | None, precision: str = "fp32") -> None:
@@ -93,11 +100,14 @@ class FeatureCache:
     ) -> Tensor:
         """`(C, h, w)` for one image, whose `pixels` may be at hand. Only files' are kept."""
         if not (images.encoded and self.on_disk and keep):
-            return self._made(images, index, view, pixels)
+            return self._take_or_compute(images, index, view, pixels)
         return _read(self._entry(images, index, view, pixels))
 
-    def _made(self, images: ImageSet, index: int, view: _View, pixels: Tensor | None) -> Tensor:
-        if (ready := self._ready.pop((id(images), index, view), None)) is not None:
+    def _take_or_compute(
+        self, images: ImageSet, index: int, view: _View, pixels: Tensor | None
+    ) -> Tensor:
+        ready = self._ready.pop((id(images), index, view), None)
+        if ready is not None:
             return ready.float()
         return self.compute(images.pixels(index) if pixels is None else pixels, view)
 
@@ -112,34 +122,40 @@ class FeatureCache:
             yield from indices
             return
 
-        def prepared(index: int) -> dict[tuple[int, int, _View], Tensor]:
-            with suppress(InputError):
-                stored = images.encoded and self.on_disk
-                lacking = [
-                    v for v in views if not (stored and self._place(images, index, v)[0].exists())
-                ]
-                pixels = images.pixels(index) if lacking else torch.empty(0)
-                return {(id(images), index, view): view(pixels) for view in lacking}
-            return {}
-
-        starts = range(0, len(indices), self.batch_size)
-        parts = [indices[start : start + self.batch_size] for start in starts]
+        size = self.batch_size
+        batches = [indices[start : start + size] for start in range(0, len(indices), size)]
+        prepare = functools.partial(self._prepare, images, views)
         images.reading()  # before the threads would each fit it
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
             read = pool.map if images.encoded else map
-            coming = read(prepared, parts[0] if parts else ())
+            coming = read(prepare, batches[0] if batches else ())
             try:
-                for part, following in zip(parts, [*parts[1:], ()], strict=False):
-                    seen = {key: view for found in coming for key, view in found.items()}
-                    coming = read(prepared, following)
-                    self._ready = {}
-                    for shape in dict.fromkeys(view.shape for view in seen.values()):
-                        alike = {key: view for key, view in seen.items() if view.shape == shape}
-                        encoded = self._encode(torch.stack([*alike.values()]))
-                        self._ready.update(zip(alike, encoded, strict=True))
-                    yield from part
+                for batch, following in zip(batches, [*batches[1:], ()], strict=False):
+                    prepared = {key: view for found in coming for key, view in found.items()}
+                    coming = read(prepare, following)
+                    self._ready = self._encode_all(prepared)
+                    yield from batch
             finally:
                 self._ready = {}
+
+    def _prepare(self, images: ImageSet, views: Sequence[_View], index: int) -> dict[_Key, Tensor]:
+        """Those views of an image that the disk lacks."""
+        with suppress(InputError):
+            if images.encoded and self.on_disk:
+                views = [view for view in views if not self._place(images, index, view)[0].exists()]
+            if views:
+                pixels = images.pixels(index)
+                return {(id(images), index, view): view(pixels) for view in views}
+        return {}
+
+    def _encode_all(self, views: Mapping[_Key, Tensor]) -> dict[_Key, Tensor]:
+        """Views of one size go through the backbone together."""
+        encoded: dict[_Key, Tensor] = {}
+        for shape in dict.fromkeys(view.shape for view in views.values()):
+            alike = {key: view for key, view in views.items() if view.shape == shape}
+            features = self._encode(torch.stack(list(alike.values())))
+            encoded.update(zip(alike, features, strict=True))
+        return encoded
 
     def fill(self, images: ImageSet, views: Sequence[_View]) -> "Features":
         """Compute whatever is missing. Item `i * len(views) + v` is view v of image i."""
@@ -153,17 +169,15 @@ class FeatureCache:
 
         def compute(indices: Sequence[int]) -> list[np.typing.NDArray[np.bytes_]]:
             keys = np.empty((len(indices), len(views)), "S64")
-            for row, index in zip(
-                keys, track(self.ahead(images, indices, views), title, len(indices)), strict=True
-            ):
+            ready = track(self.ahead(images, indices, views), title, len(indices))
+            for row, index in zip(keys, ready, strict=True):
                 row[:] = [self._entry(images, index, view).stem for view in views]
                 if index == 0:
                     self._reserve(images, views, _path(folder, row[0].decode()).stat().st_size)
             return [keys.ravel()]
 
-        return _held_if_small(
-            _Stored(folder, np.concatenate(distributed_map(compute, range(len(images)))))
-        )
+        keys = np.concatenate(distributed_map(compute, range(len(images))))
+        return _held_if_small(_Stored(folder, keys))
 
     def _reserve(self, images: ImageSet, views: Sequence[_View], size: int) -> None:
         """Make room for all, at `size` bytes each. Some of them show how many are there already."""
@@ -171,9 +185,8 @@ class FeatureCache:
         some = evenly_spaced(len(images), _SAMPLED)[1:] if whole > _NOTABLE_BYTES else []
         present = [self._place(images, index, views[0])[0].exists() for index in some]
         touch()
-        make_room(
-            whole, whole * (1 - np.mean(present or [False])), "Pass --no-cache, or fewer images"
-        )
+        cached_share = np.mean(present) if present else 0
+        make_room(whole, whole * (1 - cached_share), "Pass --no-cache, or fewer images")
         if some:
             log.info(f"This data's cache takes {whole / 1e9:.1f} GB in {cache_folder()}.")
 
@@ -181,9 +194,13 @@ class FeatureCache:
         """Where an entry belongs, and its pixels if they had to be read for that."""
         recipe = f"{_RECIPE}{self.maker or 'pixels'}{self.grid or ''}{view}"
         # A data set may give other pixels each time, so what is hashed must be what is encoded.
-        pixels = None if images.encoded else images.pixels(index)
-        digest = images.digest(index) if pixels is None else ArrayImages([pixels]).digest(0)
-        recipe += str(images.reading()) if pixels is None else ""
+        if images.encoded:
+            pixels = None
+            digest = images.digest(index)
+            recipe += str(images.reading())
+        else:
+            pixels = images.pixels(index)
+            digest = ArrayImages([pixels]).digest(0)
         key = hashlib.sha256(recipe.encode() + digest).hexdigest()
         return _path(cache_folder("features"), key), pixels
 
@@ -195,7 +212,7 @@ class FeatureCache:
             touch(path)
             np.load(path, mmap_mode="r")
         except (OSError, ValueError, EOFError):  # absent, or cut short
-            made = self._made(images, index, view, pixels if hashed is None else hashed)
+            made = self._take_or_compute(images, index, view, pixels if hashed is None else hashed)
             array = made.movedim(0, -1).half().contiguous()
             with writing_cache(path.parent.parent):
                 path.parent.mkdir(exist_ok=True)
@@ -217,7 +234,8 @@ class Features(Dataset[Tensor], ABC):
 
 class _Stored(Features):
     def __init__(self, folder: Path, keys: np.typing.NDArray[np.bytes_]) -> None:
-        self.folder, self.keys = folder, keys
+        self.folder = folder
+        self.keys = keys
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -241,7 +259,9 @@ class _Stored(Features):
 
 class _Computed(Features):
     def __init__(self, cache: FeatureCache, images: ImageSet, views: Sequence[_View]) -> None:
-        self.cache, self.images, self.views = cache, images, views
+        self.cache = cache
+        self.images = images
+        self.views = views
 
     def __len__(self) -> int:
         return len(self.images) * len(self.views)

@@ -84,7 +84,9 @@ class PlainConvNet(nn.Sequential):
             if batch_norm:
                 self.append(nn.BatchNorm2d(wider))
             self.append(nn.ReLU(True))
-            channels, height, width = wider, height // 2, width // 2
+            channels = wider
+            height = height // 2
+            width = width // 2
         self.width: int = widths[-1]
         self.extend([nn.Flatten(), nn.Linear(channels * height * width, self.width), nn.ReLU(True)])
 
@@ -130,7 +132,8 @@ class ResNet18(nn.Module):
         self.net = resnet18()
         self.net.fc = nn.Identity()
         if small_stem:
-            self.net.conv1, self.net.maxpool = nn.Conv2d(3, 64, 3, 1, 1, bias=False), nn.Identity()
+            self.net.conv1 = nn.Conv2d(3, 64, 3, 1, 1, bias=False)
+            self.net.maxpool = nn.Identity()
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(IMAGENET_STD)[:, None, None], persistent=False)
 

@@ -44,7 +44,9 @@ def is_supported(config: Config) -> bool:
 @functools.cache
 def _prefers_onednn() -> bool:
     """PyTorch multiplies float32 through MKL, which leaves an AMD processor's AVX-512 unused."""
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    if not hasattr(torch.cpu, "get_capabilities"):  # an older PyTorch
+        return False
+    name = torch.cpu.get_capabilities().get("cpu_name", "")
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return "AMD" in name and has_avx512 and torch.backends.mkldnn.is_available()
 

@@ -1,5 +1,6 @@
 """Tokens in which an object's patches cluster, from a frozen backbone's features."""
 
+import math
 from collections.abc import Sequence
 from importlib import resources
 from typing import NamedTuple
@@ -12,13 +13,17 @@ from torch.nn import functional
 from unbraid.shared.encoders.layers import grid_positions
 
 GENERAL = 34
-"""How many components describe photos in general."""
+"""How many principal components the prior of everyday photos has."""
 CLUSTER_THRESHOLDS = (0.5, 0.6, 0.7)
-"""The thresholds that suit those."""
+"""The thresholds of `cluster` that suit those components."""
 
-_MOST_OFFSET = 0.7  # of a photo's mean, beside its spread
-_ATTENTION_WEIGHT = 0.5
-_CELLS = 40_000
+_MOST_OFFSET = 0.7  # how far a photo's mean may lie from the prior's, in units of its own spread
+_ATTENTION_WEIGHT = (
+    0.5  # of the class token's attention in the saliency, beside the first component
+)
+_CELLS = 40_000  # enough for a stable covariance
+_LEAST_PULL = 0.1  # between cells however far apart, so that a long object can stay one
+_POSITION_WEIGHT = 0.2  # of a token's two coordinates, beside its unit vector
 
 
 class Prior(NamedTuple):
@@ -33,11 +38,13 @@ class Prior(NamedTuple):
 
     @classmethod
     def fit(cls, features: Tensor, width: int) -> "Prior":
-        """From `(B, C, h, w)`: `width` channels of those three, any others, and the attention."""
+        """From `(B, C, h, w)`. The first `width` channels are used, and the last is attention."""
         cells = some_cells(features)
         mean, axes, deviation = principal_axes(cells[:, :width], GENERAL)
         first = (cells[:, : len(mean)] - mean) @ axes[:, 0]
-        axes[:, 0] *= 1 if first @ (cells[:, -1] - cells[:, -1].mean()) >= 0 else -1
+        attention = cells[:, -1] - cells[:, -1].mean()
+        if first @ attention < 0:  # an axis has no sign of its own, and attention goes to objects
+            axes[:, 0] *= -1
         usual = deviation.square().mean().sqrt()
         return cls(mean, axes / usual, deviation[0] / usual)
 
@@ -76,27 +83,27 @@ def cluster(cells: Tensor, grid: Sequence[int], thresholds: Sequence[float]) -> 
     u = functional.normalize(cells, dim=-1)
     positions = grid_positions(grid, device=cells.device)
     distances = sum((axis[:, None] - axis).square_() for axis in positions.T)
-    nearness = 0.1 + torch.as_tensor(-2 * distances).exp_()
+    nearness = _LEAST_PULL + torch.as_tensor(-2 * distances).exp_()
     for threshold in thresholds:
         similarity = u @ u.mT
         affinity = (similarity - threshold).relu().square() * nearness.to(similarity.dtype)
         u = functional.normalize(affinity @ u, dim=-1)
-    tokens = torch.cat([u.float(), (0.2 * positions).expand(len(u), -1, -1)], -1)
+    tokens = torch.cat([u.float(), (_POSITION_WEIGHT * positions).expand(len(u), -1, -1)], -1)
     return tokens.reshape(len(u), *grid, -1)
 
 
 def some_cells(features: Tensor) -> Tensor:
     """Up to 40,000 rows `(n, C)` from `(B, C, h, w)`, on the CPU."""
     cells = features.movedim(1, -1).flatten(0, 2)
-    return cells[:: -(-len(cells) // _CELLS)].float().cpu()
+    return cells[:: math.ceil(len(cells) / _CELLS)].float().cpu()
 
 
 def principal_axes(cells: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean of `(n, C)`, `count` axes and their deviations. Its three kinds weigh alike."""
+    """The mean of `(n, C)`, `count` axes and their deviations. Each third of C weighs alike."""
     var, mean = torch.var_mean(cells, 0, correction=0)
     scale = var.view(3, -1).mean(1).sqrt().clamp_min(1e-6).repeat_interleave(len(var) // 3)
     standard = (cells - mean) / scale
     values, axes = torch.linalg.eigh((standard.T @ standard).double() / len(cells))
-    spare = (0, count - len(values))
+    spare = (0, count - len(values))  # negative padding drops the minor axes
     deviation = functional.pad(values.flip(0).clamp_min(0).sqrt(), spare).clamp_min(1e-6)
     return mean, functional.pad(axes.flip(1), spare).float() / scale[:, None], deviation.float()

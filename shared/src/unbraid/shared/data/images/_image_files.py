@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from unbraid.shared.data._files import is_dicom
+from unbraid.shared.data.images._contrast import SharedScale
 from unbraid.shared.data.images._raw import RawImage, Values
 from unbraid.shared.data.images._reading import TIFF_SUFFIXES, count_images, read_raw
 from unbraid.shared.data.images._sets import ImageSet
@@ -76,7 +77,10 @@ class ImageFiles(ImageSet):
     def preview(self, index: int) -> Tensor:
         path = self.path(index)
         is_jpeg = path.suffix.lower() in {".jpg", ".jpeg"} and not (is_dicom(path) or is_tiff(path))
-        small = small_jpeg(path, self.limits) if is_jpeg and not self._reading.channel else None
+        reading = self.reading()
+        scale = reading.brightness
+        may_refuse = reading.channel or (isinstance(scale, SharedScale) and scale.dtype != "uint8")
+        small = small_jpeg(path, self.limits) if is_jpeg and not may_refuse else None
         return self.pixels(index) if small is None else torch.from_numpy(small).permute(2, 0, 1)
 
     def _deep(self, index: int) -> Values | None:

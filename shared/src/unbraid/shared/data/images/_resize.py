@@ -13,15 +13,21 @@ from torch.nn import functional
 
 from unbraid.shared.data.images._reading import as_float
 
-_WIDEST = 2.0
+_WIDEST = 2.0  # the ratio of the sides beyond which a view's area stops growing
 
 
 def centre_square(image: Tensor, share: float = 1.0) -> Tensor:
     """The centred square of `(..., H, W)` whose side is that share of the shorter one."""
     height, width = image.shape[-2:]
     side = max(round(share * min(height, width)), 1)
-    top, left = (height - side) // 2, (width - side) // 2
+    top = (height - side) // 2
+    left = (width - side) // 2
     return image[..., top : top + side, left : left + side]
+
+
+def as_bytes(pixels: Tensor) -> Tensor:
+    """uint8 pixels, from either uint8 or float in 0..1."""
+    return pixels if pixels.dtype == torch.uint8 else (255 * pixels).round().byte()
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,8 @@ class Resize:
         """From uint8 or float `(C, H, W)` to float `(C, height, width)` in 0..1."""
         if self.crop:
             pixels = centre_square(pixels)
-        if pixels.shape[1:] != (self.height, self.width):
-            size = (self.height, self.width)
+        size = self.height, self.width
+        if pixels.shape[1:] != size:
             pixels = functional.interpolate(pixels[None], size, mode="bicubic", antialias=True)[0]
             if pixels.dtype != torch.uint8:
                 pixels = pixels.clamp(0, 1)
@@ -57,19 +63,20 @@ class BilinearResize(Resize):
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """From uint8 or float `(3, H, W)` to float `(3, height, width)` in 0..1."""
-        stored = pixels if pixels.dtype == torch.uint8 else (255 * pixels).round().byte()
-        picture = Image.fromarray(stored.permute(1, 2, 0).contiguous().numpy())
-        wanted = [self.via * s // min(self.height, self.width) for s in (self.width, self.height)]
-        sides = wanted
+        picture = Image.fromarray(as_bytes(pixels).permute(1, 2, 0).contiguous().numpy())
+        size = self.height, self.width
+        kept_height, kept_width = (self.via * side // min(size) for side in size)
         if self.crop:
-            sides = [int(self.via * s / min(picture.size)) for s in picture.size]
-        left, top = (round((side - kept) / 2) for side, kept in zip(sides, wanted, strict=True))
-        picture = picture.resize((sides[0], sides[1]), Image.Resampling.BILINEAR)
-        square = np.array(picture)[top : top + wanted[1], left : left + wanted[0]]
-        values, size = (
-            as_float(torch.from_numpy(square).permute(2, 0, 1)),
-            (self.height, self.width),
-        )
+            width, height = (int(self.via * side / min(picture.size)) for side in picture.size)
+        else:
+            width = kept_width
+            height = kept_height
+        between = np.array(picture.resize((width, height), Image.Resampling.BILINEAR))
+
+        top = round((height - kept_height) / 2)
+        left = round((width - kept_width) / 2)
+        kept = between[top : top + kept_height, left : left + kept_width]
+        values = as_float(torch.from_numpy(kept).permute(2, 0, 1))
         values = functional.interpolate(values[None], size, mode="bilinear", antialias=True)[0]
         return values.flip(-1) if self.flip else values
 
@@ -106,16 +113,16 @@ class EvaluationCrop(BilinearResize):
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """From uint8 or float `(3, H, W)` to float `(3, height, width)` in 0..1."""
-        stored = pixels if pixels.dtype == torch.uint8 else (255 * pixels).round().byte()
-        square = self.framed(stored.permute(1, 2, 0), cv2.INTER_LINEAR)
+        square = self.framed(as_bytes(pixels).permute(1, 2, 0), cv2.INTER_LINEAR)
         return super().__call__(square.permute(2, 0, 1))
 
-    def framed(self, values: Tensor, how: int = cv2.INTER_NEAREST) -> Tensor:
+    def framed(self, values: Tensor, interpolation: int = cv2.INTER_NEAREST) -> Tensor:
         """That square of a mask `(H, W)`, or of pixels `(H, W, 3)`, at the side `via`."""
-        sides = [round(side * self.via / min(values.shape[:2])) for side in values.shape[:2]]
+        height, width = (round(s * self.via / min(values.shape[:2])) for s in values.shape[:2])
         array = (values.float() if values.ndim == 2 else values).contiguous().numpy()
-        resized = torch.from_numpy(cv2.resize(array, sides[::-1], interpolation=how))
-        top, left = ((side - self.via) // 2 for side in sides)
+        resized = torch.from_numpy(cv2.resize(array, (width, height), interpolation=interpolation))
+        top = (height - self.via) // 2
+        left = (width - self.via) // 2
         return resized[top : top + self.via, left : left + self.via].to(values.dtype)
 
 

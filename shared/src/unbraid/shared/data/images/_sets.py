@@ -273,9 +273,13 @@ class Subset(ImageSet):
     """Some images of another set, which reads them."""
 
     def __init__(self, whole: ImageSet, indices: Sequence[int]) -> None:
-        self.whole, self.indices = whole, indices
-        self.origin, self.has_truth, self.encoded = whole.origin, whole.has_truth, whole.encoded
-        self.repeatable, self.folder = whole.repeatable, whole.folder
+        self.whole = whole
+        self.indices = indices
+        self.origin = whole.origin
+        self.has_truth = whole.has_truth
+        self.encoded = whole.encoded
+        self.repeatable = whole.repeatable
+        self.folder = whole.folder
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -320,7 +324,8 @@ class Subset(ImageSet):
 class _Cropped(Subset):
     def __init__(self, whole: ImageSet, share: float) -> None:
         super().__init__(whole, range(len(whole)))
-        self.share, self.folder = share, None
+        self.share = share
+        self.folder = None
 
     def _cut(self, image: Tensor) -> Tensor:
         return image if image.shape[-1] == image.shape[-2] else centre_square(image, self.share)

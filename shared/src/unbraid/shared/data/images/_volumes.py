@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unbraid.shared.data._files import existing, is_dicom, list_files
-from unbraid.shared.data.images._arrays import as_array
+from unbraid.shared.data.images._arrays import Indexable, as_array, count_of
 from unbraid.shared.data.images._brightness import padding_value, without_padding
 from unbraid.shared.data.images._image_files import ImageFiles
 from unbraid.shared.data.images._sets import ImageSet
@@ -23,7 +23,13 @@ from unbraid.shared.data.images._stored_runs import StoredScale
 from unbraid.shared.data.images.formats._dicom_series import DICOM_SUFFIXES, read_series
 from unbraid.shared.errors import InputError, Limits, check_size, require, warn
 
+if TYPE_CHECKING:
+    from nibabel.spatialimages import SpatialImage
+
 VOLUME_SUFFIXES = frozenset({".nii", ".nii.gz", ".mgz", ".mgh"})
+
+_ENDS = (0.5, 99.5)  # percentiles that become 0 and 1
+_FURTHEST = 10  # times that range; a value beyond it is an artefact
 
 
 def read_volume(path: str | os.PathLike[str], *, max_voxels: int = Limits.max_voxels) -> Tensor:
@@ -39,11 +45,13 @@ def read_volume(path: str | os.PathLike[str], *, max_voxels: int = Limits.max_vo
     return torch.from_numpy(_read(existing(path), Limits(max_voxels=max_voxels))[0])[None]
 
 
-def _read(path: Path, limits: Limits) -> tuple[NDArray[np.float32], NDArray[Any]]:
+def _read(
+    path: Path, limits: Limits, *, even: bool = True
+) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
     """The voxels `(X, Y, Z)`, and their sides in millimetres."""
     nibabel = require("nibabel", "volumes")
     try:
-        image = _load(path, limits)
+        image = _load(path, limits, even=even)
         if len(image.shape) < 3 or np.prod(image.shape[3:]) > 1:
             shape = "x".join(map(str, image.shape))
             raise InputError(f"{path} is {shape}, not one 3D volume. Save a single time point.")
@@ -61,17 +69,20 @@ def _read(path: Path, limits: Limits) -> tuple[NDArray[np.float32], NDArray[Any]
         warn(f"{path}: left and right may be swapped, because {doubt}.")
     if count := np.count_nonzero(~np.isfinite(voxels)):
         warn(f"{path} has {count} NaN or infinite voxel(s), which count as 0.")
-    if (padding := padding_value(voxels)) is not None:
+    padding = padding_value(voxels)
+    if padding is not None:
         warn(f"{path}: {padding:g} is taken for padding, and counts as the least other value.")
     sides = nibabel.affines.voxel_sizes(upright.affine)
     return np.array(voxels.reshape(voxels.shape[:3]), order="C"), sides
 
 
-def _load(path: Path, limits: Limits) -> Any:
+def _load(path: Path, limits: Limits, *, even: bool = True) -> "SpatialImage":
     nibabel = require("nibabel", "volumes")
     if path.is_dir() or is_dicom(path):
-        return nibabel.Nifti1Image(*read_series(path, limits))
-    return nibabel.load(path)
+        image: SpatialImage = nibabel.Nifti1Image(*read_series(path, limits, even=even))
+    else:
+        image = nibabel.load(path)
+    return image
 
 
 def _left_and_right(header: Any) -> str | None:
@@ -82,50 +93,61 @@ def _left_and_right(header: Any) -> str | None:
     if not forms:
         return "it has neither a qform nor an sform"
     signs = {np.sign(np.linalg.det(form)) for form in forms}
-    return "its qform and sform disagree; the sform is used" if len(signs) > 1 else None
+    if len(signs) > 1:
+        return "its qform and sform disagree; the sform is used"
+    return None
 
 
 class VolumeFiles(ImageFiles):
     """Volumes in files, behind the interface of images: `pixels` gives `(1, X, Y, Z)`.
 
     Each is padded until its sides are equally long in millimetres, so that resizing it to a cube
-    keeps its proportions. Under the brightness `each`, it is not.
+    keeps its proportions. A run of format 1 does not pad.
     """
 
     def preview(self, index: int) -> Tensor:
         return self.pixels(index)
 
     def pixels(self, index: int) -> Tensor:
-        voxels, sides = _read(existing(self.path(index)), self.limits)
-        if self.reading().brightness != StoredScale("each"):
-            voxels = np.nan_to_num(voxels, nan=0, posinf=0, neginf=0)
-            least = float(np.nanmin(known := without_padding(voxels)))
-            lengths = sides * voxels.shape
-            extra = np.round((lengths.max() - lengths) / sides).astype(int)
-            check_size(
-                f"{self.path(index)}, as a cube,",
-                (extra + voxels.shape).tolist(),
-                "voxels",
-                self.limits,
-            )
-            margins = np.stack([extra // 2, extra - extra // 2], 1)
-            voxels = np.pad(np.nan_to_num(known, nan=least), margins, constant_values=least)
+        path = existing(self.path(index))
+        scale = self.reading().brightness
+        voxels, sides = _read(path, self.limits, even=not isinstance(scale, StoredScale))
+        if scale != StoredScale("each"):
+            voxels = self._as_cube(voxels, sides, path)
         return torch.from_numpy(voxels)[None]
 
+    def _as_cube(
+        self, voxels: NDArray[np.float32], sides: NDArray[np.float64], path: Path
+    ) -> NDArray[np.float32]:
+        """Padded with its least value, which any padding of its own becomes too."""
+        known = without_padding(np.nan_to_num(voxels, nan=0, posinf=0, neginf=0))
+        least = float(np.nanmin(known))
+        lengths = sides * voxels.shape
+        extra = np.round((lengths.max() - lengths) / sides).astype(int)
+        check_size(f"{path}, as a cube,", (extra + voxels.shape).tolist(), "voxels", self.limits)
+        margins = np.stack([extra // 2, extra - extra // 2], 1)
+        return np.pad(np.nan_to_num(known, nan=least), margins, constant_values=least)
+
     def _fitted(self, reading: ImageReading) -> ImageReading:
-        return reading if reading.brightness == StoredScale("each") else AS_STORED
+        # Scanners have no common unit, so there is no scale to fit.
+        if reading.brightness == StoredScale("fit"):
+            return ImageReading(brightness=StoredScale(None))
+        return reading if isinstance(reading.brightness, StoredScale) else AS_STORED
 
     def geometry(self, index: int) -> dict[str, Sequence[float]]:
-        nibabel, image = require("nibabel", "volumes"), _load(self.path(index), self.limits)
+        nibabel = require("nibabel", "volumes")
+        image = _load(self.path(index), self.limits)
         order = np.argsort(nibabel.io_orientation(image.affine)[:, 0])
-        sides, counts = nibabel.affines.voxel_sizes(image.affine), np.array(image.shape[:3])
+        sides = nibabel.affines.voxel_sizes(image.affine)
+        counts = np.array(image.shape[:3])
         return {
             "voxel size (pixdim, in mm)": sides[order].tolist(),
             "field of view (dim × pixdim, in mm)": (sides * counts)[order].tolist(),
         }
 
     def digest(self, index: int) -> bytes:
-        if not (folder := self.path(index)).is_dir():
+        folder = self.path(index)
+        if not folder.is_dir():
             return super().digest(index)
         slices = ImageFiles(folder, list_files(folder, DICOM_SUFFIXES))
         return hashlib.sha256(b"".join(map(slices.digest, range(len(slices))))).digest()
@@ -136,11 +158,11 @@ class ArrayVolumes(ImageSet):
 
     origin = "volumes in memory"
 
-    def __init__(self, volumes: Any) -> None:
+    def __init__(self, volumes: Indexable) -> None:
         self.volumes = volumes.cpu() if isinstance(volumes, Tensor) else volumes
 
     def __len__(self) -> int:
-        return len(self.volumes)
+        return count_of(self.volumes)
 
     def _fitted(self, reading: ImageReading) -> ImageReading:
         return AS_STORED
@@ -172,6 +194,6 @@ class ResizeVolume:
         smaller = [min(side, self.size) for side in volume.shape[2:]]
         volume = functional.interpolate(volume, smaller, mode="area")
         volume = functional.interpolate(volume, self.size, mode="trilinear")[0]
-        low, high = self.window or np.percentile(volume.numpy(), [0.5, 99.5]).tolist()
+        low, high = self.window or np.percentile(volume.numpy(), _ENDS).tolist()
         scale = float(high - low or volume.max() - low or 1)
-        return ((volume - float(low)) / scale).clamp(-10, 10)
+        return ((volume - float(low)) / scale).clamp(-_FURTHEST, _FURTHEST)

@@ -101,7 +101,8 @@ class Tiff:
         """The images that begin in this file, under the setting `--plane`."""
         frames = self._stacks(plane)
         if isinstance(plane, int):
-            if plane > (count := min(map(len, frames))):
+            count = min(map(len, frames))
+            if plane > count:
                 raise InputError(
                     f"--plane: {self.path} has {count} plane(s), and no plane {plane}."
                 )
@@ -319,9 +320,10 @@ def _read_page(series: TiffPageSeries, number: int) -> Values:
 
 def _with_holes(values: Values, page: tifffile.TiffPage) -> Values:
     """NaN in place of the value that the file declares to mean no data."""
-    if _NO_DATA_TAG in page.tags and (holes := values == page.nodata).any():
-        return np.where(holes, np.nan, values)
-    return values
+    if _NO_DATA_TAG not in page.tags:
+        return values
+    holes = values == page.nodata
+    return np.where(holes, np.nan, values) if holes.any() else values
 
 
 def _upright(values: Values, page: tifffile.TiffPage) -> Values:

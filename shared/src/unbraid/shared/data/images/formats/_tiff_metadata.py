@@ -64,10 +64,11 @@ class TiffMetadata:
 
     def pixel_size(self) -> tuple[float, float] | None:
         """The height and width of a stored pixel in micrometres."""
+        side = self._micro_manager.get("PixelSize_um")
         if self._ome is not None and "PhysicalSizeX" in self._ome.attrib:
             width = self._ome_length("PhysicalSizeX")
             height = self._ome_length("PhysicalSizeY") or width
-        elif isinstance(side := self._micro_manager.get("PixelSize_um"), float | int):
+        elif isinstance(side, float | int):
             height = width = side
         else:
             height, width = self._size_from_resolution()

@@ -112,7 +112,8 @@ def _labelme_shape(entry: Mapping[str, Any], size: Size) -> Shape | None:
         radius = np.hypot(*(points[1] - points[0]))
         return polygon_shape(_ellipse(points[0], radius), size, category)
     if kind == "rectangle" and role_of(category) != "object":  # a box will do for a mere mark
-        (left, top), (right, bottom) = points.min(0), points.max(0)
+        left, top = points.min(0)
+        right, bottom = points.max(0)
         corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
         return polygon_shape(corners, size, category)
     if kind == "mask":  # a PNG of what lies within a box

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from unbraid.shared.data.images._reading import as_float
+from unbraid.shared.data.images._resize import as_bytes
 from unbraid.shared.data.images._sets import ImageSet
 
 _SIDE = 512  # pixels; the longer side of a drawing
@@ -31,14 +31,15 @@ def describe_labels(labelled: ImageSet) -> list[str]:
     lines = [f"Labels: {sum(counts)} object(s) in {len(counts)} photo(s){spread}."]
     if marked:
         lines.append(f"False objects are marked in {marked} photo(s).")
-    if len(names := labelled.class_names()) > 1:
+    names = labelled.class_names()
+    if len(names) > 1:
         lines.append(f"Classes: {', '.join(names.values())}.")
     return lines
 
 
 def draw_labels(labelled: ImageSet, index: int) -> Image.Image:
     """A photo with each object tinted and outlined. False ones are red, and unknown pixels grey."""
-    photo = (255 * as_float(labelled.pixels(index))).round().byte().permute(1, 2, 0).numpy()
+    photo = as_bytes(labelled.pixels(index)).permute(1, 2, 0).numpy()
     scale = _SIDE / max(photo.shape[:2])
     size = max(round(photo.shape[1] * scale), 1), max(round(photo.shape[0] * scale), 1)
     picture = cv2.resize(np.ascontiguousarray(photo), size, interpolation=cv2.INTER_AREA)

@@ -176,7 +176,8 @@ class Coco(Layout):
     def open(self, path: Path, request: Request) -> ImageSet | None:
         if path.is_file():
             return CocoImages(path, request.limits) if path.suffix.lower() == ".json" else None
-        if not (files := coco_files(path)):
+        files = coco_files(path)
+        if not files:
             return None
         if request.purpose == "eval":
             return CocoImages(files[0], request.limits, files[1:])

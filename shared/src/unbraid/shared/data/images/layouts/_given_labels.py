@@ -53,9 +53,11 @@ def open_labels(
     if is_json and not is_outline_file(path):
         return _coco_labels([path], request)
     if not has_own_masks(path):
-        if path.is_dir() and (files := coco_files(path)):
+        files = coco_files(path) if path.is_dir() else []
+        if files:
             return _coco_labels(files, request)
-        if (labelled := _paired_labels(path, request)) is not None:
+        labelled = _paired_labels(path, request)
+        if labelled is not None:
             return labelled
     return _own_photos(path, request)
 

@@ -45,7 +45,8 @@ def _neighbours(path: Path, request: Request) -> Iterator[tuple[Path, Path]]:
             yield from ((f, labels) for f in folders if not LABEL_FOLDER.fullmatch(f.name))
     if request.purpose == "eval" and path.parent.name == "images":  # as in YOLO's images/val
         for name in ("labels", "masks"):
-            if (labels := path.parent.with_name(name) / path.name).is_dir():
+            labels = path.parent.with_name(name) / path.name
+            if labels.is_dir():
                 yield path, labels
 
 

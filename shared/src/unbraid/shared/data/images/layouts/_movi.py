@@ -32,9 +32,8 @@ class MoviImages(ImageFiles):
             raise InputError(f"{stem}_instances.json must give one {short[0]} per object.")
         if "category" not in known:
             return GroundTruthMasks(instances)
-        return GroundTruthMasks(
-            instances, torch.tensor([0, *(known["category"].astype(int) + 1)])[instances]
-        )
+        class_of_label = torch.tensor([0, *(known["category"].astype(int) + 1)])
+        return GroundTruthMasks(instances, class_of_label[instances])
 
     def properties(self, index: int) -> dict[str, NDArray[Any]]:
         path = Path(f"{self.path(index).with_suffix('')}_instances.json")

@@ -3,7 +3,6 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from unbraid.shared.data._archives import ARRAY_SUFFIXES
 from unbraid.shared.data._files import existing
@@ -51,7 +50,7 @@ _KNOWN = (
 
 
 def open_images(
-    data: Any,
+    data: object,
     purpose: Purpose = "all",
     *,
     split: str | None = None,
@@ -87,11 +86,11 @@ def open_images(
         images = _open_part(existing(data), request, split)
     elif isinstance(data, ImageSet):
         images = data
-    elif hasattr(data, "shape"):
+    elif isinstance(data, Indexable) and hasattr(data, "shape"):
         check_stack(tuple(data.shape), "The images")
         images = ArrayImages(data)
     elif isinstance(data, tuple) and len(data) == 2 and len(getattr(data[0], "shape", ())) == 4:
-        images = ArrayImages(*data, background_labels)
+        images = ArrayImages(data[0], data[1], background_labels)
     elif isinstance(data, Indexable) and hasattr(data, "__len__"):
         images = DatasetImages(data, background_labels)
     else:
@@ -130,9 +129,9 @@ def _open_part(path: Path, request: Request, split: str | None) -> ImageSet:
             raise InputError(f"{path} has the parts {', '.join(parts)}. Choose one with --split.")
         return _open_whole(path, request)
     training = request.purpose == "train"
-    wanted, other = (TRAIN_PARTS, EVAL_PARTS) if training else (EVAL_PARTS, TRAIN_PARTS)
-    if (name := first_part(wanted, parts)) is None:
-        name = first_part(other, parts) or next(iter(parts))
+    name = first_part(TRAIN_PARTS if training else EVAL_PARTS, parts)
+    if name is None:
+        name = first_part(EVAL_PARTS if training else TRAIN_PARTS, parts) or next(iter(parts))
         kind = "training" if training else "validation"
         warn(f"{path} has no {kind} part, so its {name} part is used.")
     return parts[name]()
@@ -158,7 +157,8 @@ def _parts(path: Path, request: Request) -> dict[str, Opener]:
 def _open_whole(path: Path, request: Request) -> ImageSet:
     try:
         for layout in LAYOUTS:
-            if (images := layout.open(path, request)) is not None:
+            images = layout.open(path, request)
+            if images is not None:
                 return images
     except _folder.NoImagesError as error:
         raise InputError(f"{error} {_KNOWN}") from None

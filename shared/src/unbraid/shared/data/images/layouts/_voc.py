@@ -1,7 +1,10 @@
 """PASCAL VOC, as it is distributed and as CODA's authors keep it."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+
+from torch import Tensor
 
 from unbraid.shared.data.images._image_files import ImageFiles
 from unbraid.shared.data.images._sets import GroundTruthMasks, ImageSet
@@ -10,10 +13,11 @@ from unbraid.shared.data.images.layouts._folder import open_folder
 from unbraid.shared.data.images.layouts._layout import Layout, Opener, Request
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, warn
 
-_VOC_OUTLINE = 255
-_PLAIN_TRAIN = 1464
+_OUTLINE = 255  # marks pixels of unknown truth
+_PLAIN_TRAIN = 1464  # photos in VOC 2012's own list, without SBD's
 _LISTS = ("ImageSets/Segmentation", "ImageSets/SegmentationAug", "sets")
-_MASKS = (("SegmentationObject",), ("SegmentationClass", "SegmentationClassAug"))
+_INSTANCE_FOLDERS = ("SegmentationObject",)
+_CLASS_FOLDERS = ("SegmentationClass", "SegmentationClassAug")
 
 
 class VocImages(ImageFiles):
@@ -29,21 +33,34 @@ class VocImages(ImageFiles):
 
     def truth(self, index: int) -> GroundTruthMasks:
         name = Path(self.names[index]).with_suffix(".png")
-        paths = [[self.root.parent / folder / name for folder in kind] for kind in _MASKS]
-        found = (next(filter(Path.exists, kind), None) for kind in paths)
-        masks = [None if path is None else read_labels(path, limits=self.limits) for path in found]
-        outlines = [mask == _VOC_OUTLINE for mask in masks if mask is not None]
-        if not outlines:
-            raise InputError(f"{paths[0][0]} does not exist, and {self.origin} lists it.")
-        instances, classes = (m if m is None else m.where(m != _VOC_OUTLINE, 0) for m in masks)
-        return GroundTruthMasks(instances, classes, outlines[0])
+        instances = self._mask(_INSTANCE_FOLDERS, name)
+        classes = self._mask(_CLASS_FOLDERS, name)
+        either = classes if instances is None else instances
+        if either is None:
+            wanted = self.root.parent / _INSTANCE_FOLDERS[0] / name
+            raise InputError(f"{wanted} does not exist, and {self.origin} lists it.")
+        return GroundTruthMasks(
+            _without_outlines(instances), _without_outlines(classes), ignore=either == _OUTLINE
+        )
+
+    def _mask(self, folders: Sequence[str], name: Path) -> Tensor | None:
+        for folder in folders:
+            path = self.root.parent / folder / name
+            if path.exists():
+                return read_labels(path, limits=self.limits)
+        return None
+
+
+def _without_outlines(mask: Tensor | None) -> Tensor | None:
+    return None if mask is None else mask.masked_fill(mask == _OUTLINE, 0)
 
 
 class Voc(Layout):
     description = "VOC (JPEGImages and ImageSets, or images and sets)"
 
     def parts(self, path: Path, request: Request) -> dict[str, Opener]:
-        if (root := voc_root(path)) is None:
+        root = voc_root(path)
+        if root is None:
             return {}
         lists = (file for place in _LISTS for file in sorted(root.glob(f"{place}/[!.]*.txt")))
         named = {file.stem.replace("train_aug", "trainaug"): file for file in lists}
