@@ -117,10 +117,3 @@ def _only(path: Path, count: int, number: int | None) -> int:
     if number is not None and number >= count:
         raise InputError(f"{path} holds {count} image(s), and no image {number + 1}.")
     return number or 0
-
-
-def read_labels(path: str | os.PathLike[str], *, limits: Limits = Limits()) -> Tensor:  # noqa: B008
-    """Until its importers name its new module."""
-    from unbraid.shared.data.images.labels._images import read_labels
-
-    return read_labels(path, limits=limits)

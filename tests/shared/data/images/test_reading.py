@@ -4,11 +4,12 @@ import warnings
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image
 
 from unbraid.shared import InputError, InputWarning
-from unbraid.shared.data import open_images, read_image, read_labels
+from unbraid.shared.data import check_images, open_images, read_image, read_labels
 from unbraid.shared.data.images.formats import _pillow
 
 CAUSES = {"truncated": "truncated", "empty_file": "empty", "too_many_pixels": "over the limit"}
@@ -114,3 +115,90 @@ def test_a_coloured_mask_is_refused(tmp_path):
     Image.new("RGB", (4, 4), "red").save(tmp_path / "mask.png")
     with pytest.raises(InputError, match="colours, not labels"):
         read_labels(tmp_path / "mask.png")
+
+
+def close(image, twin):
+    return image.shape == twin.shape and (image - twin).abs().mean() <= 3 / 255
+
+
+RAMP = np.linspace(0, 255, 24 * 32).reshape(24, 32)
+CLEAN = np.stack([RAMP, RAMP[::-1], np.full_like(RAMP, 90)], -1).round().astype(np.uint8)
+
+
+def turned(path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(CLEAN)).save(path, exif=exif, quality=98)
+
+
+SAVED = {
+    "phone.JPG": turned,
+    "print.jpg": lambda path: Image.fromarray(CLEAN).convert("CMYK").save(path, quality=98),
+    "palette.png": lambda path: Image.fromarray(CLEAN).quantize().save(path),
+    "opaque.webp": lambda path: Image.fromarray(CLEAN).convert("RGBA").save(path, lossless=True),
+    "deep.tif": lambda path: tifffile.imwrite(path, CLEAN.astype(np.uint16) * 257),
+    "planar.tif": lambda path: tifffile.imwrite(
+        path, np.moveaxis(CLEAN, -1, 0), photometric="rgb", planarconfig="separate"
+    ),
+    "misnamed.jpg": lambda path: Image.fromarray(CLEAN).save(path, "png"),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "twin", "says"),
+    [
+        *[(name, "grey.png", "") for name in ("white_is_zero_8.tif", "hot_pixel.tif", "slice.dcm")],
+        *[(f"rgb{name}.tif", "colour.png", "") for name in ("16", "16_planar", "12_in_16")],
+        *[(f"{n}.tif", "colour.png", "") for n in ("rgb_float", "three_channel_pages", "rgb_nir")],
+        *[(name, "colour.png", "") for name in ("drone.jpg", "turned.avif", "turned.heic")],
+        ("rgb_nir_tagged_alpha.tif", "colour.png", "hardly a pixel is opaque"),
+    ],
+)
+def test_a_scientific_image(reading, more, name, twin, says):
+    images = open_images(more / "images" / name)
+    assert close(reading(images.__getitem__, 0, says=says), read_image(more / "images" / twin))
+
+
+def test_a_hole_leaves_the_rest_as_it_was(more):
+    image, twin = (read_image(more / f"images/heights{end}.tif") for end in ("_nodata", ""))
+    known = torch.from_numpy(tifffile.imread(more / "images/heights_nodata.tif") > 0)
+    assert torch.equal(image[:, known], twin[:, known])
+
+
+def test_a_folder_of_several_formats(more):
+    images, twin = (open_images(more / f"images/{kind}_folder") for kind in ("mixed", "plain"))
+    assert len(images) == 4
+    assert close(images[0], twin[0])
+    assert len(check_images(images, skip_bad=False).images) == 4
+
+
+@pytest.mark.parametrize("turn", range(1, 9))
+def test_a_tiff_is_turned_as_a_png_is(tmp_path, turn):
+    grey = np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8)
+    for name, values in (("a", grey), ("b", grey / np.float32(255))):
+        tifffile.imwrite(tmp_path / f"{name}.tif", values, extratags=[(274, "H", 1, turn)])
+    (exif := Image.Exif())[274] = turn
+    Image.fromarray(grey).save(tmp_path / "c.png", exif=exif)
+    assert all(
+        close(read_image(tmp_path / f"{n}.tif"), read_image(tmp_path / "c.png")) for n in "ab"
+    )
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_photo_reads_as_its_clean_twin(tmp_path, name):
+    SAVED[name](tmp_path / name)
+    gap = read_image(tmp_path / name) - torch.from_numpy(CLEAN).permute(2, 0, 1) / 255
+    assert gap.abs().mean() < 3 / 255
+
+
+def test_litter_is_passed_over_and_a_cut_off_photo_is_named(tmp_path):
+    for name in ("a.jpg", "b.jpg"):
+        Image.fromarray(CLEAN).resize((320, 240)).save(tmp_path / name)
+    (tmp_path / "._a.jpg").write_bytes(b"resource fork")
+    (tmp_path / "b.jpg").write_bytes((tmp_path / "b.jpg").read_bytes()[:1200])
+    (tmp_path / "c.cr2").write_bytes(b"raw")
+    with pytest.warns(InputWarning, match="cr2"):
+        images = open_images(tmp_path)
+    assert len(images) == 2
+    with pytest.raises(InputError, match=r"b\.jpg"):
+        check_images(images, skip_bad=False)

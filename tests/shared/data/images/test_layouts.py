@@ -1,3 +1,5 @@
+"""Each layout of images is recognised, and gives its own masks."""
+
 import json
 import pickle
 import shutil
@@ -7,13 +9,18 @@ from types import SimpleNamespace
 import h5py
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image
 from pycocotools.coco import COCO
 from torch.utils.data import TensorDataset
 
 from unbraid.shared import InputError, InputWarning
-from unbraid.shared.data import Resize, Scenes, _archives, check_images, open_images
+from unbraid.shared.data import (
+    _archives,
+    check_images,
+    open_images,
+)
 
 
 def names(images):
@@ -248,26 +255,96 @@ def test_a_mask_of_another_size_is_refused(stack):
         check_images(open_images((stack[0], stack[1][..., :5])), skip_bad=False, masks=True)
 
 
-def test_scenes_agree_with_their_masks_and_factors():
-    scenes, counts, repeats = Scenes(200, size=64), set(), 0
-    for image, mask, factors in map(scenes.scene, range(200)):
-        counts.add(len(factors))
-        repeats += len(np.unique(factors[:, 4:], axis=0)) < len(factors)
-        assert len(np.unique(image[mask == 0], axis=0)) == 1
-        for label, (x, y, radius, _, *colour) in enumerate(factors, 1):
-            rows, columns = np.nonzero(mask == label)
-            assert np.allclose(image[rows, columns] / 255, colour)
-            assert np.hypot(columns.mean() / 64 - x, rows.mean() / 64 - y) < radius / 2
-    assert counts == {3, 4, 5}
-    assert repeats > 100
-    assert torch.equal(Scenes(9, size=64)[5], scenes[5])
-    assert not torch.equal(Scenes(9, size=64, seed=1)[5], scenes[5])
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [
+        *[(f"{name}.json", "") for name in ("all_ids_text", "image_id_text", "flat_polygon")],
+        *[(f"{name}.json", "") for name in ("category_null", "ids_from_zero", "server_paths")],
+        *[(name, "") for name in ("part_folders", "train_and_val_json", "json_per_image")],
+        ("brush_all_crowd.json", "every annotation is marked as a crowd"),
+        ("default_subset", "no validation part"),
+    ],
+)
+def test_coco(reading, more, name, says):
+    images = reading(open_images, more / "coco" / name, "eval", says=says)
+    twin = open_images(more / "coco/clean.json")
+    assert len(images) == 4
+    for index in range(4):
+        assert torch.equal(images[index], twin[index])
+        assert torch.equal(images.truth(index).instances, twin.truth(index).instances)
+    assert (images.truth(0).classes is None) == ("null" in name)
+    assert ("val.json" in images.origin) == (name == "train_and_val_json")
 
 
-def test_views():
-    image = torch.rand(3, 4, 8)
-    assert torch.equal(Resize(4, 4, crop=True, flip=True)(image), image[..., 2:6].flip(-1))
-    picture = Image.fromarray(Scenes(1, size=64).scene(0).image)
-    wanted = np.array(picture.resize((20, 12), Image.Resampling.BICUBIC)) / 255
-    resized = Resize(12, 20)(torch.from_numpy(np.array(picture)).permute(2, 0, 1))
-    np.testing.assert_allclose(resized.permute(1, 2, 0), wanted, atol=2 / 255)
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("image_ids_repeat.json", "image ids repeat"),
+        ("exif/stored_frame.json", "EXIF rotation"),
+        ("exif/sizes_swapped.json", "EXIF rotation"),
+    ],
+)
+def test_coco_that_cannot_be_read(more, name, cause):
+    with pytest.raises(InputError, match=cause):
+        check_images(open_images(more / "coco" / name), skip_bad=False, masks=True)
+
+
+def test_flags_saved_as_text_and_annotations_of_no_image(reading, more, tmp_path):
+    coco = json.loads((more / "coco/clean.json").read_bytes())
+    for entry in coco["annotations"]:
+        entry |= {"iscrowd": "0", "category_id": "cell"}
+    coco["annotations"].append(coco["annotations"][0] | {"image_id": 99})
+    shutil.copytree(more / "coco/images", tmp_path / "images")
+    (tmp_path / "a.json").write_text(json.dumps(coco))
+    images = reading(open_images, tmp_path / "a.json", says="1 annotation(s) with an image_id")
+    twin = open_images(more / "coco/clean.json")
+    assert torch.equal(images.truth(0).instances, twin.truth(0).instances)
+
+
+def test_labels_are_no_photos_and_other_files_are_counted(reading, more, tmp_path):
+    assert len(reading(open_images, more / "coco/masks_suffix", says="look like labels")) == 4
+    shutil.copytree(more / "coco/images", tmp_path / "a")
+    for name in ("x.CR2", "y.cr2", "README.md", "Thumbs.db"):
+        (tmp_path / name).write_text("")
+    reading(open_images, tmp_path, says="2 file(s) of other kinds are not read: 2 .cr2.")
+    for number in range(4):
+        Image.fromarray(np.eye(32, dtype=np.uint8) * (number + 1)).save(
+            tmp_path / f"a/{number}.png"
+        )
+    reading(check_images, open_images(tmp_path / "a"), skip_bad=False, says="as masks do")
+
+
+def test_parts_inside_a_folder_of_images(more, tmp_path):
+    for part in ("train", "val", "test"):
+        shutil.copytree(more / "coco/images", tmp_path / "images" / part)
+    assert open_images(tmp_path, "train").origin.endswith("train")
+    assert open_images(tmp_path, "eval").origin.endswith("val")
+
+
+def test_voc_prefers_trainaug_and_says_when_it_is_absent(reading, tmp_path):
+    (lists := tmp_path / "ImageSets/Segmentation").mkdir(parents=True)
+    (tmp_path / "JPEGImages").mkdir()
+    (lists / "train.txt").write_text("\n".join(map(str, range(1464))))
+    assert len(reading(open_images, tmp_path, "train", says="only 1,464")) == 1464
+    (lists / "train_aug.txt").write_text("a\nb\n")
+    assert len(open_images(tmp_path, "train")) == 2
+
+
+def test_a_labelling_tools_coco_file_with_ids_as_text(tmp_path):
+    Image.new("RGB", (32, 24), "olive").save(tmp_path / "a.png")
+    image = {"id": "7", "file_name": "a.png", "height": 24, "width": 32}
+    square = {"id": "1", "image_id": "7", "category_id": 1, "iscrowd": "0"}
+    square["segmentation"] = [[4, 4, 14, 4, 14, 10, 4, 10]]
+    coco = {"images": [image], "annotations": [square], "categories": [{"id": 1, "name": "x"}]}
+    (tmp_path / "result.json").write_text(json.dumps(coco), "utf-8-sig")
+    assert open_images(tmp_path / "result.json").truth(0).instances.count_nonzero() == 60
+
+
+def test_label_images_among_photos_are_left_out_whatever_they_are_called(photo_folder, reading):
+    labels = np.zeros((40, 60), np.uint16)
+    labels[5:15, 5:15], labels[20:35, 30:50] = 1, 2
+    tifffile.imwrite(photo_folder / "result.tif", labels)
+    tifffile.imwrite(photo_folder / "photons.tif", np.random.default_rng(0).poisson(0.1, (40, 60)))
+    checked = reading(check_images, open_images(photo_folder), skip_bad=False, says="left out")
+    assert checked.skipped == ["result.tif is a label image."]
+    assert len(checked.images) == 13
