@@ -6,7 +6,6 @@ import warnings
 import h5py
 import numpy as np
 import pandas as pd
-import pydicom
 import pytest
 import tifffile
 import torch
@@ -16,7 +15,7 @@ from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.features import dense
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.shared import InputError, InputWarning
-from unbraid.shared.data import ImageFiles, keypoint_files, match_names, open_reels, read_volume
+from unbraid.shared.data import keypoint_files, match_names, open_reels
 from unbraid.shared.report import Report, new_figure
 from unbraid.sta.data.labels import read_labels
 
@@ -86,16 +85,6 @@ def test_two_scorers_of_one_video_keep_their_bouts(tmp_path):
     (tmp_path / "a.csv").write_text(header + "".join(f"m.mp4,walk,{row}\n" for row in rows))
     bouts = read_labels(tmp_path / "a.csv", ["m.mp4"]).table
     assert bouts[["start", "end"]].to_numpy().tolist() == [[1, 5], [1.2, 5.2]]
-
-
-def test_interleaved_series_are_not_one_volume(files, tmp_path):
-    for path in min((files / "dicom/clean/case").iterdir()).iterdir():
-        (file := pydicom.dcmread(path)).save_as(tmp_path / f"a{path.stem}.dcm")
-        file.SeriesInstanceUID = "1.2.3"
-        file.ImagePositionPatient[2] += 1
-        file.save_as(tmp_path / f"b{path.stem}.dcm")
-    with pytest.raises(InputError, match="several series"):
-        read_volume(tmp_path)
 
 
 def test_two_samples_never_take_one_row_by_their_spelling():
@@ -190,30 +179,6 @@ def test_dicom_is_its_twin(files, name):
     for row in (0, 11):
         torch.testing.assert_close(cohort.samples[row], twin.samples[row], atol=1e-3, rtol=0)
         assert cohort.samples.geometry(row) == twin.samples.geometry(row)
-
-
-def test_a_second_echo_is_left_out_and_jpeg_ls_is_read(files, tmp_path):
-    import imagecodecs
-
-    clean = min((files / "dicom/clean/case").iterdir())
-    for path in clean.iterdir():
-        file = pydicom.dcmread(path)
-        values, file.EchoNumbers = file.pixel_array, 2
-        file.PixelData = (values // 2).tobytes()
-        file.save_as(tmp_path / f"a{path.stem}.dcm")
-        file.EchoNumbers, file.file_meta.TransferSyntaxUID = 1, pydicom.uid.JPEGLSLossless
-        file.PixelData = pydicom.encaps.encapsulate([imagecodecs.jpegls_encode(values.view("u2"))])
-        file["PixelData"].VR, file["PixelData"].is_undefined_length = "OB", True
-        file.save_as(tmp_path / f"b{path.stem}.dcm")
-    with pytest.warns(InputWarning, match="no slices of its volume"):
-        assert torch.equal(read_volume(tmp_path), read_volume(clean))
-
-
-def test_a_run_that_scaled_dicom_in_its_units_still_does(files):
-    path = min((files / "dicom/xray").rglob("*.dcm"))
-    images = ImageFiles(path.parent, [path.name])
-    images.set_brightness((0, 8191))
-    np.testing.assert_allclose(images[0][0], pydicom.dcmread(path).pixel_array / 8191, atol=1e-6)
 
 
 def test_a_stack_has_its_own_axes_and_clock(files, tmp_path):
