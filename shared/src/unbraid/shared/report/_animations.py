@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from unbraid.shared.errors import require
@@ -40,16 +41,24 @@ def write_gif(file: BinaryIO, frames: Sequence[Image.Image], fps: float) -> None
     )
 
 
-def write_frames(file: BinaryIO, frames: Iterable[Image.Image], fps: float) -> None:
-    """Write an H.264 MP4 to an open file, one frame at a time."""
+def write_frames(
+    file: BinaryIO, frames: Iterable[Image.Image | NDArray[np.uint8]], fps: float
+) -> None:
+    """Write an H.264 MP4 to an open file, one frame at a time. Arrays are RGB, `(H, W, 3)`."""
     av = require("av", "video")
+    reformatter = av.video.reformatter.VideoReformatter()  # a new one for each frame is slow
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("h264", Fraction(fps).limit_denominator(1001), {"crf": "18"})
         stream.pix_fmt = "yuv420p"
         for number, frame in enumerate(frames):
+            pixels = np.asarray(frame.convert("RGB") if isinstance(frame, Image.Image) else frame)
             if number == 0:
-                stream.width, stream.height = (side + side % 2 for side in frame.size)
-                if frame.width * frame.height > _LARGE:
+                height, width = pixels.shape[:2]
+                stream.width = width + width % 2
+                stream.height = height + height % 2
+                if width * height > _LARGE:
                     stream.options = {"crf": "20", "preset": "veryfast"}
-            container.mux(stream.encode(av.VideoFrame.from_image(frame)))
+            rgb = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), format="rgb24")
+            yuv = reformatter.reformat(rgb, stream.width, stream.height, "yuv420p")
+            container.mux(stream.encode(yuv))
         container.mux(stream.encode())

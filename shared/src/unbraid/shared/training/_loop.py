@@ -42,6 +42,7 @@ def fit(
     initialise: Callable[[], None] | None = None,
     parameter_groups: Sequence[ParameterGroup] = (),
     rehearse: int | None = None,
+    schedule: Callable[[int], float] | None = None,
 ) -> int:
     """Train from the run's newest checkpoint, or from the start.
 
@@ -57,12 +58,15 @@ def fit(
         initialise: Sets the first weights from the data. It is not called on resuming.
         parameter_groups: Parameters with a learning rate or a weight decay of their own.
         rehearse: A later step that needs more memory. It is tried after the first, to no effect.
+        schedule: From a step to its learning rate, in place of the config's own schedule.
 
     Returns:
         The step that was reached.
     """
     model = objective if model is None else model
     trainer = _Trainer(objective, model, config, run, parameter_groups)
+    if schedule is not None:
+        trainer.schedule = schedule
     try:
         trainer.resume(initialise)
         with (
@@ -91,6 +95,7 @@ class _Trainer:
         self.config = config
         self.run = run
         self.parallel = objective
+        self.schedule: Callable[[int], float] = lambda step: learning_rate(config, step)
         self.device = pick_device(config.device)
         self.accelerator = new_accelerator(config, self.device, run)
         self.parameters = [p for p in objective.to(self.device).parameters() if p.requires_grad]
@@ -175,7 +180,7 @@ class _Trainer:
 
     def advance(self, stream: Iterator[Any]) -> None:
         config = self.config
-        rate = learning_rate(self.config, self.step)
+        rate = self.schedule(self.step)
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["rate_factor"]
         for part in range(config.accumulate):
