@@ -54,11 +54,10 @@ CROWDED_SCENES = SCENES.replace(
     slot_width=32,
     iterations=5,
     encoder_width=32,
-    encoder_strides=(1,),
-    encoder_kernel=3,
+    encoder_strides=(1, 2),
     decoder_width=128,
     patch_size=4,
-    steps=2400,
+    steps=2000,
 )
 DISCS = SCENES.replace(decoder="noa", decoder_width=48, num_slots=3, steps=5000, learning_rate=3e-3)
 PHOTOS = PRESETS["voc"].replace(
@@ -108,7 +107,9 @@ _TRAINING_IMAGES = 16_384
 _TEST_IMAGES = 300
 _TEST_SEED = 1000
 _RECONSTRUCTED_IMAGES = 100  # enough for two digits of the error
-_LEAST_WEIGHT = 0.01  # the τ of pruning, which the paper does not give
+# Both were chosen on other scenes than those that are scored. The paper gives no τ.
+_PRUNE = 0.05
+_MERGE = 0.5
 
 
 def on_scenes(outputs: Outputs, base: PSAConfig, seeds: Sequence[int]) -> Table:
@@ -199,10 +200,12 @@ def _pruned_rows(row: str, models: Sequence[TrainedPSA], test: ImageSet) -> dict
     config = models[0].config
     if config.backbone is not None or config.decoder == "noa":
         return {}
-    counts = [pruning_scores(model.variant(prune=_LEAST_WEIGHT), test) for model in models]
+    pruned = [pruning_scores(model.variant(prune=_PRUNE), test) for model in models]
+    merged = [pruning_scores(model.variant(prune=_PRUNE, merge=_MERGE), test) for model in models]
     return {
-        f"{row}, pruned": [scores["model"] for scores in counts],
-        "median count": [counts[0]["median"]],
+        f"{row}, pruned": [scores["model"] for scores in pruned],
+        f"{row}, merged (ours) and pruned": [scores["model"] for scores in merged],
+        "median count": [pruned[0]["median"]],
     }
 
 
