@@ -16,25 +16,29 @@ from torch import Tensor
 
 from unbraid.shared.cache import cache_folder, touch, writing_cache
 from unbraid.shared.data.images._resize import Resize
+from unbraid.shared.data.video._sampling import Note
 from unbraid.shared.errors import InputError
 from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic, scratch_for
 
-_RECIPE = 3  # raise this when decoding or resizing changes its results
+_RECIPE = 4  # raise this when decoding or resizing changes its results
 
 TimedFrames = Iterable[tuple[float, Tensor]]
-"""One recording: each frame's own time, and its pixels."""
+"""One video: the true time of each frame, and its pixels."""
+
+Decode = Callable[[Note], Iterable[TimedFrames]]
+"""Given a way to leave notes, the frames of each of some videos."""
 
 
 @dataclass(frozen=True)
 class CachedFrames:
-    """The frames of one or more recordings, end to end in a file named by their hash."""
+    """The frames of one or more videos, end to end in a file named by their hash."""
 
     path: Path
     size: int
     lengths: NDArray[np.int64]
     digests: NDArray[np.str_]
-    """A hash of each recording's own frames."""
+    """A hash of each video's own frames."""
     times: NDArray[np.float64]
     aspect: float
     """Width over height, before resizing."""
@@ -62,59 +66,70 @@ def frame_bytes(pixels: Tensor, size: int) -> Tensor:
 
 
 @on_main
-def cache_frames(
-    key: str | None, size: int, reels: Callable[[Callable[[str], None]], Iterable[TimedFrames]]
-) -> CachedFrames:
-    """The frames kept under `key`, or else those of `reels`, which is given a way to leave notes.
+def cache_frames(key: str | None, size: int, decode: Decode) -> CachedFrames:
+    """Return the frames that are kept under `key`, or else decode, resize and keep them.
 
-    Without a key, as for data in memory, the frames are read anew.
+    Without a key, as for data in memory, the frames are always decoded.
     """
     folder = cache_folder("frames")
     recipe = f"{_RECIPE}:{size}:{key}".encode(errors="backslashreplace")
     index = folder / f"{hashlib.sha256(recipe).hexdigest()}.npz"
-    if key is not None and (kept := _kept(index, size)):
+    if key is not None and (kept := _read_index(index, size)):
         return kept
     with writing_cache(folder):
-        made = _write(folder, size, reels)
+        made = _write_frames(folder, size, decode)
         if key is not None:
-            with atomic(index, durable=False) as scratch:
-                np.savez(
-                    scratch,
-                    name=made.path.name,
-                    lengths=made.lengths,
-                    digests=made.digests,
-                    times=made.times,
-                    aspect=made.aspect,
-                    notes=np.array(made.notes, str),
-                )
+            _write_index(index, made)
     return made
 
 
-def _kept(index: Path, size: int) -> CachedFrames | None:
-    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(index) as f:
-        path, lengths, digests = index.parent / str(f["name"]), f["lengths"], f["digests"]
-        aspect, notes = float(f["aspect"]), tuple(f["notes"].tolist())
-        kept = CachedFrames(path, size, lengths, digests, f["times"], aspect, notes)
-        if path.stat().st_size == len(kept.times) * 3 * size**2:
-            touch(index, path)
+def _write_index(index: Path, cached: CachedFrames) -> None:
+    with atomic(index, durable=False) as scratch:
+        np.savez(
+            scratch,
+            name=cached.path.name,
+            lengths=cached.lengths,
+            digests=cached.digests,
+            times=cached.times,
+            aspect=cached.aspect,
+            notes=np.array(cached.notes, str),
+        )
+
+
+def _read_index(index: Path, size: int) -> CachedFrames | None:
+    """None if the index or its frames are missing or damaged."""
+    damaged = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+    with suppress(*damaged), np.load(index) as stored:
+        kept = CachedFrames(
+            path=index.parent / str(stored["name"]),
+            size=size,
+            lengths=stored["lengths"],
+            digests=stored["digests"],
+            times=stored["times"],
+            aspect=float(stored["aspect"]),
+            notes=tuple(stored["notes"].tolist()),
+        )
+        if kept.path.stat().st_size == len(kept.times) * 3 * size**2:
+            touch(index, kept.path)
             return kept
     return None
 
 
-def _write(
-    folder: Path, size: int, reels: Callable[[Callable[[str], None]], Iterable[TimedFrames]]
-) -> CachedFrames:
-    scratch, aspect = folder / f".{uuid.uuid4().hex}.partial", 1.0
+def _write_frames(folder: Path, size: int, decode: Decode) -> CachedFrames:
+    scratch = folder / f".{uuid.uuid4().hex}.partial"
+    aspect = 1.0
     notes: list[str] = []
     times: list[float] = []
-    ends, digests = [0], []
+    ends = [0]
+    digests = []
     with scratch_for(scratch, folder), ExitStack() as tidy:
         tidy.callback(scratch.unlink, missing_ok=True)
         with scratch.open("wb") as file:
-            for reel in reels(notes.append):
+            for frames in decode(notes.append):
                 digest = hashlib.sha256()
-                for seconds, pixels in reel:
-                    aspect = aspect if times else pixels.shape[2] / pixels.shape[1]
+                for seconds, pixels in frames:
+                    if not times:
+                        aspect = pixels.shape[2] / pixels.shape[1]
                     data = frame_bytes(pixels, size).contiguous().numpy().tobytes()
                     file.write(data)
                     digest.update(data)
@@ -123,9 +138,8 @@ def _write(
                 digests.append(digest.hexdigest()[:24])
             file.flush()
             os.fsync(file.fileno())
-        path = scratch.replace(
-            folder / f"{hashlib.sha256(''.join(digests).encode()).hexdigest()}.rgb"
-        )
+        name = hashlib.sha256("".join(digests).encode()).hexdigest()
+        path = scratch.replace(folder / f"{name}.rgb")
     return CachedFrames(
         path, size, np.diff(ends), np.array(digests), np.array(times), aspect, tuple(notes)
     )

@@ -1,10 +1,11 @@
 """Footage that comes as arrays."""
 
+import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,121 +13,177 @@ from torch import Tensor
 
 from unbraid.shared.data._archives import ArrayFile
 from unbraid.shared.data.images._arrays import as_array, as_pixels, count_of
-from unbraid.shared.data.images._brightness import unit_range, value_bounds
-from unbraid.shared.data.video import _reading
-from unbraid.shared.data.video._frame_cache import TimedFrames, cache_frames
-from unbraid.shared.data.video._recordings import (
-    LAYOUTS,
-    SEQUENCE_KEYS,
-    Footage,
-    Recording,
-    Reel,
-    Reels,
-)
-from unbraid.shared.data.video._stills import LazyFrame
-from unbraid.shared.errors import InputError
-from unbraid.shared.progress import track
+from unbraid.shared.data.images._brightness import Bounds, unit_range, value_bounds
+from unbraid.shared.data.video._finding import LAYOUTS, SEQUENCE_KEYS
+from unbraid.shared.data.video._footage import Footage, Video
+from unbraid.shared.data.video._reading import Clock
+from unbraid.shared.data.video._sampling import LazyFrame, Note
+from unbraid.shared.data.video._settings import VideoSettings
+from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.storage import file_stamp
 
+Indexable = Any
+"""A user's array, tensor, list or data set. These have no type in common."""
 
-def array_reels(data: Any, fps: float, frame_rate: float | None) -> Reels:
+_TRUTH_KEYS = ("spikes", "speeds", "motions")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArrayVideo(Video):
+    """One sequence of an array.
+
+    Attributes:
+        arrays: The mapping that it came from, with any true spikes.
+        sequences: All the sequences, of which this is the one at `index`.
+        rate: The rate at which its frames were taken.
+        stamp: That of its file, if it has one.
+    """
+
+    arrays: Mapping[str, Indexable]
+    sequences: Indexable
+    index: int
+    rate: float
+    stamp: str | None
+
+    @property
+    def clock(self) -> Clock:
+        """Its length and its frame rate."""
+        return Clock(count_of(self._frames()) / self.rate, self.rate)
+
+    def key(self) -> str | None:
+        """One for all the sequences of a file."""
+        return self.stamp and f"{self.fps}:{self.rate}:{self.interpolates}:{self.stamp}"
+
+    def stored_frames(self, note: Note) -> Iterator[LazyFrame]:
+        """Every frame. Counts that are deeper than 8 bits share the sequence's scale."""
+        frames = self._frames()
+        places = range(count_of(frames))
+        dtype = as_array(frames[0]).dtype if places else np.dtype(np.uint8)
+        is_deep = dtype.kind in "iu" and dtype != np.uint8
+        bounds = value_bounds(as_array(frames[place]) for place in places) if is_deep else None
+        for place in places:
+            pixels = functools.partial(self._pixels, frames, place, bounds)
+            yield LazyFrame(place / self.rate, pixels)
+
+    def _pixels(self, frames: Indexable, place: int, bounds: Bounds | None) -> Tensor:
+        frame = frames[place] if bounds is None else unit_range(as_array(frames[place]), bounds)
+        return as_pixels(frame, f"{self.origin}, frame {place},")
+
+    def _frames(self) -> Indexable:
+        """A data set's item may be the frames, `(frames, anything)`, or a mapping."""
+        item = self.sequences[self.index]
+        if not isinstance(item, Mapping):
+            return item[0] if isinstance(item, tuple) else item
+        for name in ("sequence", "video", "frames"):
+            if name in item:
+                return item[name]
+        raise InputError(f"Items need `frames`, a `video` or a `sequence`, but have {list(item)}.")
+
+
+def open_sequences(data: object, fps: float, settings: VideoSettings) -> Footage[Video]:
     """The sequences of an array file, an array, a list, a data set or a mapping."""
-    key, origin, rate = None, f"the {type(data).__name__} given", frame_rate or fps
     if isinstance(data, Path):
-        file, key, origin = ArrayFile(data), f"{fps}:{rate}:{file_stamp(data)}", str(data)
-        wanted = (*SEQUENCE_KEYS, "spikes", "speeds", "motions")
-        data = {name: file.find([name]) for name in wanted if name in file.names} or {
-            "sequences": file.find(["images"]) if data.suffix.lower() == ".npy" else None
-        }
-    arrays = data if isinstance(data, Mapping) else {"sequences": data}
+        origin = str(data)
+        arrays = _arrays_of(data, settings.limits)
+    else:
+        origin = f"the {type(data).__name__} given"
+        arrays = data if isinstance(data, Mapping) else {"sequences": data}
+    sequences = _sequences_of(arrays, origin)
+    stamp = file_stamp(data) if isinstance(data, Path) else None
+    rate = settings.frame_rate or settings.training_rate or fps
+    videos: list[Video] = [
+        ArrayVideo(
+            name=str(index),
+            origin=f"Sequence {index} of {origin}",
+            fps=fps,
+            interpolates=settings.earlier is None,
+            arrays=arrays,
+            sequences=sequences,
+            index=index,
+            rate=rate,
+            stamp=stamp,
+        )
+        for index in range(count_of(sequences))
+    ]
+    is_assumed = settings.trained_with_clock and settings.frame_rate is None
+    return Footage(
+        videos=videos,
+        fps=fps,
+        origin=origin,
+        timed=settings.frame_rate is not None,
+        assumed_rate=rate if is_assumed else None,
+        preprocessing={"brightness": None},
+    )
+
+
+def _arrays_of(path: Path, limits: Limits) -> Mapping[str, Indexable]:
+    file = ArrayFile(path)
+    file.check_pixels((*SEQUENCE_KEYS, "images"), limits)
+    names = [name for name in (*SEQUENCE_KEYS, *_TRUTH_KEYS) if name in file.names]
+    if not names and path.suffix.lower() == ".npy":
+        return {"sequences": file.find(["images"])}
+    return {name: file.find([name]) for name in names}
+
+
+def _sequences_of(arrays: Mapping[str, Indexable], origin: str) -> Indexable:
+    """Something that gives a sequence for each index, even if `arrays` has but one."""
     stack = next((arrays[name] for name in SEQUENCE_KEYS if arrays.get(name) is not None), None)
     if stack is None:
         raise InputError(f"{origin} holds no sequences. {LAYOUTS}")
-    shape = tuple(getattr(stack, "shape", ()))
-    if isinstance(stack, list | tuple) and stack:
-        if isinstance(stack[0], str | os.PathLike):
-            raise InputError("Give one path, such as that of the videos' folder, and not a list.")
-        first = () if isinstance(stack[0], list | tuple | Mapping) else as_array(stack[0]).shape
-        if len(first) == 2 or (len(first) == 3 and {first[0], first[2]} & {1, 3}):
-            shape = (len(stack), *first)  # they are frames, and not sequences
-    single = len(shape) == 3 or (len(shape) == 4 and (shape[-1] in {1, 3, 4} or shape[1] in {1, 3}))
-    count = 1 if single else count_of(stack) if shape or hasattr(stack, "__len__") else 0
-    if not count or len(shape) not in {0, 3, 4, 5}:
+    shape = _shape_of(stack)
+    has_channels = len(shape) == 4 and (shape[-1] in {1, 3, 4} or shape[1] in {1, 3})
+    if len(shape) == 3 or has_channels:
+        return [list(stack) if isinstance(stack, tuple) else stack]
+    has_length = bool(shape) or hasattr(stack, "__len__")
+    if len(shape) not in {0, 4, 5} or not has_length or not count_of(stack):
         raise InputError(f"{origin} must hold sequences (N,T,H,W,C) or (N,T,C,H,W), not {shape}.")
-
-    def reel(index: int, _: Callable[[str], None]) -> Iterator[LazyFrame]:
-        frames, what = (
-            stack if single else _frames_of(stack[index]),
-            f"Sequence {index} of {origin}",
-        )
-
-        length, bounds = count_of(frames), None
-        if length and (kind := as_array(frames[0]).dtype).kind in "iu" and kind != np.uint8:
-            bounds = value_bounds(as_array(frames[place]) for place in range(length))
-
-        def pixels(place: int) -> Tensor:
-            frame = frames[place] if bounds is None else unit_range(as_array(frames[place]), bounds)
-            return as_pixels(frame, f"{what}, frame {place},")
-
-        stored = (LazyFrame(place / rate, partial(pixels, place)) for place in range(length))
-        return (frame for _, frame in _reading.sample(stored, fps, what))
-
-    def length(index: int) -> int:
-        return round(count_of(stack if single else _frames_of(stack[index])) * fps / rate)
-
-    reels = [
-        Reel(str(i), origin, partial(reel, i), lambda: key, partial(length, i))
-        for i in range(count)
-    ]
-    return Reels(reels, fps, origin, bool(frame_rate), arrays=arrays)
+    return stack
 
 
-def from_arrays(source: Reels, size: int) -> Footage:
-    """All the sequences in one file of the cache, with their true spikes."""
-    reels, fps, origin = source.reels, source.fps, source.origin
-
-    def read(note: Callable[[str], None]) -> Iterator[TimedFrames]:
-        for reel in track(reels, "Resizing", len(reels)):
-            yield ((frame.seconds, frame.pixels()) for frame in reel.frames(note))
-
-    cached = cache_frames(reels[0].key(), size, read)
-    if cached.lengths.min() < 2:
-        raise InputError(f"{origin} is too short to show motion at --fps {fps:g}. Raise that.")
-    spikes, speeds, motions = _truth(source.arrays or {}, cached.lengths, origin)
-    starts = (cached.lengths.cumsum() - cached.lengths).tolist()
-    recordings = [
-        Recording(str(i), cached, starts[i], length, str(cached.digests[i]), spikes[i], speeds[i])
-        for i, length in enumerate(cached.lengths.tolist())
-    ]
-    return Footage(recordings, fps, origin, source.timed, motions)
+def _shape_of(stack: Indexable) -> tuple[int, ...]:
+    """That of an array or of a list of frames. A data set or a list of sequences has none."""
+    if not isinstance(stack, list | tuple) or not stack:
+        return tuple(getattr(stack, "shape", ()))
+    if isinstance(stack[0], str | os.PathLike):
+        raise InputError("Give one path, such as that of the videos' folder, and not a list.")
+    if isinstance(stack[0], list | tuple | Mapping):
+        return ()
+    first = as_array(stack[0]).shape
+    is_frame = len(first) == 2 or (len(first) == 3 and bool({first[0], first[2]} & {1, 3}))
+    return (len(stack), *first) if is_frame else ()
 
 
-def _frames_of(item: Any) -> Any:
-    """A data set's item may be the frames, `(frames, anything)`, or a mapping."""
-    if isinstance(item, Mapping):
-        if (name := next((name for name in item if f"{name}s" in SEQUENCE_KEYS), "frames")) in item:
-            return item[name]
-        raise InputError(f"Items need `frames`, a `video` or a `sequence`, but have {list(item)}.")
-    return item[0] if isinstance(item, tuple) else item
+class TrueMotions(NamedTuple):
+    """What an array file says of its own motions. Arrays are `(sequences, pairs, motions)`."""
+
+    names: tuple[str, ...] = ()
+    spikes: NDArray[np.float32] | None = None
+    speeds: NDArray[np.float32] | None = None
 
 
-def _truth(
-    arrays: Mapping[str, Any], lengths: NDArray[np.int64], origin: str
-) -> tuple[Any, Any, tuple[str, ...]]:
-    unknown = [None] * len(lengths)
-    found: dict[str, Any] = {}
+def true_motions(
+    arrays: Mapping[str, Indexable], lengths: NDArray[np.int64], origin: str
+) -> TrueMotions:
+    """Read any spikes, speeds and names, and check them against the sequences' `lengths`."""
+    found: dict[str, NDArray[np.float32]] = {}
     for name in ("spikes", "speeds"):
-        if name in arrays:
-            values = as_array(arrays[name][:]).astype(np.float32)
-            found[name] = values = values[None] if values.ndim == 2 else values
-            pairs = values.shape[1] if values.ndim == 3 else -1
-            if len(values) != len(lengths) or (lengths - 1 != pairs).any():
-                raise InputError(
-                    f"The {name} of {origin} are {values.shape}. They need a row per frame pair: "
-                    f"({len(lengths)}, {lengths[0] - 1}, motions) at this --fps."
-                )
+        if name not in arrays:
+            continue
+        values = as_array(arrays[name][:]).astype(np.float32)
+        if values.ndim == 2:
+            values = values[None]
+        if (
+            values.ndim != 3
+            or len(values) != len(lengths)
+            or (lengths != values.shape[1] + 1).any()
+        ):
+            raise InputError(
+                f"The {name} of {origin} are {values.shape}. They need a row per frame pair: "
+                f"({len(lengths)}, {lengths[0] - 1}, motions) at this --fps."
+            )
+        found[name] = values
     if "spikes" not in found:
-        return unknown, unknown, ()
+        return TrueMotions()
     spikes = found["spikes"]
     names = as_array(arrays["motions"][:]).astype(str).tolist() if "motions" in arrays else None
     names = names or [f"motion_{index}" for index in range(spikes.shape[2])]
@@ -135,4 +192,4 @@ def _truth(
         raise InputError(
             f"The spikes of {origin} must be 0 or 1, with as many motions as its speeds and names."
         )
-    return spikes, found.get("speeds", unknown), tuple(names)
+    return TrueMotions(tuple(names), spikes, found.get("speeds"))

@@ -2,50 +2,66 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.shared.data.images._brightness import Brightness, fit_bounds, unit_range, value_bounds
-from unbraid.shared.data.images._reading import deep_values, read_pixels, scaled
-from unbraid.shared.data.images._scientific import is_tiff, open_tiff
+from unbraid.shared.data.images._raw import Values
 from unbraid.shared.data.images._sets import evenly_spaced
+from unbraid.shared.data.images._stored_runs import deep_values, read_pixels, scaled
+from unbraid.shared.data.images.formats._tiff import is_tiff, open_tiff
+from unbraid.shared.data.video._sampling import LazyFrame
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, warn
 
-Stills = Path | list[Path]
+_FITTED = 32  # frames that the brightness is taken from
+_FEWEST_FRAMES = 3  # moments that series must share, if they are channels of one recording
+# A number tells series apart only if a word names it. Otherwise it is part of a date or a time.
+_ENDS_IN_WORD = re.compile(r"(^|[\W_]|[a-z])[a-z][_-]?$|^[a-z]$", re.I)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The frames of one stage position in a TIFF file."""
+
+    path: Path
+    position: int = 0
+
+    @functools.cached_property
+    def length(self) -> int:
+        """How many frames it has; or 1 if it cannot be read."""
+        with suppress(InputError), open_tiff(self.path, USUAL_LIMITS, self.position) as tiff:
+            return tiff.frames
+        return 1
+
+    @functools.cached_property
+    def rate(self) -> float | None:
+        """The frames a second that it notes, if it does."""
+        with open_tiff(self.path, USUAL_LIMITS, self.position) as tiff:
+            if tiff.planes > 1:
+                warn(
+                    f"{self.path} has {tiff.planes} planes at each time. A frame is the brightest "
+                    "of them."
+                )
+            return tiff.rate
+
+
+Stills = Stack | list[Path]
 """A stack, or the files of frames."""
 
-_FITTED = 32
-_FEWEST_FRAMES = 3
 
-
-class LazyFrame(NamedTuple):
-    """A frame as the file has it. Its pixels are only converted if they are wanted."""
-
-    seconds: float
-    pixels: Callable[[], Tensor]
-
-
-def stack_length(path: Path) -> int:
-    """The frames of a TIFF file; 1 of any other, or of one that cannot be read."""
-    with suppress(InputError):
-        if is_tiff(path):
-            with open_tiff(path, USUAL_LIMITS) as tiff:
-                return int(tiff.frames)
-    return 1
-
-
-def stack_rate(path: Path, any_clock: bool = True) -> float | None:
-    """The frames a second that a stack notes; without `any_clock`, only ImageJ's in seconds."""
-    with open_tiff(path, USUAL_LIMITS) as tiff:
-        if tiff.planes > 1:
-            warn(f"{path} has {tiff.planes} planes at each time. A frame is the brightest of them.")
-        return tiff.rate if any_clock or tiff.plain_clock else None
+def stacks_in(path: Path) -> list[Stack]:
+    """A stack for each stage position that begins in a TIFF file. Any other file has none."""
+    if not is_tiff(path):
+        return []
+    positions = 1
+    with suppress(InputError), open_tiff(path, USUAL_LIMITS) as tiff:  # decoding reports it
+        positions = max(tiff.positions, 1)
+    return [Stack(path, position) for position in range(positions)]
 
 
 def in_order(files: list[Path]) -> list[Path]:
@@ -59,39 +75,31 @@ def in_order(files: list[Path]) -> list[Path]:
 
 
 def channels(files: list[Path]) -> dict[str, list[Path]]:
-    """The series in one folder, such as `ch1_*` and `ch2_*`. One series has the name ""."""
+    """The series in one folder, such as `ch1_*` and `ch2_*`. A lone series has the name ""."""
+    # Each name becomes text and numbers in turn, so the numbers are at the odd places.
     pieces = [re.split(r"(\d+)", file.stem) for file in files]
     if len({len(words) for words in pieces}) > 1 or len(pieces[0]) < 3:
         return {"": in_order(files)}
-    kinds = [len(set(column)) for column in zip(*pieces, strict=True)]
-    time = max(range(1, len(kinds), 2), key=lambda place: (kinds[place], place))
-    # A number tells series apart only if a word names it, or else it is part of a date or time.
-    tags = [
-        place
-        for place, count in enumerate(kinds)
-        if place != time
-        and count > 1
-        and (
-            place % 2 == 0
-            or re.search(r"(^|[\W_]|[a-z])[a-z][_-]?$|^[a-z]$", pieces[0][place - 1], re.I)
-        )
-    ]
+    variety = [len(set(column)) for column in zip(*pieces, strict=True)]
+    time = max(range(1, len(variety), 2), key=lambda place: (variety[place], place))
+    varying = [place for place, count in enumerate(variety) if count > 1 and place != time]
+    tags = [p for p in varying if p % 2 == 0 or _ENDS_IN_WORD.search(pieces[0][p - 1])]
     series: dict[str, list[Path]] = {}
     moments: dict[str, set[str]] = {}
     for file, words in zip(files, pieces, strict=True):
-        name = "".join(words[p] if p % 2 == 0 else words[p - 1] + words[p] for p in tags).strip(
-            "_-. "
-        )
+        parts = [words[p] if p % 2 == 0 else words[p - 1] + words[p] for p in tags]
+        name = "".join(parts).strip("_-. ")
         series.setdefault(name, []).append(file)
         moments.setdefault(name, set()).add(words[time])
-    parallel = len(set.intersection(*moments.values())) >= _FEWEST_FRAMES
-    return {n: in_order(part) for n, part in series.items()} if parallel else {"": in_order(files)}
+    if len(set.intersection(*moments.values())) < _FEWEST_FRAMES:
+        return {"": in_order(files)}
+    return {name: in_order(frames) for name, frames in series.items()}
 
 
-def deep_stills(source: Stills, limits: Limits, most: int = _FITTED) -> Iterator[NDArray[Any]]:
+def deep_stills(source: Stills, limits: Limits, most: int = _FITTED) -> Iterator[Values]:
     """The stored values of some frames, if they are deeper than 8 bits."""
-    if isinstance(source, Path):
-        with open_tiff(source, limits) as tiff:
+    if isinstance(source, Stack):
+        with open_tiff(source.path, limits, source.position) as tiff:
             if tiff.scientific and tiff.series.dtype != np.uint8:
                 yield from map(tiff.picture, evenly_spaced(tiff.frames, most))
     elif source and deep_values(source[0], limits) is not None:
@@ -105,14 +113,15 @@ def still_frames(
     """Frames of one size, taken `rate` times a second. Deep ones share a scale."""
     if brightness == "fit":
         brightness = fit_bounds(deep_stills(source, limits))
-    if isinstance(source, Path):
-        with open_tiff(source, limits) as tiff:
+    if isinstance(source, Stack):
+        with open_tiff(source.path, limits, source.position) as tiff:
             for index in range(tiff.frames):  # a frame may be wanted once the file is closed
                 yield LazyFrame(
                     index / rate, functools.partial(scaled, tiff.picture(index), brightness)
                 )
         return
-    extremes, shapes = None, set()
+    extremes = None
+    shapes = set()
     if brightness == "each" and source and _is_deep_grey(deep_values(source[0], limits)):
         extremes = value_bounds(deep_stills(source, limits, len(source)))
 
@@ -133,5 +142,5 @@ def still_frames(
         yield LazyFrame(index / rate, functools.partial(pixels, file))
 
 
-def _is_deep_grey(values: NDArray[Any] | None) -> bool:
+def _is_deep_grey(values: Values | None) -> bool:
     return values is not None and values.shape[-1] == 1

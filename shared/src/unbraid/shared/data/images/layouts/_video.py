@@ -7,10 +7,12 @@ from pathlib import Path
 from PIL import Image
 
 from unbraid.shared.cache import cache_folder, touch, writing_cache
+from unbraid.shared.data.images._image_files import ImageFiles
 from unbraid.shared.data.images._reading import IMAGE_SUFFIXES
-from unbraid.shared.data.images._sets import ImageFiles, ImageSet
+from unbraid.shared.data.images._sets import ImageSet
 from unbraid.shared.data.images.layouts._layout import Layout, Request
-from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, file_frames, sample
+from unbraid.shared.data.video._reading import VIDEO_SUFFIXES, file_frames
+from unbraid.shared.data.video._sampling import sample
 from unbraid.shared.errors import InputError, warn
 
 _USUAL_FPS = 1.0
@@ -25,7 +27,9 @@ class VideoStills(ImageFiles):
             raise InputError(f"--fps cannot be {fps}: it should be greater than 0.")
         touch()
         self._scratch = tempfile.TemporaryDirectory(dir=cache_folder("stills"))
-        root, names, last = Path(self._scratch.name), [], None
+        root = Path(self._scratch.name)
+        names = []
+        last = None
         for _, frame in sample(file_frames(video, request.limits, warn), fps, str(video)):
             if frame is not last:  # a rate above the video's own would repeat it
                 names.append(f"{video.stem}_{frame.seconds:09.3f}s.jpg")
@@ -34,7 +38,8 @@ class VideoStills(ImageFiles):
                     Image.fromarray(pixels).save(root / names[-1], quality=95)
             last = frame
         super().__init__(root, names, request.limits)
-        self.origin, self.folder = str(video), None
+        self.origin = str(video)
+        self.folder = None
 
 
 class Video(Layout):

@@ -1,0 +1,5 @@
+"""Keypoints, as DeepLabCut, SLEAP, NWB and plain tables hold them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,143 @@
+"""Finding the files of keypoints in a folder, and taking one for each recording."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from unbraid.shared.data._files import list_files
+from unbraid.shared.data._hdf5 import open_hdf5
+from unbraid.shared.data._names import bare_name, match_names
+from unbraid.shared.data.keypoints._reading import HDF5_SUFFIXES
+from unbraid.shared.data.keypoints._tables import holds_points
+from unbraid.shared.data.tables import first_rows
+from unbraid.shared.data.video._finding import video_files
+from unbraid.shared.errors import InputError, note, require, warn
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz")
+_SUFFIXES = (*_TABLE_SUFFIXES, *HDF5_SUFFIXES, ".slp", ".nwb")
+_TITLE_ROWS = 4  # above a table's header, at most
+_BY_PRODUCT = re.compile(
+    r"(DLC|DeepCut|_superanimal_).*_(skeleton|full|meta)\.\w+$|^(CollectedData_|machinelabels-)"
+)
+# A table with one of these headings is about the recordings, as labels and groups are.
+_SIDE_TABLE = re.compile(r"video|file|recording|label|behaviou?r|group|field|observation id", re.I)
+_MODEL = re.compile(r"(?:DLC|DeepCut).*?shuffle\d+|_DLC_3D|_superanimal_[a-z]+")
+_SNAPSHOT = re.compile(r"(?:shuffle\d+_|.*snapshot\D*?(?P<best>best)?\D*?)(?P<number>\d+)")
+
+
+@dataclass(frozen=True)
+class KeypointFolder:
+    """What a folder holds, by relative path.
+
+    Attributes:
+        root: The folder.
+        files: The files of keypoints, with any that repeat a recording.
+        others: The tables and HDF5 files that hold none, and whose purpose is not known.
+        videos: The video files.
+    """
+
+    root: Path
+    files: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    videos: list[str] = field(default_factory=list)
+
+    def videos_beside(self) -> dict[str, str]:
+        """For each file of keypoints that lies beside its video, that video."""
+        beside: dict[str, str] = {}
+        for video, matches in match_names(self.videos, self.files).items():
+            beside |= {name: video for name in matches if Path(name).parent == Path(video).parent}
+        return beside
+
+    def recordings(self) -> list[str]:
+        """One file for each recording. The user is told of whatever else is there."""
+        copies: dict[str, list[str]] = {}
+        for name in self.files:
+            copies.setdefault(bare_name(name).removesuffix("_filtered"), []).append(name)
+        chosen = [self._choose(names) for names in copies.values()]
+        if repeats := sorted({*self.files} - {*chosen}):
+            note(f"{self.root}: {_some(repeats)} repeat a recording, and are unread.")
+        if self.others:
+            warn(f"{self.root}: {_some(self.others)} hold no keypoints in a known form.")
+        tracked = match_names(self.videos, self.files)
+        has_projects = any(name.lower().endswith((".slp", ".nwb")) for name in self.files)
+        untracked = [video for video in self.videos if video not in tracked]
+        if untracked and not has_projects:
+            warn(f"{self.root}: {_some(untracked)} are videos without keypoints, and are unread.")
+        return chosen
+
+    def _choose(self, names: list[str]) -> str:
+        """Of the files of one recording, the latest snapshot's, and filtered if that is there."""
+        by_model = {_model(name): name for name in names if _model(name)}
+        if len(by_model) > 1:
+            first, second, *_ = by_model.values()
+            raise InputError(
+                f"{self.root}: {first} and {second} are one recording, as two models tracked it. "
+                "Move one of them elsewhere."
+            )
+        chosen = max(names, key=lambda name: (_snapshot(name), "_filtered" in Path(name).name))
+        if earlier := [name for name in names if _snapshot(name) < _snapshot(chosen)]:
+            warn(f"{self.root}: {chosen} is read, and not {earlier[0]}, from an earlier snapshot.")
+        return chosen
+
+
+def find_keypoints(path: Path) -> KeypointFolder:
+    """Sort the files of a folder, or one file, without reading more than their headers."""
+    if path.is_file():
+        found = KeypointFolder(path.parent)
+        names = [path.name] if path.name.lower().endswith(_SUFFIXES) else []
+    else:
+        found = KeypointFolder(path, videos=video_files(path)[0])
+        names = [n for n in list_files(path, _SUFFIXES) if not _BY_PRODUCT.search(Path(n).name)]
+    for name in names:
+        file = found.root / name
+        if _holds_keypoints(file):
+            found.files.append(name)
+        elif not _is_side_table(file):
+            found.others.append(name)
+    return found
+
+
+def keypoint_files(path: Path) -> dict[str, Path]:
+    """The files of keypoints that `path` is or holds, by name. Each recording is taken once."""
+    found = find_keypoints(path)
+    return {name: found.root / name for name in found.recordings()}
+
+
+def _holds_keypoints(path: Path) -> bool:
+    if path.name.lower().endswith(_TABLE_SUFFIXES):
+        rows = [row for row in first_rows(path, _TITLE_ROWS) if row]
+        return any(row[0] == "scorer" or holds_points(row) for row in rows)
+    if path.suffix.lower() not in HDF5_SUFFIXES:
+        return True
+    if not require("h5py", "hdf5").is_hdf5(path):
+        return False
+    with open_hdf5(path) as file:
+        return "node_names" in file or any("pandas_type" in file[key].attrs for key in file)
+
+
+def _is_side_table(path: Path) -> bool:
+    rows = first_rows(path, _TITLE_ROWS) if path.name.lower().endswith(_TABLE_SUFFIXES) else []
+    return any(_SIDE_TABLE.match(cell) for row in rows for cell in row)
+
+
+def _scorer(name: str) -> str:
+    """What DeepLabCut has added to the name of the video, if anything."""
+    return name.removeprefix(bare_name(name))
+
+
+def _model(name: str) -> str:
+    match = _MODEL.search(_scorer(name))
+    return match[0] if match else ""
+
+
+def _snapshot(name: str) -> float:
+    """How long the model had been trained. The snapshot that DeepLabCut calls best comes last."""
+    match = _SNAPSHOT.search(_scorer(name))
+    if match is None:
+        return 0
+    return math.inf if match["best"] else int(match["number"])
+
+
+def _some(names: list[str]) -> str:
+    return f"{len(names)} file(s), such as {names[0]},"
