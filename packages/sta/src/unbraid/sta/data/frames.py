@@ -1,56 +1,56 @@
 """Single frames on their way into a traversal, and films on their way out."""
 
+import itertools
+import math
 import os
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
 from PIL import Image, ImageDraw
 from torch import Tensor
 
 from unbraid.shared.data import (
-    ARRAY_SUFFIXES,
     IMAGE_SUFFIXES,
     VIDEO_SUFFIXES,
     ArrayImages,
     Resize,
-    existing,
-    open_footage,
     read_image,
-    read_video,
 )
-from unbraid.shared.errors import InputError
+from unbraid.shared.data.video import VideoSettings, open_videos
+from unbraid.shared.errors import InputError, InputWarning
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.report import ANIMATION_SUFFIXES, to_picture, write_animation
 from unbraid.sta.config import STAConfig
 
-_HEIGHT, _GAP, _TITLE = 240, 4, 20
+_HEIGHT = 240  # pixels, of a film's panels
+_GAP = 4
+_TITLE = 20
+_FASTEST_FILM = 10  # frames a second
 
 
-def one_frame(source: Any, seconds: float, config: STAConfig, fps: float) -> tuple[Tensor, float]:
+def one_frame(
+    source: object, seconds: float, config: STAConfig, fps: float
+) -> tuple[Tensor, float]:
     """An image, or a moment of a video, as the model takes it; and its width over its height."""
     if not isinstance(source, str | os.PathLike):
         pixels = ArrayImages([source]).pixels(0)
-    elif (suffix := (path := existing(source)).suffix.lower()) in IMAGE_SUFFIXES - VIDEO_SUFFIXES:
-        pixels = read_image(path, max_pixels=config.max_pixels)
+    elif Path(source).suffix.lower() in IMAGE_SUFFIXES - VIDEO_SUFFIXES:
+        pixels = read_image(source, max_pixels=config.max_pixels)
     else:
-        late = InputError(f"--seconds: {path} has no frame at {seconds:g} s.")
-        if not seconds >= 0:
-            raise late
-        if suffix in ARRAY_SUFFIXES or path.is_dir():
-            size, rate = config.image_size, config.frame_rate
-            first = open_footage(
-                path, size=size, fps=fps, frame_rate=rate, limits=config.limits()
-            ).recordings[0]
-            if seconds * fps >= first.length - 0.5:
-                raise late
-            return first.read(round(seconds * fps), 1)[0], first.cached.aspect
-        frames = read_video(path, fps=fps, max_pixels=config.max_pixels)
-        found = next((frame for time, frame in frames if time >= seconds - 0.5 / fps), None)
-        if found is None:
-            raise late
-        pixels = found
-    view = Resize(config.image_size, config.image_size)
-    return view(pixels), pixels.shape[2] / pixels.shape[1]
+        settings = VideoSettings(fps=fps, training_rate=config.frame_rate, limits=config.limits())
+        pixels = _frame_at(Path(source), seconds, settings)
+    resize = Resize(config.image_size, config.image_size)
+    return resize(pixels), pixels.shape[2] / pixels.shape[1]
+
+
+def _frame_at(path: Path, seconds: float, settings: VideoSettings) -> Tensor:
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # of the clock
+        video = open_videos(path, settings).videos[0]
+    if 0 <= seconds < math.inf:
+        for frame in itertools.islice(video.frames(), round(seconds * video.fps), None):
+            return frame.pixels()
+    raise InputError(f"--seconds: {path} has no frame at {seconds:g} s.")
 
 
 def shown(frame: Tensor, aspect: float, height: int) -> Image.Image:
@@ -59,7 +59,9 @@ def shown(frame: Tensor, aspect: float, height: int) -> Image.Image:
     return to_picture(frame).resize(size, Image.Resampling.BICUBIC)
 
 
-def film_outputs(out: str | os.PathLike[str] | None, frame: Any, overwrite: bool) -> Outputs | None:
+def film_outputs(
+    out: str | os.PathLike[str] | None, frame: object, overwrite: bool
+) -> Outputs | None:
     """Claim any film that a traversal of `frame` is written to."""
     if out is None:
         return None
@@ -70,7 +72,8 @@ def write_film(
     outputs: Outputs, films: Tensor, aspect: float, titles: Sequence[str], fps: float
 ) -> None:
     """Enlarge `(N, T, 3, size, size)`, and play the N side by side, under any titles."""
-    pictures, top = [], _TITLE if titles else 0
+    pictures = []
+    top = _TITLE if titles else 0
     for moment in films.unbind(1):
         panels = [shown(frame, aspect, _HEIGHT) for frame in moment]
         stride = panels[0].width + _GAP
@@ -81,4 +84,4 @@ def write_film(
             ImageDraw.Draw(picture).text((place * stride + _GAP, 2), title, "black", font_size=14)
         pictures.append(picture)
     with outputs.writing_file() as path:
-        write_animation(path, pictures, min(fps, 10))
+        write_animation(path, pictures, min(fps, _FASTEST_FILM))

@@ -1,4 +1,4 @@
-"""Making little footage go further."""
+"""Augmenting clips, for footage that is short."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,17 @@ _TURN = 3.0  # radians per unit of spread
 
 
 def jittered(clips: Tensor, background: Tensor, spread: float) -> Tensor:
-    """In every other clip, warp what differs from the background, alike in all its frames."""
+    """Shift, zoom and turn what differs from the background, in every other clip.
+
+    Args:
+        clips: `(B, T, 3, H, W)`. All the frames of a clip are warped alike.
+        background: `(3, H, W)`, which stays where it is.
+        spread: The standard deviation of the shift and of the log of the zoom.
+
+    Returns:
+        The clips, of the same shape.
+    """
+    # The draws are those of the whole batch, so that dividing it among processes changes nothing.
     rows = rows_of(clips)
     draws = spread * torch.randn(4, (rows.total + 1) // 2, device=clips.device)
     turn, zoom, *shift = draws[:, (rows.start + 1) // 2 : (rows.stop + 1) // 2]
@@ -18,7 +28,8 @@ def jittered(clips: Tensor, background: Tensor, spread: float) -> Tensor:
     changes = (clips[chosen] - background).flatten(1, 2)
     if not len(changes):
         return clips
-    cos, sin = zoom.exp() * (_TURN * turn).cos(), zoom.exp() * (_TURN * turn).sin()
+    cos = zoom.exp() * (_TURN * turn).cos()
+    sin = zoom.exp() * (_TURN * turn).sin()
     warp = torch.stack([cos, -sin, shift[0], sin, cos, shift[1]], 1).view(-1, 2, 3)
     with torch.autocast(clips.device.type, enabled=False):
         grid = functional.affine_grid(warp, list(changes.shape), align_corners=False)

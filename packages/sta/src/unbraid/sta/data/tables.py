@@ -1,66 +1,118 @@
-"""A user's tables about their videos: subjects, groups, labels and signals."""
+"""A user's tables about their videos: subjects, groups, names and signals."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from unbraid.shared.data import match_names, read_table
 from unbraid.shared.errors import InputError, warn
 
-_OF_BORIS = ("media file name", "media file path", "media file", "observation id")
-VIDEO = ("video", "file", "filename", "file_name", "path", "recording", *_OF_BORIS)
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+Table = str | os.PathLike[str]
+
+# The headings that each kind of column may have, the usual one first.
+VIDEO = (
+    *("video", "video_name", "video_file", "video_path", "video_id"),
+    *("file", "file_name", "file_path", "path", "recording", "recording_name", "recording_id"),
+    *("media file name", "media file path", "media file", "observation id"),  # of BORIS
+)
 SUBJECT = ("subject", "subject_id", "person", "participant", "individual", "mouse", "animal_id")
 ANIMAL = ("animal", "track")
+LABEL = (
+    *("label", "behaviour", "behavior", "class", "action", "annotation"),
+    *("labels", "behaviour_name", "behavior_name", "label_name", "classifier", "activity"),
+)
+TIME = ("seconds", "time", "t")
 
 
-def read_about(path: str | os.PathLike[str], flag: str, videos: Iterable[str]) -> Any:
-    """The rows that are about `videos`, under headings in lower case. `video` has their names."""
-    headings = (*VIDEO, *SUBJECT)
-    table = read_table(path, text=[f(h) for h in headings for f in (str, str.title, str.upper)])
-    return about(table, path, flag, videos)
+def read_lower(path: Table, text: Iterable[str] = ()) -> "DataFrame":
+    """Read a table with its headings in lower case. Videos, subjects and `text` stay text."""
+    headings = (*VIDEO, *SUBJECT, "filename")
+    spellings = [spell(name) for name in headings for spell in (str, str.title, str.upper)]
+    return read_table(path, text=[*spellings, *text]).rename(columns=str.lower)
 
 
-def about(table: Any, path: object, flag: str, videos: Iterable[str]) -> Any:
-    """The same, of a table that has been read."""
+def read_about(path: Table, flag: str, videos: Iterable[str]) -> "DataFrame":
+    """Read the rows of a table that are about `videos`.
+
+    Args:
+        path: The table.
+        flag: The flag that gave it, for messages.
+        videos: The names of the recordings.
+
+    Returns:
+        Those rows, under headings in lower case. The column `video` has the recordings' own names.
+    """
     names = list(dict.fromkeys(videos))
-    table.columns = [heading.lower() for heading in table.columns]
+    table = read_lower(path)
     if column(table, VIDEO) is None and len(names) == 1:
         return table.assign(video=names[0])
-    if {"media file name", "observation id"} <= {*table}:  # a live one of BORIS has no file
-        files = table["media file name"]
-        table["media file name"] = files.mask(files == "NA").fillna(table["observation id"])
-    given = table.pop(needed(table, VIDEO, flag, path)).dropna().astype(str)
-    matches = match_names(given, names)
-    for value, some in ((value, some) for value, some in matches.items() if len(some) > 1):
-        raise InputError(f"{flag}: {value} could be {some[0]} or {some[1]}. Give its path.")
-    known = {value: found for value, (found,) in matches.items()}
-    table["video"] = given.map(known)
-    if table["video"].isna().all():
-        raise InputError(
-            f"{flag}: {path} names videos such as {next(iter(given), None)}, and none is among "
-            f"these, such as {names[0]}."
-        )
-    if (lacking := [name for name in names if name not in known.values()]) and flag != "--labels":
+    given = table.pop(needed(table, VIDEO, flag, path))
+    table["video"] = match_videos(given, names, flag, path)
+    listed = set(table["video"])
+    if lacking := [name for name in names if name not in listed]:
         warn(f"{flag}: {path} has no row for {len(lacking)} video(s), such as {lacking[0]}.")
     return table.dropna(subset="video")
 
 
-def column(table: Any, headings: Sequence[str]) -> str | None:
-    """The first of `headings` that the table has."""
-    return next((heading for heading in headings if heading in table.columns), None)
+def match_videos(given: "Series", names: Sequence[str], flag: str, path: Table) -> "Series":
+    """The recording among `names` that each cell means, or NaN. Some cell must mean one."""
+    cells = given.dropna().astype(str)
+    matches = match_names(cells, names)
+    for cell, found in matches.items():
+        if len(found) > 1:
+            raise InputError(f"{flag}: {cell} could be {found[0]} or {found[1]}. Give its path.")
+    if not matches:
+        raise InputError(
+            f"{flag}: {path} names videos such as {next(iter(cells), None)}, and none is among "
+            f"these, such as {names[0]}."
+        )
+    return cells.map({cell: found[0] for cell, found in matches.items()}).reindex(given.index)
 
 
-def needed(table: Any, headings: Sequence[str], flag: str, path: object) -> str:
+def plain_heading(heading: str) -> str:
+    """In lower case, and with only its letters and digits."""
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
+def column(table: "DataFrame", headings: Sequence[str]) -> str | None:
+    """The table's column for the first of `headings` that it has, whatever parts its words."""
+    own = {plain_heading(heading): heading for heading in reversed(table.columns)}
+    return next((own[key] for key in map(plain_heading, headings) if key in own), None)
+
+
+def needed(table: "DataFrame", headings: Sequence[str], flag: str, path: Table) -> str:
     """The same, or a refusal."""
-    if (found := column(table, headings)) is None:
+    found = column(table, headings)
+    if found is None:
         raise InputError(
             f"{flag}: {path} needs a column `{headings[0]}`; it has {[*table.columns]}."
         )
     return found
 
 
-def read_subjects(path: str | os.PathLike[str], videos: Iterable[str]) -> dict[str, str]:
-    """Each video's subject. One that is not listed is a subject of its own."""
+def check_seconds(table: "DataFrame", headings: Sequence[str], flag: str, path: Table) -> None:
+    """Refuse times that are not numbers."""
+    for heading in headings:
+        if table[heading].dtype.kind not in "iuf":
+            raise InputError(
+                f"{flag}: the column {heading} of {path} must hold seconds, as numbers."
+            )
+
+
+def as_text(cells: "Series") -> "Series":
+    """Cells as text, with NaN kept. A whole number has no `.0`."""
+    text = cells.astype(str).str.strip()
+    if cells.dtype.kind == "f":
+        text = text.str.removesuffix(".0")
+    return text.where(cells.notna())
+
+
+def read_subjects(path: Table, videos: Iterable[str]) -> dict[str, str]:
+    """Read each video's subject. One that is not listed is a subject of its own."""
     names = list(videos)
     table = read_about(path, "--subjects", names)
     others = [heading for heading in table.columns if heading != "video"]
@@ -71,14 +123,35 @@ def read_subjects(path: str | os.PathLike[str], videos: Iterable[str]) -> dict[s
     return {name: str(subjects[name][0]) if name in subjects else name for name in names}
 
 
-def is_animal(cells: Any, number: int, name: str) -> Any:
+def read_names(path: Table, known: Sequence[str]) -> list[str]:
+    """Read the name of each field from a table of `field` and `name`. Others stay as `known`."""
+    table = read_lower(path)
+    name_heading = needed(table, ("name", *LABEL), "--names", path)
+    field_heading = needed(table, ("field",), "--names", path)
+    table = table.dropna(subset=name_heading)
+    numbers = {key: number for number, name in enumerate(known) for key in (name, str(number))}
+    names = list(known)
+    given = set()
+    fields = as_text(table[field_heading])
+    for field, name in zip(fields, as_text(table[name_heading]), strict=True):
+        if field not in numbers or numbers[field] in given:
+            raise InputError(
+                f"--names: {path} has the field {field}. Give each of 0 to {len(known) - 1} once."
+            )
+        given.add(numbers[field])
+        names[numbers[field]] = name
+    return names
+
+
+def is_animal(cells: "Series", number: int, name: str) -> "Series":
     """Which cells of a column mean an animal: by its file's name for it, or else by its number."""
     text = cells.astype(str).str.removesuffix(".0")
-    if (named := text.isin(match_names(text.dropna(), [name]))).any() or name.isdigit():
+    named = text.isin(match_names(text.dropna(), [name]))
+    if named.any() or name.isdigit():
         return named
     return text.str.removeprefix("animal ") == str(number)
 
 
-def is_anyone(cells: Any) -> Any:
-    """Which name no animal, and so are about all."""
+def is_anyone(cells: "Series") -> "Series":
+    """Which cells name no animal, and so are about all."""
     return cells.isna() | cells.isin(["", "No focal subject"])

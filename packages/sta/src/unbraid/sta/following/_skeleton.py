@@ -1,18 +1,16 @@
-"""Keypoints as a body: which points belong to it, where they are, and a picture of them."""
+"""An animal's keypoints as a body."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
 
 Floats = NDArray[np.floating[Any]]
 
-_PICTURE, _LINE = 160, 3
-_FIXED = 0.05  # a point that ranges over less than this share of the others' range is a landmark
+_FRAMES_FOR_BONES = 500
 
 
 @dataclass(frozen=True)
@@ -22,87 +20,64 @@ class Skeleton:
     Attributes:
         points: `(T, P, 2 or 3)` in body lengths. A z is the height over the floor.
         missing: The share of them that each frame lacked, `(T,)`.
+        to_file: From `points` to the file's own x and y: an affine map `(2 or 3 + 1, 2)`.
     """
 
     points: Floats
     missing: Floats
+    to_file: Floats
 
     @classmethod
-    def of(cls, points: Floats, length: float) -> "Skeleton":
-        """From `(T, P, 2 or 3)` with NaN for gaps, and the body's length in the same unit."""
-        frames, known = np.arange(len(points)), np.asarray(np.isfinite(points).all(-1))
+    def of(cls, points: Floats, length: float, axes: Floats | None = None) -> "Skeleton":
+        """Fill the gaps of some keypoints, and remove their spikes.
+
+        Args:
+            points: `(T, P, 2 or 3)`, with NaN for gaps, and with any z pointing up.
+            length: The body's length, in the same unit.
+            axes: The rows of this matrix are those axes in the file's, if it has others.
+
+        Returns:
+            The skeleton.
+        """
+        frames = np.arange(len(points))
+        known = np.asarray(np.isfinite(points).all(-1))
         whole = np.zeros(points.shape, np.float32)
-        for point, axis in np.ndindex(*points.shape[1:]):
-            where = known[:, point] if known[:, point].any() else known.any(1)
-            values = points[where, point if known[:, point].any() else slice(None), axis]
-            values = np.nanmean(values.reshape(len(values), -1), 1)
-            whole[:, point, axis] = np.interp(frames, frames[where], values) / length
-        sides = whole[:-2], whole[2:]  # the median of three frames
-        whole[1:-1] = whole[1:-1].clip(np.minimum(*sides), np.maximum(*sides))
-        whole[..., 2:] -= np.median(whole[..., 2:].min(1), 0)
-        return cls(whole, 1 - known.mean(1))
+        for point in range(points.shape[1]):
+            if known[:, point].any():
+                where = known[:, point]
+                values = points[where, point]
+            else:  # a point that is never found lies at the centre
+                where = np.asarray(known.any(1))
+                values = np.nanmean(points[where], 1)
+            for axis, column in enumerate(values.T):
+                whole[:, point, axis] = np.interp(frames, frames[where], column) / length
+        before = whole[:-2]
+        after = whole[2:]
+        # This is the median of three frames.
+        whole[1:-1] = whole[1:-1].clip(np.minimum(before, after), np.maximum(before, after))
+        origin = np.zeros(points.shape[2], np.float32)
+        origin[2:] = np.median(whole[..., 2:].min(1), 0)
+        whole -= origin
+        linear = length * (np.eye(len(origin)) if axes is None else axes)[:, :2]
+        return cls(whole, 1 - known.mean(1), np.vstack([linear, origin @ linear]))
+
+    @cached_property
+    def image_points(self) -> Floats:
+        """The file's own x and y, `(T, P, 2)`, to draw on its video."""
+        return np.asarray(self.points @ self.to_file[:-1] + self.to_file[-1])
 
     @cached_property
     def bones(self) -> list[list[int]]:
-        """Pairs of points: the tree that joins those whose distance varies least."""
+        """Pairs of points: the tree that joins those which are near and keep their distance."""
         from scipy import sparse
 
-        some = self.points[:: -(-len(self.points) // 500)]
-        apart = np.linalg.norm(some[:, :, None] - some[:, None], axis=-1)
-        low, middle, high = np.quantile(apart, [0.2, 0.5, 0.8], 0)
+        some = self.points[:: math.ceil(len(self.points) / _FRAMES_FOR_BONES)]
+        distances = np.linalg.norm(some[:, :, None] - some[:, None], axis=-1)
+        low, middle, high = np.quantile(distances, [0.2, 0.5, 0.8], 0)
         tree = sparse.csgraph.minimum_spanning_tree(middle + high - low + 1e-6)
         return [*np.transpose(tree.nonzero()).tolist()]
 
-
-def landmarks(points: Floats) -> NDArray[np.bool_]:
-    """Which of the P points of `(animals, T, P, C)` stay put while two or more others move."""
-    places = points[..., :2].reshape(-1, points.shape[2], 2).swapaxes(0, 1)
-    seen = (own[np.isfinite(own).all(1)] for own in places)
-    strays = (np.abs(own - np.median(own, 0)).sum(1) if len(own) else [np.nan] for own in seen)
-    reach = np.array([np.quantile(own, 0.8) for own in strays])
-    fixed = reach < _FIXED * np.nanquantile(reach, 0.75)
-    return np.asarray(fixed & ((~fixed).sum() >= 2))
-
-
-def draw_bones(
-    draw: ImageDraw.ImageDraw, points: Floats, bones: Sequence[Sequence[int]], colour: Any = None
-) -> None:
-    """Draw `points` `(P, 2)`, given in pixels, each in a colour of its own unless one is given."""
-    for bone in bones:
-        draw.line(points[list(bone)].ravel().tolist(), colour or "dimgray", _LINE)
-    for number, point in enumerate(points.tolist()):
-        draw.circle(point, _LINE + 1, colour or f"hsv({number * 137 % 360},90%,85%)")
-
-
-def draw_scene(bodies: Sequence[Skeleton], frame: int, centre: Floats, turn: float) -> Image.Image:
-    """The first body, facing right among the others, on a floor of dots; and if 3D, from the side.
-
-    `centre` is in body lengths, and `turn` is its heading.
-    """
-    solid, unit = bodies[0].points.shape[2] > 2, _PICTURE / (2.0 if len(bodies) == 1 else 3.6)
-    picture = Image.new("RGB", (_PICTURE, _PICTURE * (2 + solid) // 2 + 40 * solid), "white")
-    draw, cos, sin = ImageDraw.Draw(picture), np.cos(turn), np.sin(turn)
-
-    def placed(points: Floats) -> Floats:
-        return np.asarray(_PICTURE / 2 + unit * (points - centre) @ [[cos, -sin], [sin, cos]])
-
-    dots = placed((np.mgrid[-5:6, -5:6].reshape(2, -1).T + (2 * centre).round()) / 2)
-    for dot in dots[(np.abs(dots - _PICTURE / 2) < _PICTURE / 2 + 2).all(1)].tolist():
-        draw.circle(dot, 1, "silver")
-    for number, body in reversed(list(enumerate(bodies))):
-        draw_bones(draw, placed(body.points[frame, :, :2]), body.bones, number and "silver")
-    if solid:
-        floor, own = picture.height - 12, bodies[0].points[frame]
-        draw.rectangle((0, _PICTURE, _PICTURE, picture.height), "whitesmoke")
-        draw.line((0, floor, _PICTURE, floor), "silver")
-        side = np.column_stack([placed(own[:, :2])[:, 0], floor - unit * own[:, 2]])
-        draw_bones(draw, side, bodies[0].bones)
-    return picture
-
-
-def draw_pose(pose: Floats) -> Image.Image:
-    """A pose `(2 P,)`, all x and then all y, as spokes from its centre. It faces right."""
-    picture, points = Image.new("RGB", (96, 96), "white"), 48 + 38.4 * pose.reshape(2, -1).T
-    spokes = [(len(points), number) for number in range(len(points))]
-    draw_bones(ImageDraw.Draw(picture), np.vstack([points, [48, 48]]), spokes)
-    return picture
+    @cached_property
+    def height(self) -> float:
+        """How high over the floor it gets, in body lengths; or 0 in 2D."""
+        return float(np.quantile(self.points[..., 2:].max((1, 2), initial=0), 0.99))

@@ -1,81 +1,92 @@
-"""One subject's way through one recording."""
+"""One subject's way through one recording, and the tracks of some recordings."""
 
 import functools
 import hashlib
-import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from unbraid.shared.data import evenly_spaced
-from unbraid.sta.following._skeleton import Floats as Floats
-from unbraid.sta.following._skeleton import Skeleton
+from unbraid.shared.data.video import Clock, Provenance
+from unbraid.sta.following._settings import View
+from unbraid.sta.following._skeleton import Floats, Skeleton
+from unbraid.sta.following._unseen import Mask, Reasons
 
 CROP = 32
 """The side of the crop that a model sees."""
 
-_SWITCH = 1.5  # in body lengths: the travel backwards that it takes to change which end leads
+_USUAL_POSES = 200  # that the usual pose is the median of
+_LEAST_RANGE = 2  # in body lengths; what never gets this far may be a limb of something larger
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Track:
-    """Arrays have a row per frame.
+    """One animal in one recording. Arrays have a row for each of T frames, and are finite.
 
     Attributes:
         video: The recording's name.
-        animal: From 0.
+        animal: Its number, from 0.
+        name: What its file calls it, if anything.
         digest: A hash of the recording.
         times: The true time of each frame.
-        place: x and y in the video's pixels, `(T, 2)`.
-        heading: In radians from the x axis, with y down. It is unwrapped.
-        length: The body's, in pixels.
-        seen: Whether the subject was found. Elsewhere it is taken to stay where it was.
+        place: x and y in the video's pixels, or on the floor, `(T, 2)`.
+        heading: In radians from the x axis towards y. It is unwrapped.
+        length: The length of its body, in the unit of `place`.
+        unseen_reason: Why each frame was not seen, or an empty string.
+        located: Whether each frame's place is known, so that a step from it is travel.
         turns: Whether a change of heading is turning. From the side, it is only a mirror image.
+        mirrored: Whether its file's axes are left-handed. Its poses and travel are mirrored back.
         poses: From a first frame and a count to `(count, D)`: aligned crops, or keypoints.
         picture: From a frame's number to a picture of the subject.
         skeleton: Its keypoints, if it has any.
-        name: What its file calls it, if anything.
         others: The other animals of its recording.
     """
 
     video: str
     animal: int
+    name: str = ""
     digest: str
     times: Floats
     place: Floats
     heading: Floats
     length: float
-    seen: NDArray[np.bool_]
+    unseen_reason: Reasons
+    located: Mask
     turns: bool
+    mirrored: bool = False
     poses: Callable[[int, int], Floats]
     picture: Callable[[int], Image.Image]
     skeleton: Skeleton | None = None
-    name: str = ""
     others: list["Track"] = field(default_factory=list, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.times)
 
     @functools.cached_property
-    def travel(self) -> Floats:
-        """`(T - 1, 3)`: forward and sideways in body lengths, and the turn in radians, per pair."""
-        middle = (self.heading[1:] + self.heading[:-1]) / 2 if self.turns else self.heading[:-1]
-        x, y = np.diff(self.place, axis=0).T / self.length
-        sideways = y * np.cos(middle) - x * np.sin(middle) if self.turns else y
-        turn = np.diff(self.heading) * self.turns
-        steps = np.stack([x * np.cos(middle) + y * np.sin(middle), sideways, turn], 1)
-        return steps * (self.seen[1:] & self.seen[:-1])[:, None]
+    def seen(self) -> Mask:
+        """Whether there is evidence of what it did in each frame. Brief gaps are bridged."""
+        return np.asarray(self.unseen_reason == "")
 
     @functools.cached_property
-    def usual_pose(self) -> Floats:
-        """The median of up to 200 of its poses, `(D,)`."""
-        frames = evenly_spaced(len(self), 200)
-        return np.asarray(np.median([self.poses(frame, 1)[0] for frame in frames], 0))
+    def travel(self) -> Floats:
+        """`(T - 1, 3)`: forward and sideways in body lengths, and the turn in radians, per pair."""
+        x, y = np.diff(self.place, axis=0).T / self.length
+        middle: Floats
+        if self.turns:
+            middle = (self.heading[1:] + self.heading[:-1]) / 2
+            sideways = y * np.cos(middle) - x * np.sin(middle)
+            turn = np.diff(self.heading)
+        else:
+            middle = self.heading[:-1]
+            sideways = y
+            turn = np.zeros_like(y)
+        forward = x * np.cos(middle) + y * np.sin(middle)
+        side = -1 if self.mirrored else 1
+        steps = np.stack([forward, side * sideways, side * turn], 1)
+        steps[~(self.located[1:] & self.located[:-1])] = 0
+        return steps
 
     @functools.cached_property
     def rates(self) -> Floats:
@@ -83,94 +94,74 @@ class Track:
         gaps = np.diff(self.times)[:, None]
         return np.divide(self.travel, gaps, np.zeros_like(self.travel), where=gaps > 0)
 
+    @functools.cached_property
+    def usual_pose(self) -> Floats:
+        """The median of some of the poses in which it was seen, `(D,)`."""
+        seen = np.flatnonzero(self.seen) if self.seen.any() else np.arange(len(self))
+        frames = seen[evenly_spaced(len(seen), _USUAL_POSES)].tolist()
+        return np.asarray(np.median([self.poses(frame, 1)[0] for frame in frames], 0))
 
-@dataclass(frozen=True)
-class Followed:
+
+@dataclass(frozen=True, kw_only=True)
+class Tracks(Provenance):
     """The tracks of some recordings.
 
     Attributes:
-        view: `above`, `side`, `none` or `keypoints`.
+        tracks: One for each animal of each recording.
+        view: How the subjects are seen.
+        clock_of: From a recording's name to its length and its own frame rate.
+        digests: Each recording's hash, by its name.
         grounds: For a few recordings by name, a picture of the ground and the scale it is at.
         points: The names of the keypoints, if that is what the poses are.
-        decoded: As in `Reels`.
-        clocked: As in `Reels`.
-        assumed_rate: As in `Footage`.
         called: Whether a file names any of its animals.
         later: For each further file, which was checked and not held, what reads it again.
     """
 
     tracks: list[Track]
-    fps: float
-    origin: str
-    timed: bool
-    view: str
-    skipped: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    view: View
+    clock_of: Callable[[str], Clock]
+    digests: dict[str, str]
     grounds: dict[str, tuple[Image.Image, float]] = field(default_factory=dict)
     points: tuple[str, ...] = ()
-    decoded: Mapping[str, Any] = field(default_factory=lambda: {"retime": False})
-    clocked: bool = False
-    assumed_rate: float | None = None
     called: bool = False
     later: Sequence[Callable[[], list[Track]]] = ()
 
     def in_turn(self) -> Iterator[Track]:
         """`tracks`, and then the `later` ones, each of which lasts until its file is done."""
         yield from self.tracks
-        for again in self.later:
-            yield from (tracks := again())
-            while tracks:  # they know each other, and would wait for the garbage collector
-                tracks.pop().others.clear()
+        for read_again in self.later:
+            tracks = read_again()
+            yield from tracks
+            release(tracks)
+
+    @property
+    def clocks(self) -> dict[str, Clock]:
+        """The length and the frame rate of each recording, by its name."""
+        return {name: self.clock_of(name) for name in self.digests}
 
     @property
     def resident(self) -> bool:
-        """Whether no subject ever gets two of its own lengths away, so that it may be a limb."""
-        places = ((t.place[t.seen], t.length) for t in self.tracks if t.seen.any())
-        return all(np.ptp(np.quantile(p[:, 0], [0.02, 0.98])) < 2 * length for p, length in places)
-
-    @property
-    def digests(self) -> dict[str, str]:
-        """Each recording's hash, by its name."""
-        return {track.video: track.digest for track in self.tracks}
+        """Whether no subject ever gets far from one place, so that it may be a limb."""
+        for track in self.tracks:
+            x = track.place[track.located, 0]
+            if len(x) and np.ptp(np.quantile(x, [0.02, 0.98])) >= _LEAST_RANGE * track.length:
+                return False
+        return True
 
     @property
     def fingerprint(self) -> str:
-        """One hash of them all."""
+        """One hash of all the recordings."""
         return hashlib.sha256("".join(self.digests.values()).encode()).hexdigest()
 
 
-def together(tracks: list[Track]) -> list[Track]:
-    """The tracks of one recording, each of which now knows the others."""
+def introduce(tracks: list[Track]) -> list[Track]:
+    """Tell each track of one recording about the others, and return them."""
     for track in tracks:
         track.others.extend(other for other in tracks if other is not track)
     return tracks
 
 
-def leading_ends(along: Floats, stay: Floats) -> NDArray[np.bool_]:
-    """Which end of an axis leads in each frame: the path that travels forwards most.
-
-    Args:
-        along: The step along the axis in body lengths, or other evidence for it, `(T,)`.
-        stay: How sure it is that the axis keeps its sense from the frame before, in 0..1, `(T,)`.
-
-    Returns:
-        True where the axis points backwards.
-    """
-    lead, came = 0.0, np.empty((len(along), 2), bool)  # the forward path's lead over the other
-    for frame, (step, cost) in enumerate(
-        zip(along.tolist(), (_SWITCH * stay).tolist(), strict=True)
-    ):
-        came[frame] = lead < -cost, lead <= cost
-        lead = min(max(lead, -cost), cost) + 2 * step
-    backwards = np.empty(len(along), bool)
-    state = lead < 0
-    for frame in reversed(range(len(along))):
-        backwards[frame], state = state, bool(came[frame, int(state)])
-    return backwards
-
-
-def stored_picture(path: Path, ends: NDArray[np.int64], index: int) -> Image.Image:
-    """One of the JPEGs that lie end to end in a file."""
-    with path.open("rb") as file:
-        file.seek(start := int(ends[index - 1]) if index else 0)
-        return Image.open(io.BytesIO(file.read(int(ends[index]) - start))).convert("RGB")
+def release(tracks: list[Track]) -> None:
+    """Empty a list of tracks. They refer to each other, and would wait for garbage collection."""
+    while tracks:
+        tracks.pop().others.clear()

@@ -7,15 +7,26 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from unbraid.shared.data import LazyFrame
+from unbraid.shared.data.video import LazyFrame
 
 Picture = NDArray[Any]
+"""An image as OpenCV takes and gives it, whose types leave the dtype open."""
 
-_SIDE, _SAMPLES = 512, 40
-_LEAST_CONTRAST = 8  # in grey levels; less is taken for noise
+_WORKING_SIDE = 512  # frames are shrunk to about this many pixels
+_SAMPLES = 40  # the ground is taken from between this many frames and twice as many
+_LEAST_CONTRAST = 8  # grey levels; less is taken for noise
 _RARE = 0.03  # the share of the time in which the ground must show
-_MOST_GHOST, _ALWAYS = 0.25, 0.7
-_PATCHY, _SATURATION, _PATCH_BLUR, _PATCH_LEVEL = 0.6, 1.5, 1.6, 0.3
+_GHOST_CONTRAST = 0.15  # of the strongest; a weaker patch is no resting subject
+_RESIDENT_CONTRAST = 0.4  # of the strongest
+_LARGEST_RESIDENT = 0.25  # of the frame
+_NEARLY_ALWAYS = 0.7  # the share of all motion that must touch a resident subject
+_PATCHY = 0.6  # a subject is patchy if it is often thinner than this share of its thickest
+_PATCH_SATURATION = 1.5  # times the threshold; a patch counts no more for being brighter
+_PATCH_BLUR = 1.6  # times the subject's width, which joins paws into one body
+_PATCH_LEVEL = 0.3  # of the blurred picture's peak
+_LEAST_PATCH_LEVEL = 10  # grey levels
+_LIMB = 0.15  # times the subject's width: the radius of the legs and tails that are dropped
+_LARGEST_DISC = 15  # pixels; beyond this a square is used, which is much quicker
 
 
 class Ground(NamedTuple):
@@ -47,12 +58,12 @@ class Ground(NamedTuple):
         Legs, tails and specks are dropped. Of a patchy subject, they are blurred into one.
         """
         if self.patchy:
-            gain = 255 / (_SATURATION * self.threshold)
+            gain = 255 / (_PATCH_SATURATION * self.threshold)
             side = 2 * round(_PATCH_BLUR * self.width) + 1
             blurred = cv2.stackBlur(cv2.convertScaleAbs(contrast, alpha=gain), (side, side))
-            return blurred, max(_PATCH_LEVEL * float(blurred.max()), 10)
-        side = 2 * round(0.15 * self.width) + 1
-        shape = cv2.MORPH_ELLIPSE if side <= 15 else cv2.MORPH_RECT
+            return blurred, max(_PATCH_LEVEL * float(blurred.max()), _LEAST_PATCH_LEVEL)
+        side = 2 * round(_LIMB * self.width) + 1
+        shape = cv2.MORPH_ELLIPSE if side <= _LARGEST_DISC else cv2.MORPH_RECT
         disc = cv2.getStructuringElement(shape, (side, side))
         return cv2.morphologyEx(contrast, cv2.MORPH_OPEN, disc), self.threshold
 
@@ -63,33 +74,45 @@ def working_size(frame: LazyFrame) -> tuple[Picture, float]:
     if pixels.is_floating_point():
         pixels = (pixels * 255).round().byte()
     picture = np.ascontiguousarray(pixels.permute(1, 2, 0).numpy())
-    factor = max(round(max(picture.shape[:2]) / _SIDE), 1)
+    factor = max(round(max(picture.shape[:2]) / _WORKING_SIDE), 1)
+    if factor == 1:
+        return picture, factor
     height, width = (max(side // factor, 1) for side in picture.shape[:2])
     whole = picture[: height * factor, : width * factor]
     return cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA), factor
 
 
 def find_ground(frames: Iterable[LazyFrame]) -> Ground:
-    """From 40 to 80 evenly spaced frames, however many there are."""
+    """Estimate the ground from 40 to 80 evenly spaced frames, however many there are."""
     samples: list[Picture] = []
-    stride, scale = 1, 1.0
+    stride = 1
+    scale = 1.0
     for number, frame in enumerate(frames):
         if number % stride == 0:
             picture, scale = working_size(frame)
             samples.append(picture)
         if len(samples) > 2 * _SAMPLES:
-            samples, stride = samples[::2], 2 * stride
-    return measured(_without_residents(_without_ghosts(samples), samples), scale, samples)
+            samples = samples[::2]
+            stride *= 2
+    samples = [sample for sample in samples if not is_blank(sample)] or samples
+    ground = _without_residents(_without_ghosts(samples), samples)
+    return measure_ground(ground, scale, samples)
 
 
-def measured(picture: Picture, scale: float, samples: list[Picture]) -> Ground:
-    """A ground, with the contrast and the size of what lies on it in `samples`."""
+def is_blank(picture: Picture) -> bool:
+    """Whether a frame shows nothing, as when the light is out."""
+    darkest, lightest, _, _ = cv2.minMaxLoc(picture.reshape(len(picture), -1))
+    return lightest - darkest <= _LEAST_CONTRAST
+
+
+def measure_ground(picture: Picture, scale: float, samples: list[Picture]) -> Ground:
+    """Measure the contrast and the size of what lies on the ground `picture` in `samples`."""
     contrasts = [_contrast(sample, picture) for sample in samples]
     threshold = _threshold(contrasts)
     masks = [(contrast > threshold).view(np.uint8) for contrast in contrasts]
     depths = [cv2.distanceTransform(mask, cv2.DIST_L2, 3).max() for mask in masks if mask.any()]
     thin, usual, thick = np.quantile(depths or [1], [0.15, 0.5, 0.85]).tolist()
-    width = min(2 * usual, min(picture.shape[:2]))
+    width = min(2 * usual, *picture.shape[:2])
     return Ground(picture, scale, threshold, width, thin < _PATCHY * thick, samples)
 
 
@@ -99,14 +122,14 @@ def _contrast(frame: Picture, ground: Picture) -> Picture:
 
 
 def _threshold(contrasts: list[Picture]) -> float:
-    """Otsu's, on the roots, so that a few bright paws do not hide a dim body."""
+    """Otsu's threshold, on the square roots, so that a few bright paws do not hide a dim body."""
     values = np.concatenate([contrast[::2, ::2].ravel() for contrast in contrasts])
-    floor = max(_LEAST_CONTRAST / 2, 2 * float(np.median(values)))
-    roots = (np.sqrt(values[values > floor] / 255) * 255).astype(np.uint8)
+    noise = max(_LEAST_CONTRAST / 2, 2 * float(np.median(values)))
+    roots = (np.sqrt(values[values > noise] / 255) * 255).astype(np.uint8)
     if not roots.size:
         return _LEAST_CONTRAST
     level = cv2.threshold(roots[None], 0, 1, cv2.THRESH_OTSU)[0]
-    return max(0.5 * (level / 255) ** 2 * 255, 2 * floor)
+    return max(0.5 * (level / 255) ** 2 * 255, 2 * noise)
 
 
 def _without_ghosts(samples: list[Picture]) -> Picture:
@@ -118,27 +141,27 @@ def _without_ghosts(samples: list[Picture]) -> Picture:
     ordered = np.sort(np.stack(samples, -1), -1, kind="stable")
     rare = int(_RARE * len(samples))
     ground = ordered[..., len(samples) // 2].copy()
-    extremes = ordered[..., rare], ordered[..., -1 - rare]
+    darkest = ordered[..., rare].copy()
+    lightest = ordered[..., -1 - rare].copy()
     # A coloured subject is lighter in one channel and darker in another.
-    further = np.where(
-        cv2.absdiff(extremes[0], ground) > cv2.absdiff(extremes[1], ground), *extremes
-    )
-    strongest = float(_contrast(further, ground).max())
-    level = max(0.15 * strongest, _LEAST_CONTRAST)
-    for other in (*map(np.ascontiguousarray, extremes), further):
+    is_darker = cv2.absdiff(darkest, ground) > cv2.absdiff(lightest, ground)
+    furthest = np.where(is_darker, darkest, lightest)
+    level = max(_GHOST_CONTRAST * float(_contrast(furthest, ground).max()), _LEAST_CONTRAST)
+    for other in (darkest, lightest, furthest):
         apart = _contrast(other, ground)
         patches = cv2.dilate((apart > level).view(np.uint8), np.ones((5, 5), np.uint8))
         count, labels = cv2.connectedComponents(patches)
-        gain = np.bincount(labels.ravel(), (_edges(ground) - _edges(other)).ravel(), count)
-        strong = np.bincount(labels[apart > 2 * level], minlength=count) > 0  # and no shadow
-        swap = (strong & (gain > 0))[labels.astype(np.intp)] & (labels > 0)
+        edge_lost = np.bincount(labels.ravel(), (_edges(ground) - _edges(other)).ravel(), count)
+        is_no_shadow = np.bincount(labels[apart > 2 * level], minlength=count) > 0
+        swap = (is_no_shadow & (edge_lost > 0))[labels.astype(np.intp)] & (labels > 0)
         ground[swap] = other[swap]
     return np.asarray(ground)
 
 
 def _edges(picture: Picture) -> Picture:
     steps = cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    return np.asarray(steps.max(-1), np.float32)
+    red, green, blue = cv2.split(steps)
+    return cv2.max(cv2.max(red, green), blue).astype(np.float32)
 
 
 def _without_residents(ground: Picture, samples: list[Picture]) -> Picture:
@@ -146,18 +169,20 @@ def _without_residents(ground: Picture, samples: list[Picture]) -> Picture:
     small = cv2.resize(ground, (48, 48), interpolation=cv2.INTER_AREA)
     plain = cv2.resize(cv2.medianBlur(small, 25), ground.shape[1::-1])
     contrasts = [_contrast(sample, ground) for sample in samples]
-    level = max(0.4 * float(np.max(contrasts)), _LEAST_CONTRAST)
-    patches = cv2.dilate(
-        (_contrast(ground, plain) > level).view(np.uint8), np.ones((7, 7), np.uint8)
-    )
+    level = max(_RESIDENT_CONTRAST * float(np.max(contrasts)), _LEAST_CONTRAST)
+    stands_out = (_contrast(ground, plain) > level).view(np.uint8)
+    patches = cv2.dilate(stands_out, np.ones((7, 7), np.uint8))
     count, labels, stats, _ = cv2.connectedComponentsWithStats(patches)
-    touches, moving = np.zeros(count), 0
+    touches = np.zeros(count)
+    moving = 0
     for contrast in contrasts:
-        if (changed := contrast > level).any():
+        changed = contrast > level
+        if changed.any():
             touches[np.unique(labels[changed])] += 1
             moving += 1
     left, top, width, _, area = stats.T
     inside = (left > 0) & (top > 0) & (left + width < ground.shape[1])
-    resident = inside & (touches > _ALWAYS * max(moving, 1)) & (area < _MOST_GHOST * labels.size)
-    resident[0] = False
+    is_small = area < _LARGEST_RESIDENT * labels.size
+    resident = inside & is_small & (touches > _NEARLY_ALWAYS * max(moving, 1))
+    resident[0] = False  # the label of everything else
     return np.where(resident[labels][..., None], plain, ground)

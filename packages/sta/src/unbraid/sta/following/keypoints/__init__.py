@@ -1,0 +1,1 @@
+"""Turning keypoints into tracks."""

@@ -1,0 +1,1 @@
+"""Following subjects in video from a fixed camera."""
