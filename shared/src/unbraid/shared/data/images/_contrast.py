@@ -28,6 +28,8 @@ _SURELY_OTHER_GAIN = 12  # no difference between samples scales a whole image so
 _SAME_CONTRAST = 2  # the factor by which contrast varies with what an image shows
 _SAME_DARK_LEVEL = 1.3  # the dark level varies far less
 _OFF_SCALE = 0.5  # of the scale's length; with its median further out, an image is all clipped
+_LARGEST_SHARE = 2.5  # the most that an image's range may be, in lengths of the scale
+_SMALLEST_SHARE = 1 / 14  # and the least
 _QUIET_SHARE = 0.75  # of the pixels, which lie at no edge
 
 
@@ -111,7 +113,7 @@ class SharedScale:
         black: In the units of the cohort's typical image, as all the others are.
         white: Likewise.
         dtype: The name of that image's type of number.
-        depth: The greatest value of that image's bit depth; 1 for floats in 0..1.
+        depth: The greatest value of the bit depth of such images; 1 for floats in 0..1.
         dark: That image's dark level.
         contrast: Its range.
         noise: Its noise.
@@ -136,6 +138,9 @@ class SharedScale:
         typical = varied[(len(varied) - 1) // 2]
         gauge = typical.dtype.name, typical.depth, typical.low, typical.contrast, typical.noise
         start = cls(0, 1, *gauge, strict)
+        alike = (one for one in varied if one.dtype == typical.dtype)
+        depth = max(one.depth for one in alike if not start._has_other_gain(one, 1))
+        start = replace(start, depth=depth)
         factors = [(one, start._factor(one)) for one in varied]
         lows, highs = np.transpose([f * one.ends for one, f in factors if f is not None])
         # One image with a large artefact must not darken all the others.
@@ -152,7 +157,7 @@ class SharedScale:
         if histogram is None or not histogram.contrast:  # a blank image tells nothing of its gain
             return self.black, self.white
         factor = self._factor(histogram)
-        if factor is None or (self.strict and self._is_off_scale(factor * histogram.median)):
+        if factor is None or (self.strict and self._is_off_scale(histogram, factor)):
             raise InputError(
                 f"{what} has values from {histogram.low:.4g} to {histogram.high:.4g}, where the "
                 f"training images span {self.black:.4g} to {self.white:.4g}. Its bit depth, gain "
@@ -165,22 +170,37 @@ class SharedScale:
     def _has_same_8_bits(self, dtype: np.dtype[np.generic]) -> bool:
         return dtype.name == self.dtype == "uint8"
 
-    def _is_off_scale(self, value: float) -> bool:
-        margin = _OFF_SCALE * (self.white - self.black)
-        return value < self.black - margin or value > self.white + margin
+    def _is_off_scale(self, image: Histogram, factor: float) -> bool:
+        """Whether an image, times `factor`, would be mostly clipped or all but flat."""
+        length = self.white - self.black
+        median = factor * image.median
+        if median < self.black - _OFF_SCALE * length or median > self.white + _OFF_SCALE * length:
+            return True
+        # An artefact or an empty field leaves the noise as it is.
+        noise = factor * image.noise / self.noise if self.noise else 1
+        share = factor * image.contrast / length
+        too_strong = share > _LARGEST_SHARE and noise > _CONVERTED_GAIN
+        too_weak = share < _SMALLEST_SHARE and 0 < noise < 1 / _OTHER_GAIN
+        return too_strong or too_weak
 
-    def _factor(self, histogram: Histogram) -> float | None:
+    def _factor(self, image: Histogram) -> float | None:
         """What brings an image to the cohort's units: 1, or a conversion between bit depths."""
-        dtype = histogram.dtype
-        if self._has_same_8_bits(dtype) or not self._has_other_gain(histogram, 1):
+        if self._has_same_8_bits(image.dtype):
             return 1
-        full_range = np.iinfo(dtype.name).max if dtype.kind in "iu" else 1
-        factors = [self.depth / full_range]
-        # Bytes and floats in 0..1 are often made from deeper files by those files' true depth.
-        if self.depth in (1, 255) and dtype.name != self.dtype:
-            factors.append(self.depth / histogram.depth)
-        for factor in factors:
-            if not self._has_other_gain(histogram, factor, _CONVERTED_GAIN):
+        full_range = np.iinfo(image.dtype.name).max if image.dtype.kind in "iu" else 1
+        if image.dtype.name == self.dtype:  # counts may have been shifted up to fill the type
+            fills_type = image.depth == full_range
+            factors = [1, self.depth / full_range] if fills_type else [1]
+        elif image.depth in (1, 255) or self.depth in (1, 255):
+            # Bytes and floats in 0..1 are made from deeper files by their type or their true depth.
+            factors = [self.depth / full_range, self.depth / image.depth, 1]
+        else:
+            factors = [1]
+        usual, *others = factors
+        if not self._has_other_gain(image, usual):
+            return usual
+        for factor in others:
+            if not self._has_other_gain(image, factor, _CONVERTED_GAIN):
                 return factor
         return None if self.strict else 1
 
