@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from unbraid.shared.data._label_names import without_labels as without_labels
 from unbraid.shared.errors import InputError, Limits, note, warn
 from unbraid.shared.outputs import note_inputs, own_outputs
 

@@ -346,12 +346,3 @@ class _Cropped(Subset):
 
     def digest(self, index: int) -> bytes:
         return hashlib.sha256(super().digest(index) + str(self.share).encode()).digest()
-
-
-def __getattr__(name: str) -> Any:
-    """Until its importers name its new module."""
-    if name != "ImageFiles":
-        raise AttributeError(name)
-    from unbraid.shared.data.images._image_files import ImageFiles
-
-    return ImageFiles
