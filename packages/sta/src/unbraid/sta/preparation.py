@@ -1,14 +1,13 @@
 """From a user's footage and flags to what a model is trained on."""
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from unbraid.shared.data import KnownMotions, evenly_spaced, kept_brightness
 from unbraid.shared.data.video import Provenance, footage_part, open_footage, open_videos
-from unbraid.shared.errors import InputError, InputWarning, caught_warnings, warn
+from unbraid.shared.errors import InputError, caught_warnings, warn
 from unbraid.shared.progress import log
 from unbraid.shared.report import SAMPLES_SHOWN, Report, Summary
 from unbraid.shared.storage import digest_of
@@ -34,6 +33,7 @@ from unbraid.sta.following import (
     Survey,
     Tracks,
     View,
+    follow_videos,
     holds_keypoints,
     prefers_keypoints,
     read_tracks,
@@ -152,8 +152,7 @@ def _settings(plan: Plan[STAConfig]) -> ReadingSettings:
 
 def _survey(data: object, config: STAConfig) -> Survey:
     settings = replace(reading_settings(config), usual_fps=BEHAVIOUR_FPS)
-    with warnings.catch_warnings(action="ignore", category=InputWarning):  # reading repeats them
-        return survey(open_videos(data, settings))
+    return survey(open_videos(data, settings))
 
 
 def _suitable_preset(data: object, plan: Plan[STAConfig], look: Callable[[], Survey]) -> str:
@@ -230,14 +229,10 @@ def _tracks(
     settings = _settings(plan)
     if plan.begun is None:
         settings = replace(settings, view=_suitable_view(data, config, look))
+        if settings.view in {"above", "side"}:
+            settings = _suitable_following(data, settings, "animals" in plan.settings)
+            config = config.replace(animals=settings.animals)
     tracks = read_tracks(data, settings)
-    if settings.view == "side" and config.animals == 1 and not plan.begun and tracks.resident:
-        warn(
-            "The subject stays in one place, so that it cannot be told from the ground, and only "
-            "its limbs would be followed. Whole frames are used instead, as with --follow none."
-        )
-        settings = replace(settings, view="none")
-        tracks = read_tracks(data, settings)
     labels = None
     if config.labels is not None:
         labels = read_labels(config.labels, tracks.clocks)
@@ -245,7 +240,7 @@ def _tracks(
         # Every labelled bout is wanted, so nothing is held out unless the user asks.
         hold_out = config.hold_out if "hold_out" in plan.settings else 0
         config = config.replace(fields=len(labels.names), hold_out=hold_out)
-        plan.config = config
+    plan.config = config
     parts = _split(tracks.tracks, unseen, config)
     if unseen is not None and not parts["held_out"] and not plan.trains:
         # Training reads this part to score on, so `check` must find its faults too.
@@ -292,6 +287,23 @@ def _suitable_view(data: object, config: STAConfig, look: Callable[[], Survey]) 
         view = "above"
     log.info(f"This footage suits --follow {view}.")
     return view
+
+
+def _suitable_following(
+    data: object, settings: ReadingSettings, count_given: bool
+) -> ReadingSettings:
+    """Follow the subjects into the cache, and mend any setting that this shows to be wrong."""
+    tracks = follow_videos(open_videos(data, settings), settings)
+    if tracks.subjects > settings.animals == 1 and not count_given:
+        log.info(f"The footage shows {tracks.subjects} subjects; --animals gives another number.")
+        return replace(settings, animals=tracks.subjects)
+    if settings.view == "side" and settings.animals == 1 and tracks.resident:
+        warn(
+            "The subject stays in one place, so that it cannot be told from the ground, and only "
+            "its limbs would be followed. Whole frames are used instead, as with --follow none."
+        )
+        return replace(settings, view="none")
+    return settings
 
 
 def _metadata(

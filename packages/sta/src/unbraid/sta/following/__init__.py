@@ -6,4 +6,5 @@ from unbraid.sta.following._settings import ReadingSettings, View
 from unbraid.sta.following._skeleton import Floats, Skeleton
 from unbraid.sta.following._tracks import CROP, Track, Tracks
 from unbraid.sta.following.video._crops import follow_picture
+from unbraid.sta.following.video._follow import follow_videos
 from unbraid.sta.following.video._survey import Survey, survey

@@ -5,7 +5,7 @@ import os
 from unbraid.shared.data import existing
 from unbraid.shared.data.keypoints import KeypointFolder, find_keypoints
 from unbraid.shared.data.video import open_videos
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, warn
 from unbraid.sta.following._settings import ReadingSettings
 from unbraid.sta.following._tracks import Tracks
 from unbraid.sta.following.keypoints._following import follow_keypoints
@@ -30,7 +30,11 @@ def read_tracks(
     if settings.view != "keypoints":
         if holds_keypoints(data):
             raise InputError(f"{data} holds keypoints, and this run was trained on videos.")
-        return follow_videos(open_videos(data, settings), settings)
+        footage = open_videos(data, settings)
+        tracks = follow_videos(footage, settings)
+        for note in tracks.notes[len(footage.notes) :]:
+            warn(note)
+        return tracks
     if not isinstance(data, str | os.PathLike):
         raise InputError("This run was trained on keypoints. Give the path of a file of those.")
     return follow_keypoints(existing(data), settings, social=social, once=once)

@@ -111,6 +111,7 @@ class Tracks(Provenance):
         view: How the subjects are seen.
         clock_of: From a recording's name to its length and its own frame rate.
         digests: Each recording's hash, by its name.
+        subjects: How many subjects the videos usually show, however many were followed.
         grounds: For a few recordings by name, a picture of the ground and the scale it is at.
         points: The names of the keypoints, if that is what the poses are.
         called: Whether a file names any of its animals.
@@ -121,6 +122,7 @@ class Tracks(Provenance):
     view: View
     clock_of: Callable[[str], Clock]
     digests: dict[str, str]
+    subjects: int = 1
     grounds: dict[str, tuple[Image.Image, float]] = field(default_factory=dict)
     points: tuple[str, ...] = ()
     called: bool = False

@@ -10,6 +10,8 @@ NOT_FOUND = "not found"
 """The animal was lost, or was not there."""
 OBSCURED = "view obscured"
 """The picture is blank, or most of it has changed, as when the light goes out."""
+JUMPS = "track jumps"
+"""The track leaps by more than the body's length, so it is not on one animal."""
 FROZEN = "tracking frozen"
 """The file repeats one pose exactly, as trackers do when they have lost the animal."""
 

@@ -16,6 +16,7 @@ _SHAPE_MEMORY = 0.9  # the share of its shape that an animal keeps while it touc
 _REACH = 1.5  # body lengths; an animal that was further from a blob does not join another in it
 _FURTHEST = 4  # body lengths, beyond which all distances cost alike
 _CROWDING_COST = 5  # of a blob that is one body too small for its animals, in body lengths
+_MOST_BODIES = 30  # that are counted in a frame
 _PIXEL_VARIANCE = np.eye(2) / 12
 
 
@@ -137,7 +138,7 @@ class Tracker:
         bodies: Where each was last found, or None before that.
         area: The usual body's, in working pixels.
         length: The usual body's, in working pixels.
-        extra: The share of the ground's samples that hold more bodies than `count`.
+        counts: How many bodies each of the ground's samples holds.
     """
 
     def __init__(self, ground: Ground, count: int, whole: bool) -> None:
@@ -145,13 +146,14 @@ class Tracker:
         self._whole = whole
         self._steps = np.zeros((count, 2))
         self.bodies: list[Body | None] = [None] * count
-        samples = [find_blobs(ground, ground.contrast(s), count, whole) for s in ground.samples]
+        samples = [
+            find_blobs(ground, ground.contrast(s), _MOST_BODIES, whole) for s in ground.samples
+        ]
         largest = float(np.median([blobs[0].area for blobs in samples if blobs] or [1]))
         usual = [blob for blobs in samples for blob in blobs[:count] if blob.area > largest / 3]
         self.area = float(np.median([blob.area for blob in usual] or [1]))
         self.length = float(np.median([blob.body.sizes[1] for blob in usual] or [ground.width]))
-        crowded = [len(blobs) > count and blobs[count].area > self.area / 2 for blobs in samples]
-        self.extra = float(np.mean(crowded))
+        self.counts = [sum(blob.area > self.area / 2 for blob in blobs) for blobs in samples]
 
     def update(self, contrast: Picture) -> list[bool]:
         """Move `bodies` to the next frame, and return which of them were found in it."""

@@ -21,6 +21,7 @@ from unbraid.shared.storage import atomic
 from unbraid.sta.following._skeleton import Floats
 from unbraid.sta.following._tracks import CROP
 from unbraid.sta.following.video._bodies import Tracker
+from unbraid.sta.following.video._camera import camera_moves
 from unbraid.sta.following.video._crops import Cutout, Sighting, cut_subjects, whole_frame
 from unbraid.sta.following.video._ground import Picture, find_ground, working_size
 
@@ -34,7 +35,8 @@ class CachedTracks:
         times: The true time of each of T frames.
         scale: The video's pixels in one working pixel.
         length: The usual body's, in working pixels.
-        extra: The share of the frames that hold more subjects than were followed.
+        counts: How many subjects each of some frames holds.
+        camera_moves: Whether the ground is not still.
         ground: A picture of the ground, which is empty if nothing was followed.
         digest: A hash of the frames.
         notes: What was amiss in the video.
@@ -47,7 +49,10 @@ class CachedTracks:
             self._ends: NDArray[np.int64] = stored["ends"]  # of the pictures in their file
             self.times: NDArray[np.float64] = stored["times"]
             self.ground: Picture = stored["ground"]
-            self.scale, self.length, self.extra = stored["measures"].tolist()
+            self.scale = float(stored["scale"])
+            self.length = float(stored["length"])
+            self.counts: NDArray[np.int64] = stored["counts"]
+            self.camera_moves = bool(stored["camera_moves"])
             self.digest = str(stored["digest"])
             self.notes: list[str] = stored["notes"].tolist()
         self.animals = self._sightings.shape[1]
@@ -106,15 +111,17 @@ def _follow(video: Video, index: Path, view: str, animals: int, title: str) -> N
     cut: Callable[[Picture], list[Cutout]] = whole_frame
     ground_picture: Picture = np.zeros((0, 0, 3), np.uint8)
     length = 1.0
-    extra = 0.0
+    counts = [1]
+    moving = False
     if view != "none":
         ground = find_ground(track(video.frames(), f"{title}: ground", video.about_length()))
         tracker = Tracker(ground, animals, whole=view == "side")
+        moving = camera_moves(ground)
         ground.samples.clear()
         cut = functools.partial(cut_subjects, ground, tracker, view)
         ground_picture = ground.picture
         length = tracker.length
-        extra = tracker.extra
+        counts = tracker.counts
     notes: list[str] = []
     sightings = bytearray()
     times = []
@@ -145,7 +152,10 @@ def _follow(video: Video, index: Path, view: str, animals: int, title: str) -> N
             times=times,
             ends=ends,
             ground=ground_picture,
-            measures=[scale, length, extra],
+            scale=scale,
+            length=length,
+            counts=counts,
+            camera_moves=moving,
             digest=digest.hexdigest()[:24],
             notes=np.array(notes, str),
         )
