@@ -13,7 +13,8 @@ from torch import Tensor
 
 from unbraid.shared.data._archives import ArrayFile
 from unbraid.shared.data.images._arrays import as_array, as_pixels, count_of
-from unbraid.shared.data.images._brightness import Bounds, unit_range, value_bounds
+from unbraid.shared.data.images._brightness import Bounds
+from unbraid.shared.data.images._stored_runs import unit_range, value_bounds
 from unbraid.shared.data.video._finding import LAYOUTS, SEQUENCE_KEYS
 from unbraid.shared.data.video._footage import Footage, Video
 from unbraid.shared.data.video._reading import Clock

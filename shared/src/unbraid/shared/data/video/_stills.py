@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from unbraid.shared.data.images._brightness import Brightness, fit_bounds, unit_range, value_bounds
+from unbraid.shared.data.images._brightness import Brightness, fit_bounds
+from unbraid.shared.data.images._frames import deep_values, read_pixels, scaled
 from unbraid.shared.data.images._raw import Values
 from unbraid.shared.data.images._sets import evenly_spaced
-from unbraid.shared.data.images._stored_runs import deep_values, read_pixels, scaled
+from unbraid.shared.data.images._stored_runs import unit_range, value_bounds
 from unbraid.shared.data.images.formats._tiff import is_tiff, open_tiff
 from unbraid.shared.data.video._sampling import LazyFrame
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, warn
