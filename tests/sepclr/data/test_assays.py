@@ -47,7 +47,7 @@ def test_maxquants_protein_groups(turned, samples):
     np.testing.assert_array_equal(
         found.cohort.samples, turned("zeros_for_missing.tsv").cohort.samples
     )
-    assert all(word in found.said for word in ("LFQ intensity", "REV__P20000", "CON__P30002"))
+    assert all(word in found.said for word in ("LFQ intensity", "Sequence lengths", "REV__P20000"))
 
 
 def test_dia_nns_matrix(turned):
@@ -182,3 +182,22 @@ def test_cells_of_several_regions_are_no_long_table(cohort_table):
     table = cohort_table(20, repeats=6).drop(columns="id").assign(region=["a", "b", "c"] * 40)
     table = table.rename(columns={"f0": "area", "f1": "intensity"})
     assert read_cohort(table, Columns()).samples.shape == (120, 30)
+
+
+def test_olinks_wide_sheet(files, prepare, tmp_path):
+    twin = pd.read_csv(files / "twin_wide.csv").drop(columns="group")
+    top = [["Study", "NPX data"], ["Panel", *["Inflammation"] * 12], ["Assay", *twin.columns[1:]]]
+    top += [
+        ["Uniprot ID", *(f"P{n}" for n in range(12))],
+        ["OlinkID", *(f"O{n}" for n in range(12))],
+    ]
+    foot = [
+        ["LOD", *[0.5] * 12],
+        ["Missing Data freq.", *["2%"] * 12],
+        ["Normalization", *["IPC"] * 12],
+    ]
+    lines = [*top, [], *twin.to_numpy().tolist(), [], *foot]
+    rows = pd.DataFrame([dict(enumerate(line)) for line in lines])
+    rows.to_excel(tmp_path / "npx.xlsx", header=False, index=False)
+    found = prepare(tmp_path / "npx.xlsx", phenotypes=str(files / "samples.csv"))
+    pd.testing.assert_frame_equal(found.scores, prepare(files / "twin_wide.csv").scores)

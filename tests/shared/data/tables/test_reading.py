@@ -145,3 +145,10 @@ def test_a_stray_word_among_measurements_can_count_as_missing(tmp_path):
         table = load_table(tmp_path / "t.csv", TableOptions(strays_are_missing=True)).frame
     assert "crp, line 14 holds 'n.d.'" in str(caught[0].message)
     assert table.select_dtypes("number").isna().sum().to_dict() == {"crp": 1, "low": 1}
+
+
+def test_numbers_in_brackets_are_never_taken_for_missing_ones(tmp_path):
+    rows = "".join(f"1,{n}.5\n" for n in range(20)) + "1,(0.5)\n1,(1.5)\n"
+    (tmp_path / "t.csv").write_text(f"a,b\n{rows}")
+    with pytest.warns(InputWarning, match="b is read as text, because line 22"):
+        load_table(tmp_path / "t.csv", TableOptions(strays_are_missing=True))

@@ -11,12 +11,15 @@ import pyarrow.compute as pc
 
 from unbraid.shared.data.tables._marks import is_id_name, is_missing, is_number
 from unbraid.shared.data.tables.formats.grid import ROWS_SNIFFED, Grid, Places
-from unbraid.shared.errors import InputError, warn
+from unbraid.shared.errors import InputError, note, warn
 
 _MOST_HEADER_ROWS = 4
 _COLUMNS_SNIFFED = 200
 _TOTALS = frozenset({"total", "totals", "grand total", "sum", "mean", "average"})
 _STATISTICS = _TOTALS | {"median", "sd", "std", "stdev", "sem", "min", "max"}
+_ASSAY_FACT = re.compile(
+    r"(max |plate )?(lod|[lu]?loq)|missing data.*|normali[sz]ation|assay warning|units?", re.I
+)
 _MOST_STATISTICS = 6  # rows at the foot of a sheet
 
 
@@ -46,6 +49,7 @@ def find_layout(path: Path, grid: Grid, header_rows: int | None) -> Layout:
         body = rows[header_rows:]
     if usual > 2:
         body = _without_footnotes(path, grid, body)
+    body = _without_assay_facts(path, grid, body)
     body = _without_totals(path, grid, body)
     body = _without_repeated_headers(grid, body, grid.row(top))
     if not len(body):
@@ -113,6 +117,19 @@ def _without_footnotes(path: Path, grid: Grid, body: Places) -> Places:
         warn(f"{path}: line {grid.lines[body[-1]]} ({text!r}) is taken for a note, and left out.")
         body = body[:-1]
     return body
+
+
+def _without_assay_facts(path: Path, grid: Grid, body: Places) -> Places:
+    """An assay's sheet may end in rows about each analyte, such as its limit of detection."""
+    names: list[str] = []
+    for row in body[2:][::-1][:_MOST_STATISTICS]:
+        name = next(cell for cell in grid.row(row) if cell)
+        if not _ASSAY_FACT.fullmatch(name) or name in names:
+            break
+        names.insert(0, name)
+    if names:
+        note(f"{path}: the last rows {', '.join(names)} describe the assays, and are no samples.")
+    return body[: len(body) - len(names)]
 
 
 def _without_totals(path: Path, grid: Grid, body: Places) -> Places:

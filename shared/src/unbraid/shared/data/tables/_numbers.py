@@ -200,7 +200,10 @@ class _SpeltColumns:
             words = own[self.is_word[own]]
             mostly_numbers = self.is_word[self.codes[column]].mean() <= 1 - _MOSTLY
             is_measurement = self.is_number[own].sum() >= _FEWEST_MEASURED
-            if is_measurement and (mostly_numbers or len(words) <= _MOST_STRAY_WORDS):
+            # Many cells such as (0.5) are the column's own way to write some of its numbers.
+            dressed = sum(bool(_DRESSED_NUMBER.fullmatch(word)) for word in self.distinct[words])
+            are_few = len(words) <= _MOST_STRAY_WORDS or mostly_numbers
+            if is_measurement and are_few and dressed <= 1:
                 if not strays[words].all():
                     examples.append(self._remark(column, self.is_word & ~strays))
                 strays[words] = True
@@ -239,8 +242,8 @@ class _SpeltColumns:
         row = int(np.isin(self.codes[column], strays).argmax())
         return False, (
             f"the column {name} is read as text, because "
-            f"{self.cells.locate(self.places[column], row)}. If that means no value, name it with "
-            "--missing."
+            f"{self.cells.locate(self.places[column], row)}. Write it as a plain number, or if "
+            "it means no value, name it with --missing."
         )
 
     def _gather(self, mark: str, numeric: Flags, evidence: Evidence) -> Flags:

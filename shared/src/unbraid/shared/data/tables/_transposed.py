@@ -32,7 +32,7 @@ _NAMES_SEARCHED = 16  # columns; the features' names are among the first few, or
 _CELLS_SNIFFED = 20_000
 _ROWS_SNIFFED = (12, 200)  # the fewest and the most
 _MOST_MARKS = 2  # different words among a sample's numbers, such as n.d. and <LOD
-_NAMES_SHOWN = 12
+_NAMES_SHOWN = 30
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,10 @@ def transposed(path: Path, grid: Grid, options: TableOptions) -> Transposed:
     header = layout.header
     headings = {place: header[place] for place in candidates}
     samples = find_samples(str(path), headings, options.quantity, options.samples)
-    _note_unused(path, layout, {names_column, *samples.names}, samples.quantity)
+    describing = sorted(set(layout.columns) - {names_column, *candidates})
+    _note_unused(path, [header[place] for place in describing], "describe the rows")
+    unread = [header[place] for place in candidates if place not in samples.names]
+    _note_unused(path, unread, f"hold no {samples.quantity}")
 
     names = grid.column(names_column, layout.body)
     names = distinct_names(names) if all(names) else names
@@ -151,15 +154,13 @@ def _possible_samples(layout: Layout, names_column: int, wordy: set[int]) -> lis
     return [place for place in others if not describes(place)] or others
 
 
-def _note_unused(path: Path, layout: Layout, used: set[int], quantity: str | None) -> None:
-    unused = [layout.header[place] for place in layout.columns if place not in used]
-    if not unused:
+def _note_unused(path: Path, headings: Sequence[str], reason: str) -> None:
+    if not headings:
         return
-    shown = ", ".join(unused[:_NAMES_SHOWN])
-    if len(unused) > _NAMES_SHOWN:
-        shown += f" and {len(unused) - _NAMES_SHOWN} more columns"
-    what = "describe the rows or hold other quantities" if quantity else "describe the rows"
-    note(f"{path}: {shown} {what}, and are no samples.")
+    shown = ", ".join(headings[:_NAMES_SHOWN])
+    if len(headings) > _NAMES_SHOWN:
+        shown += f" and {len(headings) - _NAMES_SHOWN} more columns"
+    note(f"{path}: {shown} {reason}, and are no samples.")
 
 
 def _decoys(grid: Grid, layout: Layout, names: Sequence[str]) -> list[str]:

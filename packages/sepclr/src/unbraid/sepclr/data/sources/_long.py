@@ -77,6 +77,10 @@ def _possible_keys(source: Source, columns: Columns) -> list[_Keys]:
     if not given and table.select_dtypes("float").shape[1] <= 1:
         features += [name for name in words if not (_OCCASION.search(name) or name in features)]
 
+    if not given:
+        samples = [name for name in samples if table[name].nunique() >= _FEWEST_SAMPLES]
+        features = [name for name in features if table[name].nunique() >= _FEWEST_FEATURES]
+
     pairs = [_Keys(sample, feature) for sample in samples for feature in features]
     grids = [keys for keys in pairs if _is_grid(table, keys, is_given=bool(given))]
     if columns.long and not grids and not columns.features:
@@ -93,7 +97,7 @@ def _count_pairs(table: pd.DataFrame, keys: _Keys) -> int:
 
 
 def _is_grid(table: pd.DataFrame, keys: _Keys, is_given: bool) -> bool:
-    """Whether many samples each have several features, and most have the same ones."""
+    """Whether the samples each have several features, and most have the same ones."""
     if keys.sample == keys.feature:
         return False
     samples = table[keys.sample].nunique()
@@ -101,11 +105,7 @@ def _is_grid(table: pd.DataFrame, keys: _Keys, is_given: bool) -> bool:
     pairs = _count_pairs(table, keys)
     if pairs < max(_LEAST_FILLED * features, 2) * samples:
         return False
-    if is_given:
-        return True
-    is_headed = _FEATURE.fullmatch(keys.feature)
-    is_large = samples >= _FEWEST_SAMPLES and features >= _FEWEST_FEATURES
-    return bool(is_large and (is_headed or pairs == len(table)))
+    return bool(is_given or _FEATURE.fullmatch(keys.feature) or pairs == len(table))
 
 
 def _quantity(source: Source, keys: _Keys, columns: Columns) -> str | None:
