@@ -1,8 +1,11 @@
 """What should not matter in a table does not. Each test changes one such thing, with a seed."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from unbraid import sepclr
 
@@ -193,3 +196,40 @@ def test_columns_that_are_no_measurements(prepare, labelled):
 def test_a_whole_run_finds_nothing_in_depth_alone(labelled, tmp_path):
     values = spoilt(spoilt(counts(depth=3), CHANGES["fractional"], 0.01), CHANGES["missing"], 0)
     assert not sepclr.train(labelled(values), tmp_path, steps=5).evaluation.finding.significant
+
+
+def test_a_missing_cell_in_a_sparse_matrix_of_counts(prepare, labelled, monkeypatch):
+    monkeypatch.setattr("unbraid.sepclr.data.features._SMALL", 0)
+    table = labelled(spoilt(counts(depth=3), CHANGES["missing"], 0))
+    values = sparse.csr_array(table.iloc[:, 2:].to_numpy())
+    cells = SimpleNamespace(X=values, obs=table.iloc[:, :2], var_names=table.columns[2:], layers={})
+    found = prepare(cells)
+    assert sparse.issparse(found.cohort.samples)
+    assert found.preprocessing.scaling.library > 0
+    assert found.auc < 0.7
+
+
+@pytest.mark.parametrize("highest", [1, 100])
+def test_one_code_does_not_make_counts_of_answers(prepare, labelled, highest):
+    random = np.random.default_rng(0)
+    answers = random.integers(highest + 1, size=(ROWS, 60)) * (random.random((ROWS, 60)) < 0.7)
+    answers[0, 0] = 99999
+    assert not prepare(labelled(answers), hold_out=0).preprocessing.scaling.library
+
+
+@pytest.mark.parametrize("heading", ["donor", "q"])
+def test_a_blank_does_not_hide_the_column_of_subjects(prepare, cohort_table, heading):
+    table = cohort_table(40, repeats=4).drop(columns=["id", "subject"])
+    table[heading] = np.random.default_rng(0).choice(9000, 40, replace=False).repeat(4)
+    table.loc[5, heading] = np.nan
+    cohort = prepare(table).cohort
+    assert len(set(cohort.subjects)) == 41
+    assert heading not in cohort.features
+
+
+def test_an_infinite_count_spoils_only_itself(prepare, labelled):
+    values = counts(depth=3)
+    clean = prepare(labelled(values), hold_out=0).scores
+    values[4, 0] = np.inf
+    found = prepare(labelled(values), hold_out=0).scores
+    np.testing.assert_allclose(found.iloc[:, 1:], clean.iloc[:, 1:], atol=0.1)

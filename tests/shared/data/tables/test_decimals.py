@@ -82,3 +82,12 @@ def test_a_garbled_cell_is_no_number_and_no_evidence(tmp_path):
     with pytest.warns(InputWarning, match="b is read as text, because line 4 holds '1.431.251'"):
         table = from_text(tmp_path, "a;b\n25.845;14.3\n7.5;12.5\n8;1.431.251\n")
     assert table["a"][0] == 25.845
+
+
+@pytest.mark.parametrize("group", ",.")
+def test_no_gene_needs_to_cross_a_thousand(tmp_path, group):
+    counts = pd.DataFrame(np.add.outer([80, 750, 1020, 2500, 7000], np.arange(8))).add_prefix("S")
+    written = counts.map(lambda count: f"{count:,}".replace(",", group))
+    written.rename(index="g{}".format).to_csv(tmp_path / "t.tsv", sep="\t", index_label="gene")
+    table = read_table(tmp_path / "t.tsv", transpose=True)
+    np.testing.assert_array_equal(table.iloc[:, 1:], counts.T)

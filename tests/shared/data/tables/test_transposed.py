@@ -99,3 +99,9 @@ def test_the_metadata_of_a_gct_is_neither_features_nor_samples(tmp_path):
     (tmp_path / "a.gct").write_text("".join(lines[:-3]))
     with pytest.raises(InputError, match="should have 20 features"):
         load_table(tmp_path / "a.gct", TableOptions())
+
+
+def test_blank_repeated_and_padded_names_of_features(tmp_path):
+    (tmp_path / "t.csv").write_text("gene,a,b\nA\0,1,2\n,3,4\nA,5,6\n")
+    frame = load_table(tmp_path / "t.csv", TableOptions(transpose=True, encoding="utf-8")).frame
+    assert list(frame) == ["id", "A", "unnamed_3", "A-1"]

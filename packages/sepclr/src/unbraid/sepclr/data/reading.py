@@ -89,6 +89,7 @@ def read_cohort(
     if labelled or (table.optional and table.group):
         groups, is_target = read_groups(table, schema.left_out if schema else ())
 
+    named_subject = table.subject
     files = _files(table, source, limits)
     if files is None:
         samples = _read_rows(table, source, is_target, schema, find_subjects=bool(labelled))
@@ -103,7 +104,7 @@ def read_cohort(
         find_subjects_by_heading(table, is_target, samples.schema.columns)
     subjects = ids = table.ids()
     if table.subject and labelled is not False:
-        subjects = read_subjects(table, table.subject)
+        subjects = read_subjects(table, table.subject, is_guessed=named_subject is None)
     if labelled:
         matrix = None if isinstance(samples.values, ImageSet) else samples.values
         subjects = join_copies(table, subjects, samples.digests, matrix)

@@ -12,6 +12,7 @@ from scipy import sparse
 from unbraid.sepclr.data.cohort import Flags, Floats, Matrix, dense
 from unbraid.sepclr.data.columns import MOST_CATEGORIES, CohortTable
 from unbraid.sepclr.data.features import FeatureTable
+from unbraid.sepclr.data.sources import as_text
 from unbraid.shared.data import evenly_spaced, is_id_name
 from unbraid.shared.errors import InputError
 
@@ -22,12 +23,17 @@ _NAMES_PEOPLE = re.compile(
 _FEWEST_SUBJECTS = 6  # of a side: four to train on, and two to hold out
 _MOST_INSPECTED = 300  # columns
 _MOST_IN_BOTH_GROUPS = 0.1  # of the subjects
+_MOST_BLANK = 0.1  # of a column's cells
+_MOST_DISTINCT = 0.9  # likewise; a column with more different values hardly repeats
 _ALIKE = 0.7  # the variance within subjects, as a share of that within groups
 _COINCIDENCE = 1e-3  # the chance below which two equal rows are taken for copies
 
 
-def read_subjects(table: CohortTable, column: str) -> NDArray[np.str_]:
-    """Each row's subject, after any `--subject-pattern`."""
+def read_subjects(table: CohortTable, column: str, is_guessed: bool) -> NDArray[np.str_]:
+    """Each row's subject, after any `--subject-pattern`. Only a guessed column may have blanks."""
+    if is_guessed:
+        values = as_text(table.rows[column])
+        return np.where(values == "", [f"row {row + 1}" for row in table.rows.index], values)
     values = table.text(column)
     pattern = table.columns.subject_pattern
     if pattern is None:
@@ -52,7 +58,7 @@ def find_subjects_by_heading(table: CohortTable, is_target: Flags, features: Seq
             continue
         column = table.rows[name]
         count = column.nunique()
-        if column.dtype.kind == "f" or column.isna().any() or not 2 < count < len(column):
+        if not _could_be_names(column) or not 2 < count < column.count():
             continue
         fewest = min(column[side].nunique() for side in (is_target, ~is_target))
         names_people = _NAMES_PEOPLE.fullmatch(name)
@@ -81,9 +87,9 @@ def find_subjects_by_values(
     if len(features.names) < 2:
         return features
     used = {*table.roles(), *kept}
-    candidates = [name for name in table.rows.select_dtypes(exclude="float") if name not in used]
+    candidates = [name for name in table.rows if name not in used]
     if len(features.names) > _MOST_INSPECTED:  # a table of counts
-        counts = set(table.rows.select_dtypes("integer")) & set(features.names)
+        counts = set(table.rows.select_dtypes("number")) & set(features.names)
         candidates = [name for name in candidates if name not in counts]
     candidates = [name for name in candidates if _splits_like_subjects(table.rows[name], is_target)]
     if not candidates:
@@ -132,10 +138,27 @@ def join_copies(
     return joined
 
 
+def _could_be_names(column: pd.Series) -> bool:
+    """Whether a column holds words or whole numbers, in all but a few of its cells."""
+    if column.isna().mean() > _MOST_BLANK:
+        return False
+    return column.dtype.kind != "f" or bool((column.dropna() % 1 == 0).all())
+
+
+def _numbered(column: pd.Series) -> tuple[NDArray[np.intp], int]:
+    """A number for each row's value, and how many there are. Each blank has one of its own."""
+    place, names = pd.factorize(column)
+    is_blank = place < 0
+    place[is_blank] = len(names) + np.arange(is_blank.sum())
+    return place, int(place.max()) + 1
+
+
 def _splits_like_subjects(column: pd.Series, is_target: Flags) -> bool:
     """Whether a column has many values that repeat, nearly each within one group."""
-    place, names = pd.factorize(column)
-    if (place < 0).any() or not 2 * _FEWEST_SUBJECTS <= len(names) <= 0.9 * len(place):
+    if not _could_be_names(column):
+        return False
+    place, count = _numbered(column)
+    if not 2 * _FEWEST_SUBJECTS <= count <= _MOST_DISTINCT * len(place):
         return False
     counts = np.bincount(place)
     target_share = np.bincount(place, is_target) / counts
@@ -147,9 +170,9 @@ def _splits_like_subjects(column: pd.Series, is_target: Flags) -> bool:
 
 def _rows_are_alike(column: pd.Series, centred: Floats) -> bool:
     """Whether rows with one value are more alike than the other rows of their group."""
-    place, names = pd.factorize(column)
+    place, count = _numbered(column)
     means = pd.DataFrame(centred).groupby(place).transform("mean").to_numpy()
-    within = np.square(centred - means).sum() / (len(place) - len(names))
+    within = np.square(centred - means).sum() / (len(place) - count)
     return bool(within < _ALIKE * np.square(centred).sum() / len(place))
 
 

@@ -30,6 +30,7 @@ _DRESSED_NUMBER = re.compile(r"\W*\d[\d.,．]*\W*")  # such as (5) or 5-
 _MOSTLY = 0.8  # the share of numbers from which a column's words are strays
 _FEWEST_MEASURED = 10  # different numbers; a column with fewer may be a category, such as a stage
 _MOST_STRAY_WORDS = 3  # different words that may mark any share of a measurement's cells
+_LEAST_WHOLE = 0.2  # of an assay's cells; fewer whole numbers may be a row of ages
 _MOST_WARNINGS = 5
 
 
@@ -267,9 +268,11 @@ class _SpeltColumns:
             evidence.doubtful = self._first(first, is_doubtful)
             evidence.doubtful_column = self.cells.names[self.places[first]]
             evidence.readings = {decimal: self.under[decimal][cell] for decimal in OTHER_MARK}
-            evidence.continuing = self._continuing(
-                codes[with_doubt & ~with_decimal], mark, is_doubtful
-            )
+            votes = codes[with_doubt & ~with_decimal]
+            is_whole = self.under["."] == self.under[","]
+            if self.cells.is_transposed and is_whole[codes].mean() >= _LEAST_WHOLE:
+                votes = codes[~with_decimal].T  # a sample's genes span more sizes than one gene
+            evidence.continuing = self._continuing(votes, mark, is_doubtful)
         return np.asarray(is_doubtful)
 
     def _continuing(self, codes: Places, mark: str, is_doubtful: Flags) -> int:
@@ -278,7 +281,7 @@ class _SpeltColumns:
         sizes = abs(self.under[mark])[codes]
         largest_whole = np.max(sizes, 1, where=is_whole[codes], initial=0)
         least_doubtful = np.min(sizes, 1, where=is_doubtful[codes], initial=np.inf)
-        mixed = largest_whole > 0
+        mixed = (largest_whole > 0) & np.isfinite(least_doubtful)
         nearer_as_thousands = largest_whole > np.sqrt(1000) * least_doubtful
         continues = (largest_whole < 1000) & nearer_as_thousands
         if 2 * continues.sum() <= mixed.sum():  # most columns that mix the two must agree

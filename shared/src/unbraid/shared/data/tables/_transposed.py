@@ -73,7 +73,7 @@ def transposed(path: Path, grid: Grid, options: TableOptions) -> Transposed:
     _note_unused(path, unread, f"hold no {samples.quantity}")
 
     names = grid.column(names_column, layout.body)
-    names = distinct_names(names) if all(names) else names
+    names = distinct_names([name or f"unnamed_{row + 2}" for row, name in enumerate(names)])
     id_heading = header[names_column]
     if not is_id_name(id_heading) and "id" not in names:
         id_heading = "id"

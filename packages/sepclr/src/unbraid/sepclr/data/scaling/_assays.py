@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from unbraid.sepclr.data.cohort import Flags, Floats, Matrix, dense
 from unbraid.sepclr.data.headings import describes_donor
+from unbraid.sepclr.data.suspects import INFINITE
 
 GREATEST_LOG = 25
 """Logged expression stays below this."""
@@ -26,6 +28,8 @@ _SHARED_DEPTH = 0.7  # the rank correlation that such estimates must then show
 _LEAST_COUNTED = 0.9  # of the columns; the rest may be such as age
 _GREATEST_FLOOR = 10_000  # whole numbers that hardly ever fall below this are intensities
 _UNEVEN = 10  # the largest mean of counts, over their median; a questionnaire's are all alike
+_GREATEST_ANSWER = 10  # on a questionnaire's scale
+_FEWEST_LARGE = 3  # different counts above that; fewer may be typos or codes
 _TOO_STEADY = 1e-3  # the chance that counts would vary as little as a column does
 _STEADY = 0.05  # likewise, for a test of all the columns together
 _MOST_STEADY = 0.25  # of the columns
@@ -65,11 +69,12 @@ def are_counts(samples: Matrix, countable: Flags) -> bool:
         return False
     values = stored_values(counts)
     positive = values[values > 0]
-    if np.mean(values < 0) > FEW or not (positive > (10 if is_dense else 2)).any():
+    large = np.unique(positive[positive > (_GREATEST_ANSWER if is_dense else 2)])
+    if np.mean(values < 0) > FEW or len(large) < _FEWEST_LARGE:
         return False
     if np.quantile(positive, FEW) >= _GREATEST_FLOOR:
         return False
-    means = _column_means(counts)
+    means = _trimmed_means(counts)
     is_sparse = len(positive) < (np.prod(counts.shape) - _count_missing(counts)) / 2
     if not is_sparse and means.max() <= _UNEVEN * np.median(means):
         return False
@@ -98,7 +103,8 @@ def _rows_differ_in_depth(counts: Matrix, means: Floats) -> bool:
     by_size = np.argsort(means)
     weights = np.zeros((len(means), 2))
     weights[by_size, np.arange(len(means)) % 2] = 1 / (means[by_size].clip(0) + 1)
-    filled = np.where(counts >= 0, counts, means) if isinstance(counts, np.ndarray) else counts
+    is_dense = isinstance(counts, np.ndarray)
+    filled = np.where(counts >= 0, counts, means) if is_dense else _zero_filled(counts)
     return bool(spearmanr(filled @ weights).statistic > _SHARED_DEPTH)
 
 
@@ -116,17 +122,17 @@ def are_logs(samples: Matrix) -> bool:
 
 def expected_shares(samples: Matrix, counted: Flags) -> Floats:
     """Each feature's usual share of a row's counts, `(F,)`; NaN for one that is not counted."""
-    means = np.where(counted, _column_means(samples).clip(0), np.nan)
+    means = np.where(counted, _trimmed_means(samples).clip(0), np.nan)
     return np.asarray(means / (np.nansum(means) or 1))
 
 
 def row_totals(samples: Matrix, shares: Floats) -> Floats:
     """Each row's total count `(M,)`, to which a missing cell adds its share, if that is given."""
     if not isinstance(samples, np.ndarray):
-        return np.asarray(samples.sum(1, np.float64))
+        return np.asarray(_zero_filled(samples).sum(1, np.float64))
     if not shares.size:
         return np.asarray(np.nansum(samples, 1))
-    is_known = samples >= 0
+    is_known = (samples >= 0) & (samples < INFINITE)
     totals = samples.sum(1, where=is_known & np.isfinite(shares))
     known_share = 1 - ~is_known @ np.nan_to_num(shares)
     return np.asarray(totals / known_share.clip(1e-9))
@@ -169,8 +175,26 @@ def most_variable(
 
 def _column_means(samples: Matrix) -> Floats:
     if not isinstance(samples, np.ndarray):
-        return np.asarray(samples.mean(0, np.float64))
+        return np.asarray(_zero_filled(samples).mean(0, np.float64))
     return np.asarray(np.nansum(samples, 0) / np.isfinite(samples).sum(0).clip(1))
+
+
+def _trimmed_means(samples: Matrix) -> Floats:
+    """Each column's mean without its greatest cell, which may be a typo or a code."""
+    if not isinstance(samples, np.ndarray):
+        return _column_means(samples)
+    trimmed = samples.copy()
+    greatest = np.nan_to_num(samples, nan=-np.inf).argmax(0)
+    trimmed[greatest, np.arange(samples.shape[1])] = np.nan
+    return _column_means(trimmed)
+
+
+def _zero_filled(samples: sparse.csr_array) -> sparse.csr_array:
+    """With 0 for NaN, which is the likeliest value of any cell of a sparse matrix."""
+    if not np.isnan(samples.data).any():
+        return samples
+    parts = (np.nan_to_num(samples.data), samples.indices, samples.indptr)
+    return sparse.csr_array(parts, samples.shape)
 
 
 def _column_share(samples: Matrix, limit: float) -> float:

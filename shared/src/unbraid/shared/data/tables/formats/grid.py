@@ -13,7 +13,7 @@ Places = NDArray[np.intp]
 ROWS_SNIFFED = 50
 """How many of the first rows decide the separator and the usual width."""
 
-_BLANKS = " \t\r\n\u00a0\u202f\u3000\ufeff\u200b\x1a"
+_BLANKS = " \t\r\n\u00a0\u202f\u3000\ufeff\u200b\x1a\x00"
 
 
 class Grid:
@@ -76,7 +76,8 @@ class Grid:
 
     def transposed_cells(self, names: Sequence[str], columns: ArrayLike, rows: Places) -> "Cells":
         """The same, turned so that each of the `rows` is a named column."""
-        return Cells(self, list(names), rows, np.asarray(columns, np.intp) * self.height)
+        steps = np.asarray(columns, np.intp) * self.height
+        return Cells(self, list(names), rows, steps, is_transposed=True)
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Cells:
     names: list[str]
     starts: Places
     steps: Places
+    is_transposed: bool = False
 
     @property
     def height(self) -> int:
