@@ -73,9 +73,7 @@ def whole_frame(picture: Picture) -> list[Cutout]:
 def cut_subjects(ground: Ground, tracker: Tracker, view: str, picture: Picture) -> list[Cutout]:
     """Move the tracker to the next frame, and cut out each of its subjects."""
     contrast = ground.contrast(picture)
-    changed = np.count_nonzero(contrast > math.floor(ground.threshold))
-    subjects = _LARGEST_SUBJECT * tracker.area * len(tracker.bodies)
-    obscured = bool(changed > max(_MOST_CHANGED * contrast.size, subjects))
+    obscured = _is_obscured(ground, tracker, picture, contrast)
     found = [False] * len(tracker.bodies) if obscured else tracker.update(contrast)
     span = _SPANS[view] * tracker.length
     cutouts = []
@@ -109,6 +107,15 @@ def follow_picture(source: object, view: str, limits: Limits) -> Floats:
         ground = measure_ground(np.full_like(picture, np.median(picture, (0, 1))), 1, [picture])
         (cutout,) = cut_subjects(ground, Tracker(ground, 1, view == "side"), view, picture)
     return cutout.crop.ravel() / max(cutout.sighting.contrast, 1)
+
+
+def _is_obscured(ground: Ground, tracker: Tracker, picture: Picture, contrast: Picture) -> bool:
+    """Whether a frame shows nothing of the ground, or differs from it nearly everywhere."""
+    if is_blank(picture[::4, ::4]) and not is_blank(ground.picture[::4, ::4]):
+        return True
+    changed = np.count_nonzero(contrast > math.floor(ground.threshold))
+    subjects = _LARGEST_SUBJECT * tracker.area * len(tracker.bodies)
+    return bool(changed > max(_MOST_CHANGED * contrast.size, subjects))
 
 
 def _alone(contrast: Picture, body: Body, others: list[Body], angle: float, span: float) -> Picture:

@@ -1,5 +1,6 @@
 """The still ground of a recording, and the size and contrast of what moves over it."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,9 @@ Picture = NDArray[Any]
 _WORKING_SIDE = 512  # frames are shrunk to about this many pixels
 _SAMPLES = 40  # the ground is taken from between this many frames and twice as many
 _LEAST_CONTRAST = 8  # grey levels; less is taken for noise
+_OTHER_LIGHT = 0.25  # a frame whose brightness is off by more than this share is in another light
+_NOISE_PEAK = 2  # times the median contrast: about how high noise alone gets
+_FAINTEST = 0.15  # of the subject's strongest contrast; a frame with less does not have it
 _RARE = 0.03  # the share of the time in which the ground must show
 _GHOST_CONTRAST = 0.15  # of the strongest; a weaker patch is no resting subject
 _RESIDENT_CONTRAST = 0.4  # of the strongest
@@ -24,7 +28,7 @@ _PATCHY = 0.6  # a subject is patchy if it is often thinner than this share of i
 _PATCH_SATURATION = 1.5  # times the threshold; a patch counts no more for being brighter
 _PATCH_BLUR = 1.6  # times the subject's width, which joins paws into one body
 _PATCH_LEVEL = 0.3  # of the blurred picture's peak
-_LEAST_PATCH_LEVEL = 10  # grey levels
+_LEAST_PATCH_LEVEL = 10  # grey levels above those of the noise
 _LIMB = 0.15  # times the subject's width: the radius of the legs and tails that are dropped
 _LARGEST_DISC = 15  # pixels; beyond this a square is used, which is much quicker
 
@@ -36,14 +40,16 @@ class Ground(NamedTuple):
         picture: uint8 `(h, w, 3)`, without the subjects.
         scale: The video's pixels in one of these.
         threshold: The contrast that sets a subject apart.
+        noise: The median contrast of the bare ground.
         width: The subject's thickness.
         patchy: Whether it often shows only in pieces, as a black mouse does by its paws.
-        samples: Those frames.
+        samples: Those of the frames that show a subject.
     """
 
     picture: Picture
     scale: float
     threshold: float
+    noise: float
     width: float
     patchy: bool
     samples: list[Picture]
@@ -61,7 +67,8 @@ class Ground(NamedTuple):
             gain = 255 / (_PATCH_SATURATION * self.threshold)
             side = 2 * round(_PATCH_BLUR * self.width) + 1
             blurred = cv2.stackBlur(cv2.convertScaleAbs(contrast, alpha=gain), (side, side))
-            return blurred, max(_PATCH_LEVEL * float(blurred.max()), _LEAST_PATCH_LEVEL)
+            least = _LEAST_PATCH_LEVEL + 1.25 * gain * self.noise
+            return blurred, max(_PATCH_LEVEL * float(blurred.max()), least)
         side = 2 * round(_LIMB * self.width) + 1
         shape = cv2.MORPH_ELLIPSE if side <= _LARGEST_DISC else cv2.MORPH_RECT
         disc = cv2.getStructuringElement(shape, (side, side))
@@ -94,26 +101,42 @@ def find_ground(frames: Iterable[LazyFrame]) -> Ground:
         if len(samples) > 2 * _SAMPLES:
             samples = samples[::2]
             stride *= 2
-    samples = [sample for sample in samples if not is_blank(sample)] or samples
+    samples = _in_usual_light(samples)
     ground = _without_residents(_without_ghosts(samples), samples)
     return measure_ground(ground, scale, samples)
 
 
 def is_blank(picture: Picture) -> bool:
-    """Whether a frame shows nothing, as when the light is out."""
-    darkest, lightest, _, _ = cv2.minMaxLoc(picture.reshape(len(picture), -1))
+    """Whether a frame shows nothing but noise, as when the light is out."""
+    smooth = cv2.blur(picture, (5, 5))
+    darkest, lightest, _, _ = cv2.minMaxLoc(smooth.reshape(len(smooth), -1))
     return lightest - darkest <= _LEAST_CONTRAST
+
+
+def _in_usual_light(samples: list[Picture]) -> list[Picture]:
+    """Leave out the frames in which the light is out or dimmed, or the lens is covered."""
+    shown = [sample for sample in samples if not is_blank(sample)] or samples
+    levels = np.array([np.median(sample[::4, ::4]) for sample in shown])
+    usual = float(np.quantile(levels, 0.5, method="higher"))
+    is_usual = np.abs(levels - usual) <= max(_OTHER_LIGHT * usual, _LEAST_CONTRAST)
+    return list(itertools.compress(shown, is_usual))
 
 
 def measure_ground(picture: Picture, scale: float, samples: list[Picture]) -> Ground:
     """Measure the contrast and the size of what lies on the ground `picture` in `samples`."""
     contrasts = [_contrast(sample, picture) for sample in samples]
+    noise = float(np.median([contrast[::4, ::4] for contrast in contrasts]))
+    # A subject may be away for most of the time, and the empty frames say nothing of it.
+    peaks = np.array([contrast.max() for contrast in contrasts]) - _NOISE_PEAK * noise
+    is_occupied = peaks >= min(_FAINTEST * np.quantile(peaks, 0.95), peaks.max())
+    samples = list(itertools.compress(samples, is_occupied))
+    contrasts = list(itertools.compress(contrasts, is_occupied))
     threshold = _threshold(contrasts)
     masks = [(contrast > threshold).view(np.uint8) for contrast in contrasts]
     depths = [cv2.distanceTransform(mask, cv2.DIST_L2, 3).max() for mask in masks if mask.any()]
     thin, usual, thick = np.quantile(depths or [1], [0.15, 0.5, 0.85]).tolist()
     width = min(2 * usual, *picture.shape[:2])
-    return Ground(picture, scale, threshold, width, thin < _PATCHY * thick, samples)
+    return Ground(picture, scale, threshold, noise, width, thin < _PATCHY * thick, samples)
 
 
 def _contrast(frame: Picture, ground: Picture) -> Picture:
