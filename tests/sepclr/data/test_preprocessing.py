@@ -107,3 +107,16 @@ def test_gaps_that_follow_the_group_are_named_and_evened_out(prepare, labelled, 
 
     clean = prepare(labelled(np.where(random.random(answers.shape) < 0.1, mark, answers)))
     assert clean.preprocessing.with_equal_gaps(clean.cohort) is clean.cohort
+
+
+def test_shallow_libraries_are_no_further_from_the_controls(prepare, labelled):
+    random = np.random.default_rng(0)
+    means = np.exp(random.normal(2.5, 1.3, 80)) * random.gamma(20, 1 / 20, (600, 80))
+    depths = np.where(np.arange(600) % 2, 0.3, 1) * random.uniform(0.8, 1.2, 600)
+    found = prepare(labelled(random.poisson(means * depths[:, None])))
+    even = found._replace(cohort=found.preprocessing.with_equal_gaps(found.cohort))
+    new = ~found.training
+    is_target = found.cohort.is_target[new]
+    assert "Sequencing depth follows the group" in found.said
+    assert roc_auc_score(is_target, found.distances[new]) > 0.9
+    assert roc_auc_score(is_target, even.distances[new]) == pytest.approx(0.5, abs=0.08)

@@ -64,3 +64,10 @@ def test_a_cut_off_workbook_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:2000])
     with pytest.raises(InputError, match="not a whole workbook"):
         read_table(path)
+
+
+def test_numbers_that_are_stored_as_german_text(tmp_path):
+    table = pd.DataFrame({"reads": ["95.191", "2.500"], "crp": ["0,29", "1,5"]})
+    assert read_table(workbook(tmp_path, data=table)).iloc[0].tolist() == [95191, 0.29]
+    table = table.assign(reads=[95.191, 0.5])
+    assert read_table(workbook(tmp_path, data=table)).iloc[0].tolist() == [95.191, 0.29]

@@ -120,7 +120,7 @@ class Preprocessing:
         return {} if self.arrays is None else self.arrays.repairs(cohort)
 
     def with_equal_gaps(self, cohort: Cohort) -> Cohort:
-        """The cohort to score. It is another only if its missing values follow the group."""
+        """The cohort to score. It is another only if its gaps or its depth follow the group."""
         return cohort if self.arrays is None else with_equal_gaps(self.arrays, cohort)
 
     def unusable(self, cohort: Cohort) -> NDArray[np.str_]:

@@ -43,7 +43,8 @@ def decimal_mark_for(
     """
     own = evidence[mark]
     other = OTHER_MARK[mark]
-    if not own.doubtful or (mark == "." and not delimiter):  # a workbook's numbers have points
+    is_workbook = not delimiter  # its true numbers have points, whatever its cells of text have
+    if not own.doubtful or (mark == "." and is_workbook and own.as_decimal):
         return mark
     is_grouping = bool(own.as_grouping) or own.continuing >= _MANY_CELLS
     if own.as_decimal and not is_grouping:

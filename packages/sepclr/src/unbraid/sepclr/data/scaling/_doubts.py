@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from unbraid.sepclr.data.cohort import Cohort, Flags, Floats, dense, listed
 from unbraid.sepclr.data.scaling import _assays
-from unbraid.sepclr.data.scaling._gaps import describe_uneven_gaps
+from unbraid.sepclr.data.scaling._gaps import describe_uneven_depth, describe_uneven_gaps
 from unbraid.sepclr.data.scaling._scaling import CLIP, Scaling
 
 _LEAST_COVERAGE = 0.5  # of the features that the median training row has
@@ -94,6 +94,8 @@ def doubts(scaling: Scaling, cohort: Cohort) -> Iterator[str]:
                 else ""
             )
         )
+    if uneven := describe_uneven_depth(scaling, cohort):
+        yield uneven
     if not isinstance(cohort.samples, np.ndarray):
         return
     names = np.array(cohort.features)[scaling.kept]
