@@ -28,6 +28,7 @@ _CAUSES = {
     ),
 }
 _OFFLINE_ERRORS = {"LocalEntryNotFoundError", "OfflineModeIsEnabled"}
+_MISSING_ERRORS = {"EntryNotFoundError", "FileNotFoundError"}
 _STATUS_CAUSES = {
     401: "the hub does not accept this machine's token (HTTP 401). Run `hf auth login` again",
     403: (
@@ -170,7 +171,7 @@ class Pretrained:
                     f"{self._prefix}{self.name} is no folder here, and cannot be fetched: {known}."
                 ) from error
             cause = re.split(r"\.?\n|\. ", str(error).strip())[0][:_LONGEST_CAUSE].rstrip(".")
-            kind = MissingFileError if "EntryNotFoundError" in _type_names(error) else InputError
+            kind = MissingFileError if _type_names(error) & _MISSING_ERRORS else InputError
             raise kind(f"{self._prefix}{what}: {cause}. {cure}") from error
 
 
