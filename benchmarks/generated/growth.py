@@ -47,7 +47,8 @@ class Readers(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         """Two speeds for each pair, `(B, T, 2)`."""
-        read, cues = self.pixels(frames), size_cues(frames.amax(2))
+        read = self.pixels(frames)
+        cues = size_cues(frames.amax(2))
         given = torch.cat([read[..., 1:], cues[:, :-1], cues.diff(dim=1)], -1)
         both = self.both(given.flatten(0, 1)).view_as(read[..., :1])
         return 1 + 0.2 * torch.cat([read[..., :1], both], -1)
@@ -55,11 +56,10 @@ class Readers(nn.Module):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    parts, readers = read_mnist(sys.argv[1]), Readers()
-    digits, optimiser = (
-        MovingDigits(parts.train.images),
-        torch.optim.Adam(readers.parameters(), 3e-3),
-    )
+    parts = read_mnist(sys.argv[1])
+    readers = Readers()
+    digits = MovingDigits(parts.train.images)
+    optimiser = torch.optim.Adam(readers.parameters(), 3e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     for step in range(STEPS):
         frames, spikes, speeds = digits.draw(32, 8, 28, [1, step])

@@ -47,7 +47,8 @@ def digit(rng: np.random.Generator, number: int) -> Video:
 
 def orbit(rng: np.random.Generator, _number: int) -> Video:
     """A minute of an arrowhead that spins about its own centre, changes hue, and orbits."""
-    spikes, frames = script(rng, 600), []
+    spikes = script(rng, 600)
+    frames = []
     for spin, hue, place in np.r_[[rng.uniform(0, 120, 3)], spikes].cumsum(0):
         corners = (
             70
@@ -64,10 +65,14 @@ def orbit(rng: np.random.Generator, _number: int) -> Video:
 
 def slides(rng: np.random.Generator, _number: int) -> Video:
     """3 s of a small plain disc or square, which slides right, sinks and dims."""
-    spikes, frames, round_ = script(rng, 30), [], rng.random() < 0.5
+    spikes = script(rng, 30)
+    frames = []
+    round_ = rng.random() < 0.5
     spikes[spikes.cumsum(0) > 20] = 0  # it would leave the frame, or vanish
     for x, y, dim in np.r_[[rng.uniform(0, 5, 3)], spikes].cumsum(0):
-        frame, left, top = Image.new("RGB", (512, 512), (16, 16, 16)), 40 + 14 * x, 40 + 14 * y
+        frame = Image.new("RGB", (512, 512), (16, 16, 16))
+        left = 40 + 14 * x
+        top = 40 + 14 * y
         draw = getattr(ImageDraw.Draw(frame), "ellipse" if round_ else "rectangle")
         draw((left, top, left + 80, top + 80), (round(250 - 7 * dim),) * 3)
         frames.append(frame.resize((64, 64), Image.Resampling.BOX))
@@ -84,13 +89,15 @@ SCENES = {
 def score(folder: Path, scene: str, *flags: str) -> dict[str, float]:
     """Balanced accuracy per motion on new videos, and the share of paused pairs with a field on."""
     draw, trained_on, scored_on, motions = SCENES[scene]
-    rng, truth = np.random.default_rng(2026), {}
+    rng = np.random.default_rng(2026)
+    truth = {}
     for number in range(trained_on + scored_on):
         frames, spikes = draw(rng, 1000 + number)
         part = "train" if number < trained_on else "test"
         write_animation(folder / part / f"{number}.mp4", frames, FPS)
         truth[f"{number}.mp4"] = spikes
-    run, table = str(folder / "run"), folder / "motions.csv"
+    run = str(folder / "run")
+    table = folder / "motions.csv"
     if sta(["train", str(folder / "train"), "--out", run, "--fields", "3", *flags]) or sta(
         ["annotate", run, str(folder / "test"), "--out", str(table)]
     ):

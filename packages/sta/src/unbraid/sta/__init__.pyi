@@ -17,7 +17,7 @@ from .recipes.behaviour.inference import TrainedBehaviour as TrainedBehaviour
 from .recipes.vae._inference import TrainedSTA as TrainedSTA
 from .tools.comparison import Comparison as Comparison
 from .tools.comparison import compare as compare
-from .tools.drawing import overlay as overlay
+from .tools.overlay import overlay as overlay
 from .tools.packing import pack as pack
 from .training import check as check
 from .training import train as train

@@ -3,56 +3,94 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Literal, TypedDict, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unbraid.shared.data import ARRAY_SUFFIXES, Decoding, Footage
-from unbraid.shared.errors import InputError, warn
+from unbraid.shared.errors import InputError
 from unbraid.shared.training import Run
-from unbraid.sta.annotations import Annotation, annotation_outputs, write_tables
-from unbraid.sta.config import STAConfig
-from unbraid.sta.following import Followed, holds_keypoints
+from unbraid.sta.annotations import Annotation
+from unbraid.sta.config import STAConfig, VideoReading
+from unbraid.sta.data.reading import reading_settings
+from unbraid.sta.exports import Recordings, annotation_outputs, write_tables
+from unbraid.sta.following import ReadingSettings
 from unbraid.sta.results import Evaluation
 
-Read = TypeVar("Read", Footage, Followed)
+Part = Literal["both", "potential", "rotational"]
+
+UNFAMILIAR = "unlike the training footage"
+"""The reason of a row whose recording the model cannot be trusted on."""
+
+
+class ReadingOptions(TypedDict, total=False):
+    """The keywords for reading new recordings: the fields of `VideoReading`."""
+
+    frame_rate: float | None
+    animals: int | None
+    up: str | None
+    skip_bad: bool
+    max_pixels: int
+    max_cells: int
+    overwrite: bool
 
 
 class Annotator(ABC):
-    """A run that says when each of its fields is on."""
+    """A run that says when each of its fields is on.
 
-    follows = False
-    """Whether its annotations are of single animals."""
-
-    names: Sequence[str] = ()
-    """What its fields are called, if they have been named or taught."""
+    Attributes:
+        run: Its folder.
+        config: Its settings.
+        fps: The rate at which it samples recordings.
+        aspect: The width of its training frames over their height.
+        clip_steps: The frame pairs in a training clip.
+        names: What its fields are called, if they have been named or taught.
+        evaluation: The held-out scores, if `train` has just computed them.
+    """
 
     def __init__(self, run: Run, config: STAConfig) -> None:
-        self.run, self.config = run, config
+        self.run = run
+        self.config = config
         with run.reading():
             self.fps = float(run.record["preprocessing"]["fps"])
             self.aspect = float(run.record["preprocessing"]["aspect"])
             self.clip_steps = int(run.record["preprocessing"]["clip_steps"])
-            self._timed = bool(run.record["preprocessing"]["timed"])
+        self.names: Sequence[str] = ()
         self.evaluation: Evaluation | None = None
-        """The held-out scores, if `train` has just computed them."""
 
     @abstractmethod
-    def read(self, videos: Any, **reading: Any) -> Any:
-        """`videos` as this model takes them."""
-
-    def _read_once(self, videos: Any, **reading: Any) -> Any:
-        return self.read(videos, **reading)
+    def read(
+        self, videos: object, *, once: bool = False, **reading: Unpack[ReadingOptions]
+    ) -> Recordings:
+        """Read `videos` as this model takes them. What has been read is returned as it is."""
 
     @abstractmethod
-    def annotations(self, read: Any) -> Iterator[Annotation]:
-        """Annotate what `read` has returned, one video or animal at a time."""
+    def annotations(self, videos: object) -> Iterator[Annotation]:
+        """Annotate one video or animal at a time."""
 
-    def annotate(self, videos: Any, **reading: Any) -> list[Annotation]:
+    @abstractmethod
+    def method_sentence(self) -> str:
+        """How it annotates, for a paragraph of methods."""
+
+    def field_names(self) -> Sequence[str]:
+        """The name of each field, or else its number."""
+        return self.names or [f"field {k}" for k in range(self.config.fields)]
+
+    def reading_settings(self, reading: VideoReading) -> ReadingSettings:
+        """How new recordings are read: as in training, but for what `reading` says."""
+        return reading_settings(
+            self.config,
+            self.run.record,
+            frame_rate=reading.frame_rate,
+            animals=reading.animals,
+            up=reading.up,
+            skip_bad=reading.skip_bad,
+            limits=reading.limits(),
+        )
+
+    def annotate(self, videos: object, **reading: Unpack[ReadingOptions]) -> list[Annotation]:
         """Find which fields are on, and how fast, in each pair of frames.
 
         Args:
@@ -62,68 +100,42 @@ class Annotator(ABC):
         Returns:
             One for each video; or of a run that follows, for each animal of each video.
         """
-        return list(self.annotations(self._read_once(videos, **reading)))
+        return list(self.annotations(self.read(videos, once=True, **reading)))
 
     def export(
-        self, videos: Any, out: str | os.PathLike[str], *, overwrite: bool = False, **reading: Any
+        self, videos: object, out: str | os.PathLike[str], **reading: Unpack[ReadingOptions]
     ) -> tuple[Path, Path]:
         """Write a row per frame pair and field to the table `out`, and the bouts beside it.
 
         Args:
             videos: A path, an array or a data set; or what `read` has returned.
-            out: A .csv, .tsv or .xlsx file.
-            overwrite: Replace files that have been changed, or that Unbraid did not write.
-            **reading: Those of `read`.
+            out: A .csv, .tsv, .xlsx or .parquet file.
+            **reading: Those of `read`. With `overwrite`, it replaces files that have been changed,
+                or that Unbraid did not write.
 
         Returns:
             The paths of both tables. A project for BORIS lies beside them.
         """
-        outputs = annotation_outputs(out, videos, overwrite)
-        read = self._read_once(videos, **reading)
-        found, rate = self.annotations(read), read.assumed_rate
-        kinds = {"followed": self.follows, "named": bool(self.names)}
-        kinds["called"] = isinstance(read, Followed) and read.called
-        write_tables(outputs, found, **kinds, origin=read.origin, assumed_rate=rate)
+        outputs = annotation_outputs(out, videos, reading.get("overwrite", False))
+        recordings = self.read(videos, once=True, **reading)
+        names = list(dict.fromkeys(self.field_names()))
+        write_tables(outputs, recordings, self.annotations(recordings), names, bool(self.names))
         return outputs.path, outputs.folder / outputs.names[1]
-
-    def decoding(self, frame_rate: float | None = None) -> Decoding:
-        """How new footage is read.
-
-        Args:
-            frame_rate: Any that was given for it.
-
-        Returns:
-            The run's brightness, and whether a rate overrides the files' own.
-        """
-        return Decoding.of(self.run.record, frame_rate is not None)
-
-    def _timing(self, read: Read, videos: Any, frame_rate: float | None) -> Read:
-        """Say which rate stands in for one that `videos` lack."""
-        stored = isinstance(videos, str | os.PathLike) and (
-            holds_keypoints(videos) or Path(videos).suffix.lower() not in ARRAY_SUFFIXES
-        )
-        if frame_rate is not None or read.clocked or not (stored or self._timed):
-            return read
-        rate = self.config.frame_rate or self.fps
-        note = (
-            f"The frames of {read.origin} are taken to be {rate:g} a second, as in training, since "
-            "no timestamps are used. If they are not, all times are wrong: give --frame-rate."
-        )
-        warn(note)
-        return replace(read, assumed_rate=rate, notes=[note, *read.notes])
 
     def _moves(
         self, fields: int | Sequence[int] | None, speed: float | Sequence[float], steps: int
     ) -> Tensor:
-        count = self.config.fields
-        chosen = np.arange(count) if fields is None else np.ravel(fields)
+        """The speeds `(films, steps, K)` of a traversal: `fields` together, or else each alone."""
+        count = len(self.field_names())
+        chosen = list(range(count)) if fields is None else np.ravel(fields).tolist()
         speeds = np.ravel(speed).astype(np.float32)
-        if not len(chosen) or len({*chosen.tolist()} & {*range(count)}) < len(chosen):
+        if not chosen or len(set(chosen) & set(range(count))) < len(chosen):
             raise InputError(f"--fields: name one or more of 0 to {count - 1}, each once.")
         if len(speeds) not in {1, len(chosen)} or not np.isfinite(speeds).all():
             raise InputError(f"--speed: give one number, or one for each of {len(chosen)} fields.")
         if steps < 1:
             raise InputError(f"--steps cannot be {steps}: it should be at least 1.")
-        rows = torch.eye(count)[chosen.tolist()] * torch.from_numpy(speeds)[:, None]
-        rows = rows if fields is None else rows.sum(0, keepdim=True)
-        return rows[:, None, :, None].expand(-1, steps, -1, -1)
+        films = torch.eye(count)[chosen] * torch.from_numpy(speeds)[:, None]
+        if fields is not None:
+            films = films.sum(0, keepdim=True)
+        return films[:, None].expand(-1, steps, -1)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import Positional, arg
 
@@ -47,7 +47,7 @@ def _demo(config: _Config, out: Path | None = None, preset: str | None = None) -
 
 
 def _train(data: DataPath, out: Path, preset: str | None = None, *, config: _Config) -> None:
-    """Train on footage, without labels, and score what was held out. The same command resumes.
+    """Find motions or behaviours, or learn your own from --labels. The same command resumes.
 
     Args:
         data: A video, a folder of videos or frames, keypoints from DeepLabCut or SLEAP, an .npz or
@@ -56,12 +56,14 @@ def _train(data: DataPath, out: Path, preset: str | None = None, *, config: _Con
         preset: The settings to start from. By default they suit the data.
     """
     trained = sta.train(data, out, preset=preset, **given_flags(config))
-    print_results([trained.evaluation.table()] if trained.evaluation else [], out)
+    print_results([*trained.evaluation.tables().values()] if trained.evaluation else [], out)
     if "videos" in trained.run.record["data"]:
         print_next("sta", "annotate", out, data, "--out", "motions.csv")
 
 
-def _load(run: str | Path, device: str, names: Path | None) -> Any:
+def _load(
+    run: str | Path, device: str, names: Path | None
+) -> "sta.TrainedSTA | sta.TrainedBehaviour":
     trained = sta.load(run, device=device)
     if names is None:
         return trained
@@ -96,9 +98,16 @@ def _eval(
         device: auto, cpu, cuda, cuda:N or mps.
     """
     out = out or eval_folder(run, [data])
-    tables: dict[str, Any] = {"labels": labels, "signals": signals, "subjects": subjects}
-    trained = _load(run, device, names)
-    result = sta.evaluate(trained, data, out, split=split, **tables, **asdict(reading))
+    result = sta.evaluate(
+        _load(run, device, names),
+        data,
+        out,
+        labels=labels,
+        signals=signals,
+        subjects=subjects,
+        split=split,
+        **asdict(reading),
+    )
     print_results([*result.tables().values()], out)
 
 
@@ -152,6 +161,7 @@ def _compare(
     groups: Path,
     reading: Flags[VideoReading],
     out: Path | None = None,
+    bin_minutes: float | None = None,
     names: Path | None = None,
     device: str = "auto",
 ) -> None:
@@ -160,13 +170,16 @@ def _compare(
     Args:
         run: A run's folder or hub id.
         videos: A folder of videos, or of keypoints.
-        groups: A table of video and group; and if need be animal, and subject.
+        groups: A table of video and group, and if need be of animal, subject and cage. A subject
+            that is in several groups is compared with itself.
         out: Where the tables and report.html go. By default a folder in RUN/eval/.
+        bin_minutes: Also give the course of each behaviour over time, in bins of this length.
         names: A table of field and name. Fields with one name become one behaviour.
         device: auto, cpu, cuda, cuda:N or mps.
     """
     out = out or eval_folder(run, [videos, groups])
-    result = sta.compare(_load(run, device, names), videos, groups, out, **asdict(reading))
+    trained = _load(run, device, names)
+    result = sta.compare(trained, videos, groups, out, bin_minutes=bin_minutes, **asdict(reading))
     print_results([result.table()], out, result.verdict())
 
 

@@ -3,6 +3,7 @@
 import os
 
 from unbraid.shared.training import Run, pick_device
+from unbraid.sta.annotator import Annotator
 from unbraid.sta.config import STAConfig
 from unbraid.sta.recipes import Parts, recipe_of
 from unbraid.sta.recipes.behaviour import TrainedBehaviour
@@ -22,3 +23,8 @@ def load(run: str | os.PathLike[str], *, device: str = "auto") -> TrainedSTA | T
     opened = Run.open(run, "sta")
     config = opened.settings(STAConfig)
     return recipe_of(config).load(opened, config, Parts(pick_device(device)))
+
+
+def as_trained(run: Annotator | str | os.PathLike[str]) -> Annotator:
+    """A trained model as it is, or that of a run's folder."""
+    return run if isinstance(run, Annotator) else load(run)

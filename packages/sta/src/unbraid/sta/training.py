@@ -2,23 +2,20 @@
 
 import os
 from functools import partial
-from pathlib import Path
-from typing import Any
 
+from unbraid.shared.errors import reporting_warnings
 from unbraid.shared.processes import together
 from unbraid.shared.report import Checker
 from unbraid.shared.training import Plan, Run, fit_recipe
 from unbraid.sta.config import PRESETS, STAConfig
-from unbraid.sta.data.clips import (
-    Span,
-)
+from unbraid.sta.data.clips import Clip, ClipSource
 from unbraid.sta.data.splits import write_split
 from unbraid.sta.evaluation import evaluate_clips, evaluate_tracks
+from unbraid.sta.following import Tracks
 from unbraid.sta.preparation import Prepared, prepare
 from unbraid.sta.recipes import ClipData, Parts, TrackData, behaviour, motion_recipe
-from unbraid.sta.recipes.behaviour.inference import TrainedBehaviour, follow
-from unbraid.sta.recipes.behaviour.training import stretches, takes
-from unbraid.sta.recipes.vae._inference import TrainedSTA
+from unbraid.sta.recipes.behaviour import TrainedBehaviour
+from unbraid.sta.recipes.vae import TrainedSTA
 from unbraid.sta.recipes.vae._training import check_supervision
 
 _plan = partial(Plan, "sta", PRESETS)
@@ -26,14 +23,15 @@ check = Checker(_plan, prepare).check
 
 
 @together()
+@reporting_warnings()
 def train(
-    data: Any,
+    data: object,
     out: str | os.PathLike[str],
     *,
     preset: str | STAConfig | None = None,
-    **settings: Any,
+    **settings: object,
 ) -> TrainedSTA | TrainedBehaviour:
-    """Train on `data` without labels, or resume, and write the run folder `out`.
+    """Train on `data`, or resume, and write the run folder `out`.
 
     Args:
         data: A path in a known layout; an array, list or data set of sequences; or a generator
@@ -48,16 +46,20 @@ def train(
     plan = _plan(out, preset, settings)
     prepared = prepare(data, plan)
     prepared.summary.announce(plan)
-    config, path = prepared.config, plan.path
-    used, held_out, metadata = prepared.used, prepared.held_out, prepared.metadata
-    if used is None:
-        return _train_behaviour(prepared, path)
+    if prepared.tracks is not None:
+        return _train_behaviours(plan, prepared, prepared.tracks)
+    assert prepared.used is not None
+    return _train_motions(plan, prepared, prepared.used)
+
+
+def _train_motions(plan: Plan[STAConfig], prepared: Prepared, used: ClipSource) -> TrainedSTA:
+    config = prepared.config
     check_supervision(config, used)
     stage_one = config.stage_one_steps
-    if plan.begun is not None:
+    if plan.begun is not None:  # raising --steps must not send a run back to stage one
         with plan.begun.reading():
             stage_one = int(plan.begun.record["stage_one_steps"])
-    metadata |= {"stage_one_steps": stage_one}
+    metadata = prepared.metadata | {"stage_one_steps": stage_one}
     metadata["preprocessing"] |= {
         "clip_steps": used.steps,
         "frame": "whole",
@@ -65,35 +67,52 @@ def train(
         "size": [config.image_size] * 2,
     }
 
-    with Run.start(path, "sta", config, metadata, prepared.hashes) as run:
+    recipe = motion_recipe(config)
+    with Run.start(plan.path, "sta", config, metadata, prepared.hashes) as run:
         if prepared.parts:
             write_split(run, prepared.parts)
-        recipe = motion_recipe(config)
-        fit_recipe(recipe, run, config, ClipData(used, held_out))
+        fit_recipe(recipe, run, config, ClipData(used, prepared.held_out))
         trained = recipe.load(run, config, Parts(plan.device))
         if run.needs_report():
             trained.evaluation = evaluate_clips(
-                trained, held_out or used, run.results, unseen=held_out is not None, taught=used
+                trained,
+                prepared.held_out or used,
+                run.results,
+                held_out=prepared.held_out is not None,
+                trained_on=used,
             )
     return trained
 
 
-def _train_behaviour(prepared: Prepared, path: Path) -> TrainedBehaviour:
-    config, followed, parts = prepared.config, prepared.followed, prepared.parts
-    assert followed is not None
+def _train_behaviours(
+    plan: Plan[STAConfig], prepared: Prepared, tracks: Tracks
+) -> TrainedBehaviour:
+    config = prepared.config
+    parts = prepared.parts
     assert parts is not None
-    with Run.start(path, "sta", config, prepared.metadata, prepared.hashes) as run:
+    with Run.start(plan.path, "sta", config, prepared.metadata, prepared.hashes) as run:
         write_split(run, parts)
-        fit_recipe(behaviour, run, config, TrackData(followed, parts["train"]))
-        trained = TrainedBehaviour(run, config)
-        if run.needs_report():
-            spans = parts["held_out"]
-            if not spans and prepared.unseen is not None:
-                reading = (followed.view, followed.fps, followed.points, trained.decoding())
-                followed = follow(prepared.unseen, config, *reading)
-                spans = [Span(take, 0, take.length) for take in takes(followed)]
-            scored = stretches(followed, spans or parts["train"])
-            trained.evaluation = evaluate_tracks(
-                trained, followed, scored, run.results, unseen=bool(spans)
+        fit_recipe(behaviour, run, config, TrackData(parts["train"], tracks.fps, prepared.labels))
+        trained = behaviour.load(run, config, Parts())
+        if not run.needs_report():
+            return trained
+        held_out = parts["held_out"]
+        # A taught run is scored by cross-validation, and suggests bouts of its own recordings.
+        if not held_out and prepared.unseen is not None and prepared.labels is None:
+            tracks = trained.read(
+                prepared.unseen,
+                frame_rate=config.frame_rate,
+                skip_bad=config.skip_bad,
+                max_pixels=config.max_pixels,
+                max_cells=config.max_cells,
             )
+            held_out = [Clip.whole(track) for track in tracks.tracks]
+        trained.evaluation = evaluate_tracks(
+            trained,
+            tracks,
+            held_out or parts["train"],
+            run.results,
+            held_out=bool(held_out),
+            taught_with=prepared.labels,
+        )
     return trained

@@ -27,14 +27,17 @@ def match_spikes(truth: ArrayLike, spikes: ArrayLike) -> SpikeMatch:
     """
     from scipy.optimize import linear_sum_assignment
 
-    true, found = np.asarray(truth, float), np.asarray(spikes, float)
+    true = np.asarray(truth, float)
+    found = np.asarray(spikes, float)
     with np.errstate(invalid="ignore"):
         hits = true.T @ found / true.sum(0)[:, None]
         rejections = (1 - true).T @ (1 - found) / (1 - true).sum(0)[:, None]
     table = (hits + rejections) / 2
     motions, fields = linear_sum_assignment(np.nan_to_num(table, nan=0.5), maximize=True)
-    accuracy, field = np.where(np.isnan(table[:, 0]), np.nan, 0.5), np.full(len(table), -1)
-    accuracy[motions], field[motions] = table[motions, fields], fields
+    accuracy = np.where(np.isnan(table[:, 0]), np.nan, 0.5)
+    field = np.full(len(table), -1)
+    accuracy[motions] = table[motions, fields]
+    field[motions] = fields
     return SpikeMatch(accuracy, field)
 
 

@@ -56,7 +56,7 @@ class NetworkSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectiveSettings(Settings):
-    """The priors, the two stages of training and the weight of each loss."""
+    """The priors, and the weight of each loss."""
 
     coefficients: Literal["sparse", "dense", "supervised"] = "sparse"
     """Spike and slab; or a baseline, with Gaussian coefficients or with the true spikes given."""
@@ -68,8 +68,6 @@ class ObjectiveSettings(Settings):
     """The prior's chance that a spike differs from the one before."""
     slab_scale: Positive = 0.4
     """The scale of the speeds' prior, a Laplace distribution around 1."""
-    stage_one: Fraction = 0.2
-    """The share of the steps in which speeds are held at 1. A resumed run keeps its first count."""
     held_speeds: Fraction = 0.0
     """The share of clips whose speeds stay at 1 in stage two, so that 1 stays the usual speed."""
     first_temperature: Positive = 1.0
@@ -94,3 +92,13 @@ class RivalSettings(Settings):
 
     rival: Literal["beta-vae", "factor-vae", "slow-vae"] = "beta-vae"
     """Which one is trained. Its fields are the axes of z that change most between frames."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageSettings(Settings):
+    """The two stages of training. A rival has no speeds to hold, but its rate changes alike."""
+
+    stage_one: Fraction = 0.2
+    """The share of the steps in which speeds are held at 1. A resumed run keeps its first count."""
+    stage_two_rate: Positive | None = None
+    """A constant learning rate for the steps after those. By default --schedule goes on."""

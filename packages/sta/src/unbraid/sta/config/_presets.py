@@ -48,6 +48,7 @@ _PAPER: dict[str, Any] = {
     "switch_rate": 0.1,
     "slab_scale": 0.1,
     "stage_one": 75 / 90,
+    "stage_two_rate": None,
     "held_speeds": 0,
     "first_temperature": 1.0,
     "last_temperature": 0.5,

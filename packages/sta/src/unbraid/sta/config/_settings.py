@@ -25,10 +25,11 @@ from unbraid.sta.config._motions import (
     NetworkSettings,
     ObjectiveSettings,
     RivalSettings,
+    StageSettings,
 )
 from unbraid.sta.config._tracks import RecordingSettings, TrackSettings
 
-_NETWORKS = (ClipSettings, NetworkSettings, OptimiserSettings, LoopSettings)
+_NETWORKS = (ClipSettings, NetworkSettings, StageSettings, OptimiserSettings, LoopSettings)
 _LEAST_CENTRED_LATENT = 6  # two for the place, three for the colour, and one for the shape
 
 
@@ -56,12 +57,13 @@ class STAConfig(
     NetworkSettings,
     ObjectiveSettings,
     RivalSettings,
+    StageSettings,
     TrainConfig,
 ):
     """The data, the model and its training. The defaults are the preset `footage-cpu`."""
 
     MAIN_FLAGS: ClassVar[Mapping[str, tuple[str, ...]]] = {
-        "what to find": ("fields", "labels"),
+        "what to find": ("fields", "labels", "unlabelled"),
         "recordings": ("frame_rate", "follow", "animals", "points", "subjects"),
         **TrainConfig.MAIN_FLAGS,
     }
@@ -80,11 +82,6 @@ class STAConfig(
     """Steps over which the learning rate rises from zero."""
     max_grad_norm: Positive | None = 100.0
     """Gradients are clipped to this norm."""
-
-    @property
-    def exclusive(self) -> bool:
-        """Whether the recipe is `behaviour`."""
-        return self.recipe == "behaviour"
 
     @property
     def stage_one_steps(self) -> int:
@@ -106,6 +103,8 @@ class STAConfig(
             self._check_fields()
 
     def _check_tracks(self) -> None:
+        if self.unlabelled != "auto" and self.labels is None:
+            raise InputError("--unlabelled needs --labels.")
         if len(set(self.points)) == 1:
             raise InputError("--points needs two or more.")
         if self.follow == "none" and self.animals > 1:

@@ -22,9 +22,16 @@ from unbraid.sta.recipes.linear._model import LinearVAE, linear_clips
 
 Scores = dict[str, float]
 
-_AT_ONCE, _SHUFFLES, _STEADY_CLIPS, _LIKELIHOOD_CLIPS = 32, 3, 256, 64
-_REFIT_PAIRS, _STEADY = 100, 0.7
-_REFITS, _AGREED = 2, 0.7
+_AT_ONCE = 32  # clips in one forward pass
+_SHUFFLES = 3  # other clips whose motion each clip is played with
+_STEADY_CLIPS = 256  # of each motion, for the equivariance
+_LIKELIHOOD_CLIPS = 64
+_STEADY = 0.7  # the cosine above which two changes of the picture are one motion going on
+
+_REFITS = 2  # a refit can fail too, so a second one is tried
+_REFIT_PAIRS = 100  # fewer give no reliable correlation
+LEAST_AGREEMENT = 0.7
+"""A refit that correlates less than this has found other motions."""
 
 
 class Measured(NamedTuple):
@@ -56,14 +63,17 @@ def measure(model: SequenceVAE, config: STAConfig, source: ClipSource, clips: Cl
     frames = clips.frames
     parts = [model.infer(part.to(model.mean.device)) for part in frames.split(_AT_ONCE)]
     motion = Motion(*(torch.cat(tensors).cpu() for tensors in zip(*parts, strict=True)))
-    scores, matched = {"prediction_error": _error(model, frames, motion.moves, 2) ** 0.5}, {}
+    scores = {"prediction_error": _error(model, frames, motion.moves, 2) ** 0.5}
+    matched = {}
     if clips.spikes is not None:
-        truth, on = clips.spikes.flatten(0, 1), motion.probability.flatten(0, 1) > 0.5
+        truth = clips.spikes.flatten(0, 1)
+        on = motion.probability.flatten(0, 1) > 0.5
         accuracy, fields = match_spikes(truth, on)
         matched = {n: int(f) for n, f in zip(source.motions, fields, strict=True) if f >= 0}
         scores |= _with_mean("spike_accuracy", dict(zip(source.motions, accuracy, strict=True)))
         if clips.speeds is not None:
-            true, found = clips.speeds.flatten(0, 1), motion.speed.flatten(0, 1)
+            true = clips.speeds.flatten(0, 1)
+            found = motion.speed.flatten(0, 1)
             correlations = {
                 name: speed_correlation(true[:, m], found[:, matched[name]], truth[:, m])
                 for m, name in enumerate(source.motions)
@@ -97,7 +107,8 @@ def equivariance(
     """On clips of up to `most` motions, move z_0 along the matched fields alone, at speed 1."""
     scores: Scores = {}
     for size, prefix in enumerate(("equivariance", "pair_equivariance")[:most], 1):
-        errors, ratios = {}, {}
+        errors = {}
+        ratios = {}
         for names in itertools.combinations(matched, size):
             on = [source.motions.index(name) for name in names]
             frames, spikes, _ = source.source.steady(
@@ -156,15 +167,17 @@ def restart_agreement(
         parts = (model.encode(part.to(model.mean.device)) for part in clips.split(_AT_ONCE))
         return torch.cat([part.mean.cpu() for part in parts])
 
-    best, paths = -1.0, encoded(frames)
-    for seed in range(config.seed + 1, config.seed + 1 + _REFITS):  # a refit can fail too
+    best = -1.0
+    paths = encoded(frames)
+    for seed in range(config.seed + 1, config.seed + 1 + _REFITS):
         with seeded(seed), np.errstate(invalid="ignore", divide="ignore"):
             others = encoded(linear_clips(model, config, taught, seed)[0])
             fields = affine_fields(others, on.shape[1], None, config.signed, config.centre)
             again = spikes_under(fields, paths, config.signed).flatten(0, 1).numpy()
             both = np.corrcoef(on[:, used].T, again.T)
         alike = np.nan_to_num(both[: used.sum(), used.sum() :])
-        if (best := max(best, float(alike[linear_sum_assignment(alike, True)].min()))) > _AGREED:
+        best = max(best, float(alike[linear_sum_assignment(alike, True)].min()))
+        if best > LEAST_AGREEMENT:
             break
     return {"restart_agreement": best}
 
@@ -196,15 +209,16 @@ class FieldSummary(NamedTuple):
 def summarise_fields(model: SequenceVAE, frames: Tensor, motion: Motion) -> FieldSummary:
     """Look at the fields along the clips' own paths."""
     device = model.mean.device
-    moves, on = motion.moves.to(device), motion.probability > 0.5
+    moves = motion.moves.to(device)
+    on = motion.probability > 0.5
     path = model.fields.follow(model.encode(frames[:, 0].to(device)).mean, moves)
     values = model.fields(path[:, :-1], torch.arange(moves.shape[1], device=device))
 
     def mean(value: Tensor) -> Tensor:
         return (value.cpu() * on).sum((0, 1)) / on.sum((0, 1))
 
-    potential = mean(values.gradient.square().sum(-1) * (moves[..., 0] != 0))
-    rotational = mean(values.rotation.square().sum(-1) * (moves[..., -1] != 0))
+    potential = mean(values.gradient.square().sum(-1).where(moves[..., 0] != 0, 0))
+    rotational = mean(values.rotation.square().sum(-1).where(moves[..., -1] != 0, 0))
     return FieldSummary(
         on.float().mean((0, 1)),
         mean(motion.speed.abs()),

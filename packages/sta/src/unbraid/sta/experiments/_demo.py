@@ -31,11 +31,13 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     digits = MovingDigits.bundled(settings.get("digit_jitter", STAConfig.digit_jitter))
     settings = settings if preset else _CHANGES | settings
     trained = train(digits, out, preset=preset or "digits-cpu", **settings)
-    config, held_out = trained.config, digits.split(trained.config.hold_out)[1]
+    config = trained.config
+    held_out = digits.split(trained.config.hold_out)[1]
     frames, spikes, speeds = (held_out or digits).draw(
         _SAVED_CLIPS, config.clip_steps, config.image_size, seed=0
     )
-    if not on_main((kept := trained.run.path / "test.npz").exists)():
+    kept = trained.run.path / "test.npz"
+    if not on_main(kept.exists)():
         write_arrays(
             kept,
             sequences=(frames * 255).round().byte().movedim(2, -1).numpy(),

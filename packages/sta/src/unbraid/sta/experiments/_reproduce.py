@@ -20,7 +20,7 @@ from unbraid.sta.training import train
 
 _Rows = dict[str, dict[str, Any]]
 
-# The paper's model, with narrower networks, smaller frames and fewer steps.
+# The paper's model, with narrower networks, smaller frames, and a short stage one at a high rate.
 _SMALL: dict[str, Any] = {
     "image_size": 16,
     "latent": 32,
@@ -30,6 +30,7 @@ _SMALL: dict[str, Any] = {
     "steps": 9600,
     "batch_size": 16,
     "learning_rate": 3e-3,
+    "stage_two_rate": PRESETS["mnist"].learning_rate,
     "validate_every": 200,
     "workers": 0,
 }
@@ -100,7 +101,8 @@ def reproduce(
         used: Any = source
         test = used
         if not isinstance(source, Path):
-            origin, jitter = f"MNIST in {data}", base.replace(**chosen).digit_jitter
+            origin = f"MNIST in {data}"
+            jitter = base.replace(**chosen).digit_jitter
             used = MovingDigits(source.train.images, origin, jitter)
             test = MovingDigits(source.test.images, origin)
         model = train(used, place, preset=base.replace(seed=seed, **chosen))

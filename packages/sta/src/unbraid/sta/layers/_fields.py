@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_FIRST_SIZE = 0.01
+_FIRST_SIZE = 0.01  # of the output weights, so that a new field hardly moves z
 _DRIFT_GAIN = 10.0  # lets ∂u/∂t keep up with ½‖∇u‖², which grows faster than one weight can
 
 
@@ -57,13 +57,15 @@ class HelmholtzFields(nn.Module):
             return nn.Parameter(size * torch.randn(count, *shape))
 
         self.potential_in = weights(width, latent, size=latent**-0.5)
-        self.potential_bias, self.potential_time = weights(width, size=0), weights(width, size=0)
+        self.potential_bias = weights(width, size=0)
+        self.potential_time = weights(width, size=0)
         self.potential_out = weights(width, size=_FIRST_SIZE)
         self.rotation_in = weights(width, latent, size=latent**-0.5)
         self.rotation_bias = weights(width, size=0)
         self.rotation_out = weights(width, latent, size=_FIRST_SIZE * width**-0.5)
         self.linear = weights(latent, latent, size=_FIRST_SIZE * latent**-0.5)
-        self.slope, self.drift = weights(latent, size=_FIRST_SIZE), weights(size=0)
+        self.slope = weights(latent, size=_FIRST_SIZE)
+        self.drift = weights(size=0)
 
     def _halves(self) -> tuple[Tensor, Tensor]:
         return (self.linear + self.linear.mT) / 2, (self.linear - self.linear.mT) / 2
@@ -98,10 +100,12 @@ class HelmholtzFields(nn.Module):
             ∇u and r `(..., K, d)`; ∇·∇u, ∇·r and ∂u/∂t `(..., K)`.
         """
         with torch.autocast(z.device.type, enabled=False):
-            z, (symmetric, skew) = z.to(self.linear.dtype), self._halves()
+            z = z.to(self.linear.dtype)
+            symmetric, skew = self._halves()
             bent = self._inner(z, t).tanh()
             turned = torch.einsum("...d,khd->...kh", z, self.rotation_in) + self.rotation_bias
-            turned, pulls = turned.tanh(), bent * self.potential_out
+            turned = turned.tanh()
+            pulls = bent * self.potential_out
             curvatures = self.potential_out * self.potential_in.square().sum(-1)
             return FieldValues(
                 gradient=torch.einsum("...kh,khd->...kd", pulls, self.potential_in)
@@ -131,9 +135,11 @@ class HelmholtzFields(nn.Module):
             The path, `(B, T + 1, d)`.
         """
         with torch.autocast(z.device.type, enabled=False):
-            z, moves = z.to(self.linear.dtype), moves.to(self.linear.dtype)
+            z = z.to(self.linear.dtype)
+            moves = moves.to(self.linear.dtype)
             moves = (moves[..., None] if moves.ndim == 3 else moves).expand(-1, -1, -1, 2)
-            (count, width), (symmetric, skew) = self.potential_out.shape, self._halves()
+            count, width = self.potential_out.shape
+            symmetric, skew = self._halves()
             inward = torch.stack([self.potential_in, self.rotation_in], 1).flatten(0, 2)
             bias = torch.stack([self.potential_bias, self.rotation_bias], 1).flatten()
             time = functional.pad(self.potential_time, (0, width)).flatten() / self.horizon

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-_LARGEST_MAP = 16
+_LARGEST_MAP = 16  # pixels a side, to which the motion encoder's convolutions bring a frame
 
 
 class FrameEncoder(nn.Module):
@@ -27,7 +27,8 @@ class FrameEncoder(nn.Module):
 
     def __init__(self, latent: int, width: int, size: int) -> None:
         super().__init__()
-        self.hidden, self.out = nn.Linear(3 * size**2, width), nn.Linear(width, 2 * latent)
+        self.hidden = nn.Linear(3 * size**2, width)
+        self.out = nn.Linear(width, 2 * latent)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
         """Both are `(..., d)`."""
@@ -65,7 +66,8 @@ class LayerDecoder(nn.Module):
         self.hidden = nn.Sequential(
             nn.Linear(latent, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
         )
-        self.masks, self.colours = nn.Linear(width, layers * size**2), nn.Linear(width, 3 * layers)
+        self.masks = nn.Linear(width, layers * size**2)
+        self.colours = nn.Linear(width, 3 * layers)
         self.background = nn.Parameter(torch.zeros(3, size, size))
         self.register_buffer("unit", torch.ones(()))
         self.register_buffer("still", torch.zeros(3, size, size))
@@ -123,7 +125,8 @@ class ConvDecoder(nn.Module):
     def __init__(self, latent: int, channels: int, size: int) -> None:
         super().__init__()
         doublings = max(int(math.log2(size / 4)), 1)
-        self.size, grid = size, -(-size // 2**doublings)
+        self.size = size
+        grid = -(-size // 2**doublings)
         self.layers = nn.Sequential(
             nn.Linear(latent, channels * grid**2), nn.Unflatten(1, (channels, grid, grid))
         )
@@ -184,14 +187,18 @@ class MotionEncoder(nn.Module):
         while not stages or size > _LARGEST_MAP:
             wider = max(2 * channels, 8)
             stages += [nn.Conv2d(channels, wider, 4, 2, 1), nn.ReLU(inplace=True)]
-            channels, size = wider, size // 2
-        self.maps, self.embed = nn.Sequential(*stages), nn.Linear(channels * size**2, width)
-        self.sums, self.differences = nn.BatchNorm1d(width), nn.BatchNorm1d(width)
+            channels = wider
+            size = size // 2
+        self.maps = nn.Sequential(*stages)
+        self.embed = nn.Linear(channels * size**2, width)
+        self.sums = nn.BatchNorm1d(width)
+        self.differences = nn.BatchNorm1d(width)
         self.mix = nn.Sequential(
             *(nn.Linear(3 * width, width), nn.BatchNorm1d(width), nn.SiLU()),
             *(nn.Linear(width, width // 2), nn.BatchNorm1d(width // 2), nn.SiLU()),
         )
-        self.out = nn.Linear(width // 2, (3 + separate_spikes) * fields)
+        outputs = 4 if separate_spikes else 3  # the speed, its spread, and one logit or two
+        self.out = nn.Linear(width // 2, outputs * fields)
         with torch.no_grad():  # it starts by saying little of speeds
             self.out.bias.zero_()
             self.out.weight.view(fields, -1, width // 2)[:, :2] *= 0.05

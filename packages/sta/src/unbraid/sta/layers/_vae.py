@@ -99,8 +99,13 @@ class SequenceVAE(nn.Module):
         dense: bool = False,
     ) -> None:
         super().__init__()
-        self.encoder, self.decoder, self.fields, self.motion = encoder, decoder, fields, motion
-        self.slab_scale, self.dense, count = slab_scale, dense, len(fields.slope)
+        self.encoder = encoder
+        self.decoder = decoder
+        self.fields = fields
+        self.motion = motion
+        self.slab_scale = slab_scale
+        self.dense = dense
+        count = len(fields.slope)
         self.log_diffusion = nn.Parameter(torch.full((count,), -3.0))
         for name in ("mean", "backdrop", "example"):
             self.register_buffer(name, torch.zeros(3, size, size))
@@ -186,7 +191,8 @@ class SequenceVAE(nn.Module):
         Returns:
             The same shape.
         """
-        return 1 - 2 * ((speeds < 0) & self.signed).to(speeds.dtype)
+        ones = torch.ones_like(speeds)
+        return torch.where(speeds < 0, -ones, ones) if self.signed else ones
 
     def slab_prior(self, speeds: Tensor | None = None) -> Laplace | Normal:
         """p(a).
@@ -235,7 +241,8 @@ class SequenceVAE(nn.Module):
             speed = slab.mean / self.unit
             return Motion((speed > 0.5).to(speed.dtype), speed, slab.mean[..., None])
         speed = torch.where(self.speeds_free, slab.mean, self.sense(slab.mean))
-        return Motion(logits.sigmoid().amax(-1), speed, (logits > 0) * speed[..., None])
+        moves = torch.where(logits > 0, speed[..., None], 0)
+        return Motion(logits.sigmoid().amax(-1), speed, moves)
 
     def play(self, frame: Tensor, moves: Tensor) -> Tensor:
         """Decode each frame as it is, and then after each move.

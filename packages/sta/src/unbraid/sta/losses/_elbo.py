@@ -106,18 +106,23 @@ class SequenceELBO(nn.Module):
         Returns:
             The scalar loss, and its named terms.
         """
-        model, dense = self.model, self.model.dense
+        model = self.model
+        dense = self.model.dense
         if self.training:
             self._step = step
         step = self._step
         free = dense or step >= self.stage_one
         model.speeds_free.fill_(free)
 
-        start, (logits, slab) = model.encode(frames[:, 0]), model.posterior(frames)
+        start = model.encode(frames[:, 0])
+        logits, slab = model.posterior(frames)
         spikes, terms = self._spikes(logits, given, step)
-        speeds, count = _rsample(slab), rows_of(frames).total
+        speeds = _rsample(slab)
+        count = rows_of(frames).total
         if not dense:
-            held = self.held_speeds * self.training if free else 1
+            held = 1.0  # the share of the clips whose speeds stay at 1
+            if free:
+                held = self.held_speeds if self.training else 0.0
             places = local_shard(torch.arange(count, device=speeds.device))[:, None, None]
             speeds = torch.where(places < held * count, model.sense(slab.mean), speeds)
         moves = spikes * speeds[..., None]
@@ -172,7 +177,8 @@ class SequenceELBO(nn.Module):
         Returns:
             The error of each clip, `(B,)`.
         """
-        model, scale = self.model, self.model.slab_scale
+        model = self.model
+        scale = self.model.slab_scale
         with torch.no_grad():
             centre = torch.ones_like(spikes[..., 0])
             speeds = _rsample(Laplace(centre, _REPLAY_SPREAD * scale * centre, validate_args=False))
@@ -194,11 +200,14 @@ class SequenceELBO(nn.Module):
         Returns:
             In nats, `(B,)`.
         """
-        model, weights = self.model, []
-        start, (logits, slab) = model.encode(frames[:, 0]), model.posterior(frames)
+        model = self.model
+        weights = []
+        start = model.encode(frames[:, 0])
+        logits, slab = model.posterior(frames)
         standard = model.start_prior()
         for _ in range(samples):
-            z, spikes = start.sample(), torch.ones_like(logits)
+            z = start.sample()
+            spikes = torch.ones_like(logits)
             weight = (standard.log_prob(z) - start.log_prob(z)).sum(1)
             if not model.dense:
                 spikes = torch.bernoulli(logits.sigmoid())

@@ -29,12 +29,14 @@ def relaxed_spikes(logits: Tensor, temperature: float) -> Tensor:
     """Exact Bernoulli draws that carry the gradient of their relaxation."""
     uniform = local_shard(logits.new_empty(rows_of(logits).total, *logits.shape[1:]).uniform_())
     soft = ((logits + uniform.logit(1e-6)) / temperature).sigmoid()
-    return (soft > 0.5) + (soft - soft.detach())
+    hard = (soft > 0.5).to(soft.dtype)
+    return hard + (soft - soft.detach())
 
 
 def spike_log_prior(spikes: Tensor, first_rate: float, switch_rate: float) -> Tensor:
     """log p(y) of `(B, T, ...)` under the Markov prior, or its expectation under such chances."""
-    before, after = spikes[:, :-1], spikes[:, 1:]
+    before = spikes[:, :-1]
+    after = spikes[:, 1:]
     first = spikes[:, 0] * math.log(first_rate) + (1 - spikes[:, 0]) * math.log1p(-first_rate)
     switch = before * (1 - after) + (1 - before) * after
     later = switch * math.log(switch_rate) + (1 - switch) * math.log1p(-switch_rate)

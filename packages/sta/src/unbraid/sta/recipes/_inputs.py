@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
-from unbraid.sta.data.clips import ClipSource, Span
-from unbraid.sta.following import Followed
+from unbraid.sta.data.clips import Clip, ClipSource
+from unbraid.sta.data.labels import Labels
+from unbraid.sta.following import Track
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,14 @@ class ClipData:
 
 @dataclass(frozen=True)
 class TrackData:
-    """What the model of behaviours is fitted to: the clips that are `used`, of all the `tracks`."""
+    """What the model of behaviours is fitted to.
 
-    tracks: Followed
-    used: Sequence[Span]
+    Attributes:
+        used: The parts of the tracks that are not held out.
+        fps: Their rate.
+        labels: The user's, if the run is taught.
+    """
+
+    used: Sequence[Clip[Track]]
+    fps: float
+    labels: Labels | None

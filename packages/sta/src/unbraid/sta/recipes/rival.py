@@ -83,7 +83,8 @@ class AxisVAE(SequenceVAE):
         Returns:
             Those along the K axes as the `slab`, and `logits` that say nothing.
         """
-        codes, axes = self.encode(clips), self.fields.slope.argmax(1)
+        codes = self.encode(clips)
+        axes = self.fields.slope.argmax(1)
         steps = codes.mean.diff(dim=1)[..., axes]
         scale = torch.hypot(codes.scale[:, 1:], codes.scale[:, :-1])[..., axes]
         return Posterior(0 * steps[..., None], Normal(steps, scale, validate_args=False))
@@ -104,7 +105,8 @@ class AxisVAE(SequenceVAE):
 
 def laplace_kl(posterior: Normal, centre: Tensor, rate: float) -> Tensor:
     """KL(posterior ‖ Laplace(centre, 1 / rate)) for each coordinate, in closed form."""
-    gap, scale = posterior.mean - centre, posterior.scale
+    gap = posterior.mean - centre
+    scale = posterior.scale
     standard = gap / (scale * math.sqrt(2))
     distance = scale * math.sqrt(2 / math.pi) * (-standard.square()).exp() + gap * standard.erf()
     kl: Tensor = rate * distance - math.log(rate / 2) - posterior.entropy()
@@ -116,11 +118,14 @@ class Objective(nn.Module):
 
     def __init__(self, model: AxisVAE, config: STAConfig) -> None:
         super().__init__()
-        self.model, self.config = model, config
+        self.model = model
+        self.config = config
 
     def forward(self, clips: Clips, step: int = 0) -> Losses:
         """Score `frames` `(B, T + 1, 3, size, size)`."""
-        model, config, frames = self.model, self.config, clips.frames
+        model = self.model
+        config = self.config
+        frames = clips.frames
         if self.training and config.jitter:
             frames = jittered(frames, model.backdrop, config.jitter)
         codes = model.encode(frames)
@@ -147,8 +152,11 @@ class Objective(nn.Module):
     def log_likelihood(self, frames: Tensor, samples: int = 32) -> Tensor:
         """An importance-weighted lower bound on log p(clip), `(B,)`, as the model's is."""
         # The frames are independent, but for SlowVAE's, whose prior is on the steps between them.
-        model, weights, slow = self.model, [], self.config.rival == "slow-vae"
-        codes, deviation = model.encode(frames), self.config.noise * model.spread
+        model = self.model
+        weights = []
+        slow = self.config.rival == "slow-vae"
+        codes = model.encode(frames)
+        deviation = self.config.noise * model.spread
         for _ in range(samples):
             z = codes.sample()
             prior = model.start_prior().log_prob(z)
@@ -162,7 +170,8 @@ class Objective(nn.Module):
 
     def _correlation(self, z: Tensor) -> dict[str, Tensor]:
         """The critic's estimate of the codes' total correlation, and the loss that trains it."""
-        critic, real = self.model.critic, z.detach().flatten(0, 1)
+        critic = self.model.critic
+        real = z.detach().flatten(0, 1)
         shuffled = real.gather(0, torch.rand_like(real).argsort(0))
         fixed = {name: weight.detach() for name, weight in critic.named_parameters()}
         wrong = functional.softplus(-critic(real)) + functional.softplus(critic(shuffled))

@@ -13,7 +13,10 @@ from torch.nn import functional
 from unbraid.shared.data.images._arrays import as_array
 from unbraid.shared.data.synthetic._motions import Clips, KnownMotions
 
-_GROWTH, _TURN, _HUE = 0.1, 20.0, 20.0  # per step at speed 1: of the first size, and degrees
+# What one step at speed 1 adds, as in the paper.
+_GROWTH = 0.1  # of the first size
+_TURN = 20.0  # degrees
+_HUE = 20.0  # degrees
 
 
 class MovingDigits(KnownMotions):
@@ -30,7 +33,9 @@ class MovingDigits(KnownMotions):
     varies_speed = True
 
     def __init__(self, images: Any, origin: str = "digits", jitter: float = 0.0) -> None:
-        self.images, self.origin, self.jitter = torch.from_numpy(as_array(images)), origin, jitter
+        self.images = torch.from_numpy(as_array(images))
+        self.origin = origin
+        self.jitter = jitter
         self.fingerprint = hashlib.sha256(self.images.numpy().tobytes()).hexdigest()
 
     @classmethod
@@ -55,8 +60,11 @@ class MovingDigits(KnownMotions):
 
     def split(self, share: float) -> tuple[Self, Self]:
         cut = len(self) - math.ceil(share * len(self))
-        used, held_out = copy.copy(self), copy.copy(self)
-        used.images, held_out.images, held_out.jitter = self.images[:cut], self.images[cut:], 0.0
+        used = copy.copy(self)
+        held_out = copy.copy(self)
+        used.images = self.images[:cut]
+        held_out.images = self.images[cut:]
+        held_out.jitter = 0.0
         return used, held_out
 
     def _move(self, spikes: Tensor, speeds: Tensor, size: int, rng: np.random.Generator) -> Clips:
@@ -85,8 +93,10 @@ class MovingDigits(KnownMotions):
             `(B, T + 1, 3, size, size)` in 0..1.
         """
         growth, turn, hue = functional.pad(moves.cumsum(1), (0, 0, 1, 0)).unbind(-1)
-        angle, scale = turn * math.radians(_TURN), 1 + growth * _GROWTH
-        cos, sin = angle.cos() / scale, angle.sin() / scale
+        angle = turn * math.radians(_TURN)
+        scale = 1 + growth * _GROWTH
+        cos = angle.cos() / scale
+        sin = angle.sin() / scale
         back = torch.stack([cos, sin, -sin, cos], -1).unflatten(-1, (2, 2))
         line = (2 * torch.arange(size) + 1) / size - 1
         places = torch.stack(torch.meshgrid(line, line, indexing="xy"), -1).flatten(0, 1)

@@ -12,7 +12,7 @@ from torch import Tensor
 from unbraid.shared.data._archives import ArrayFile
 from unbraid.shared.data._files import list_files
 from unbraid.shared.data.images._arrays import as_pixels, check_stack
-from unbraid.shared.data.images._reading import read_pixels
+from unbraid.shared.data.images._frames import read_pixels
 from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.progress import track
 from unbraid.shared.storage import file_stamp

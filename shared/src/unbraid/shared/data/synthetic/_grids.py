@@ -42,9 +42,11 @@ class FactorGrid(KnownMotions):
         *,
         limits: Limits = USUAL_LIMITS,
     ) -> None:
-        grid, self.origin = open_grid(Path(path), limits), str(path)
+        grid = open_grid(Path(path), limits)
+        self.origin = str(path)
         places = [np.unique(column, return_inverse=True)[1] for column in grid.labels.T]
-        known, self.motions = grid.factors, tuple(moving or grid.moving)
+        known = grid.factors
+        self.motions = tuple(moving or grid.moving)
         if not 0 < len(self.motions) <= _MOST_MOTIONS or not set(self.motions) < set(known):
             raise InputError(
                 f"--moving: choose up to {_MOST_MOTIONS} of the factors of {path}, and leave one "
@@ -70,8 +72,10 @@ class FactorGrid(KnownMotions):
 
     def split(self, share: float) -> tuple[Self, Self]:
         cut = len(self) - math.ceil(share * len(self))
-        used, held_out = copy.copy(self), copy.copy(self)
-        used._items, held_out._items = self._items[:cut], self._items[cut:]
+        used = copy.copy(self)
+        held_out = copy.copy(self)
+        used._items = self._items[:cut]
+        held_out._items = self._items[cut:]
         return used, held_out
 
     def _move(self, spikes: Tensor, speeds: Tensor, size: int, rng: np.random.Generator) -> Clips:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 _SWITCH = 0.1  # the chance that a motion starts at first, and that it starts or stops later
-_SPEED_SCALE, _SPEED_RANGE = 0.1, (0.3, 1.7)
+_SPEED_SCALE = 0.1  # of the paper's Laplace distribution
+_SPEED_RANGE = (0.3, 1.7)  # its rare tails are cut off here
 
 
 class Clips(NamedTuple):
@@ -69,7 +70,8 @@ class KnownMotions(ABC):
         """
         rng = np.random.default_rng(seed)
         spikes = markov_spikes(rng, count, steps, len(self.motions))
-        speeds = rng.laplace(1, _SPEED_SCALE * self.varies_speed, spikes.shape).clip(*_SPEED_RANGE)
+        scale = _SPEED_SCALE if self.varies_speed else 0.0
+        speeds = rng.laplace(1, scale, spikes.shape).clip(*_SPEED_RANGE)
         return self._move(torch.tensor(spikes), torch.tensor(speeds).float(), size, rng)
 
     def steady(self, on: Sequence[int], count: int, steps: int, size: int, seed: int) -> Clips:
@@ -96,7 +98,8 @@ def markov_spikes(
 ) -> NDArray[np.float32]:
     """`(count, steps, motions)`, with P(on) = 0.1 + 0.8 × the last spike, given that some is on."""
     states, chances = _chain(motions)
-    now, path = np.zeros(count, int), []
+    now = np.zeros(count, int)
+    path = []
     for _ in range(steps):
         now = (rng.random((count, 1)) >= chances[now]).sum(1).clip(max=len(states) - 1)
         path.append(states[now])

@@ -24,9 +24,9 @@ def build_model(config: STAConfig, parts: Parts) -> NoReturn:
 def fit(run: Run, config: STAConfig, data: TrackData) -> None:
     """Discover behaviours, or learn those of the labels."""
     # It imports scikit-learn, which applying a run does not need.
-    from unbraid.sta.recipes.behaviour.training import fit_behaviour, stretches
+    from unbraid.sta.recipes.behaviour.fitting import fit_behaviours
 
-    fit_behaviour(run, config, data.tracks, stretches(data.tracks, data.used))
+    fit_behaviours(run, config, data)
 
 
 def load(run: Run, config: STAConfig, parts: Parts) -> TrainedBehaviour:

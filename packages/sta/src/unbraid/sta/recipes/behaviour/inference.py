@@ -2,96 +2,54 @@
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Self, Unpack
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from unbraid.shared.config import choose
-from unbraid.shared.data import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Decoding, open_reels
+from unbraid.shared.data import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.training import Run
-from unbraid.sta.annotations import AnimalAnnotation, Annotation, BehaviourAnnotation
-from unbraid.sta.annotator import Annotator
-from unbraid.sta.config import STAConfig
+from unbraid.sta.annotations import (
+    NO_STATE,
+    AnimalAnnotation,
+    BehaviourAnnotation,
+    pair_reasons,
+)
+from unbraid.sta.annotator import UNFAMILIAR, Annotator, Part, ReadingOptions
+from unbraid.sta.config import STAConfig, VideoReading
+from unbraid.sta.data.clips import Clip
 from unbraid.sta.data.frames import film_outputs, write_film
 from unbraid.sta.data.labels import read_names
 from unbraid.sta.following import (
     CROP,
     Floats,
-    Followed,
     Track,
+    Tracks,
     draw_pose,
-    follow_keypoints,
     follow_picture,
-    follow_reels,
-    holds_keypoints,
+    read_tracks,
 )
-from unbraid.sta.recipes.behaviour.model import SwitchingFields
-from unbraid.sta.recipes.behaviour.paths import States
-from unbraid.sta.recipes.behaviour.steps import DELAYS, Stretch, smoothed, whole
-from unbraid.sta.recipes.behaviour.stored import stored_model
+from unbraid.sta.recipes.behaviour.features import DELAYS, blurred
+from unbraid.sta.recipes.behaviour.labelling import with_other
+from unbraid.sta.recipes.behaviour.model import BehaviourModel, Decoded
+from unbraid.sta.recipes.behaviour.stored_runs import earlier_model
 
 _PARTS = dict.fromkeys(("both", "potential", "rotational"))
 _STRANGE = 3.0  # times the squared distance that few training pairs exceed
+_LARGEST_POSE = 4  # in body lengths; a field that is followed for long may run away
 
 
-class Reading(NamedTuple):
-    """What a model makes of each pair of a track."""
-
-    states: States
-    """`(n,)`."""
-    probability: Floats
-    """`(n, K)`."""
-    speeds: Floats
-    """`(n, K)`."""
-    activity: Floats
-    distances: Floats
-    """`(n, K)`."""
-
-
-def read_track(model: SwitchingFields, track: Track) -> Reading:
-    """Score a track a piece at a time, and find its likeliest states."""
-    parts = []
-    for piece in whole(track).pieces():
-        steps = model.steps(piece)
-        speeds, _, fit = model.fit_steps(steps)
-        parts.append((model.scores(steps, fit), speeds, steps.activity, model.distances(steps)))
-    scores, speeds, activity, distances = map(np.concatenate, zip(*parts, strict=True))
-    probability, states = model.decode(scores, activity)
-    return Reading(states, probability, speeds, activity, distances)
-
-
-def follow(
-    data: Any,
-    config: STAConfig,
-    view: str,
-    fps: float | None,
-    points: Sequence[str] = (),
-    decoding: Decoding | None = None,
-    **options: bool,
-) -> Followed:
-    """The tracks of videos; or with the `view` keypoints of those, which take the `options`."""
-    if view == "keypoints":
-        return follow_keypoints(
-            data,
-            fps=fps,
-            frame_rate=config.frame_rate,
-            min_likelihood=config.min_likelihood,
-            points=tuple(points or config.points),
-            skip_bad=config.skip_bad,
-            limits=config.limits(),
-            **options,
-        )
-    if holds_keypoints(data):
-        raise InputError(f"{data} holds keypoints, and this run was trained on videos.")
-    reels = open_reels(
-        data, fps=fps, frame_rate=config.frame_rate, limits=config.limits(), decoding=decoding
-    )
-    return follow_reels(reels, view, config.animals, config.skip_bad)
+def stored_model(tensors: Mapping[str, Tensor], fps: float) -> BehaviourModel:
+    """A run's weights as a model."""
+    arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+    if "points" not in arrays:
+        return earlier_model(arrays, fps)
+    return BehaviourModel.from_arrays(arrays)
 
 
 class TrainedBehaviour(Annotator):
@@ -99,6 +57,7 @@ class TrainedBehaviour(Annotator):
 
     Attributes:
         view: `above`, `side`, `none` or `keypoints`.
+        behaviours: The fitted model.
     """
 
     device = torch.device("cpu")
@@ -107,10 +66,14 @@ class TrainedBehaviour(Annotator):
         super().__init__(run, config)
         with run.reading():
             self.view = str(run.record["preprocessing"]["view"])
-            self._points = run.record["preprocessing"]["points"]
-            self.fields = stored_model(run.weights(), self.fps)
-            self.names = run.record.get("behaviours", ())
-        self.model, self.follows = self.fields.as_module(), self.view != "none"
+            self.behaviours = stored_model(run.weights(), self.fps)
+            if "behaviours" in run.record:
+                self.names = with_other(run.record["behaviours"])[0][: len(self.behaviours)]
+
+    @property
+    def model(self) -> nn.Module:
+        """The fitted model's arrays, as the buffers of a module."""
+        return self.behaviours.as_module()
 
     def named(self, names: str | os.PathLike[str] | Sequence[str]) -> Self:
         """The same model with names for its fields. Those with one name become one behaviour.
@@ -121,94 +84,134 @@ class TrainedBehaviour(Annotator):
         Returns:
             A model whose annotations have a column for each name, in the order of the fields.
         """
-        other, known = copy.copy(self), self._each_name()
-        other.names = read_names(names, known) if isinstance(names, str | os.PathLike) else names
-        if len(other.names) != len(known):
+        known = self.field_names()
+        if isinstance(names, str | os.PathLike):
+            names = read_names(names, known)
+        if len(names) != len(known):
             raise InputError(f"Give a name for each of the {len(known)} fields.")
-        return other
+        renamed = copy.copy(self)
+        renamed.names = names
+        return renamed
 
-    def _each_name(self) -> Sequence[str]:
-        return self.names or [f"field {k}" for k in range(self.config.fields)]
+    def method_sentence(self) -> str:
+        """How it annotates, for a paragraph of methods."""
+        source = {
+            "keypoints": "the distances, heights and speeds of their keypoints",
+            "none": "the principal components and the motion of whole frames",
+        }.get(self.view, "their travel and by aligned crops, after background subtraction")
+        if self.behaviours.trees is None:
+            model = (
+                f"A hidden Markov model with {len(self.behaviours)} Gaussian states, fitted by "
+                "expectation-maximisation, divided the time into behaviours."
+            )
+        else:
+            model = (
+                f"{len(self.behaviours.trees.roots)} extremely randomised trees (Geurts et al. "
+                "2006) were fitted to labelled frames, and their probabilities were decoded by a "
+                "hidden Markov model with learned transitions."
+            )
+        return f"Subjects were described at {self.fps:g} frames a second by {source}. {model}"
 
-    def read(  # type: ignore[override]
-        self,
-        videos: Any,
-        *,
-        frame_rate: float | None = None,
-        animals: int | None = None,
-        skip_bad: bool = False,
-        max_pixels: int = Limits.max_pixels,
-        max_cells: int = Limits.max_cells,
-        once: bool = False,
-    ) -> Followed:
-        """Follow the subjects of `videos` as in training.
+    def read(
+        self, videos: object, *, once: bool = False, **reading: Unpack[ReadingOptions]
+    ) -> Tracks:
+        """Follow the subjects of some videos as in training, or read their keypoints.
 
-        `animals` is their number, if another.
+        Args:
+            videos: A path, an array or a data set.
+            once: They are only wanted for `annotations`, so few files are held at a time.
+            **reading: The flags of `sta annotate`, such as `frame_rate`, `animals` and `up`.
 
         Returns:
-            The tracks. With `once` they are only for `annotations`, and few files of keypoints are
-            held at a time.
+            What `annotate` takes without reading it again.
         """
-        if isinstance(videos, Followed):
+        if isinstance(videos, Tracks):
             return videos
-        if self.view == "none" and animals not in {None, 1}:
+        options = VideoReading().replace(**reading)
+        if self.view == "none" and options.animals not in {None, 1}:
             raise InputError(f"--animals: {self.run.path} does not follow animals.")
-        config = self.config.override(
-            frame_rate=frame_rate,
-            animals=animals,
-            skip_bad=skip_bad,
-            max_pixels=max_pixels,
-            max_cells=max_cells,
-        )
-        options = {"social": bool(self.fields.social), "once": once}
-        followed = follow(
-            videos, config, self.view, self.fps, self._points, self.decoding(frame_rate), **options
-        )
-        return self._timing(followed, videos, frame_rate)
+        social = bool(self.behaviours.features.social)
+        return read_tracks(videos, self.reading_settings(options), social=social, once=once)
 
-    def _read_once(self, videos: Any, **reading: Any) -> Followed:
-        return self.read(videos, **{"once": True} | reading)
+    def annotations(self, videos: object) -> Iterator[BehaviourAnnotation]:
+        """Annotate one animal of one video at a time.
 
-    def annotations(self, read: Followed) -> Iterator[Annotation]:
-        """Annotate what `read` has returned, one animal of one video at a time."""
-        return map(self._annotate, read.in_turn())
+        Args:
+            videos: As for `annotate`.
 
-    def _annotate(self, track: Track) -> Annotation:
-        model = self.fields
-        states, probability, speeds, _, distances = read_track(model, track)
-        moving, on = states >= 0, states[:, None] == np.arange(self.config.fields)
-        if moving.any() and np.median(distances[moving].min(1)) > _STRANGE * model.familiar:
-            warn(
-                f"{track.video} is unlike the training footage: most of what animal {track.animal} "
-                "does is far from every behaviour that the model knows. Train on footage like it."
-            )
-        gaps = np.diff(track.times)[:, None] * self.fps
-        speed = on * speeds / model.usual / np.where(gaps > 0, gaps, 1)
-        names = list(dict.fromkeys(self._each_name()))
-        merged = np.eye(len(names))[[names.index(name) for name in self._each_name()]]
-        probability, seconds = probability @ merged, np.arange(len(states)) / self.fps
-        found = (AnimalAnnotation if self.follows else BehaviourAnnotation)(
-            track.video, seconds, probability, speed @ merged, self.fps
+        Returns:
+            Their annotations.
+        """
+        tracks = self.read(videos, once=True)
+        return (self.annotation(track, self.behaviours.decode(track)) for track in tracks.in_turn())
+
+    def annotation(self, track: Track, decoded: Decoded) -> BehaviourAnnotation:
+        """Put what the model made of a track into the user's terms.
+
+        Args:
+            track: One animal.
+            decoded: From the model's `decode`.
+
+        Returns:
+            Its annotation, in which fields with one name are merged.
+        """
+        reason = pair_reasons(track.unseen_reason)
+        seen = ~reason.astype(bool)
+        if self._is_unfamiliar(track, decoded.distance[seen & (decoded.states != NO_STATE)]):
+            reason[seen] = UNFAMILIAR
+
+        steps = np.diff(track.times)[:, None] * self.fps  # frames are not always 1 / fps apart
+        on = decoded.states[:, None] == np.arange(len(self.behaviours))
+        speed = np.where(on, decoded.speeds, 0) / np.where(steps > 0, steps, 1)
+        names = list(dict.fromkeys(self.field_names()))
+        name_of_field = np.array([names.index(name) for name in self.field_names()])
+        merge = np.eye(len(names))[name_of_field]
+        annotation = BehaviourAnnotation(
+            video=track.video,
+            seconds=np.arange(len(reason)) / self.fps,
+            probability=decoded.probability @ merge,
+            speed=speed @ merge,
+            fps=self.fps,
+            names=names,
+            reason=reason,
+            animal=track.animal,
+            animal_name=track.name,
+            path=np.where(decoded.states == NO_STATE, NO_STATE, name_of_field[decoded.states]),
         )
-        found.names, found.path = names, np.where(moving, merged.argmax(1)[states], -1)
-        if not isinstance(found, AnimalAnnotation):
-            return found
-        seen = np.where(track.seen[:-1], 1, np.nan)
-        found.animal, (found.x, found.y) = track.animal, track.place[:-1].T * seen
-        found.animal_name = track.name
-        found.heading = np.angle(np.exp(1j * track.heading[:-1])) * seen
-        found.forward, _, found.turn = track.rates.T.astype(float)
-        return found
+        if self.view == "none":
+            return annotation
+        located = track.located[:-1] & seen
+        side = -1 if track.mirrored else 1  # `turn` is in the file's own axes, as `heading` is
+        return AnimalAnnotation(
+            **vars(annotation),
+            x=np.where(located, track.place[:-1, 0], np.nan),
+            y=np.where(located, track.place[:-1, 1], np.nan),
+            heading=np.where(located, np.angle(np.exp(1j * track.heading[:-1])), np.nan),
+            forward=np.where(seen, track.rates[:, 0].astype(float), np.nan),
+            turn=np.where(seen, side * track.rates[:, 2].astype(float), np.nan),
+        )
+
+    def _is_unfamiliar(self, track: Track, distances: Floats) -> bool:
+        """Whether a track is so far from every behaviour that it gets no answer. If so, say so."""
+        model = self.behaviours
+        if not len(distances) or np.median(distances) <= _STRANGE * model.familiar:
+            return False
+        outcome = "" if model.from_earlier_release else " It gets no answer."
+        warn(
+            f"{track.video} is {UNFAMILIAR}: most of what animal {track.animal} does is far from "
+            f"every behaviour that the model knows.{outcome} Train on footage like it."
+        )
+        return not model.from_earlier_release
 
     def traverse(
         self,
-        frame: Any = None,
+        frame: object = None,
         fields: int | Sequence[int] | None = None,
         *,
         speed: float | Sequence[float] = 1.0,
         steps: int | None = None,
         seconds: float = 0.0,
-        part: str = "both",
+        part: Part = "both",
         out: str | os.PathLike[str] | None = None,
         max_pixels: int = Limits.max_pixels,
         overwrite: bool = False,
@@ -230,41 +233,47 @@ class TrainedBehaviour(Annotator):
         Returns:
             `(steps + 1, 3, size, size)` in 0..1, the first pose first.
         """
-        moves = self._moves(fields, speed, self.clip_steps if steps is None else steps)[..., 0]
+        moves = self._moves(fields, speed, self.clip_steps if steps is None else steps)
         choose("--part", part, _PARTS)
         outputs = film_outputs(out, frame, overwrite)
+        model = self.behaviours
         given = None if frame is None else self._history(frame, seconds, max_pixels)
         played = []
-        for own in moves.double().numpy():
-            typical = self.fields.examples[np.abs(own[0]).argmax()]
-            played.append(
-                self._drawn(self.fields.play(typical if given is None else given, own, part))
-            )
+        for speeds in moves.double().numpy():
+            typical = model.examples[np.abs(speeds[0]).argmax()]
+            z = model.fields.play(typical if given is None else given, speeds, part)
+            played.append(self._drawn(z))
         films = torch.stack(played)
         if outputs is not None:
-            titles = [*self._each_name()] if fields is None else []
+            titles = self.field_names() if fields is None else []
             write_film(outputs, films, self.aspect, titles, self.fps)
         return torch.cat(films.unbind(), -1)
 
-    def _history(self, frame: Any, seconds: float, max_pixels: int) -> Floats:
-        model, stills = self.fields, IMAGE_SUFFIXES - VIDEO_SUFFIXES
+    def _history(self, frame: object, seconds: float, max_pixels: int) -> Floats:
+        """What the fields read at a moment of a recording, or of a subject that holds a pose."""
+        features = self.behaviours.features
+        stills = IMAGE_SUFFIXES - VIDEO_SUFFIXES
         if not isinstance(frame, str | os.PathLike) or Path(frame).suffix.lower() in stills:
             if self.view == "keypoints":
                 raise InputError("This run was trained on keypoints. Give a file of those.")
-            pose = smoothed(follow_picture(frame, self.view, Limits(max_pixels=max_pixels))[None])
-            z = (pose[0] - model.build - model.mean) @ model.axes
+            pose = blurred(follow_picture(frame, self.view, Limits(max_pixels=max_pixels))[None])
+            z = (pose[0] - features.build - features.mean) @ features.axes
             return np.append(np.tile(z, len(DELAYS)), 1)
         track = self.read(frame, max_pixels=max_pixels).tracks[0]
         if not 0 <= seconds * self.fps < len(track) - 0.5:
             raise InputError(f"--seconds: {frame} has no frame at {seconds:g} s.")
         first = min(round(seconds * self.fps), len(track) - 2)
-        return np.asarray(model.steps(Stretch(track, first, 1)).history[0])
+        if not track.seen[first]:
+            raise InputError(f"--seconds: the subject of {frame} is not seen at {seconds:g} s.")
+        return np.asarray(features.steps(Clip(track, first, 2)).history[0])
 
-    def _drawn(self, poses: Floats) -> Tensor:
-        poses = np.nan_to_num(poses + self.fields.build).clip(-4, 4)
+    def _drawn(self, z: Floats) -> Tensor:
+        """From `(T, L)` to pictures of those poses, `(T, 3, size, size)`."""
+        features = self.behaviours.features
+        poses = features.mean + features.build + z @ np.linalg.pinv(features.axes)
+        poses = np.nan_to_num(poses).clip(-_LARGEST_POSE, _LARGEST_POSE)
         if self.view == "keypoints":
             pictures = np.stack([np.asarray(draw_pose(pose)) for pose in poses])
             return torch.from_numpy(pictures).movedim(-1, 1) / 255
-        return (
-            torch.from_numpy(poses).float().view(-1, 1, CROP, CROP).clamp(0, 1).repeat(1, 3, 1, 1)
-        )
+        crops = torch.from_numpy(poses).float().view(-1, 1, CROP, CROP)
+        return crops.clamp(0, 1).repeat(1, 3, 1, 1)

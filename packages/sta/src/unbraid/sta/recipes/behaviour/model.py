@@ -1,141 +1,185 @@
-"""STA's equation with affine fields, of which one is on at a time."""
+"""The model of behaviours: a hidden Markov chain, and the evidence for its states."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
-from unbraid.sta.following import Floats
-from unbraid.sta.recipes.behaviour.cues import Moments, cues_of
-from unbraid.sta.recipes.behaviour.paths import States, posterior
-from unbraid.sta.recipes.behaviour.steps import DELAYS, Steps, Stretch, moments_of, steps_of
+from unbraid.sta.data.clips import Clip
+from unbraid.sta.following import Floats, Track
+from unbraid.sta.recipes.behaviour.features import FeatureMap, Steps, pairs_of, seen_pieces
+from unbraid.sta.recipes.behaviour.fields import AffineFields
+from unbraid.sta.recipes.behaviour.markov import States, posterior
+from unbraid.sta.recipes.behaviour.trees import Trees
 
-LEAST_SPEED = 0.05
-_SPEED_SPREAD, _TAILS = 0.3, 5.0
+_LEAST_VOTE = 0.001  # added to the trees' probabilities, so that no one pair can veto a state
+
+Arrays = Mapping[str, NDArray[np.generic]]
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
-class SwitchingFields:
-    """[Δz, travel] = g W_k [z_t, z_t-2, z_t-4, 1] + noise, beside a Gaussian over a descriptor.
-
-    The state k follows a Markov chain. The speed g is Normal(1, 0.3²), and the noise is Student's.
-    The descriptor is a few slow directions of the cues.
+class Gaussians:
+    """A Gaussian over the descriptor for each state. They share one covariance.
 
     Attributes:
-        mean: The mean pose, `(D,)`.
-        build: What was taken from an animal's poses as its own, on average: `(D,)`, or 0.
-        axes: From a pose to z, `(D, L)`.
-        gains: Of the three channels of travel, beside z's.
-        fps: The rate of the pairs.
-        solid: Whether its cues have heights.
-        social: Whether they have the nearest other animal.
-        projection: From the cues to the descriptor, `(C, F)`.
-        centres: Each field's mean descriptor, `(K, F)`.
-        metric: The inverse root of the descriptor's covariance about those, `(F, F)`.
+        centres: `(K, F)`.
+        metric: The inverse root of the covariance, `(F, F)`.
+    """
+
+    centres: Floats
+    metric: Floats
+
+    @classmethod
+    def fitted(cls, descriptor: Floats, weights: Floats, shrinkage: float) -> Self:
+        """Fit them to pairs that belong to the states by `weights` `(n, K)`, which may be all 0.
+
+        Returns:
+            Gaussians whose covariance is drawn towards a sphere by the share `shrinkage`.
+        """
+        sizes = weights.sum(0) + 1e-9
+        centres = weights.T @ descriptor / sizes[:, None]
+        total = (descriptor.T * weights.sum(1)) @ descriptor
+        within = (total - (centres.T * sizes) @ centres) / sizes.sum()
+        sphere = (np.trace(within) / len(within) + 1e-9) * np.eye(len(within))
+        covariance = (1 - shrinkage) * within + shrinkage * sphere
+        return cls(centres, np.linalg.cholesky(np.linalg.inv(covariance)))
+
+    def distances(self, descriptor: Floats) -> Floats:
+        """The squared Mahalanobis distance of each pair from each centre, `(n, K)`."""
+        points = descriptor @ self.metric
+        centres = self.centres @ self.metric
+        squares = np.square(points).sum(1)[:, None] + np.square(centres).sum(1)
+        return np.asarray(squares - 2 * points @ centres.T).clip(0)
+
+    def log_density(self, descriptor: Floats) -> Floats:
+        """Up to a constant, `(n, K)`."""
+        return np.asarray(np.linalg.slogdet(self.metric)[1] - self.distances(descriptor) / 2)
+
+
+class Decoded(NamedTuple):
+    """What a model makes of each of a track's n pairs. Unseen pairs hold no evidence."""
+
+    states: States
+    """`(n,)`."""
+    probability: Floats
+    """`(n, K)`."""
+    speeds: Floats
+    """`(n, K)`: were the state on. 1 is its usual speed."""
+    distance: Floats
+    """`(n,)`: the squared distance from the nearest centre, or NaN where it was not seen."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BehaviourModel:
+    """A Markov chain over K behaviours.
+
+    The evidence for a discovered behaviour is its Gaussian, and its field as far as `dynamics`
+    says. That for a taught one is the vote of the `trees`.
+
+    Attributes:
+        features: How a track is described.
+        gaussians: Where each behaviour lies among the descriptors.
+        fields: How each moves the pose.
         transitions: The chance of each next state, `(K, K)`.
-        fields: W, `(K, 3 L + 1, L + 3)`.
-        whitener: The inverse root of the noise's covariance, `(L + 3, L + 3)`.
-        dynamics: The weight of the fields' evidence.
         temperature: The weight of one pair's evidence, which its neighbours mostly repeat.
-        usual: Each field's median speed in training, `(K,)`.
-        examples: A history that is typical of each field, `(K, 3 L + 1)`.
-        familiar: The usual distance of training descriptors from their nearest centre.
+        dynamics: The weight of the fields' evidence.
+        trees: The classifier of a taught model.
+        bias: Added to the log of the trees' vote for each state, `(K,)`.
+        examples: A history that is typical of each behaviour, `(K, 3 L + 1)`.
+        familiar: The squared distance from the nearest centre that few training pairs exceed.
         agreement: The mean adjusted Rand index between the states of its restarts.
         fitted: How many pairs it was fitted to.
     """
 
-    mean: Floats
-    build: Floats
-    axes: Floats
-    gains: Floats
-    fps: Floats
-    solid: Floats
-    social: Floats
-    projection: Floats
-    centres: Floats
-    metric: Floats
+    from_earlier_release: ClassVar[bool] = False
+
+    features: FeatureMap
+    gaussians: Gaussians
+    fields: AffineFields
     transitions: Floats
-    fields: Floats
-    whitener: Floats
-    dynamics: Floats
-    temperature: Floats
-    usual: Floats
+    temperature: float
+    dynamics: float = 0.0
+    trees: Trees | None = None
+    bias: Floats | float = 0.0
     examples: Floats
-    familiar: Floats
-    agreement: Floats
-    fitted: Floats
+    familiar: float
+    agreement: float = 0.0
+    fitted: float = 0
 
-    def replace(self, **changes: Any) -> "SwitchingFields":
-        """A copy with other values."""
-        return dataclasses.replace(self, **{k: np.asarray(v, float) for k, v in changes.items()})
+    def __len__(self) -> int:
+        return len(self.transitions)
 
-    def steps(self, stretch: Stretch) -> Steps:
-        """What this model reads of a stretch."""
-        moments = moments_of(stretch, self.mean, self.axes, float(self.fps))
-        return steps_of(stretch, moments, self.cues(moments))
+    def evidence(self, steps: Steps) -> Floats:
+        """The log likelihood of each pair under each state's Gaussian and field, `(n, K)`."""
+        evidence = self.gaussians.log_density(steps.descriptor)
+        if self.dynamics:
+            evidence += self.dynamics * self.fields.fit(steps).log_likelihood
+        return evidence
 
-    def cues(self, moments: Moments) -> Floats:
-        """The descriptors of some pairs, `(n, F)`."""
-        blocks = cues_of(moments, bool(self.solid), bool(self.social))
-        return np.asarray(np.hstack([block for _, block in blocks]) @ self.projection)
+    def decode(self, track: Track) -> Decoded:
+        """Score a track a piece at a time, and find its likeliest states."""
+        pairs = len(track) - 1
+        evidence = np.zeros((pairs, len(self)))
+        speeds = np.zeros((pairs, len(self)))
+        activity = np.zeros(pairs)
+        distance = np.full(pairs, np.nan)
+        for piece in seen_pieces([Clip.whole(track)]):
+            rows = pairs_of(piece)
+            if self.trees is None:
+                steps = self.features.steps(piece)
+                evidence[rows] = self.evidence(steps)
+            else:
+                steps, features = self.features.steps_and_tree_features(piece)
+                evidence[rows] = vote_evidence(self.trees.probabilities(features)) + self.bias
+            speeds[rows] = self.fields.fit(steps).speed / self.fields.usual
+            activity[rows] = steps.activity
+            distance[rows] = self.gaussians.distances(steps.descriptor).min(1)
+        probability, states = self.path(self.temperature * evidence, activity)
+        return Decoded(states, probability, speeds, distance)
 
-    def targets(self, steps: Steps) -> Floats:
-        """What the fields predict, `(n, L + 3)`."""
-        return np.asarray(steps.change * np.concatenate([np.ones(self.axes.shape[1]), self.gains]))
-
-    def distances(self, steps: Steps) -> Floats:
-        """The squared distance of each descriptor from each centre, `(n, K)`."""
-        found, centres = steps.cues @ self.metric, self.centres @ self.metric
-        squares = np.square(found).sum(1)[:, None] + np.square(centres).sum(1)
-        return np.asarray(squares - 2 * found @ centres.T).clip(0)
-
-    def fit_steps(self, steps: Steps) -> tuple[Floats, Floats, Floats]:
-        """For each pair and field `(n, K)`: the best speed, its misfit, and its log likelihood."""
-        wanted = self.targets(steps) @ self.whitener
-        moves = steps.history @ (self.fields @ self.whitener)
-        along, size = np.einsum("knd,nd->kn", moves, wanted), np.einsum("knd,knd->kn", moves, moves)
-        speed = ((along + _SPEED_SPREAD**-2) / (size + _SPEED_SPREAD**-2)).clip(LEAST_SPEED)
-        misfit = (np.square(wanted).sum(-1) + speed * (speed * size - 2 * along)).clip(0)
-        score = -(_TAILS + wanted.shape[-1]) / 2 * np.log1p(misfit / _TAILS)
-        score += np.linalg.slogdet(self.whitener)[1] - ((speed - 1) / _SPEED_SPREAD) ** 2 / 2
-        return speed.T, misfit.T, score.T
-
-    def trust(self, misfit: Floats) -> Floats:
-        """The weight that Student's noise gives to a pair with this misfit."""
-        return np.asarray((_TAILS + self.fields.shape[-1]) / (_TAILS + misfit))
-
-    def scores(self, steps: Steps, fit: Floats | float) -> Floats:
-        """The evidence for each field in each pair `(n, K)`, given their `fit` to the steps."""
-        own = np.linalg.slogdet(self.metric)[1] - self.distances(steps) / 2
-        return np.asarray(self.temperature * (own + self.dynamics * fit))
-
-    def decode(self, scores: Floats, activity: Floats) -> tuple[Floats, States]:
+    def path(self, scores: Floats, activity: Floats) -> tuple[Floats, States]:
         """The posterior `(n, K)` of one track's pairs, and the likeliest state of each."""
-        chances = posterior(scores, self.transitions).states
-        return chances, chances.argmax(1)
-
-    def play(self, history: Floats, moves: Floats, part: str) -> Floats:
-        """The poses `(T + 1, D)` that `moves` `(T, K)` lead through, from one `history`."""
-        size = self.axes.shape[1]
-        first = history[:-1].reshape(len(DELAYS), size)
-        path = [first[np.searchsorted(DELAYS, ago)] for ago in range(max(DELAYS), -1, -1)]
-        fields = self.fields[..., :size].copy()
-        if part != "both":  # of a linear field, the gradient is the symmetric part
-            rotation = (fields[:, :size] - fields[:, :size].swapaxes(1, 2)) / 2
-            fields[:, :size] -= rotation
-            if part == "rotational":
-                fields = np.pad(rotation, ((0, 0), (0, fields.shape[1] - size), (0, 0)))
-        for speeds in moves:
-            now = np.concatenate([*(path[-1 - delay] for delay in DELAYS), [1]])
-            path.append(path[-1] + speeds * self.usual @ (now @ fields))
-        return np.asarray(self.mean + np.stack(path[max(DELAYS) :]) @ np.linalg.pinv(self.axes))
+        probability = posterior(scores, self.transitions).states
+        return probability, probability.argmax(1)
 
     def as_module(self) -> nn.Module:
-        """Its arrays as the buffers of a module, which is how a run keeps a model."""
+        """All its arrays as the buffers of a module, which is how a run keeps a model."""
         module = nn.Module()
         for name, value in vars(self).items():
-            module.register_buffer(name, torch.tensor(np.array(value, float)))
+            if value is not None:
+                arrays = vars(value) if dataclasses.is_dataclass(value) else {name: value}
+                for key, array in arrays.items():
+                    module.register_buffer(key, torch.tensor(np.array(array)))
         return module
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        """The inverse of `as_module`."""
+        parts = {
+            "features": build_from(FeatureMap, arrays),
+            "gaussians": build_from(Gaussians, arrays),
+            "fields": build_from(AffineFields, arrays),
+            "trees": build_from(Trees, arrays) if "roots" in arrays else None,
+        }
+        return build_from(cls, arrays, parts)
+
+
+def vote_evidence(probabilities: Floats) -> Floats:
+    """From the trees' probabilities `(n, K)` to evidence."""
+    return np.log(probabilities + _LEAST_VOTE)
+
+
+def build_from(kind: type[Part], arrays: Arrays, parts: Mapping[str, object] | None = None) -> Part:
+    """A dataclass from the arrays that have its fields' names, and any `parts` that are given."""
+    values = dict(parts or {})
+    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
+        if field.name not in values:
+            array = arrays[field.name]
+            values[field.name] = array if array.ndim else array.item()
+    return kind(**values)

@@ -9,7 +9,9 @@ from unbraid.sta.recipes.linear._fitting import principal_components
 _OUTLINE = 0.3  # of the subject's greatest contrast
 _WHITENING = 0.3  # a plain shape has few true components, and the rest is noise
 _PARTS = 5  # x, y and the colour
-_LEAST_STEPS = 0.3, 0.025, 0.1  # in pixels; and as shares of the colour and of the shape
+# Smaller steps are noise. That of the place is in pixels, and those of the colour and of the shape
+# are shares of their own size.
+_LEAST_STEPS = (0.3, 0.025, 0.1)
 
 
 class LinearCodec(nn.Module):
@@ -20,7 +22,8 @@ class LinearCodec(nn.Module):
 
     def __init__(self, latent: int, size: int) -> None:
         super().__init__()
-        self.size, self.log_variance = size, nn.Parameter(torch.zeros(latent))
+        self.size = size
+        self.log_variance = nn.Parameter(torch.zeros(latent))
         self.register_buffer("inward", torch.zeros(3 * size**2, latent))
         self.register_buffer("outward", torch.zeros(latent, 3 * size**2))
 
@@ -49,10 +52,8 @@ class CentredCodec(LinearCodec):
 
     def __init__(self, latent: int, size: int) -> None:
         super().__init__(latent, size)
-        self.inward, self.outward = (
-            torch.zeros(size**2, latent - _PARTS),
-            torch.zeros(latent - _PARTS, size**2),
-        )
+        self.inward = torch.zeros(size**2, latent - _PARTS)
+        self.outward = torch.zeros(latent - _PARTS, size**2)
         self.register_buffer("ground", torch.zeros(3, size, size))
         self.register_buffer("usual", torch.zeros(_PARTS + size**2))
         self.register_buffer("gains", torch.ones(_PARTS))
@@ -62,7 +63,7 @@ class CentredCodec(LinearCodec):
         """Set it from scaled `clips` and their `ground`. `unit` undoes their scaling."""
         self.ground.copy_(ground)
         self.unit.copy_(unit)
-        described = self._described(clips).unflatten(0, clips.shape[:2])
+        described = self._describe(clips).unflatten(0, clips.shape[:2])
         self.usual.copy_(described.mean((0, 1)))
         parts = described.split([2, 3, self.size**2], -1)
         sizes = 2 / self.size, *(part.norm(dim=-1).mean() for part in parts[1:])
@@ -77,14 +78,15 @@ class CentredCodec(LinearCodec):
         stretch = (
             steps[2] * (shapes @ inward).diff(dim=1).norm() / (shapes.diff(dim=1).norm() + 1e-9)
         )
-        gains, stretch = 1 / torch.stack([steps[0]] * 2 + [steps[1]] * 3), stretch.clamp_min(1e-6)
+        gains = 1 / torch.stack([steps[0]] * 2 + [steps[1]] * 3)
+        stretch = stretch.clamp_min(1e-6)
         z = torch.cat([gains * plain, shapes @ inward / stretch], -1)
         scale = z.square().mean().sqrt().clamp_min(1e-6)
         self.gains.copy_(gains / scale)
         self.inward.copy_(inward / (stretch * scale))
         self.outward.copy_(outward * stretch * scale)
 
-    def _described(self, frames: Tensor) -> Tensor:
+    def _describe(self, frames: Tensor) -> Tensor:
         """Each frame's place in -1..1, its colour, and its blurred shape: `(M, 5 + size²)`."""
         changes = (frames - self.ground).reshape(-1, 3, self.size, self.size)
         changes = functional.avg_pool2d(changes, 3, 1, 1)
@@ -100,7 +102,7 @@ class CentredCodec(LinearCodec):
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
         """The mean and log variance of z."""
         with torch.autocast(frames.device.type, enabled=False), torch.no_grad():
-            plain, shapes = (self._described(frames) - self.usual).split([_PARTS, self.size**2], 1)
+            plain, shapes = (self._describe(frames) - self.usual).split([_PARTS, self.size**2], 1)
             mean = torch.cat([self.gains * plain, shapes @ self.inward], 1)
         mean = mean.view(*frames.shape[:-3], -1)
         return mean, self.log_variance.expand_as(mean)

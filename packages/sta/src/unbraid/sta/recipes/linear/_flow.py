@@ -13,8 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_SIDE, _MEASURES = 64, 7
-_RIDGE, _LIGHT = 0.02, 0.5
+_SIDE = 64  # pixels at which the flow is computed
+_MEASURES = 7  # two of shift, four of warp, and one of light
+_RIDGE = 0.02  # keeps the warp of a tiny subject from growing without bound
+_LIGHT = 0.5  # the weight of a relative change of light, beside a shift of half the frame
 _LEAST_SHARE = 0.1  # of the largest motion; a smaller one is noise
 
 
@@ -52,7 +54,8 @@ def measures(clips: Tensor, fine: bool = False) -> Tensor:
     grey = clips.detach().float().cpu().mean(2)
     grey = functional.interpolate(grey, (_SIDE, _SIDE), mode="bicubic").clamp(0, 1)
     preset = cv2.DISOPTICAL_FLOW_PRESET_MEDIUM if fine else cv2.DISOPTICAL_FLOW_PRESET_FAST
-    method, frames = cv2.DISOpticalFlow.create(preset), (255 * grey).byte().numpy()
+    method = cv2.DISOpticalFlow.create(preset)
+    frames = (255 * grey).byte().numpy()
     method.setFinestScale(0 if fine else 1)
     none: Any = None
     flows = [[method.calc(a, b, none) for a, b in itertools.pairwise(clip)] for clip in frames]
@@ -62,7 +65,8 @@ def measures(clips: Tensor, fine: bool = False) -> Tensor:
     weights = (weights / weights.sum(-1, keepdim=True).clamp_min(1e-9))[..., None]
     marks = torch.linspace(-1, 1, _SIDE)
     places = torch.cartesian_prod(marks, marks).flip(1)
-    places, shift = places - (weights * places).sum(2, True), (weights * flow).sum(2)
+    places = places - (weights * places).sum(2, True)
+    shift = (weights * flow).sum(2)
     gram = (weights * places).mT @ places + _RIDGE * torch.eye(2)
     xx, xy, yx, yy = torch.linalg.solve(gram, (weights * places).mT @ flow).flatten(2).unbind(-1)
     warps = torch.stack([xx + yy, xy - yx, xx - yy, xy + yx], -1) / 3

@@ -22,7 +22,8 @@ from unbraid.sta.recipes.linear._fitting import (
 from unbraid.sta.recipes.linear._flow import FlowSpeeds
 
 _EVIDENCE = 16.0  # logits per unit of projected speed
-_LINEAR_PAIRS, _LINEAR_PIXELS = 4800, 1 << 25  # as many as least squares needs, or as fit in memory
+_LINEAR_PAIRS = 4800  # as many as least squares needs
+_LINEAR_PIXELS = 1 << 25  # as many as fit in memory
 
 
 class LinearVAE(SequenceVAE):
@@ -87,7 +88,7 @@ class LinearVAE(SequenceVAE):
     def posterior(self, clips: Tensor) -> Posterior:
         """The projected speeds, and the motion encoder's correction."""
         # Optical flow is a better guide to the speed than the loss is, and gets no correction.
-        logits, read, scale = self._read(clips, gain=self.flow is None)
+        logits, read, scale = self._read(clips, gain=1.0 if self.flow is None else 0.0)
         projected = self._projected(clips)
         if self.dense:
             return Posterior(logits, Normal(projected + 3 * read, scale, validate_args=False))

@@ -11,7 +11,7 @@ from unbraid.shared.data import Clips
 from unbraid.shared.errors import InputError
 from unbraid.shared.losses import Losses
 from unbraid.shared.processes import Shard
-from unbraid.shared.training import BatchShard, Run, eval_batches, fit, mean_losses
+from unbraid.shared.training import BatchShard, Run, eval_batches, fit, learning_rate, mean_losses
 from unbraid.sta.config import STAConfig
 from unbraid.sta.data.clips import ClipSource, Windows
 from unbraid.sta.data.jitter import jittered
@@ -50,8 +50,7 @@ class Objective(SequenceELBO):
     @classmethod
     def of_run(cls, model: SequenceVAE, config: STAConfig, run: Run) -> Self:
         """The objective whose stage one is as long as it was when `run` began."""
-        with run.reading():
-            return cls(model, config, stage_one_steps=int(run.record["stage_one_steps"]))
+        return cls(model, config, stage_one_steps=_stage_one_steps(run))
 
     def forward(self, clips: Clips, step: int = 0) -> Losses:  # type: ignore[override]
         """Score `frames` `(B, T + 1, 3, size, size)`."""
@@ -60,6 +59,11 @@ class Objective(SequenceELBO):
             frames = jittered(frames, self.model.backdrop, self.config.jitter)
         given = clips.spikes if self.config.coefficients == "supervised" else None
         return super().forward(frames, step, given)
+
+
+def _stage_one_steps(run: Run) -> int:
+    with run.reading():
+        return int(run.record["stage_one_steps"])
 
 
 def check_supervision(config: STAConfig, source: ClipSource) -> None:
@@ -116,6 +120,12 @@ def fit_clips(
             start()
         model.to(device)
 
+    def schedule(step: int) -> float:
+        if config.stage_two_rate is not None and step >= stage_one:
+            return config.stage_two_rate
+        return learning_rate(config, step)
+
+    stage_one = _stage_one_steps(run)
     rows = Shard.of(config.batch_size, processes.rank(), processes.count())
     fit(
         objective,
@@ -125,6 +135,7 @@ def fit_clips(
         model=model,
         validate=(lambda: mean_losses(objective, validation)) if validation else None,
         initialise=initialise,
+        schedule=schedule,
     )
     if isinstance(data.used, Windows):  # a generator's speeds are 1 by its own definition
         save_calibration(run, model, data.used)

@@ -21,6 +21,9 @@ def migrate(record: dict[str, Any]) -> None:
     if settings["rival"] == "none":
         settings["rival"] = "beta-vae"
 
+    settings["stage_two_rate"] = None
+    settings["unlabelled"] = "auto" if settings["labels"] is None else "taught"
+
     given = set(record.get("given", ()))
     if given & _RECIPE_FLAGS or settings["recipe"] == "rival":
         record["given"] = sorted(given - _RECIPE_FLAGS | {"recipe"})

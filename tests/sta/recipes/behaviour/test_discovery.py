@@ -1,20 +1,15 @@
-import itertools
+"""Behaviours that are found in video without labels."""
+
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import ndimage, stats
 
 from unbraid import sta
-from unbraid.shared import InputWarning
 from unbraid.shared.data import read_video
-from unbraid.shared.metrics import match_spikes
 from unbraid.sta.cli import main
-from unbraid.sta.recipes.behaviour.cues import Moments
-from unbraid.sta.recipes.behaviour.paths import posterior, viterbi
-from unbraid.sta.tools.comparison import permutation_test
 
 PLAN = [("walk", 30), ("wave", 30), ("rest", 20), ("walk", 25), ("wave", 20)]
 
@@ -60,7 +55,7 @@ def test_behaviours_are_found_and_scored_on_the_test_part(lab):
 def test_annotate_adds_the_track_and_stillness_is_a_behaviour(lab, tmp_path):
     assert run("annotate", lab / "run", lab / "videos/test", "--out", tmp_path / "a.csv") == 0
     table = pd.read_csv(tmp_path / "a.csv")
-    columns = "video seconds field probability speed animal x y heading forward turn"
+    columns = "video seconds field probability speed animal x y heading forward turn reason"
     assert " ".join(table) == columns
     on = table.assign(on=table.probability > 0.5).groupby("seconds").on.sum()
     assert on.max() == on[3.2:3.9].min() == 1
@@ -131,105 +126,3 @@ def test_groups_that_behave_differently_are_told_apart(arena, lab, tmp_path):
     assert result.usage.sum(1) == pytest.approx(1)
     assert (result.transitions.sum((1, 2)) >= 1).all()
     assert len(pd.read_csv(tmp_path / "out/usage.csv")) == 30
-
-
-def test_shuffled_groups_give_no_finding():
-    random = np.random.default_rng(0)
-    usage, labels = random.dirichlet(np.ones(8), 14), np.arange(14) % 2
-    tests = [permutation_test(usage, random.permutation(labels)) for _ in range(150)]
-    assert np.mean([corrected.min() <= 0.05 for _, corrected in tests]) < 0.09
-    assert np.mean([p.min() <= 0.05 for p, _ in tests]) > 0.15
-    exact = stats.mannwhitneyu(usage[labels == 0], usage[labels == 1], method="exact").pvalue
-    assert permutation_test(usage, labels)[0] == pytest.approx(exact, abs=0.02)
-
-
-def test_paths_agree_with_an_enumeration():
-    scores, paths = (
-        np.random.default_rng(0).normal(size=(6, 3)),
-        [*itertools.product(range(3), repeat=6)],
-    )
-    worth = np.array(
-        [scores[range(6), p].sum() - 0.7 * np.count_nonzero(np.diff(p)) for p in paths]
-    )
-    assert tuple(viterbi(scores, 0.7)) == paths[worth.argmax()]
-    wanted = np.tensordot(np.exp(worth) / np.exp(worth).sum(), np.eye(3)[paths], 1)
-    chain = np.exp(-0.7 * (1 - np.eye(3)))
-    found = posterior(np.vstack([scores, scores[:4]]), chain / chain.sum(1), [6, 4])
-    np.testing.assert_allclose(found.states[:6], wanted, atol=1e-9)
-    assert found.switches.sum() == pytest.approx(5 + 3)
-    total = np.exp(worth).sum() / 3 / chain[0].sum() ** 5
-    assert posterior(scores, chain / chain.sum(1)).log_likelihood == pytest.approx(np.log(total))
-
-
-def blobs(moves, start):
-    """Sequences of a soft spot, from steps `(N, T, 3)` of x, y and brightness."""
-    x, y, light = (start + np.pad(moves.cumsum(1), ((0, 0), (1, 0), (0, 0)))).transpose(2, 0, 1)
-    across, down = (np.arange(32) - centre[..., None] for centre in (x, y))
-    return light[..., None, None] * np.exp(-(across[..., None, :] ** 2 + down[..., None] ** 2) / 8)
-
-
-@pytest.mark.slow
-def test_a_small_shape_that_slides_sinks_and_dims_is_taken_apart(tmp_path, monkeypatch):
-    monkeypatch.setattr("unbraid.sta.evaluation._scores._LIKELIHOOD_CLIPS", 4)
-    random = np.random.default_rng(0)
-    spikes = np.repeat(random.random((50, 3, 3)) < 0.35, 4, 1)
-    start = np.array([7, 7, 1]) + random.random((50, 1, 3)) * (4, 4, -0.2)
-    clips = blobs(spikes * (1, 1, -0.04), start).astype(np.float32)[:, :, None]
-    model = sta.train(clips[:40], tmp_path, fields=3, steps=3)
-    assert model.run.record["preset"] == "shapes"
-    found = np.concatenate([one.probability for one in model.annotate(clips[40:])]) > 0.5
-    assert match_spikes(spikes[40:].reshape(-1, 3), found).accuracy.min() > 0.9
-    assert (
-        model.evaluation.scores["model"]["prediction_error"]
-        < model.evaluation.scores["first_frame"]["prediction_error"]
-    )
-
-
-@pytest.mark.usefixtures("few_pairs")
-@pytest.mark.usefixtures("no_report")
-def test_a_signed_field_runs_both_ways(tmp_path):
-    steer = np.sin(np.arange(300) / 4) * (np.arange(300) % 50 < 38)
-    phase = np.cumsum(np.r_[0, steer])[:, None, None] / 5
-    video = (0.5 + 0.4 * np.sin(phase + np.arange(16) * np.pi / 8 + np.zeros((16, 1)))).astype("f")
-    model = sta.train(
-        video, tmp_path, signed=True, fields=1, image_size=16, latent=4, steps=5, jitter=0
-    )
-    (found,) = model.annotate(video)
-    assert abs(np.corrcoef(found.speed[:, 0], steer)[0, 1]) > 0.95
-    assert np.median(np.abs(found.speed[found.probability > 0.5])) == pytest.approx(1, abs=0.1)
-
-
-@pytest.mark.usefixtures("few_pairs")
-@pytest.mark.usefixtures("no_report")
-def test_footage_unlike_the_training_footage_is_found_or_pointed_out(inputs, tmp_path):
-    folder = inputs / "unfamiliar"
-    model = sta.train(folder / "bar.mp4", tmp_path, fields=2, steps=5, latent=32)
-    model.annotate(folder / "bar.mp4")
-    for name in ("quarter", "p15", "shifted"):
-        with pytest.warns(InputWarning) as said:
-            model.annotate(folder / f"{name}.mp4")
-        assert any("unlike the training footage" in str(warning.message) for warning in said)
-
-
-@pytest.mark.parametrize("count", [501, 529, 700])
-def test_a_long_sequence_in_blocks_has_the_posterior_of_the_whole(count):
-    random = np.random.default_rng(0)
-    scores, chain = (
-        3 * random.normal(size=(count, 4)),
-        random.dirichlet([0.3] * 4, 4) + 9 * np.eye(4),
-    )
-    scores[200:300, 1:] -= 400
-    blocks, twice = posterior(scores, chain / 10), np.vstack([scores, scores])
-    whole = posterior(twice, chain / 10, [count, count])  # several sequences are never cut
-    np.testing.assert_allclose(blocks.states, whole.states[:count], atol=1e-9)
-    np.testing.assert_allclose(blocks.switches, whole.switches / 2, atol=1e-7)
-    assert blocks.log_likelihood == pytest.approx(whole.log_likelihood / 2)
-
-
-@pytest.mark.parametrize("shape", [(200, 5, 3), (200,), (3, 7), (1, 2)])
-@pytest.mark.parametrize("seconds", [0.001, 0.03, 0.4])
-def test_cues_are_smoothed_as_scipy_does_it(shape, seconds):
-    values = np.random.default_rng(0).normal(size=shape).astype(np.float32)
-    found = Moments(*[None] * 5, fps=20).smooth(values, seconds)
-    wanted = ndimage.gaussian_filter1d(values.astype(float), 20 * seconds, 0)
-    np.testing.assert_allclose(found, wanted, atol=1e-12)

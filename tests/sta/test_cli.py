@@ -1,3 +1,5 @@
+"""The verbs, on a model of motions."""
+
 import csv
 import itertools
 import json
@@ -63,7 +65,7 @@ def test_the_report_has_every_part(trained):
 def test_annotate_finds_the_pause_and_ignores_other_files(trained, videos, tmp_path):
     assert run("annotate", trained, videos, "--out", tmp_path / "all.csv") == 0
     table = rows(tmp_path / "all.csv")
-    assert list(table[0]) == ["video", "seconds", "field", "probability", "speed"]
+    assert list(table[0]) == ["video", "seconds", "field", "probability", "speed", "reason"]
     assert [row["video"] for row in table] == ["a.mp4"] * 80 + ["day 2/<b>$é$.mp4"] * 80
     for row in table:
         moving = not 2 <= float(row["seconds"]) < 4
@@ -220,6 +222,8 @@ def test_a_broken_video_is_refused_or_skipped(videos, tmp_path, capsys):
         ("train VIDEOS --out new --fields 0", "--fields"),
         ("train VIDEOS --out new --fps 0.01", "too short"),
         ("train VIDEOS --out new --coefficients supervised", "true spikes"),
+        ("train VIDEOS --out new --preset behaviour --width 8", "no effect on the preset"),
+        ("train VIDEOS --out new --preset footage-cpu --animals 2", "no effect on the preset"),
         ("train VIDEOS --out RUN", "other settings"),
         ("annotate RUN VIDEOS --out table.txt", ".csv"),
         ("annotate empty VIDEOS --out table.csv", "config.json"),
@@ -266,3 +270,31 @@ def test_eval_warns_of_a_training_video_that_decodes_otherwise(trained, videos, 
     write_animation(tmp_path / "a.mp4", frames, 10)
     with pytest.warns(InputWarning, match="a.mp4, have the name and length"):
         sta.evaluate(trained, tmp_path / "a.mp4")
+
+
+def test_a_subclass_of_the_objective_keeps_its_own_loss():
+    class Doubled(sta.Objective):
+        def forward(self, clips, step=0):
+            losses = super().forward(clips, step)
+            return losses._replace(total=2 * losses.total)
+
+    clips = MovingDigits.bundled().draw(2, 3, 12, seed=0)
+    for recipe in ("vae", "linear", "rival"):
+        config = sta.PRESETS["digits-cpu"].replace(recipe=recipe, **SMALL)
+        model = sta.build_model(config)
+        totals = []
+        for kind in (sta.Objective, Doubled):
+            torch.manual_seed(0)
+            totals.append(kind(model, config)(clips).total)
+        assert totals[1].item() == pytest.approx(2 * totals[0].item())
+
+
+@pytest.mark.usefixtures("no_report")
+def test_stage_two_has_its_own_learning_rate(tmp_path):
+    settings = SMALL | {"preset": "digits-cpu", "schedule": "constant", "warmup_steps": 0}
+    digits = MovingDigits.bundled()
+    first = sta.train(digits, tmp_path / "a", steps=2, stage_one=1, **settings).model
+    both = sta.train(
+        digits, tmp_path / "b", steps=4, stage_one=0.5, stage_two_rate=1e-12, **settings
+    )
+    torch.testing.assert_close(list(both.model.parameters()), list(first.parameters()))

@@ -1,3 +1,5 @@
+"""The networks learn."""
+
 import runpy
 from pathlib import Path
 
@@ -32,7 +34,7 @@ def test_it_learns_motions_through_its_elbo_alone(decoder, tmp_path):
 
 @pytest.mark.slow
 def test_it_finds_motions_and_pauses_in_mp4_files(tmp_path):
-    script = runpy.run_path(Path(__file__).parents[2] / "benchmarks/generated/known_videos.py")
+    script = runpy.run_path(Path(__file__).parents[3] / "benchmarks/generated/known_videos.py")
     scores = script["score"](tmp_path, "digits", "--steps", "400", "--device", "cpu")
     assert scores.pop("active in pauses") < 0.01
     assert min(scores.values()) >= 0.9

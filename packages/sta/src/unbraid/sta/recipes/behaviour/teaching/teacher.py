@@ -1,0 +1,199 @@
+"""Teaching: trees give the evidence for each behaviour, and a Markov chain joins it into bouts."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unbraid.shared.errors import InputError
+from unbraid.shared.progress import log, track
+from unbraid.sta.config import STAConfig
+from unbraid.sta.following import Floats
+from unbraid.sta.recipes.behaviour.fields import AffineFields
+from unbraid.sta.recipes.behaviour.labelling import UNKNOWN
+from unbraid.sta.recipes.behaviour.markov import Posterior, States, learned_transitions
+from unbraid.sta.recipes.behaviour.model import BehaviourModel, Gaussians, vote_evidence
+from unbraid.sta.recipes.behaviour.teaching.classifier import NO_OTHER, estimate_other, fit_trees
+from unbraid.sta.recipes.behaviour.teaching.forest import (
+    fit_forest,
+    forest_features,
+    smoothed_votes,
+)
+from unbraid.sta.recipes.behaviour.teaching.lesson import Lesson
+from unbraid.sta.recipes.behaviour.trees import Trees
+from unbraid.sta.recipes.behaviour.validation import Validation, agreement_of
+
+_LOOKS = 10.0  # independent votes of the trees in a second
+_DISCRIMINANT_LOOKS = 3.0  # the same for the Gaussians, whose descriptor is smoother
+_SHRINKAGE = 0.3  # of their covariance, which few bouts do not fix
+_CERTAIN = 30.0  # nats by which a pair's own label is favoured while the transitions are learned
+_MOST_BIAS = 4.0  # nats for or against other
+_BISECTIONS = 8
+_FOLD_TREES = 30  # half the final model's, which saves a third of the time
+
+FitTrees = Callable[[Floats, States, int, int, int], Trees]
+
+
+class Teacher:
+    """The steps of fitting a taught model to a lesson.
+
+    The trees all but memorise the pairs that they are fitted to. So the transitions and the bias
+    towards other are fitted to votes from cross-validation, which are as noisy as those on a new
+    recording will be.
+
+    Attributes:
+        targets: What the trees are taught of each pair, or `UNKNOWN`. `(n,)`.
+        count: The number of states: the labels, and other if there is any.
+    """
+
+    def __init__(self, lesson: Lesson, config: STAConfig) -> None:
+        self.config = config
+        self.sample = lesson.sample
+        describe = self.sample.features.steps_and_tree_features
+        self._features = np.concatenate([describe(piece)[1] for piece in self.sample.pieces])
+        estimate = NO_OTHER
+        if config.unlabelled in {"auto", "unknown"}:
+            estimate = estimate_other(self._features, lesson.labels, lesson.other, config.seed)
+        # Many examples cover a recording as well as its scoring does, but their gaps are like them.
+        has_gaps = np.any(lesson.truth != lesson.labels)
+        if config.unlabelled == "auto" and has_gaps and not estimate.share:
+            lesson = replace(lesson, scored=np.zeros_like(lesson.scored))
+        self.lesson = lesson
+        self._truth = lesson.truth
+        self.targets = self._truth.copy()
+
+        # The bias is set so that other gets `_other_share` of the pairs in `_calibrated`.
+        if lesson.scored.any():
+            self._calibrated = lesson.scored
+            self._other_share = float(np.mean(self._truth[lesson.scored] == lesson.other))
+        else:
+            self.targets[estimate.rows] = lesson.other
+            self._calibrated = lesson.labels == UNKNOWN
+            self._other_share = estimate.share
+        self.count = int(self.targets.max()) + 1
+        if self.count < 2:
+            raise InputError(
+                f"--labels: nothing in these recordings can be told from {lesson.names[0]}. Label "
+                "more of its bouts and some of `other`, or give --unlabelled other if you marked "
+                "every bout."
+            )
+        log.info(self.describe_other())
+        fit_fewer = partial(fit_trees, trees=_FOLD_TREES)
+        self._evidence = vote_evidence(self._held_out_votes(fit_fewer, self._features, "Teaching"))
+
+    def describe_other(self) -> str:
+        """What became of the unlabelled time, in a sentence or two."""
+        if self.lesson.scored.any():
+            return (
+                "The labelled recordings are taken to be scored from end to end, so "
+                f"{self._other_share:.0%} of their time is other. If the labels are only examples, "
+                "give --unlabelled unknown."
+            )
+        if self.config.unlabelled == "taught":
+            return "All the time is taken to be one of the labels."
+        found = f"about {self._other_share:.0%}" if self._other_share else "too little to measure"
+        return (
+            f"The labels are taken to be examples. Of the unlabelled time, {found} is unlike them "
+            "all, and so other. If you marked every bout, give --unlabelled other."
+        )
+
+    def start(self) -> BehaviourModel:
+        """A linear discriminant of the labels, which the trees are to improve on."""
+        weights = self._one_hot(self.targets)
+        steps = self.sample.steps
+        gaussians = Gaussians.fitted(steps.descriptor, weights, _SHRINKAGE)
+        fields = AffineFields.fitted(steps, weights)
+        model = self.sample.new_model(gaussians, fields, _DISCRIMINANT_LOOKS)
+        return self.sample.with_examples(model)
+
+    def with_trees(self, model: BehaviourModel) -> BehaviourModel:
+        """The model whose evidence is the vote of trees that are fitted to all the targets."""
+        trees = self._fit(fit_trees, self._features, self.targets)
+        temperature = min(_LOOKS / model.features.fps, 1)
+        return self._calibrate(replace(model, trees=trees, temperature=temperature))
+
+    def step(self, model: BehaviourModel) -> tuple[BehaviourModel, Posterior]:
+        """One round of EM for the transitions, in which labelled pairs keep their labels."""
+        evidence = self._evidence + model.bias
+        known = np.flatnonzero(self._truth != UNKNOWN)
+        evidence[known] = -_CERTAIN / model.temperature
+        evidence[known, self._truth[known]] = 0
+        expected = self.sample.posterior(model, evidence)
+        transitions = learned_transitions(expected.switches, model.features.fps)
+        return replace(model, transitions=transitions), expected
+
+    def finish(self, model: BehaviourModel) -> BehaviourModel:
+        """Apply `--bout-seconds`, and set the bias again under the learned transitions."""
+        if self.config.bout_seconds:
+            model = self.sample.paced(model, self._evidence + model.bias, self.config.bout_seconds)
+        return self._calibrate(model)
+
+    def validate(self, model: BehaviourModel, start: BehaviourModel) -> Validation:
+        """Score the model, its start and the baseline forest on the folds that each did not see."""
+        lesson = self.lesson
+        features = self.sample.features
+        agreements = {}
+        if lesson.folds.any():
+            baseline = np.concatenate([forest_features(features, p) for p in self.sample.pieces])
+            votes = self._held_out_votes(fit_forest, baseline, "Fitting the baseline")
+            probabilities = {
+                "model": self.sample.posterior(model, self._evidence + model.bias).states,
+                "initialised": self._held_out_discriminant(start),
+                "forest": smoothed_votes(votes, self.sample.lengths, features.fps),
+            }
+            agreements = {
+                row: agreement_of(own, lesson.labels, self._truth, lesson.other)
+                for row, own in probabilities.items()
+            }
+        folds = len(np.unique(lesson.folds))
+        counts = np.bincount(lesson.labels[lesson.labels != UNKNOWN])
+        commonest = float(counts.max() / counts.sum())
+        return Validation(agreements, commonest, folds, lesson.fold_unit, self.describe_other())
+
+    def _fit(self, fit: FitTrees, features: Floats, targets: States) -> Trees:
+        return fit(features, targets, self.count, self.lesson.other, self.config.seed)
+
+    def _held_out_votes(self, fit: FitTrees, features: Floats, title: str) -> Floats:
+        """Each pair's probabilities `(n, K)`, from trees that were fitted to the other folds."""
+        folds = np.unique(self.lesson.folds)
+        votes = np.empty((len(features), self.count))
+        for fold in track(folds, title, len(folds)):
+            held_out: NDArray[np.bool_] = self.lesson.folds == fold
+            targets = np.where(held_out, UNKNOWN, self.targets)
+            if np.all(targets == UNKNOWN):  # there is one fold, so nothing can be held out
+                targets = self.targets
+            votes[held_out] = self._fit(fit, features, targets).probabilities(features[held_out])
+        return votes
+
+    def _held_out_discriminant(self, start: BehaviourModel) -> Floats:
+        """The posterior `(n, K)` of the start, with Gaussians from the other folds."""
+        descriptor = self.sample.steps.descriptor
+        evidence = np.empty((len(descriptor), self.count))
+        for fold in np.unique(self.lesson.folds):
+            held_out = self.lesson.folds == fold
+            weights = self._one_hot(np.where(held_out, UNKNOWN, self.targets))
+            gaussians = Gaussians.fitted(descriptor, weights, _SHRINKAGE)
+            evidence[held_out] = gaussians.log_density(descriptor[held_out])
+        return self.sample.posterior(start, evidence).states
+
+    def _one_hot(self, targets: States) -> Floats:
+        return np.asarray(targets[:, None] == np.arange(self.count), float)
+
+    def _calibrate(self, model: BehaviourModel) -> BehaviourModel:
+        """Bias the evidence so that other gets its share of held-out time, and budgets are fair."""
+        other = self.lesson.other
+        if not self._other_share:
+            return model
+        towards_other = (np.arange(self.count) == other).astype(float)
+        low = -_MOST_BIAS
+        high = _MOST_BIAS
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            states = self.sample.posterior(model, self._evidence + middle * towards_other).states
+            if np.mean(states[self._calibrated].argmax(1) == other) > self._other_share:
+                high = middle
+            else:
+                low = middle
+        return replace(model, bias=(low + high) / 2 * towards_other)
