@@ -117,7 +117,7 @@ def test_held_out_clips_share_no_frame_with_training_clips(lengths):
         list(frames[..., None, None].expand(-1, -1, 4, 4).split(lengths)), size=4
     )
     seen = {}
-    for part, spans in split_recordings(footage.recordings, 0.2).items():
+    for part, spans in split_recordings(footage.videos, 0.2).items():
         pixels = (Windows(footage, spans, 4).survey(1000)[0].frames[..., 0, 0] * 255).round()
         shown = pixels[..., 0] * 256 + pixels[..., 1]
         assert (shown.diff(dim=1) == 1).all()
@@ -129,7 +129,7 @@ def test_held_out_clips_share_no_frame_with_training_clips(lengths):
 def test_traverse_replays_the_motion(trained, videos, tmp_path):
     model, real = (
         sta.load(trained),
-        open_footage(videos / "a.mp4", size=12).recordings[0].read(5, 3),
+        open_footage(videos / "a.mp4", size=12).videos[0].read(5, 3),
     )
     film = model.traverse(videos / "a.mp4", 0, seconds=0.5, steps=2)
     assert (film[2] - real[2]).abs().mean() < 0.7 * (film[0] - real[2]).abs().mean()
