@@ -113,25 +113,3 @@ def to_unit(values: Values, bounds: Bounds | None) -> NDArray[np.float32]:
     low, high = bounds or fit_bounds([values]) or (0, 1)
     scaled = (values.astype(np.float32) - np.float32(low)) / np.float32(high - low or 1)
     return np.asarray(np.nan_to_num(scaled, copy=False, nan=0, posinf=1, neginf=0).clip(0, 1))
-
-
-def value_bounds(arrays: Iterable[Values]) -> Bounds:
-    """The least and greatest of all, with 0 for what is not finite."""
-    ends = [(float(array.min()), float(array.max())) for array in map(_finite, arrays)]
-    return min(low for low, _ in ends), max(high for _, high in ends)
-
-
-def unit_range(values: Values, bounds: Bounds | None = None) -> NDArray[np.float32]:
-    """The rule `each`: by the extremes, or by the bits that hold them."""
-    data = _finite(values)
-    low, high = bounds or (float(data.min()), float(data.max()))
-    if low >= 0 and values.dtype.kind in "iu" and high < 2**16:
-        low = 0
-        high = smallest_depth(high)
-    elif low >= 0 and high <= 1:
-        return data
-    return ((data - low) / (high - low or 1)).astype(np.float32)
-
-
-def _finite(values: Values) -> NDArray[np.float32]:
-    return np.nan_to_num(values.astype(np.float32), nan=0, posinf=0, neginf=0)

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from unbraid.shared.data._files import is_dicom
 from unbraid.shared.data.images._contrast import SharedScale
+from unbraid.shared.data.images._frames import deep_values, read_pixels
 from unbraid.shared.data.images._raw import RawImage, Values
 from unbraid.shared.data.images._reading import TIFF_SUFFIXES, count_images, read_raw
 from unbraid.shared.data.images._sets import ImageSet
 from unbraid.shared.data.images._settings import ImageReading
-from unbraid.shared.data.images._stored_runs import StoredScale, deep_values, read_pixels
+from unbraid.shared.data.images._stored_runs import StoredScale
 from unbraid.shared.data.images.formats._pillow import small_jpeg
 from unbraid.shared.data.images.formats._tiff import is_tiff
 from unbraid.shared.errors import USUAL_LIMITS, InputError, Limits, note

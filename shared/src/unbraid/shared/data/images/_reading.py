@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from unbraid.shared.data._files import is_dicom
+from unbraid.shared.data.images._frames import read_pixels  # noqa: F401
 from unbraid.shared.data.images._raw import Plane, RawImage
 from unbraid.shared.data.images._settings import AS_STORED
-from unbraid.shared.data.images._stored_runs import deep_values, read_pixels, scaled  # noqa: F401
 from unbraid.shared.data.images.formats import _dicom, _pillow
 from unbraid.shared.data.images.formats._tiff import is_tiff, open_tiff
 from unbraid.shared.errors import InputError, Limits, note, warn
@@ -79,7 +79,7 @@ def read_raw(path: Path, plane: Plane, limits: Limits, number: int | None = None
             pages = groups[_only(path, len(groups), number)]
             return RawImage.maximum(_dicom.read_frame(path, file, page, limits) for page in pages)
     if is_tiff(path):
-        with open_tiff(path, limits) as tiff:
+        with open_tiff(path, limits, keep_open=bool(number)) as tiff:
             if tiff.has_plain_values:
                 frames = tiff.stills(plane)
                 if not frames:

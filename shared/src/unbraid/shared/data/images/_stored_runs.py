@@ -1,28 +1,17 @@
-"""How runs of formats 1 to 3 read images. They answer as they did, and no new run uses this.
+"""The scales that only runs of formats 1 to 3 have. They answer as they did.
 
-They took a file's first frame and its first three bands, ignored DICOM's lookup tables, left 8-bit
-data alone, and scaled deeper data by one bit depth for the whole data set. Format 1 scaled each
-image by its own extremes, which is the rule `each`.
+Those runs left 8-bit data alone, and divided deeper data by one bit depth for the whole data set.
+Format 1 scaled each image by its own extremes, which is the rule `each`.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from unbraid.shared.data._files import is_dicom
-from unbraid.shared.data.images._brightness import Brightness, to_unit, unit_range
-from unbraid.shared.data.images._brightness import value_bounds as value_bounds
+from unbraid.shared.data.images._brightness import Bounds, Brightness, smallest_depth
 from unbraid.shared.data.images._raw import Values
-from unbraid.shared.data.images.formats import _dicom, _pillow
-from unbraid.shared.data.images.formats._tiff import is_tiff, open_tiff
-from unbraid.shared.errors import InputError, Limits, warn
-
-_LOOKUP_TABLES = ("ModalityLUTSequence", "VOILUTSequence", "VOILUTFunction")
 
 
 @dataclass(frozen=True)
@@ -36,54 +25,30 @@ class StoredScale:
             object.__setattr__(self, "levels", tuple(self.levels))
 
 
-def read_pixels(
-    path: Path, limits: Limits, brightness: Callable[[], Brightness | None] = lambda: None
-) -> Tensor:
-    """uint8 or float `(3, H, W)`. Only for a file deeper than 8 bits is `brightness` asked."""
-    values, frames = _first_frame(path, limits)
-    if frames > 1:
-        warn(f"{path} holds several frames; only the first is read.")
-    levels = None if values.dtype == np.uint8 else brightness()
-    if levels not in (None, "fit", (0, 1)) and is_dicom(path):  # a scale in a scanner's units
-        values, _ = _first_frame(path, limits, in_units=True)
-    return scaled(values, levels)
+def scaled_alone(values: Values) -> Values:
+    """`(H, W, 1 or 3)` under the rule `each`, which kept the top 8 bits of 16-bit colour."""
+    if values.dtype == np.uint16 and values.shape[-1] == 3:
+        return (values >> 8).astype(np.uint8)
+    return unit_range(values)
 
 
-def deep_values(path: Path, limits: Limits) -> Values | None:
-    """The values `(H, W, 1 or 3)` of a readable file that is deeper than 8 bits; else None."""
-    with suppress(InputError):  # reading it says so
-        if is_dicom(path) or is_tiff(path) or _pillow.is_deep(path, limits):
-            values, _ = _first_frame(path, limits)
-            return None if values.dtype == np.uint8 else values
-    return None
+def value_bounds(arrays: Iterable[Values]) -> Bounds:
+    """The least and greatest of all, with 0 for what is not finite."""
+    ends = [(float(array.min()), float(array.max())) for array in map(_finite, arrays)]
+    return min(low for low, _ in ends), max(high for _, high in ends)
 
 
-def _first_frame(path: Path, limits: Limits, *, in_units: bool = False) -> tuple[Values, int]:
-    """Its values `(H, W, 1 or 3)`, and how many frames the file has."""
-    if is_dicom(path):
-        with _dicom.open_dicom(path) as file:
-            for element in [one for one in file.iterall() if one.keyword in _LOOKUP_TABLES]:
-                element.clear()
-            raw = _dicom.read_frame(path, file, 0, limits)
-            shown = (raw.values if raw.shown is None else raw.shown).transpose(1, 2, 0)
-            return _dicom.brighter_values(file, 0) if in_units else shown, _dicom.count_frames(file)
-    if is_tiff(path):
-        with open_tiff(path, limits) as tiff:
-            if tiff.scientific:
-                return tiff.picture(), tiff.frames
-    values = _pillow.read_picture(path, limits).values.transpose(1, 2, 0)
-    paged = is_tiff(path) or path.suffix.lower() == ".gif"
-    return values, _pillow.count_frames(path, limits) if paged else 1
+def unit_range(values: Values, bounds: Bounds | None = None) -> NDArray[np.float32]:
+    """The rule `each`: by the extremes, or by the bits that hold them."""
+    data = _finite(values)
+    low, high = bounds or (float(data.min()), float(data.max()))
+    if low >= 0 and values.dtype.kind in "iu" and high < 2**16:
+        low = 0
+        high = smallest_depth(high)
+    elif low >= 0 and high <= 1:
+        return data
+    return ((data - low) / (high - low or 1)).astype(np.float32)
 
 
-def scaled(values: Values, brightness: Brightness | None) -> Tensor:
-    """uint8 or float `(3, H, W)` from `(H, W, 1 or 3)`. With None, the values set their scale."""
-    if values.dtype == np.uint8:
-        values = np.require(values, requirements=["C", "W"])
-    elif brightness != "each":
-        values = to_unit(values, brightness if isinstance(brightness, tuple) else None)
-    elif values.dtype == np.uint16 and values.shape[-1] == 3:
-        values = (values >> 8).astype(np.uint8)
-    else:
-        values = unit_range(values)
-    return torch.from_numpy(values).permute(2, 0, 1).expand(3, -1, -1)
+def _finite(values: Values) -> NDArray[np.float32]:
+    return np.nan_to_num(values.astype(np.float32), nan=0, posinf=0, neginf=0)

@@ -6,10 +6,13 @@ in it, so a folder of such files gives each frame once.
 
 import logging
 import math
+import os
+import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,11 +24,13 @@ from tifffile import PHOTOMETRIC, TiffPageSeries
 from unbraid.shared.data.images._raw import Plane, RawImage, Values
 from unbraid.shared.data.images.formats._tiff_metadata import TiffMetadata
 from unbraid.shared.errors import InputError, Limits, check_size, warn
+from unbraid.shared.storage import file_stamp
 
 _MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _UNCODED = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
 _ORIENTATION_TAG = 274
 _NO_DATA_TAG = 42113
+_MOST_KEPT_OPEN = 16  # one for each thread that reads
 # Axes, by tifffile's letters.
 _CHANNEL_AXES = "CS"
 _POSITION_AXES = "RM"
@@ -74,6 +79,8 @@ class Tiff:
         self.path = path
         self.position = position
         self._file = file
+        self._stills: dict[Plane, list[Frame]] = {}
+        self._metadata: dict[int, TiffMetadata] = {}
         planes = [plane for series in _image_series(file) for plane in _planes_of(file, series)]
         by_position: dict[Hashable, list[_Plane]] = defaultdict(list)
         for plane in planes:
@@ -99,6 +106,11 @@ class Tiff:
 
     def stills(self, plane: Plane) -> list[Frame]:
         """The images that begin in this file, under the setting `--plane`."""
+        if plane not in self._stills:
+            self._stills[plane] = self._list_stills(plane)
+        return self._stills[plane]
+
+    def _list_stills(self, plane: Plane) -> list[Frame]:
         frames = self._stacks(plane)
         if isinstance(plane, int):
             count = min(map(len, frames))
@@ -135,7 +147,7 @@ class Tiff:
         for plane in frame[1:]:
             values = np.fmax(values, _channels(plane))
         values = self._without_alpha(_upright(_with_holes(values, page), page), page)
-        metadata = TiffMetadata(self._file, series)
+        metadata = self._metadata.setdefault(id(series), TiffMetadata(self._file, series))
         pixel_size = metadata.pixel_size()
         if pixel_size and page.tags.valueof(_ORIENTATION_TAG, 1) > 4:
             pixel_size = pixel_size[1], pixel_size[0]
@@ -227,17 +239,41 @@ class Tiff:
 
 
 @contextmanager
-def open_tiff(path: Path, limits: Limits, position: int = 0) -> Iterator[Tiff]:
-    """Open a TIFF file. Within the block, whatever is wrong with it is an `InputError`."""
+def open_tiff(
+    path: Path, limits: Limits, position: int = 0, *, keep_open: bool = False
+) -> Iterator[Tiff]:
+    """Open a TIFF file. Within the block, whatever is wrong with it is an `InputError`.
+
+    Args:
+        path: The file.
+        limits: The largest image that is read.
+        position: The stage position that is its video.
+        keep_open: More of its images will be wanted, so do not parse its pages for each.
+
+    Yields:
+        The file.
+    """
     try:
-        with tifffile.TiffFile(path) as file:
-            tiff = Tiff(path, file, position)
+        with ExitStack() as stack:
+            if keep_open:
+                owner = os.getpid(), threading.get_ident()  # a handle has one place in its file
+                tiff = _kept_open(path, position, file_stamp(path), owner)
+            else:
+                tiff = Tiff(path, stack.enter_context(tifffile.TiffFile(path)), position)
             check_size(path, tiff.size, "pixels", limits)
             yield tiff
     except InputError:
         raise
     except (OSError, ValueError, KeyError, IndexError, RuntimeError, ImportError) as error:
         raise InputError(f"{path} cannot be read: {error}. Copy it again or remove it.") from error
+
+
+@lru_cache(_MOST_KEPT_OPEN)
+def _kept_open(path: Path, position: int, stamp: str, owner: tuple[int, int]) -> Tiff:
+    with ExitStack() as stack:
+        tiff = Tiff(path, stack.enter_context(tifffile.TiffFile(path)), position)
+        weakref.finalize(tiff, stack.pop_all().close)
+    return tiff
 
 
 def _image_series(file: tifffile.TiffFile) -> list[TiffPageSeries]:

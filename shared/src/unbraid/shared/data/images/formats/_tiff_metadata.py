@@ -1,5 +1,6 @@
 """What OME, ImageJ and Micro-Manager note in a TIFF: channel names, pixel size and frame rate."""
 
+import itertools
 from functools import cached_property
 from xml.etree import ElementTree
 
@@ -57,7 +58,8 @@ class TiffMetadata:
         """The names of the `count` channels, or none."""
         names = self._micro_manager.get("ChNames")
         if not names and self._ome is not None:
-            names = [channel.get("Name", "") for channel in self._ome.findall("{*}Channel")]
+            channels = itertools.islice(self._ome.iterfind("{*}Channel"), count)
+            names = [channel.get("Name", "") for channel in channels]
         if not names and count > 1:
             names = self._imagej.get("Labels")  # one for each page, and channels vary fastest
         return [str(name).strip() for name in names[:count]] if isinstance(names, list) else []
