@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from unbraid.shared.data._files import is_dicom
-from unbraid.shared.data.images._frames import read_pixels  # noqa: F401
 from unbraid.shared.data.images._raw import Plane, RawImage
 from unbraid.shared.data.images._settings import AS_STORED
 from unbraid.shared.data.images.formats import _dicom, _pillow
