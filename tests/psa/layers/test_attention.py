@@ -82,6 +82,16 @@ def test_by_default_the_layer_is_em_from_the_moments_of_its_tokens():
     assert_close(tuple(part[0].numpy() for part in mixture[:3]), wanted, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("backend", ["auto", "fused", "reference"])
+def test_by_default_an_offset_of_all_tokens_leaves_the_attention(backend):
+    layer = ProbabilisticSlotAttention(4, backend=backend)
+    tokens = torch.randn(2, 200, 4)
+    tokens[..., 0] = 0.3  # a constant dimension, whose variance must not turn negative
+    noise = torch.randn(2, 3, 4)
+    moved = layer(tokens + 100, noise).attention
+    assert_close(moved, layer(tokens, noise).attention, atol=2e-3, rtol=0)
+
+
 def test_the_tied_layer_is_the_papers_with_keys_of_wq_wv():
     tied = ProbabilisticSlotAttention(4, project=True, projection_rate=1).double()
     untied = ProbabilisticSlotAttention(4, project=True, projection_rate=1, tie=False).double()

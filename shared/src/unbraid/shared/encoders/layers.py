@@ -140,20 +140,18 @@ def fill_padding(tokens: Tensor, mask: Tensor) -> Tensor:
     return torch.where(is_real, tokens, first)
 
 
-def token_shares(attention: Tensor, mask: Tensor | None, eps: float) -> Tensor:
+def token_shares(attention: Tensor, mask: Tensor, eps: float) -> Tensor:
     """The weight of each token in each slot's mean, in float32 or better.
 
     Args:
         attention: `(B, N, K)`.
-        mask: `(B, N)`: the tokens that count. By default all.
+        mask: `(B, N)`: the tokens that count.
         eps: Added to their attention, so that an empty slot stays finite.
 
     Returns:
         `(B, N, K)`, summing to one over the tokens.
     """
-    weights = at_least_float32(attention) + eps
-    if mask is not None:
-        weights = weights * mask[..., None]
+    weights = (at_least_float32(attention) + eps) * mask[..., None]
     return weights / weights.sum(1, keepdim=True).clamp_min(eps)
 
 

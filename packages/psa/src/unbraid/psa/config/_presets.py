@@ -7,9 +7,7 @@ from typing import Any
 from unbraid.psa.config._config import PSAConfig
 from unbraid.psa.config._objects import OBJECT_PRESETS
 from unbraid.psa.config._paste import PASTE_PRESETS
-from unbraid.shared.config import (
-    LONG_RUN,
-)
+from unbraid.shared.config import LONG_RUN
 
 _SCENES = PSAConfig()
 _PHOTOS = PSAConfig(

@@ -59,7 +59,7 @@ CROWDED_SCENES = SCENES.replace(
     patch_size=4,
     steps=2000,
 )
-DISCS = SCENES.replace(decoder="noa", decoder_width=48, num_slots=3, steps=5000, learning_rate=3e-3)
+DISCS = SCENES.replace(decoder="noa", decoder_width=48, num_slots=3, steps=3000, learning_rate=3e-3)
 PHOTOS = PRESETS["voc"].replace(
     backbone="facebook/dinov2-small",
     slot_width=32,

@@ -138,9 +138,8 @@ class ProbabilisticSlotAttention(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The μ and σ² that EM starts from, each `(B, K, D)`."""
         if self.start == "moments":
-            counted = torch.ones_like(values[..., :1]) if mask is None else mask[..., None]
-            mean, var = _moments(values, token_shares(counted.to(values.dtype), None, _EPS))
-            return mean + (var + _EPS).sqrt() * noise, (var + self.var_floor).expand_as(noise)
+            mean, var = self._token_moments(values, mask)
+            return mean + var.sqrt() * noise, (var + self.var_floor).expand_as(noise)
         if self.start == "tokens":
             shares = start_from_tokens(values, noise[:, 0], noise.shape[1], mask)
             return shares @ values, torch.full_like(noise, self.var_floor)
@@ -148,6 +147,19 @@ class ProbabilisticSlotAttention(nn.Module):
             mean = self.start_mean + self.start_log_scale.exp() * noise
             return mean, self.start_log_var.exp().to(noise.dtype).expand_as(noise)
         return noise, torch.ones_like(noise)
+
+    def _token_moments(self, values: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The mean and the positive variance of each image's values, each `(B, 1, D)`."""
+        if mask is not None:
+            mean, var = _moments(values, token_shares(torch.ones_like(values[..., :1]), mask, _EPS))
+            return mean, var + _EPS
+        # A mixture of one slot has those moments, and the op is three times as fast as torch.
+        guess = values[:, :1].detach()
+        ones = torch.ones_like(guess)
+        step = mixture_step(
+            guess, ones, ones[..., 0], values, values, var_floor=_EPS, backend=self.backend
+        )
+        return step.mean, step.var
 
     def _em_round(
         self,
