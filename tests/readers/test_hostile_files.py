@@ -68,7 +68,7 @@ def test_deeplabcut_is_read_whatever_its_attributes_hold(tmp_path, layout, anima
     with h5py.File(path, "r+") as file:
         for item in (file, file["poses"], *file["poses"].values()):
             item.attrs["note"] = np.bytes_(payload)
-    found = data.read_keypoints(path, Limits())
+    (found,) = data.read_keypoints(path, Limits())
     values = table.to_numpy().reshape(9, -1, 2, 3).swapaxes(0, 1)
     assert found.names == ("nose", "größe")
     assert np.array_equal(found.points, values[..., :2])

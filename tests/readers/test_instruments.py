@@ -15,7 +15,7 @@ from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.features import dense
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.shared import InputError, InputWarning
-from unbraid.shared.data import keypoint_files, match_names, open_reels
+from unbraid.shared.data import Clock, keypoint_files, match_names, open_videos
 from unbraid.shared.report import Report, new_figure
 from unbraid.sta.data.labels import read_labels
 
@@ -83,7 +83,7 @@ def test_two_scorers_of_one_video_keep_their_bouts(tmp_path):
     rows = ["A,STOP,0.5", "A,START,1", "B,START,1.2", "A,STOP,5", "B,STOP,5.2"]
     header = "Media file name,Behavior,Observation id,Behavior type,Time\n"
     (tmp_path / "a.csv").write_text(header + "".join(f"m.mp4,walk,{row}\n" for row in rows))
-    bouts = read_labels(tmp_path / "a.csv", ["m.mp4"]).table
+    bouts = read_labels(tmp_path / "a.csv", {"m.mp4": Clock(8, 30)}).table
     assert bouts[["start", "end"]].to_numpy().tolist() == [[1, 5], [1.2, 5.2]]
 
 
@@ -186,9 +186,9 @@ def test_a_stack_has_its_own_axes_and_clock(files, tmp_path):
     facts = {"axes": "ZTYX", "TimeIncrement": 500, "TimeIncrementUnit": "ms"}
     tifffile.imwrite(tmp_path / "a.ome.tif", planes.swapaxes(0, 1), metadata=facts)
     for path in (*(files / "tiff").iterdir(), tmp_path / "a.ome.tif"):
-        reels = open_reels(path)
-        frames = [frame.pixels()[0] for frame in reels.reels[0].frames(lambda _: None)]
-        assert (reels.fps, len(frames)) == (2, 24)
+        footage = open_videos(path)
+        frames = [frame.pixels()[0] for frame in footage.videos[0].frames()]
+        assert (footage.fps, len(frames)) == (2, 24)
     assert np.corrcoef(frames[5].flatten(), planes[5].max(0).ravel())[0, 1] > 0.999
 
 

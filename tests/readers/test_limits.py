@@ -17,7 +17,7 @@ from unbraid.shared.data import (
     read_volume,
 )
 from unbraid.shared.data.tables.formats import delimited, workbook
-from unbraid.shared.data.video import _frame_cache
+from unbraid.shared.data.video import VideoSettings, _frame_cache
 
 
 def test_a_volume_is_refused_from_its_header(tmp_path):
@@ -66,7 +66,10 @@ def test_arrays_are_refused_from_their_headers(shape, tmp_path, monkeypatch):
     np.savez_compressed(file, images=np.zeros(shape, np.uint8), frames=np.zeros(shape, np.uint8))
     assert len(open_images(file, limits=Limits(max_pixels=600))) == 2
     monkeypatch.delattr(np.lib.format, "read_array")
-    for read in (open_images, lambda *given, **limit: open_footage(*given, size=8, **limit)):
+    for read in (
+        open_images,
+        lambda *given, **limit: open_footage(*given, size=8, settings=VideoSettings(**limit)),
+    ):
         with pytest.raises(InputError, match="30x20, over the limit of 599 pixels"):
             read(file, limits=Limits(max_pixels=599))
 
@@ -84,10 +87,16 @@ def test_footage_past_the_limit_is_refused_before_the_rest_is_decoded(frame_fold
     with monkeypatch.context() as patch:
         patch.delattr(_frame_cache, "frame_bytes")
         with pytest.raises(InputError, match=r"30x30.*--max-pixels.*--skip-bad"):
-            open_footage(frame_folders, size=8, limits=Limits(max_pixels=100))
+            open_footage(
+                frame_folders, size=8, settings=VideoSettings(limits=Limits(max_pixels=100))
+            )
     with pytest.warns(InputWarning, match="30x30"):
-        footage = open_footage(frame_folders, size=8, limits=Limits(max_pixels=100), skip_bad=True)
-    assert [recording.name for recording in footage.recordings] == ["b"]
+        footage = open_footage(
+            frame_folders,
+            size=8,
+            settings=VideoSettings(limits=Limits(max_pixels=100), skip_bad=True),
+        )
+    assert [recording.name for recording in footage.videos] == ["b"]
 
 
 def test_images_past_the_limit_are_refused_or_left_out(frame_folders):
@@ -108,4 +117,4 @@ def test_a_full_cache_is_not_taken_for_a_bad_video(frame_folders, monkeypatch):
 
     monkeypatch.setattr(_frame_cache, "frame_bytes", fill_the_disk)
     with pytest.raises(InputError, match="Cannot write to the cache"):
-        open_footage(frame_folders, size=8, skip_bad=True)
+        open_footage(frame_folders, size=8, settings=VideoSettings(skip_bad=True))

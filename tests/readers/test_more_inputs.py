@@ -15,6 +15,7 @@ from unbraid.shared.data import (
     read_video,
     write_table,
 )
+from unbraid.shared.data.video import VideoSettings
 
 
 @pytest.fixture(scope="module")
@@ -91,8 +92,8 @@ def test_formulas_are_escaped_in_text_and_exact_elsewhere(tmp_path, monkeypatch)
 
 
 def frames(path, **options):
-    footage = open_footage(path, size=24, fps=10, **options)
-    return [recording.read(0, recording.length) for recording in footage.recordings]
+    footage = open_footage(path, size=24, settings=VideoSettings(fps=10, **options))
+    return [recording.read(0, recording.length) for recording in footage.videos]
 
 
 @pytest.mark.parametrize(

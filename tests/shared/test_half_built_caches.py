@@ -16,7 +16,7 @@ def features(photos):
 
 def frames(photos):
     np.save(file := photos.parent / "clips.npy", np.arange(640, dtype=np.uint8).reshape(10, 8, 8))
-    return lambda: open_footage(file, size=8).recordings[0].read(0, 10)
+    return lambda: open_footage(file, size=8).videos[0].read(0, 10)
 
 
 def arrays(photos):
