@@ -16,7 +16,7 @@ import pandas as pd
 import torch
 
 from unbraid import coda, psa, sepclr, sta
-from unbraid.psa.recipes.objects._head import head_tokens
+from unbraid.psa.recipes.objects.format_3._head import head_tokens
 from unbraid.shared.data import MovingDigits, Scenes
 from unbraid.shared.training import FORMAT_VERSION
 
@@ -80,6 +80,10 @@ def outputs(name, model, data):
         found = model.annotate(data, **{"frame_rate": 10} if behaviour else {})[0]
         film = {} if behaviour else {"film": model.traverse()}
         return {"probability": found.probability, "speed": found.speed} | film
+    if name.startswith("psa") and model.config.recipe == "objects":
+        with torch.no_grad():
+            maps = model.net(torch.linspace(-2, 2, 16 * 16 * 4).view(1, 16, 16, 4))
+        return {"foreground": maps.foreground, "calibration": model.net.calibration}
     if name == "psa-objects":
         features = model.cache.compute(torch.tensor(data[0]).permute(2, 0, 1), model.view)
         crops = model.model.working_photo(data[0])[None, :, :8, :8], head_tokens(features)[None]

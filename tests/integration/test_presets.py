@@ -2,13 +2,14 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 import torch
 
 from unbraid import coda, psa, sepclr, sta
 from unbraid.coda.losses import Batch as CodaBatch
 from unbraid.coda.pretrained.pipeline import Pipeline
-from unbraid.psa.recipes.objects._training import Batch as Crops
+from unbraid.psa.finding.net import scene_example, stack
 from unbraid.sepclr.data.batches import Batch
 from unbraid.shared.data import Clips
 
@@ -86,9 +87,8 @@ def test_steps_take_the_place_of_epochs(scenarios, tmp_path):
 def objective_and_batch(method, config, pipeline):
     """The preset's own networks, on inputs that are small where their size is free."""
     if method is psa and config.recipe == "objects":
-        crops = torch.rand(2, 3, 16, 16), torch.rand(2, 4, 4, 16), torch.eye(2, 3).repeat(2, 1, 1)
-        model = psa.build_model(config, (49, 4, 4))
-        return psa.Objective(model, config), Crops(*crops, torch.rand(2, 6, 8, 8))
+        crops = stack([scene_example(np.random.default_rng(seed)) for seed in (0, 1)])
+        return psa.Objective(psa.build_model(config), config), crops
     if method is psa:
         pastes, side = config.recipe == "paste", config.image_size
         shape = (48 + pastes, 4, 4) if config.backbone else (3, side, side)

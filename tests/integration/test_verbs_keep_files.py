@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::unbraid.shared.InputWarning")
 VERBS = {
     "psa find {}/photos --backbone {}/vit --image-size 16 --judge 0": [
         "out/objects/coco.json",
-        "out/masks/0.png.png",
+        "out/objects/labels/0.png.tif",
     ],
     "psa segment {}/psa {}/photos --judge 0": ["out/objects.csv"],
     "psa eval {}/psa {}/photos": ["out/report.html"],

@@ -1,5 +1,6 @@
 """What every report has: its plots as files, the warnings of its verb, and the methods."""
 
+import json
 import warnings
 from xml.etree import ElementTree
 
@@ -7,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
 from unbraid.shared.errors import reporting_warnings, warn
 from unbraid.shared.outputs import Outputs, note_inputs
-from unbraid.shared.report import Report, Table, new_figure
+from unbraid.shared.report import Report, Table, new_figure, write_json
 
 
 def published(report, folder):
@@ -75,3 +77,21 @@ def test_the_page_ends_with_the_methods_and_the_versions(tmp_path):
     ending = published(report, tmp_path).rpartition("<h2>")[2]
     assert "Groups were compared by permutation. The analysis used Unbraid" in ending
     assert f"PyTorch {torch.__version__.partition('+')[0]}" in ending
+
+
+def test_the_page_shows_text_as_text_and_needs_no_other_file(tmp_path):
+    text = "<b>R&D</b>.png"
+    report = Report(text, text)
+    report.warnings.append(text)
+    report.table(text, Table([text], [[text]], text))
+    report.gallery(text, [text], [(text, [Image.new("RGB", (4, 4))])])
+    report.save(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "<b>" not in page
+    assert "&lt;b&gt;R&amp;D" in page
+    assert page.count('src="') == page.count('src="data:') == 1
+
+
+def test_nan_is_written_as_null(tmp_path):
+    write_json(tmp_path / "a.json", {"model": {"mbo": float("nan")}})
+    assert json.loads((tmp_path / "a.json").read_text()) == {"model": {"mbo": None}}

@@ -14,7 +14,6 @@ from unbraid.shared.cli import (
     Changes,
     DataPath,
     ExperimentName,
-    Exporting,
     Flags,
     ImagePath,
     SplitReading,
@@ -29,6 +28,7 @@ from unbraid.shared.cli import (
     run_command,
 )
 from unbraid.shared.config import Precision
+from unbraid.shared.discovery import ExportSettings
 from unbraid.shared.errors import InputError
 
 if TYPE_CHECKING:
@@ -146,7 +146,11 @@ def _eval(
 
 
 def _segment(
-    run: _Source, images: DataPath, out: Path, model: Flags[_Encoder], reading: Flags[Exporting]
+    run: _Source,
+    images: DataPath,
+    out: Path,
+    model: Flags[_Encoder],
+    reading: Flags[ExportSettings],
 ) -> None:
     """Write masks, overlays, a table of objects, slot vectors and a COCO file.
 

@@ -5,7 +5,6 @@ from unbraid.shared.cli._flags import (
     Changes,
     DataPath,
     ExperimentName,
-    Exporting,
     ImagePath,
     Overwrite,
     Reading,

@@ -63,20 +63,6 @@ class SplitReading(Reading):
     """Refuse a file of annotations that is larger than this many megabytes."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Exporting(SplitReading):
-    """How the data is read, and what is written."""
-
-    fps: float | None = None
-    """Of a video file, take this many frames a second. By default 1."""
-    polygons: bool = False
-    """Give the objects in objects/coco.json polygons, and not run lengths."""
-    judge: int = 24
-    """How many photos the report judges, by segmenting them twice more."""
-    min_score: float | None = None
-    """Export the objects that score at least this. Less gives a longer list. Usually 0.5."""
-
-
 _Objects = Annotated[tuple[str, ...], arg(metavar="SLOT|X,Y ...")]
 
 

@@ -107,6 +107,8 @@ def print_results(
 
 def print_segmented(folder: Path) -> None:
     """Say what `segment` has left in `folder`."""
-    print(f"Wrote masks/, overlays/, objects.csv, slots.npy and instances.json to {folder}")
-    print(f"The objects alone, as COCO, YOLO and crops: {folder / 'objects'}")
+    print(f"The objects and their measurements: {folder / 'objects' / 'table.csv'}")
+    print(f"Their label TIFFs, ImageJ ROIs, COCO and YOLO files and crops: {folder / 'objects'}")
+    if (folder / "slots.npy").exists():
+        print(f"Wrote the slots' masks/, objects.csv, slots.npy and instances.json to {folder}")
     print(f"Report: {folder / 'report.html'}")

@@ -21,7 +21,8 @@ from unbraid.shared.training import FORMAT_VERSION, Run, write_tensors
 
 _KEPT = ("method", "seed", "preset", "versions", "preprocessing", "backbones", "float32_features")
 _COUNTS = ("images", "rows", "frames")
-_FILES = ("phenotypes", "labelled", "labels", "subjects")  # settings that name the user's files
+# Settings that name the user's files.
+_FILES = ("phenotypes", "labelled", "complete", "labels", "subjects")
 _MODELS = ("backbone", "pipeline", "init", "pretrained")  # these may name the user's folders
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # All that a packed run of any method can hold. A push removes these from the hub, and no others.

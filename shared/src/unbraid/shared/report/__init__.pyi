@@ -5,12 +5,8 @@ from ._check import SAMPLES_SHOWN as SAMPLES_SHOWN
 from ._check import Checked as Checked
 from ._check import Checker as Checker
 from ._check import Summary as Summary
-from ._coco import CocoWriter as CocoWriter
-from ._coco import encode_mask as encode_mask
-from ._coco import outlines as outlines
 from ._exports import write_arrays as write_arrays
 from ._exports import write_json as write_json
-from ._exports import write_mask as write_mask
 from ._figures import curves as curves
 from ._figures import new_figure as new_figure
 from ._page import Report as Report

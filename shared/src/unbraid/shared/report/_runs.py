@@ -13,7 +13,7 @@ _STATED = ("steps", "seed", "recipe")  # the sentence gives these whether or not
 def add_run(report: Report, run: Run, skipped: Sequence[str] = ()) -> None:
     """Add a run's curves and settings, the files left out, and a warning if it stopped early."""
     settings = run.record["settings"]
-    if run.step < settings["steps"]:
+    if 0 < run.step < settings["steps"]:
         report.warnings.append(
             f"Training stopped at step {run.step} of {settings['steps']}. "
             "Run the same command again to go on."
