@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from PIL import Image, ImageDraw, ImageFont
@@ -20,7 +20,11 @@ from unbraid.shared.report import PICTURE_SUFFIXES, paint_labels, to_picture
 Choice = int | tuple[int, int] | str
 """An object, by its slot or by a pixel `(x, y)` of it. As text, `3` or `320,240`."""
 
-_PANEL, _CAPTION, _GAP = (256, 768), 24, 6
+# The measures of a sheet of pictures, in pixels.
+_LEAST_PANEL = 256
+_MOST_PANEL = 768
+_CAPTION = 24
+_GAP = 6
 
 
 class Edit(NamedTuple):
@@ -61,17 +65,20 @@ def visible_slots(labels: Tensor, count: int) -> Tensor:
 class SlottedPhoto:
     """One photo with its slots, and the slot of each pixel."""
 
-    def __init__(self, model: "Editor", source: Any, limits: Limits) -> None:
+    def __init__(self, model: "Editor", source: object, limits: Limits) -> None:
         from_file = isinstance(source, str | os.PathLike)
         images = open_images(
-            source if from_file else [source], limits=limits, brightness=model.brightness
+            source if from_file else [source], limits=limits, reading=model.reading
         )
         if len(images) > 1:
             raise InputError(f"{source} holds {len(images)} images. Give one photo.")
-        self.name, self.pixels = str(source) if from_file else "the photo", images.pixels(0)
+        self.name = str(source) if from_file else "the photo"
+        self.pixels = images.pixels(0)
+        self.original = images.unstretched(0)
         self.inputs = model.cache.get(images, 0, model.view)
-        masks, self.slots = self.found = model.find(self.inputs)
-        self.labels = to_labels(masks, self.pixels.shape[1:]).cpu()
+        self.found = model.find(self.inputs)
+        self.slots = self.found.slots
+        self.labels = to_labels(self.found.masks, self.pixels.shape[1:]).cpu()
         self.visible = visible_slots(self.labels, len(self.slots)) | model.needs_every_slot
 
     def chosen(self, flag: str, choices: Sequence[Choice]) -> Tensor:
@@ -111,7 +118,7 @@ def choice_numbers(flag: str, choice: Choice) -> list[int]:
 
 
 def check_changes(
-    remove: Sequence[Choice], keep: Sequence[Choice], other: Any, bring: Sequence[Choice]
+    remove: Sequence[Choice], keep: Sequence[Choice], other: object, bring: Sequence[Choice]
 ) -> None:
     """Refuse arguments of an edit that cannot go together."""
     if any(isinstance(given, str | int) for given in (remove, keep, bring)):
@@ -123,7 +130,7 @@ def check_changes(
 
 
 def edit_outputs(
-    out: str | os.PathLike[str] | None, overwrite: bool, *photos: Any
+    out: str | os.PathLike[str] | None, overwrite: bool, *photos: object
 ) -> Outputs | None:
     """Claim any picture that an edit of `photos` is written to."""
     if out is None:
@@ -147,12 +154,12 @@ class Editor(TrainedSegmenter):
 
     def edit(
         self,
-        image: Any,
+        image: object,
         out: str | os.PathLike[str] | None = None,
         *,
         remove: Sequence[Choice] = (),
         keep: Sequence[Choice] = (),
-        other: Any = None,
+        other: object = None,
         bring: Sequence[Choice] = (),
         alone: bool = False,
         max_pixels: int = Limits.max_pixels,
@@ -178,16 +185,15 @@ class Editor(TrainedSegmenter):
         outputs = edit_outputs(out, overwrite, image, other)
         limits = Limits(max_pixels=max_pixels)
         photo = SlottedPhoto(self, image, limits)
-        slots, plain = photo.slots, photo.visible
+        slots = photo.slots
+        plain = photo.visible
         changed = (
             photo.chosen("--keep", keep) if keep else plain & ~photo.chosen("--remove", remove)
         )
         if other is not None:
             donor = SlottedPhoto(self, other, limits)
-            slots, changed = (
-                torch.cat([slots, donor.slots]),
-                torch.cat([changed, donor.chosen("--bring", bring)]),
-            )
+            slots = torch.cat([slots, donor.slots])
+            changed = torch.cat([changed, donor.chosen("--bring", bring)])
             plain = torch.cat([plain, torch.zeros_like(plain)])
         both = torch.stack([plain, changed])
         drawn = self.redraw(slots.expand(2, -1, -1), both, photo.labels.shape)
@@ -202,7 +208,7 @@ class Editor(TrainedSegmenter):
 def _pictures(photo: SlottedPhoto, drawn: Tensor) -> Edit:
     """Everything at the photo's proportions, and about as large as what was drawn."""
     height, width = photo.labels.shape
-    scale = min(max(drawn.shape[-1], _PANEL[0]), _PANEL[1]) / max(height, width)
+    scale = min(max(drawn.shape[-1], _LEAST_PANEL), _MOST_PANEL) / max(height, width)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
 
     def fitted(pixels: Tensor) -> Image.Image:

@@ -1,4 +1,4 @@
-"""What a model that finds objects has to offer."""
+"""What a model of slots has to offer, and resizing its masks."""
 
 import itertools
 import math
@@ -13,7 +13,10 @@ from torch.nn import functional
 from unbraid.shared.data import Resize
 from unbraid.shared.encoders import FeatureCache
 
-_LARGE, _CELL = 1 << 20, 32  # pixels of a photo; and a side of one value's share of it
+# Masks are enlarged cell by cell for a photo of more pixels than this,
+_LARGE_PHOTO = 1 << 20
+# if each of their cells covers more than this many. Smaller cells would not repay the loop.
+_LARGE_CELL = 32 * 32
 
 
 class Objects(NamedTuple):
@@ -51,7 +54,7 @@ class Outliner(Protocol):
 
 
 class Finder(Protocol):
-    """A model that finds objects in one image at a time."""
+    """A model that divides one image at a time among its slots."""
 
     @property
     def num_slots(self) -> int:
@@ -74,7 +77,8 @@ def to_labels(masks: Tensor, size: tuple[int, ...]) -> Tensor:
 
     One mask is resized at a time, since K copies of a large photo would be slow to allocate.
     """
-    if math.prod(size) > _LARGE and size[0] * size[1] > _CELL**2 * masks[0].numel():
+    pixels = math.prod(size)
+    if pixels > _LARGE_PHOTO and pixels > _LARGE_CELL * masks[0].numel():
         return _cell_by_cell(masks.float().cpu().numpy(), size).to(masks.device)
     labels = torch.zeros(size, dtype=torch.uint8, device=masks.device)
     best = torch.full(size, -torch.inf, device=masks.device)
@@ -86,9 +90,10 @@ def to_labels(masks: Tensor, size: tuple[int, ...]) -> Tensor:
 
 
 def _cell_by_cell(masks: NDArray[np.float32], size: tuple[int, ...]) -> Tensor:
-    """Between four neighbouring values, only masks that none beats at all four can win.
+    """`to_labels` for a large photo, one cell of the masks' grid at a time.
 
-    Mostly that is one, and the cell needs no arithmetic.
+    A mask that another beats at all four corners of a cell cannot win inside it. Usually only one
+    mask is left, and the cell is filled without interpolation.
     """
     masks = np.pad(masks, ((0, 0), (0, 1), (0, 1)), "edge")
     labels = np.empty(size, np.uint8)

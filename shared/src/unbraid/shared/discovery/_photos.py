@@ -2,34 +2,40 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
 from unbraid.shared.config import DiscoveryConfig
 from unbraid.shared.data import (
     CheckedImages,
+    ImageReading,
     ImageSet,
     Resize,
     check_images,
+    draw_labels,
     evenly_spaced,
-    existing,
-    kept_brightness,
+    kept_reading,
     open_images,
-    with_label_folder,
+    open_labels,
 )
 from unbraid.shared.encoders import Backbone
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.report import SAMPLES_SHOWN, Report, Summary, to_picture
 from unbraid.shared.training import Plan, Run
 
-_SMALL_IMAGE = 128  # pixels a side; up to here a pretrained backbone has too little to look at
+Config = TypeVar("Config", bound=DiscoveryConfig)
+
+# Up to this side in pixels, an image has too little for a pretrained backbone to look at.
+_SMALL_IMAGE = 128
+# This many images are decoded to say how large a set's images are.
+_SIZED_IMAGES = 12
+# More would make the validation curve slower, and hardly smoother.
 _MOST_HELD_OUT = 256
-_FINGERPRINTS = ("fingerprint", "unlabelled")
 
 
-def wants_backbone(images: ImageSet, settings: Mapping[str, Any]) -> bool:
+def wants_backbone(images: ImageSet, settings: Mapping[str, object]) -> bool:
     """Whether `settings` name a backbone, or else the images are large enough for one."""
     if "backbone" in settings:
         return settings["backbone"] is not None
@@ -42,29 +48,35 @@ def wants_backbone(images: ImageSet, settings: Mapping[str, Any]) -> bool:
     return bool(sides) and float(np.median(sides)) > _SMALL_IMAGE
 
 
-def open_for_training(data: Any, plan: Plan[Any]) -> ImageSet:
-    """The training part of `data`. Nothing is decoded yet. A resumed run keeps its brightness."""
-    config, kept = plan.config, plan.begun and kept_brightness(plan.begun.record)
-    options: dict[str, Any] = {"split": config.split, "brightness": kept or "fit"}
-    return open_images(data, "train", limits=config.limits(), **options)
+def open_for_training(data: object, plan: Plan[Config]) -> ImageSet:
+    """The training part of `data`. Nothing is decoded yet. A resumed run keeps its reading."""
+    config = plan.config
+    reading = kept_reading(plan.begun.record) if plan.begun else ImageReading.of(config)
+    return open_images(data, "train", split=config.split, limits=config.limits(), reading=reading)
+
+
+def describe_images(images: ImageSet) -> list[str]:
+    """Lines on how many images there are, how large, and how they are read."""
+    chosen = evenly_spaced(len(images), _SIZED_IMAGES)
+    heights, widths = zip(*(images.pixels(index).shape[1:] for index in chosen), strict=True)
+    least = f"{min(widths)}x{min(heights)}"
+    most = f"{max(widths)}x{max(heights)}"
+    sizes = least if least == most else f"from {least} to {most}"
+    return [
+        f"{len(images)} images from {images.origin}.",
+        f"Sizes, of some: {sizes} pixels.",
+        *images.reading().describe(),
+    ]
 
 
 def summarise(checked: CheckedImages, config: DiscoveryConfig) -> list[str]:
-    """What was read for training, a line each."""
-    images, brightness = checked.images, checked.images.brightness()
-    sides = np.array([images.pixels(i).shape[:0:-1] for i in evenly_spaced(len(images), 20)])
-    least, most = ("x".join(map(str, ends)) for ends in (sides.min(0), sides.max(0)))
-    used = min(len(images), config.max_images or len(images))
-    held = min(int(config.hold_out * used), _MOST_HELD_OUT)
-    rest = "; --max-images leaves the rest out" * (used < len(images))
-    lines = [
-        f"{len(images)} images from {images.origin}.",
-        f"Sizes, of some: {least if least == most else f'from {least} to {most}'} pixels.",
-        f"{used - held} are trained on, and {held} held out{rest}.",
-    ]
-    if isinstance(brightness, tuple):
-        lines.append(f"Brightness: {brightness[0]:g} is black and {brightness[1]:g} white in all.")
-    return lines
+    """Those lines, and how many images are trained on."""
+    images = checked.images
+    used, held_out = hold_out(images, config)
+    counts = f"{len(used)} are trained on, and {len(held_out)} held out"
+    if len(used) + len(held_out) < len(images):
+        counts += "; --max-images leaves the rest out"
+    return [*describe_images(images), f"{counts}."]
 
 
 @dataclass(frozen=True)
@@ -74,14 +86,25 @@ class Photos:
     checked: CheckedImages
     view: Resize
     summary: Summary
+    labelled: ImageSet | None = field(default=None, kw_only=True)
+    """Any corrected photos, with their masks."""
+    shows_view: bool = field(default=True, kw_only=True)
+    """False for a model that reads photos at their own size, and needs the view only at times."""
 
     def add_samples(self, page: Report) -> None:
-        """Show some of the images beside that view of them."""
-        images, rows = self.checked.images, []
+        """Show some images beside the model's view of them, and any labels on their photos."""
+        images = self.checked.images
+        rows = []
         for index in evenly_spaced(len(images), SAMPLES_SHOWN):
             pixels = images.pixels(index)
-            rows.append((images.name(index), [to_picture(pixels), to_picture(self.view(pixels))]))
-        page.gallery("Samples", ["file", "model's view"], rows)
+            views = [pixels, self.view(pixels)] if self.shows_view else [pixels]
+            rows.append((images.name(index), [to_picture(view) for view in views]))
+        page.gallery("Samples", ["file", "model's view"] if self.shows_view else ["file"], rows)
+        if (labelled := self.labelled) is not None:
+            shown = evenly_spaced(len(labelled), SAMPLES_SHOWN)
+            rows = [(labelled.name(index), [draw_labels(labelled, index)]) for index in shown]
+            note = "False objects are red, and pixels whose truth is unknown are grey."
+            page.gallery("Labels", ["as read"], rows, note)
 
 
 def hold_out(images: ImageSet, config: DiscoveryConfig) -> tuple[ImageSet, ImageSet]:
@@ -95,15 +118,15 @@ def input_metadata(
     checked: CheckedImages, view: Resize, backbone: Backbone | None
 ) -> dict[str, Any]:
     """What a run's `config.json` says of its data, its preprocessing and its backbone."""
-    steps: dict[str, Any] = {
+    preprocessing: dict[str, object] = {
         "frame": "centre" if view.crop else "whole",
         "resize": "bicubic",
         "size": [view.height, view.width],
-        "brightness": checked.images.brightness(),
+        "reading": checked.images.reading().record(),
     }
     backbones = {}
     if backbone is not None:
-        steps |= dict(zip(("mean", "std"), backbone.statistics, strict=True))
+        preprocessing["mean"], preprocessing["std"] = backbone.statistics
         backbones["features"] = backbone.metadata()
     data = {
         "origin": checked.images.origin,
@@ -111,11 +134,11 @@ def input_metadata(
         "fingerprint": checked.fingerprint,
         "skipped": checked.skipped,
     }
-    return {"data": data, "preprocessing": steps, "backbones": backbones}
+    return {"data": data, "preprocessing": preprocessing, "backbones": backbones}
 
 
 def open_for_scoring(
-    data: Any,
+    data: object,
     run: Run | None,
     config: DiscoveryConfig,
     *,
@@ -127,19 +150,26 @@ def open_for_scoring(
     select: Callable[[ImageSet], ImageSet] = lambda images: images,
 ) -> tuple[CheckedImages, list[str]]:
     """The validation part of `data`, checked, with what a reader of its scores should know."""
-    labels = config.background_labels if background_labels is None else background_labels
-    options: dict[str, Any] = {"split": split, "background_labels": labels, "limits": limits}
-    images = open_images(data, "eval", **options)
+    images = open_images(
+        data,
+        "eval",
+        split=split,
+        background_labels=config.background_labels
+        if background_labels is None
+        else background_labels,
+        limits=limits,
+        reading=ImageReading.of(config) if run is None else kept_reading(run.record),
+    )
     if label_folder is not None:
-        images = with_label_folder(images, existing(label_folder), limits)
-    if run is not None and (kept := kept_brightness(run.record)) != "fit":
-        images.set_brightness(kept)
-    images, notes = select(images), []
-    checked = check_images(images, skip_bad=skip_bad, masks=images.has_truth)
+        images = open_labels(label_folder, images, flag="--labels", limits=limits)
+    checked = check_images(select(images), skip_bad=skip_bad, masks=images.has_truth)
+    notes = []
     if not images.has_truth:
         notes.append(f"{images.origin} has no masks, so there are no segmentation scores.")
-    elif run is not None and checked.fingerprint in map(run.record["data"].get, _FINGERPRINTS):
-        notes.append("These are the images that the model was trained on.")
+    elif run is not None:
+        trained_on = [run.record["data"].get(name) for name in ("fingerprint", "unlabelled")]
+        if checked.fingerprint in trained_on:
+            notes.append("These are the images that the model was trained on.")
     for note in notes:
         warn(note)
     return checked, notes

@@ -4,21 +4,19 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import cv2
 import numpy as np
-from torch import Tensor
+from numpy.typing import ArrayLike
 
 from unbraid.shared.processes import on_main
 from unbraid.shared.storage import atomic
 
 
 @on_main
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     """Write strict JSON, in which NaN becomes null."""
 
-    def strict(item: Any) -> Any:
+    def strict(item: object) -> object:
         if isinstance(item, Mapping):
             return {key: strict(entry) for key, entry in item.items()}
         if isinstance(item, list | tuple):
@@ -30,13 +28,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 @on_main
-def write_arrays(path: Path, **arrays: Any) -> None:
+def write_arrays(path: Path, **arrays: ArrayLike) -> None:
     """Write a compressed .npz file."""
     with atomic(path) as scratch:
-        np.savez_compressed(scratch, **arrays)
-
-
-def write_mask(path: Path, labels: Tensor) -> None:
-    """Write labels `(H, W)` in 0..255 as a grey PNG whose values are the labels."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(".png", labels.byte().cpu().numpy())[1].data)
+        np.savez_compressed(scratch, allow_pickle=False, **arrays)

@@ -1,76 +1,88 @@
 """What is found in one photo, kept in the cache until its export is whole."""
 
+import math
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
-from PIL import Image
+from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.shared.cache import writing_cache
 from unbraid.shared.discovery._finder import Objects
 from unbraid.shared.discovery.objects._instances import Instance
-from unbraid.shared.discovery.objects._parse import Parse
-from unbraid.shared.discovery.scoring._stability import Verdict
+from unbraid.shared.discovery.objects._photo import Detection
 from unbraid.shared.storage import atomic
 
 
-class Analysis(NamedTuple):
-    """All that an export needs of a model."""
+class SlotResult(NamedTuple):
+    """A photo's slots."""
 
     labels: Tensor
-    """The slot of each pixel, `(H, W)`."""
+    """The slot of each pixel, uint8 `(H, W)`."""
     slots: Objects
-    objects: list[Instance]
-    vectors: Tensor
-    """One for each object, `(n, C)`."""
-    trust: float
-    verdict: Verdict | None
 
-    @classmethod
-    def of(cls, parse: Parse, verdict: Verdict | None) -> "Analysis":
-        """Do the work."""
-        objects = parse.objects
-        return cls(parse.labels, parse.found, objects, parse.vectors(objects), parse.trust, verdict)
+
+@dataclass(frozen=True)
+class Analysis:
+    """All that an export needs of a model, for one photo."""
+
+    detection: Detection
+    vectors: NDArray[np.float32]
+    """One for each object, `(n, C)`."""
+    agreement: float | None
+    """Of the objects with those of other tries, if the photo was judged."""
+    slots: SlotResult | None
 
     def save(self, path: Path) -> None:
         """Keep it, so that a command that is killed can go on from here."""
-        masks = [one.mask.ravel() for one in self.objects]
-        arrays: dict[str, Any] = {
-            "labels": cv2.imencode(".png", self.labels.contiguous().numpy())[1],
-            "facts": [(*one.box, one.score, one.category) for one in self.objects],
+        objects = self.detection.objects
+        masks = [instance.mask.ravel() for instance in objects]
+        arrays = {
+            "boxes": np.array([instance.box for instance in objects]),
+            "scores": np.array([instance.score for instance in objects]),
+            "categories": np.array([instance.category for instance in objects]),
             "pixels": np.packbits(np.concatenate([np.zeros(0, bool), *masks])),
+            "trust": np.array(self.detection.trust),
+            "reason": np.array(self.detection.reason),
             "vectors": self.vectors,
-            "trust": self.trust,
         }
-        if self.verdict is not None:
-            pictures = np.stack(
-                [np.asarray(picture.convert("RGB")) for picture in self.verdict.pictures]
-            )
-            arrays |= {"verdict": self.verdict[1:4], "pictures": pictures}
+        if self.agreement is not None:
+            arrays["agreement"] = np.array(self.agreement)
+        if self.slots is not None:
+            _, arrays["labels"] = cv2.imencode(".png", self.slots.labels.contiguous().numpy())
+            arrays["masks"] = self.slots.slots.masks.numpy()
+            arrays["slots"] = self.slots.slots.slots.numpy()
         with writing_cache(path.parent), atomic(path, durable=False) as scratch:
-            np.savez(scratch, **arrays, **self.slots._asdict())
+            np.savez(scratch, allow_pickle=False, **arrays)
 
     @classmethod
-    def load(cls, path: Path, name: str) -> "Analysis | None":
-        """What `save` kept of the photo of this `name`, if that is whole."""
+    def load(cls, path: Path) -> "Analysis | None":
+        """What `save` kept, if that is there and whole."""
         try:
             with np.load(path) as file:
-                kept = dict(file)
+                arrays = dict(file)
         except (OSError, ValueError, EOFError, zipfile.BadZipFile):
             return None
-        pixels, objects = np.unpackbits(kept["pixels"]).view(bool), []
-        for *box, score, category in kept["facts"].tolist():
-            left, top, width, height = map(int, box)
-            mask, pixels = np.split(pixels, [width * height])
-            objects.append(Instance(left, top, mask.reshape(height, width), score, int(category)))
-        verdict = None
-        if "verdict" in kept:
-            flip, seed, trust = kept["verdict"].tolist()
-            verdict = Verdict(name, flip, seed, trust, [*map(Image.fromarray, kept["pictures"])])
-        labels = torch.from_numpy(cv2.imdecode(kept["labels"], cv2.IMREAD_UNCHANGED))
-        masks, slots, vectors = (torch.from_numpy(kept[n]) for n in ("masks", "slots", "vectors"))
-        return cls(labels, Objects(masks, slots), objects, vectors, float(kept["trust"]), verdict)
+        pixels = np.unpackbits(arrays["pixels"]).view(bool)
+        objects = []
+        start = 0
+        facts = (arrays[name].tolist() for name in ("boxes", "scores", "categories"))
+        for (left, top, width, height), score, category in zip(*facts, strict=True):
+            mask = pixels[start : start + width * height].reshape(height, width)
+            objects.append(Instance(left, top, mask, score, category))
+            start += math.prod(mask.shape)
+        slots = None
+        if "slots" in arrays:
+            labels = torch.from_numpy(
+                np.asarray(cv2.imdecode(arrays["labels"], cv2.IMREAD_UNCHANGED))
+            )
+            found = Objects(torch.from_numpy(arrays["masks"]), torch.from_numpy(arrays["slots"]))
+            slots = SlotResult(labels, found)
+        detection = Detection(objects, float(arrays["trust"]), str(arrays["reason"]))
+        agreement = float(arrays["agreement"]) if "agreement" in arrays else None
+        return cls(detection, arrays["vectors"], agreement, slots)

@@ -1,22 +1,65 @@
 """Reading `objects/` back, to search it and to show it."""
 
 import json
+import math
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from unbraid.shared.data import ImageFiles, decode_mask, existing, read_rows
+from unbraid.shared.data import (
+    ImageFiles,
+    ImageReading,
+    decode_mask,
+    existing,
+    kept_reading,
+    read_rows,
+)
+from unbraid.shared.discovery.objects._instances import RunLengths
 from unbraid.shared.errors import InputError, Limits
 from unbraid.shared.outputs import refuse_unfinished
 from unbraid.shared.places import locations
 from unbraid.shared.storage import inside
 
-_TILE, _CAPTION, _PER_ROW = 160, 18, 6
+# A contact sheet's measures, in pixels.
+_TILE = 160
+_CAPTION = 18
+_GAP = 6
+_TILES_PER_ROW = 6
+# The opacity, of 255, of a crop's pixels that are off the object.
+_FADED = 60
+
+
+class ModelRecord(TypedDict, total=False):
+    """How to reopen the model that found the objects: a run, or `find` with its settings."""
+
+    run: list[str]
+    load: dict[str, Any]
+    find: dict[str, Any]
+    vectors: Literal["appearance", "backbone"]
+
+
+class _Info(TypedDict):
+    image_roots: NotRequired[list[str]]
+    model: NotRequired[ModelRecord]
+    preprocessing: NotRequired[dict[str, object]]
+
+
+class _Image(TypedDict):
+    file_name: str
+    height: int
+    width: int
+
+
+class _Annotation(TypedDict):
+    image_id: int
+    area: int
+    bbox: list[int]
+    segmentation: RunLengths | list[list[int]]
 
 
 class Match(NamedTuple):
@@ -41,7 +84,6 @@ class Collection:
     """The objects in a folder that `find` or `segment` wrote. They are numbered from 0.
 
     Attributes:
-        info: That of the COCO file: where the photos are, and which model found the objects.
         vectors: `(n, C)`.
         groups: `(n,)`.
     """
@@ -56,9 +98,9 @@ class Collection:
             rows = read_rows(self.folder / "table.csv")
             self.groups = np.array([int(row["group"]) for row in rows], np.intp)
             self._crops = [row["crop"] for row in rows]
-            self.info: dict[str, Any] = coco["info"]
-            self._images = {image["id"]: image for image in coco["images"]}
-            self._objects: list[dict[str, Any]] = coco["annotations"]
+            self._info: _Info = coco["info"]
+            self._images: dict[int, _Image] = {image["id"]: image for image in coco["images"]}
+            self._objects: list[_Annotation] = coco["annotations"]
         except (OSError, ValueError, KeyError) as error:
             raise InputError(
                 f"{given} is not a whole folder of `find` or `segment`: {error}. Run that again."
@@ -69,31 +111,53 @@ class Collection:
     def __len__(self) -> int:
         return len(self._objects)
 
+    @property
+    def model(self) -> ModelRecord:
+        """Which model found the objects."""
+        return self._info.get("model", {})
+
+    @property
+    def reading(self) -> ImageReading:
+        """How their photos were read."""
+        return kept_reading(self._info) if "preprocessing" in self._info else ImageReading()
+
     def name(self, index: int) -> str:
         """The name of an object's photo."""
         return str(self._images[self._objects[index]["image_id"]]["file_name"])
 
     def locate(self, photo: Path) -> tuple[Path, str | None]:
-        """A photo's file, by its path or by its name here; and that name, if it is listed."""
+        """A photo's file, given its path or its name here; and that name, if it is listed."""
         names = {image["file_name"] for image in self._images.values()}
-        for root in locations(self.info.get("image_roots", []), self.folder):
-            if not photo.exists() and photo.as_posix() in names and (root / photo).exists():
-                return root / photo, photo.as_posix()
-            for name in (name for name in names if Path(name).name == photo.name):
-                if photo.exists() and (root / name).exists() and photo.samefile(root / name):
+        for root in self._roots():
+            if not photo.exists():
+                if photo.as_posix() in names and (root / photo).exists():
+                    return root / photo, photo.as_posix()
+                continue
+            for name in names:
+                file = root / name
+                if file.name == photo.name and file.exists() and photo.samefile(file):
                     return photo, name
         return existing(photo), None
 
     def photos(self, limits: Limits) -> ImageFiles | None:
         """The photos that are listed, if they are still where they were."""
         names = [image["file_name"] for image in self._images.values()]
-        roots = locations(self.info.get("image_roots", []), self.folder)
-        return next((ImageFiles(r, names, limits) for r in roots if (r / names[0]).exists()), None)
+        for root in self._roots():
+            if (root / names[0]).exists():
+                return ImageFiles(root, names, limits)
+        return None
+
+    def _roots(self) -> list[Path]:
+        return locations(self._info.get("image_roots", []), self.folder)
 
     def at(self, name: str | None, x: int, y: int) -> int | None:
         """The smallest object that covers a pixel of a listed photo."""
-        inside = (index for index in range(len(self)) if self.name(index) == name)
-        covering = (index for index in inside if self.mask(index)[y, x])
+        covering = []
+        for index, entry in enumerate(self._objects):
+            left, top, width, height = entry["bbox"]
+            in_box = left <= x < left + width and top <= y < top + height
+            if in_box and self.name(index) == name and self.mask(index)[y, x]:
+                covering.append(index)
         return min(covering, key=lambda index: self._objects[index]["area"], default=None)
 
     def mask(self, index: int) -> NDArray[np.bool_]:
@@ -102,16 +166,19 @@ class Collection:
         image = self._images[entry["image_id"]]
         return decode_mask(entry["segmentation"], image["height"], image["width"])
 
-    def nearest(self, vector: NDArray[Any], count: int, but: int | None = None) -> list[Match]:
+    def nearest(
+        self, vector: NDArray[np.float32], count: int, but: int | None = None
+    ) -> list[Match]:
         """The `count` objects that are most like a unit `vector` `(C,)`, leaving one out."""
         cosines = self.vectors @ vector
-        order = [int(i) for i in np.argsort(-cosines, kind="stable")[: count + 1] if i != but]
-        return [
-            Match(
-                i + 1, self.name(i), float(cosines[i]), (*self._objects[i]["bbox"],), self._crop(i)
-            )
-            for i in order[:count]
-        ]
+        order = [i for i in np.argsort(-cosines, kind="stable")[: count + 1].tolist() if i != but]
+        matches = []
+        for index in order[:count]:
+            left, top, width, height = self._objects[index]["bbox"]
+            box = (left, top, width, height)
+            cosine = float(cosines[index])
+            matches.append(Match(index + 1, self.name(index), cosine, box, self._crop(index)))
+        return matches
 
     def _crop(self, index: int) -> Path:
         return inside(self.folder, self._crops[index])
@@ -130,7 +197,7 @@ def tile(crop: Image.Image, mask: NDArray[np.bool_]) -> Image.Image:
     size = max(round(crop.width * scale), 1), max(round(crop.height * scale), 1)
     step = max(max(mask.shape) // (2 * _TILE), 1)
     mask = mask[::step, ::step]
-    alpha = Image.fromarray(cv2.resize(np.where(mask, 255, 60).astype(np.uint8), size))
+    alpha = Image.fromarray(cv2.resize(np.where(mask, 255, _FADED).astype(np.uint8), size))
     square = Image.new("RGB", (_TILE, _TILE), "white")
     square.paste(crop.resize(size), ((_TILE - size[0]) // 2, (_TILE - size[1]) // 2), alpha)
     return square
@@ -138,13 +205,16 @@ def tile(crop: Image.Image, mask: NDArray[np.bool_]) -> Image.Image:
 
 def contact_sheet(tiles: list[tuple[str, Image.Image]]) -> Image.Image:
     """Tiles in rows, each over its caption."""
-    across, down = _TILE + 6, _TILE + _CAPTION + 6
-    size = min(len(tiles), _PER_ROW) * across, -(-len(tiles) // _PER_ROW) * down
-    sheet = Image.new("RGB", size, "white")
+    across = _TILE + _GAP
+    down = _TILE + _CAPTION + _GAP
+    columns = min(len(tiles), _TILES_PER_ROW)
+    rows = math.ceil(len(tiles) / _TILES_PER_ROW)
+    sheet = Image.new("RGB", (columns * across, rows * down), "white")
+    font = ImageFont.load_default(13)
     for place, (caption, picture) in enumerate(tiles):
-        left, top = place % _PER_ROW * across + 3, place // _PER_ROW * down + 3
+        row, column = divmod(place, _TILES_PER_ROW)
+        left = column * across + _GAP // 2
+        top = row * down + _GAP // 2
         sheet.paste(picture, (left, top))
-        ImageDraw.Draw(sheet).text(
-            (left, top + _TILE), caption, "black", ImageFont.load_default(13)
-        )
+        ImageDraw.Draw(sheet).text((left, top + _TILE), caption, "black", font)
     return sheet

@@ -3,32 +3,50 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_MOST_LINKED = 3000  # the others join the group with the nearest mean
-_COUNTS = (*range(2, 9), 10, 12, 16, 20, 28, 40)
-_LEAST_SILHOUETTE = 0.25  # Kaufman and Rousseeuw's bound for any structure at all
-_VARIED = 0.5  # a total variance of unit vectors above this is never one kind of thing
+# Linkage takes quadratic time, so any further objects join the group with the nearest mean.
+_MOST_LINKED = 3000
+_GROUP_COUNTS = (*range(2, 9), 10, 12, 16, 20, 28, 40)
+# Kaufman and Rousseeuw's bound for any structure at all.
+_LEAST_SILHOUETTE = 0.25
+# Unit vectors whose total variance is above this are never of one kind of thing.
+_VARIED = 0.5
 
 
-def group_vectors(vectors: NDArray[np.float32], seed: int = 0) -> NDArray[np.intp]:
-    """Ward's linkage of centred `vectors` `(n, C)`, cut by silhouette. Group 0 is largest."""
+def group_vectors(vectors: NDArray[np.float32]) -> NDArray[np.intp]:
+    """Ward's linkage of centred `vectors` `(n, C)`, cut by silhouette. Group 0 is the largest."""
     from scipy.cluster import hierarchy
-    from sklearn.metrics import silhouette_score
 
+    one_group = np.zeros(len(vectors), np.intp)
     if len(vectors) < 4:
-        return np.zeros(len(vectors), np.intp)
+        return one_group
     points = vectors - vectors.mean(0)
     points /= np.linalg.norm(points, axis=1, keepdims=True).clip(1e-9)
-    sample = points[np.sort(np.random.default_rng(seed).permutation(len(points))[:_MOST_LINKED])]
-    tree, distances = hierarchy.ward(sample), (1 - sample @ sample.T).clip(0)
+    sample = points[np.sort(np.random.default_rng(0).permutation(len(points))[:_MOST_LINKED])]
+    tree = hierarchy.ward(sample)
+    distances = (1 - sample @ sample.T).clip(0)
     np.fill_diagonal(distances, 0)
     # With more groups than members, each object that several photos show would get its own.
-    cuts = [hierarchy.fcluster(tree, k, "maxclust") - 1 for k in _COUNTS if k * k <= len(sample)]
-    scores = [silhouette_score(distances, c, metric="precomputed") if c.any() else 0 for c in cuts]
+    counts = [count for count in _GROUP_COUNTS if count**2 <= len(sample)]
+    cuts = [hierarchy.fcluster(tree, count, "maxclust") - 1 for count in counts]
+    scores = [silhouette(distances, cut) for cut in cuts]
     if max(scores) < _LEAST_SILHOUETTE and vectors.var(0).sum() < _VARIED:
-        return np.zeros(len(vectors), np.intp)
+        return one_group
     groups = cuts[int(np.argmax(scores))]
     if len(sample) < len(points):
         means = np.stack([sample[groups == group].mean(0) for group in range(groups.max() + 1)])
         groups = (points @ means.T).argmax(1)
-    ranks: NDArray[np.intp] = np.argsort(np.argsort(-np.bincount(groups), kind="stable"))[groups]
-    return ranks
+    largest_first = np.argsort(-np.bincount(groups), kind="stable")
+    return np.asarray(np.argsort(largest_first)[groups])
+
+
+def silhouette(distances: NDArray[np.float32], groups: NDArray[np.intp]) -> float:
+    """The mean silhouette, from `distances` `(n, n)`. Importing scikit-learn's takes a second."""
+    sizes = np.bincount(groups)
+    if len(sizes) == 1:
+        return 0.0
+    members = np.eye(len(sizes), dtype=bool)[groups]
+    totals = distances @ members.astype(distances.dtype)
+    within = totals[members] / np.maximum(sizes[groups] - 1, 1)
+    nearest = np.where(members, np.inf, totals / sizes).min(1)
+    values = (nearest - within) / np.maximum(nearest, within).clip(1e-12)
+    return float(np.where(sizes[groups] > 1, values, 0).mean())

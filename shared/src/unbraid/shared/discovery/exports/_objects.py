@@ -1,121 +1,155 @@
-"""Writing `objects/`: the objects alone, for labelling tools and for search."""
+"""Writing `objects/` and `overlays/`: each object's outline, picture and measurements."""
 
-import json
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
-from pathlib import Path, PurePosixPath
-from typing import Any, Self
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.shared.data import write_table
+from unbraid.shared.discovery._settings import ExportSettings
 from unbraid.shared.discovery.exports._analysis import Analysis
+from unbraid.shared.discovery.exports._coco import CocoWriter, joined, outlines
+from unbraid.shared.discovery.exports._formats import YoloWriter, write_label_tiff, write_rois
 from unbraid.shared.discovery.exports._groups import group_vectors
-from unbraid.shared.report import CocoWriter, outlines, write_jpeg
+from unbraid.shared.discovery.exports._measures import measure, pixel_size_of
+from unbraid.shared.discovery.exports._paths import inside_path, new_file
+from unbraid.shared.discovery.objects._instances import painted
+from unbraid.shared.discovery.objects._photo import Photo
+from unbraid.shared.discovery.scoring._trust import Verdict
+from unbraid.shared.report import write_jpeg
 
-COLUMNS = (
+_FIRST_COLUMNS = (
     *("id", "image", "image_id", "score", "group", "area"),
-    *("left", "top", "width", "height", "crop", "class"),
+    *("left", "top", "width", "height", "crop", "class", "label"),
 )
-_COUNTS = ("image", "group", "class", "count", "area", "median_area", "min_area", "max_area")
+_SHAPE_COLUMNS = (
+    *("centre_x", "centre_y", "perimeter", "major_axis", "minor_axis"),
+    *("circularity", "touches_edge"),
+)
+_COUNT_COLUMNS = ("image", "group", "class", "count", "area", "median_area", "min_area", "max_area")
+_PHOTO_COLUMNS = ("image", "objects", "trust", "flagged", "reason", "pixel_size_um")
+_JPEG_QUALITY = 90
 
 
-def inside_path(name: str) -> str:
-    """A name that stays in its folder. A COCO file may give absolute ones, or ones that climb."""
-    return "/".join("__" if p == ".." else p for p in PurePosixPath(name).parts).lstrip("/")
+@dataclass(frozen=True)
+class WrittenPhoto:
+    """What the tables and the report need of a photo whose own files have been written."""
+
+    verdict: Verdict
+    pixel_size: float | None
+    """In micrometres. For oblong pixels, it is the side of a square of the same area."""
+    copy: Path
+    overlay: Path
 
 
-class ObjectWriter(ExitStack):
-    """Fills `folder` with the objects of one photo after another. `finish` completes it.
+class ObjectWriter:
+    """Fills an export with the objects of one photo after another. `finish` completes it.
 
     Args:
-        folder: It is created.
+        folder: The export's folder.
+        coco: The writer of `objects/coco.json`.
         names: Of all the photos.
-        info: For the COCO file.
-        polygons: Give COCO polygons, and not run lengths.
-        classes: The names of the objects' categories, if they have any.
+        classes: The names of the objects' categories.
+        settings: What to write.
+
+    Attributes:
+        photos: Those that have been added.
     """
 
     def __init__(
         self,
         folder: Path,
+        coco: CocoWriter,
         names: Sequence[str],
-        info: dict[str, Any],
-        polygons: bool,
         classes: Sequence[str],
+        settings: ExportSettings,
     ) -> None:
-        super().__init__()
-        folder.mkdir()
-        self._folder, self._polygons = folder, polygons
-        self._classes, self._trust = [*classes] or ["object"], dict[str, float]()
-        self._coco = CocoWriter(folder / "coco.json", info, self._classes)
-        self._stems = Counter(_stem(name).casefold() for name in names)
-        self._rows: list[list[Any]] = []
-        self._vectors: list[np.typing.NDArray[np.float32]] = []
+        self.photos: list[WrittenPhoto] = []
+        self._overlays = folder / "overlays"
+        self._folder = folder / "objects"
+        self._coco = coco
+        self._yolo = YoloWriter(self._folder / "yolo", names, classes)
+        self._classes = classes
+        self._settings = settings
+        self._rows: list[dict[str, object]] = []
+        self._areas: list[int] = []
+        self._vectors: list[NDArray[np.float32]] = []
 
-    def __enter__(self) -> Self:
-        self.enter_context(self._coco)
-        return self
+    def add(self, name: str, photo: Photo, analysis: Analysis) -> None:
+        """Write the objects of a photo, which the tables call `name`."""
+        objects = analysis.detection.objects
+        pixel_size = pixel_size_of(photo, self._settings)
+        image_id = self._coco.add_image(name, *photo.size)
+        polygons = []
+        for number, instance in enumerate(objects):
+            parts = outlines(instance)
+            polygons.append(joined(parts))
+            if self._settings.polygons:
+                object_id = self._coco.add_object(
+                    instance, [part.ravel().tolist() for part in parts]
+                )
+            else:
+                object_id = self._coco.add_object(instance, instance.code(*photo.size))
+            crop = f"crops/{inside_path(name)}/{number}.jpg"
+            write_jpeg(new_file(self._folder, crop), photo.picture[instance.window], _JPEG_QUALITY)
+            first = (
+                *(object_id, name, image_id, round(instance.score, 4), 0, instance.area),
+                *(*instance.box, crop, self._classes[instance.category], number + 1),
+            )
+            row: dict[str, object] = dict(zip(_FIRST_COLUMNS, first, strict=True))
+            self._rows.append(row | measure(instance, photo.raw, pixel_size))
+            self._areas.append(instance.area)
+        self._vectors.append(analysis.vectors)
 
-    def add(self, name: str, photo: NDArray[np.uint8], analysis: Analysis) -> None:
-        """Write the objects of one photo `(H, W, 3)`."""
-        image, lines = self._coco.add_image(name, *photo.shape[:2]), []
-        for number, one in enumerate(analysis.objects):
-            shapes, score = [s + one.box[:2] for s in outlines(one.mask)], round(one.score, 4)
-            given = {"segmentation": [s.ravel().tolist() for s in shapes]} if self._polygons else {}
-            code = one.code(*photo.shape[:2])
-            self._coco.add_code(image, code, score=score, category_id=one.category + 1, **given)
-            crop, kind = f"crops/{inside_path(name)}/{number}.jpg", self._classes[one.category]
-            write_jpeg(self._placed(crop), photo[one.window], 92)
-            number = len(self._rows) + 1
-            self._rows.append([number, name, image, score, 0, one.area, *one.box, crop, kind])
-            corners = (_joined(shapes) / photo.shape[1::-1]).ravel()
-            lines.append(f"{one.category} {' '.join(f'{value:.6f}' for value in corners)}\n")
-        self._vectors.append(analysis.vectors.numpy())
-        self._trust[name] = round(analysis.trust, 3)
-        # YOLO pairs a.txt with a.jpg. Only where a.png is there too does the name keep its suffix.
-        stem = _stem(name) if self._stems[_stem(name).casefold()] == 1 else inside_path(name)
-        self._placed(f"yolo/{stem}.txt").write_text("".join(lines))
-        write_jpeg(self._placed(f"yolo/{stem}.jpg"), photo, 95)
+        label_file = new_file(self._folder / "labels", f"{name}.tif")
+        write_label_tiff(label_file, objects, photo.size, pixel_size)
+        if objects:  # ImageJ refuses an empty set
+            write_rois(new_file(self._folder / "rois", f"{name}.zip"), polygons)
+        self._yolo.add(name, photo.picture, objects, polygons)
+        overlay = new_file(self._overlays, f"{photo.name}.jpg")
+        write_jpeg(overlay, painted(photo.picture, objects), _JPEG_QUALITY)
 
-    def _placed(self, name: str) -> Path:
-        (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-        return path
+        verdict = Verdict.of(name, analysis.detection, analysis.agreement)
+        side = None if pixel_size is None else float(np.sqrt(np.prod(pixel_size)))
+        self.photos.append(WrittenPhoto(verdict, side, self._yolo.picture_path(name), overlay))
 
-    def finish(self, seed: int) -> None:
-        """Group the objects, and write their tables and their vectors."""
+    def finish(self) -> None:
+        """Group the objects, and write the files that cover all photos."""
+        self._coco.finish()
         vectors = np.concatenate(self._vectors)
         np.save(self._folder / "vectors.npy", vectors)
-        for row, group in zip(self._rows, group_vectors(vectors, seed).tolist(), strict=True):
-            row[COLUMNS.index("group")] = group
-        write_table(self._folder / "table.csv", COLUMNS, self._rows)
-        areas: dict[str, dict[tuple[int, str], list[int]]] = {name: {} for name in self._trust}
-        for one in (dict(zip(COLUMNS, row, strict=True)) for row in self._rows):
-            areas[one["image"]].setdefault((one["group"], one["class"]), []).append(one["area"])
-        counts = (
-            [name, *kind, len(own), sum(own), float(np.median(own)), min(own), max(own)]
-            for name, kinds in areas.items()
-            for kind, own in sorted(kinds.items())
-        )
-        write_table(self._folder / "counts.csv", _COUNTS, counts)
-        photos = ([n, sum(map(len, areas[n].values())), trust] for n, trust in self._trust.items())
-        write_table(self._folder / "photos.csv", ("image", "objects", "trust"), photos)
-        names = json.dumps(self._classes, ensure_ascii=False)  # which is YAML too
-        settings = f"train: .\nval: .\nnc: {len(self._classes)}\nnames: {names}\n"
-        self._placed("yolo/data.yaml").write_text(settings, "utf-8")
+        for row, group in zip(self._rows, group_vectors(vectors).tolist(), strict=True):
+            row["group"] = group
+        # Photos may differ in their channels, and in whether they have a scale.
+        measured = (name for row in self._rows for name in row)
+        columns = list(dict.fromkeys([*_FIRST_COLUMNS, *_SHAPE_COLUMNS, *measured]))
+        cells = ([row.get(name) for name in columns] for row in self._rows)
+        write_table(self._folder / "table.csv", columns, cells)
+        write_table(self._folder / "counts.csv", _COUNT_COLUMNS, self._counts())
+        write_table(self._folder / "photos.csv", _PHOTO_COLUMNS, map(_photo_row, self.photos))
+
+    def _counts(self) -> list[list[object]]:
+        """The number and the areas of the objects of each photo, group and class."""
+        areas = defaultdict(list)
+        for row, area in zip(self._rows, self._areas, strict=True):
+            areas[row["image_id"], row["image"], row["group"], row["class"]].append(area)
+        return [
+            [*key[1:], len(own), sum(own), float(np.median(own)), min(own), max(own)]
+            for key, own in sorted(areas.items())
+        ]
 
 
-def _joined(shapes: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """One polygon, which goes to each further part and back along a line of no width."""
-    whole = shapes[0]
-    for part in shapes[1:]:
-        gaps = np.square(whole[:, None] - part).sum(-1)
-        leave, enter = np.unravel_index(gaps.argmin(), gaps.shape)
-        whole = np.vstack([whole[: leave + 1], part[enter:], part[: enter + 1], whole[leave:]])
-    return whole
-
-
-def _stem(name: str) -> str:
-    return str(PurePosixPath(inside_path(name)).with_suffix(""))
+def _photo_row(photo: WrittenPhoto) -> list[object]:
+    verdict = photo.verdict
+    trust = round(verdict.trust, 3)
+    return [
+        verdict.name,
+        verdict.count,
+        trust,
+        int(verdict.flagged),
+        verdict.reason,
+        photo.pixel_size,
+    ]

@@ -11,21 +11,23 @@ from torch import Tensor
 from torch.nn import functional
 
 from unbraid.shared.discovery._finder import to_labels
+from unbraid.shared.discovery.objects._photo import as_photo
 
 Labels = NDArray[np.uint8]
 
-_SIDE = 96  # masks are spread on about this many pixels, squared
-_DILATIONS, _ROUNDS = (1, 3, 6), 3
-_COLOUR_SCALE = 4.0  # in CIELAB units
-_SMOOTH_SIDE, _MOST_SHARP = 640, 4_200_000
-_BAND = 0.6  # how far the last step may move an outline, in the pixels that masks are spread on
-
-
-def as_photo(pixels: Tensor) -> NDArray[np.uint8]:
-    """From `(3, H, W)`, as uint8 or as float in 0..1, to uint8 `(H, W, 3)`."""
-    if pixels.is_floating_point():
-        pixels = (pixels.clamp(0, 1) * 255).round().byte()
-    return np.ascontiguousarray(pixels.permute(1, 2, 0).cpu().numpy())
+# Masks are spread on about this many pixels, squared.
+_SIDE = 96
+# Each pixel is linked to its eight neighbours at these distances, so that masks cross a texture.
+_DILATIONS = (1, 3, 6)
+_ROUNDS = 3
+# The difference of colour, in CIELAB units, over which a link weakens by a factor of e.
+_COLOUR_SCALE = 4.0
+# Outlines are smoothed at no more than this side,
+_SMOOTH_SIDE = 640
+# and moved onto edges at no more than this many pixels, which bounds the time for a large photo.
+_MOST_SHARP = 4_200_000
+# How far that last step may move an outline, in the pixels that masks are spread on.
+_BAND = 0.6
 
 
 class Edges:
@@ -44,7 +46,7 @@ class Edges:
         self.photo = as_photo(pixels)
         self.size = _at_most(self.photo.shape[:2], _SIDE)
         times = math.ceil(math.sqrt(pixels[0].numel() / _MOST_SHARP))
-        sharp = [-(-side // times) for side in self.photo.shape[1::-1]]
+        sharp = [math.ceil(side / times) for side in self.photo.shape[1::-1]]
         self.sharp = cv2.resize(self.photo, sharp, interpolation=cv2.INTER_AREA)
         small = cv2.resize(self.sharp, self.size[::-1], interpolation=cv2.INTER_AREA)
         self._links = _links(cv2.cvtColor(small.astype(np.float32) / 255, cv2.COLOR_RGB2Lab))
@@ -73,13 +75,12 @@ class Edges:
         sure = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, disc) == 0
         sure |= ~np.isin(smooth, np.unique(smooth[sure]))  # too thin to have an inside
         seeds = cv2.resize(
-            (smooth + 1) * sure, (width, height), interpolation=cv2.INTER_NEAREST_EXACT
+            np.where(sure, smooth + 1, 0), (width, height), interpolation=cv2.INTER_NEAREST_EXACT
         )
         # The watershed gives up its outermost pixels, and marks the lines between basins with -1.
-        padded = [
-            cv2.copyMakeBorder(a, 1, 1, 1, 1, cv2.BORDER_REPLICATE) for a in (self.sharp, seeds)
-        ]
-        basins = cv2.watershed(padded[0], padded[1].astype(np.int32))[1:-1, 1:-1]
+        padded_photo = cv2.copyMakeBorder(self.sharp, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
+        padded_seeds = cv2.copyMakeBorder(seeds, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
+        basins = cv2.watershed(padded_photo, padded_seeds.astype(np.int32))[1:-1, 1:-1]
         found = basins.clip(0).astype(np.uint8)
         while not found.all():
             np.copyto(found, cv2.dilate(found, np.ones((3, 3), np.uint8)), where=found == 0)
@@ -113,8 +114,10 @@ def _links(lab: NDArray[np.generic]) -> sparse.csr_array:
     columns = (torch.arange(width)[:, None] + right).clamp(0, width - 1)
     others = (rows * width + columns).flatten(0, 1)
     colours = torch.from_numpy(lab).view(-1, 3).T.contiguous()
-    distance = sum((channel[others] - channel[:, None]).square() for channel in colours) ** 0.5
-    weights = torch.softmax(-torch.as_tensor(distance) / _COLOUR_SCALE, 1)
+    squared = torch.zeros(others.shape)
+    for channel in colours:
+        squared += (channel[others] - channel[:, None]).square()
+    weights = torch.softmax(-squared.sqrt() / _COLOUR_SCALE, 1)
     starts = np.arange(len(others) + 1) * len(steps)
     entries = weights.flatten().numpy(), others.flatten().numpy(), starts
     return sparse.csr_array(entries, shape=(len(others), len(others)))

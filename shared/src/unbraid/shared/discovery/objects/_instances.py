@@ -1,20 +1,33 @@
-"""Single objects, each as a mask within its own box, so that hundreds fit in a large photo."""
+"""Single objects, each as a mask within its own box, so that thousands fit in a large photo."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor
 
-from unbraid.shared.data import CocoImages, ImageSet
 from unbraid.shared.errors import require
 from unbraid.shared.report import label_colours
 
-_POOLED_SIDE = 96  # a larger mask is thinned to this before it weighs a backbone's coarse grid
+# A larger mask is thinned to this side before it weighs the cells of a backbone's coarse grid.
+_POOLED_SIDE = 96
+# An overlay's outlines are one pixel wide for each this many pixels of its shorter side,
+_SIDE_PER_LINE = 400
+# and for each this many pixels across its median object.
+_OBJECT_PER_LINE = 25
+_TINT = 0.3
+
+
+class RunLengths(TypedDict):
+    """A mask as COCO's compressed run lengths."""
+
+    size: list[int]
+    counts: str
 
 
 class Instance(NamedTuple):
@@ -35,10 +48,18 @@ class Instance(NamedTuple):
     category: int = 0
 
     @classmethod
-    def of(cls, mask: NDArray[np.bool_], left: int = 0, top: int = 0, **facts: Any) -> "Instance":
-        """From a mask with some pixel on, whose corner lies at `left` and `top`."""
+    def of(
+        cls,
+        mask: NDArray[np.bool_],
+        left: int = 0,
+        top: int = 0,
+        *,
+        score: float = 1.0,
+        category: int = 0,
+    ) -> "Instance":
+        """Crop a mask that is not empty, whose corner lies at `left` and `top`, to its box."""
         x, y, width, height = cv2.boundingRect(np.ascontiguousarray(mask).view(np.uint8))
-        return cls(left + x, top + y, mask[y : y + height, x : x + width].copy(), **facts)
+        return cls(left + x, top + y, mask[y : y + height, x : x + width].copy(), score, category)
 
     @property
     def box(self) -> tuple[int, int, int, int]:
@@ -59,97 +80,87 @@ class Instance(NamedTuple):
     def holds(self, x: int, y: int) -> bool:
         """Whether a pixel of the photo is on it."""
         left, top, width, height = self.box
-        return (
-            0 <= x - left < width and 0 <= y - top < height and bool(self.mask[y - top, x - left])
-        )
+        in_box = left <= x < left + width and top <= y < top + height
+        return in_box and bool(self.mask[y - top, x - left])
 
-    def code(self, height: int, width: int) -> dict[str, Any]:
+    def touches_edge(self, height: int, width: int) -> bool:
+        """Whether it reaches the edge of a photo of that size."""
+        rows, columns = self.window
+        return self.top == 0 or self.left == 0 or rows.stop == height or columns.stop == width
+
+    def code(self, height: int, width: int) -> RunLengths:
         """COCO's compressed run lengths, in a photo of that size."""
-        columns, rows = np.nonzero(np.diff(self.mask.T, axis=1, prepend=False, append=False))
-        places, counts = np.unique(
-            (columns + self.left) * height + rows + self.top, return_counts=True
-        )
+        by_column = cv2.transpose(np.ascontiguousarray(self.mask).view(np.uint8)).view(bool)
+        changes = np.diff(by_column, axis=1, prepend=False, append=False)
+        columns, rows = np.divmod(np.flatnonzero(changes), changes.shape[1])
+        places = (columns + self.left) * height + rows + self.top
+        # A run that goes on into the next column ends and starts at the same place.
+        places, counts = np.unique(places, return_counts=True)
         lengths = np.diff(places[counts == 1], prepend=0, append=height * width)
         plain = {"size": [height, width], "counts": np.trim_zeros(lengths, "b").tolist()}
         code = require("pycocotools.mask", "coco").frPyObjects(plain, height, width)
-        return {"size": [height, width], "counts": code["counts"].decode()}
+        return RunLengths(size=[height, width], counts=code["counts"].decode())
 
     def shares(self, size: Sequence[int], grid: Sequence[int]) -> NDArray[np.float64]:
         """The share of its pixels in each cell of a `grid` over a photo of `size`, flat."""
         step = math.ceil(max(self.mask.shape) / _POOLED_SIDE)
-        step = step if self.mask[::step, ::step].any() else 1
-        rows, columns = (step * places for places in np.nonzero(self.mask[::step, ::step]))
-        cells = (rows + self.top) * grid[0] // size[0] * grid[1]
-        cells += (columns + self.left) * grid[1] // size[1]
+        if not self.mask[::step, ::step].any():
+            step = 1
+        rows, columns = np.nonzero(self.mask[::step, ::step])
+        cell_rows = (step * rows + self.top) * grid[0] // size[0]
+        cell_columns = (step * columns + self.left) * grid[1] // size[1]
+        cells = cell_rows * grid[1] + cell_columns
         return np.bincount(cells, minlength=grid[0] * grid[1]) / len(cells)
+
+
+def by_score(objects: Sequence[Instance]) -> list[Instance]:
+    """Sort objects, best first."""
+    return sorted(objects, key=lambda instance: -instance.score)
 
 
 def means_under(objects: Sequence[Instance], size: Sequence[int], maps: Tensor) -> Tensor:
     """The mean of `maps` `(C, h, w)` under each object of a photo of `size`, `(n, C)`."""
-    shares = np.reshape(
-        [one.shares(size, maps.shape[1:]) for one in objects], (-1, maps[0].numel())
-    )
-    return torch.from_numpy(shares).float() @ maps.flatten(1).T.float().cpu()
+    shares = np.zeros((len(objects), maps[0].numel()), np.float32)
+    for row, instance in zip(shares, objects, strict=True):
+        row[:] = instance.shares(size, maps.shape[1:])
+    return torch.from_numpy(shares) @ maps.flatten(1).T.float().cpu()
 
 
-def overlaps(first: Sequence[Instance], second: Sequence[Instance]) -> NDArray[np.float64]:
-    """The pixels that each of one list shares with each of another, `(n, m)`."""
-    a, b = (np.reshape([one.box for one in some], (-1, 4)) for some in (first, second))
-    low = np.maximum(a[:, None, :2], b[:, :2])
-    high = np.minimum((a[:, :2] + a[:, 2:])[:, None], b[:, :2] + b[:, 2:])
-    shared = np.zeros((len(a), len(b)))
-    for i, j in np.argwhere((high > low).all(2)).tolist():
-        (x0, y0), (x1, y1) = low[i, j].tolist(), high[i, j].tolist()
-        own, other = (
-            one.mask[y0 - one.top : y1 - one.top, x0 - one.left : x1 - one.left]
-            for one in (first[i], second[j])
-        )
-        shared[i, j] = np.count_nonzero(own & other)
-    return shared
+def label_image(
+    objects: Sequence[Instance], size: Sequence[int], dtype: type[np.integer] = np.int32
+) -> NDArray[np.integer]:
+    """Number the objects' pixels from 1, `(H, W)`. Where objects overlap, the smaller one shows."""
+    labels = np.zeros(size, dtype)
+    for index in np.argsort([-instance.area for instance in objects], kind="stable"):
+        instance = objects[index]
+        np.copyto(labels[instance.window], int(index) + 1, where=instance.mask)
+    return labels
 
 
-def ious(first: Sequence[Instance], second: Sequence[Instance]) -> NDArray[np.float64]:
-    """Their intersections over their unions, `(n, m)`."""
-    shared, areas = overlaps(first, second), [[one.area for one in s] for s in (first, second)]
-    return np.asarray(shared / (np.add.outer(*areas) - shared))
-
-
-def matches(found: Sequence[Instance], truth: Sequence[Instance]) -> int:
-    """How many pairs of one object from each list have an IoU over 0.5."""
-    paired = ious(found, truth) > 0.5
-    return int(min(paired.any(0).sum(), paired.any(1).sum()))
+def instances_of(labels: NDArray[np.integer]) -> list[Instance]:
+    """The objects of a label image `(H, W)` whose background is 0, in the order of their labels."""
+    return [
+        Instance(window[1].start, window[0].start, labels[window] == label)
+        for label, window in enumerate(ndimage.find_objects(labels), start=1)
+        if window is not None
+    ]
 
 
 def painted(photo: NDArray[np.uint8], objects: Sequence[Instance]) -> NDArray[np.uint8]:
     """The photo `(H, W, 3)` with each object tinted and outlined, and its background left plain."""
-    picture, line = photo.copy(), max(round(min(photo.shape[:2]) / 400), 1)
-    by_size = sorted(objects, key=lambda one: -one.mask.size)
-    for one, colour in zip(by_size, label_colours(len(objects)).tolist(), strict=True):
-        part, mask = picture[one.window], one.mask.view(np.uint8)
-        tint = cv2.add(cv2.convertScaleAbs(part, alpha=0.6), tuple(0.4 * c for c in (*colour, 0)))
-        part[:] = cv2.copyTo(tint, mask, np.ascontiguousarray(part))
-        outline = cv2.findContours(
-            mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=one.box[:2]
-        )[0]
-        cv2.drawContours(picture, outline, -1, colour, line)
-    return picture
-
-
-def class_names(images: ImageSet) -> dict[int, str]:
-    """The classes that a user's masks show, by label; or none, unless there are several."""
-    names = images.class_names() if isinstance(images, CocoImages) else {}
-    seen = (images.truth(index).classes for index in range(len(images) if len(names) > 1 else 0))
-    labels = {label for some in seen if some is not None for label in some.unique().tolist()}
-    used = {label: name for label, name in names.items() if label in labels}
-    return used if len(used) > 1 else {}
-
-
-def true_objects(images: ImageSet, index: int, labels: Sequence[int]) -> list[Instance]:
-    """A user's masks of one photo, each with the place of its class among `labels`."""
-    classes, objects = images.truth(index).classes if labels else None, []
-    for mask in (mask for mask in images.object_masks(index) if mask.any()):
-        label = -1 if classes is None else int(classes[mask].mode().values)
-        objects.append(
-            Instance.of(mask.numpy(), category=labels.index(label) if label in labels else 0)
+    picture = photo.copy()
+    if not objects:
+        return picture
+    usual_side = math.sqrt(np.median([instance.mask.size for instance in objects]))
+    line = min(min(photo.shape[:2]) / _SIDE_PER_LINE, usual_side / _OBJECT_PER_LINE)
+    by_size = sorted(objects, key=lambda instance: -instance.mask.size)
+    for instance, colour in zip(by_size, label_colours(len(objects)).tolist(), strict=True):
+        part = picture[instance.window]
+        mask = instance.mask.view(np.uint8)
+        tint = np.hstack([(1 - _TINT) * np.eye(3), _TINT * np.array(colour)[:, None]])
+        part[:] = cv2.copyTo(cv2.transform(part, tint), mask, np.ascontiguousarray(part))
+        contours, _ = cv2.findContours(
+            mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(instance.left, instance.top)
         )
-    return objects
+        cv2.drawContours(picture, contours, -1, colour, max(round(line), 1))
+    return picture

@@ -13,20 +13,27 @@ from unbraid.shared.discovery.objects._edges import Labels
 
 Values = NDArray[np.float64]
 
-_SPECK = 0.002  # of the photo
-_LEAST_INSIDE, _FINE_SIDE = (
-    0.1,
-    48,
-)  # where pixels are fine, a part without one is a halo
+# A part with less than this share of the photo joins its neighbour.
+_SPECK = 0.002
+# So does a sliver, such as a halo, of whose pixels less than this share is off its outline,
+_LEAST_INSIDE = 0.1
+# unless the photo has fewer pixels a side than this, when real objects are as thin.
+_FINE_SIDE = 48
+# Labels are bytes, and the watershed needs one more.
 _MOST_REGIONS = 254
+# What a region loses in objectness if its whole outline is the photo's frame.
 _FRAME_PENALTY = 2.0
-_SIZE_POWER, _OBJECT_WEIGHT = 0.25, 0.15
-_SCATTERED_BELOW = 0.5  # the objectness under which regions may join without touching
+# The two constants of the cost in `Regions.merge`.
+_SIZE_POWER = 0.25
+_OBJECT_WEIGHT = 0.15
+# Regions with less objectness than this may join without touching, as parts of one background.
+_SCATTERED_BELOW = 0.5
 
 
 def connected_parts(labels: Labels) -> Labels:
     """Number each connected part of each label. Specks and slivers go to the nearest other."""
-    parts, count = np.zeros(labels.shape, np.int32), 0
+    parts = np.zeros(labels.shape, np.int32)
+    count = 0
     for label in np.unique(labels):
         inside = labels == label
         found, numbers = cv2.connectedComponents(inside.view(np.uint8))
@@ -34,8 +41,9 @@ def connected_parts(labels: Labels) -> Labels:
         count += found - 1
     areas = np.bincount(parts.ravel())
     inner = cv2.morphologyEx(parts.astype(np.float32), cv2.MORPH_GRADIENT, np.ones((3, 3))) == 0
-    slivers = np.bincount(parts[inner], minlength=count) < _LEAST_INSIDE * areas
-    kept = (areas >= _SPECK * labels.size) & ~(slivers & (min(labels.shape) >= _FINE_SIDE))
+    kept = areas >= _SPECK * labels.size
+    if min(labels.shape) >= _FINE_SIDE:
+        kept &= np.bincount(parts[inner], minlength=count) >= _LEAST_INSIDE * areas
     kept[areas.argmax()] = True
     kept[np.argsort(-areas, kind="stable")[_MOST_REGIONS:]] = False
     nearest = ndimage.distance_transform_edt(
@@ -50,14 +58,15 @@ def cell_shares(labels: Labels, grid: tuple[int, ...]) -> Tensor:
     if labels.shape == tuple(grid):
         return members.float()
     # Average pooling, as two products. They are many times quicker, and their counts are exact.
-    down, across = map(_windows, labels.shape, grid)
+    down, across = map(cell_windows, labels.shape, grid)
     return down @ members.float() @ across.T / down.sum(1, True) / across.sum(1)
 
 
 @functools.lru_cache(64)
-def _windows(pixels: int, cells: int) -> Tensor:
+def cell_windows(pixels: int, cells: int) -> Tensor:
     """Which pixels of one axis each cell touches, `(cells, pixels)`."""
-    pixel, cell = np.arange(pixels), np.arange(cells)[:, None]
+    pixel = np.arange(pixels)
+    cell = np.arange(cells)[:, None]
     touches = ((pixel + 1) * cells > cell * pixels) & (pixel * cells < (cell + 1) * pixels)
     return torch.from_numpy(touches).float()
 
@@ -107,7 +116,7 @@ class Regions:
             (1 - c) (mn / (m + n))^¼ exp(0.15 objectness)
 
         with the greater objectness of the two. So small and plain regions go first. Objects join
-        only where they touch, which keeps look-alikes apart. This uses the regions up.
+        only where they touch, which keeps look-alikes apart. It changes this object's measures.
 
         Args:
             tokens: `(D, ·, ·)`.
@@ -129,7 +138,9 @@ class Regions:
                 values[stays] += share * (values[goes] - values[stays])
             for values in (self.area, self.frame, self.contact, self.contact.T):
                 values[stays] += values[goes]
-            self.contact[stays, stays] = self.contact[goes] = self.contact[:, goes] = 0
+            self.contact[stays, stays] = 0
+            self.contact[goes] = 0
+            self.contact[:, goes] = 0
             owner[owner == goes] = stays
         return _renumbered(owner[self.labels])
 

@@ -1,84 +1,128 @@
-"""Class-agnostic scores of ranked objects: mask AP50, AR and CorLoc, through pycocotools."""
+"""Class-agnostic scores of ranked objects, by COCO's rules and for any number of objects."""
 
-import contextlib
-import io
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
+from numpy.typing import NDArray
 
-from unbraid.shared.discovery.objects._instances import Instance
-from unbraid.shared.errors import require
-from unbraid.shared.report import encode_mask
+from unbraid.shared.discovery.objects._instances import Instance, by_score
+from unbraid.shared.discovery.objects._overlaps import areas, overlaps
 
-Entries = list[dict[str, Any]]
-
-HEADINGS = {"ap50": "mask AP50", "f1": "F1", "ar": "AR", "corloc": "CorLoc"}
+OBJECT_HEADINGS = {
+    "ap50": "mask AP50",
+    "f1": "F1",
+    "pq": "PQ",
+    "count_error": "count error",
+    "area_ratio": "area ratio",
+    "ar": "AR",
+    "corloc": "CorLoc",
+}
 CAPTION = (
-    "The objects without the background, by score, in one class. F1 is at an IoU of 0.5. "
-    "AR is the recall of 100 objects, "
-    "over IoUs of 0.5 to 0.95. CorLoc is the share of photos whose top box has an IoU of 0.5 with "
-    "a true one."
+    "The objects without the background, by score, in one class. F1 is at an IoU of 0.5, and the "
+    "panoptic quality (PQ) is F1 times the mean IoU of the matches. The count error is the sum of "
+    "the photos' absolute errors over the true total. The area ratio is the median, over matches, "
+    "of the found area over the true one. AR is the recall of 100 objects, over IoUs of 0.5 to "
+    "0.95. CorLoc is the share of photos whose top box has an IoU of 0.5 with a true one."
 )
 
-
-def true_entries(objects: Sequence[Tensor], crowd: Tensor | None) -> Entries:
-    """One image's true boolean masks, and its region of crowds."""
-    crowds = [crowd] if crowd is not None and crowd.any() else []
-    return [
-        {"segmentation": encode_mask(mask.numpy()), "iscrowd": int(number >= len(objects))}
-        for number, mask in enumerate([*objects, *crowds])
-    ]
+# These three are COCO's.
+_IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+_RECALLS = np.linspace(0, 1, 101)
+_RECALLED_OBJECTS = 100
 
 
-def found_entries(objects: Sequence[Instance], size: Sequence[int]) -> Entries:
-    """One image's objects, best first."""
-    return [{"segmentation": o.code(*size), "score": o.score, "iscrowd": 0} for o in objects]
+class Matching(NamedTuple):
+    """How the objects that were found in one photo match its true ones."""
+
+    true_count: int
+    scores: NDArray[np.float64]
+    """Of the n found objects that count, best first."""
+    iou: NDArray[np.float64]
+    """Of each with its match, or 0 if it has none, `(n,)`."""
+    area_ratios: NDArray[np.float64]
+    """Found area over true area, for each match."""
+    recalled: float
+    """How many true objects the best 100 match, on average over the thresholds of IoU."""
+    top_box_hits: bool
 
 
-def detection_scores(truth: Sequence[Entries], found: Sequence[Entries]) -> dict[str, float]:
-    """The scores of each image's `found` objects. Nothing, if no image has a true one."""
-    masks, hits = require("pycocotools.mask", "coco"), []
-    for true, ours in zip(truth, found, strict=True):
-        if boxes := [masks.toBbox(e["segmentation"]) for e in true if not e["iscrowd"]]:
-            top = np.array([masks.toBbox(entry["segmentation"]) for entry in ours[:1]])
-            hits.append(
-                bool(ours) and masks.iou(top, np.array(boxes), [0] * len(boxes)).max() >= 0.5
-            )
-    if not hits:
-        return {}
-    with contextlib.redirect_stdout(io.StringIO()):
-        scorer = require("pycocotools.cocoeval", "coco").COCOeval(_set(truth), _set(found), "segm")
-        scorer.params.areaRng, scorer.params.maxDets = scorer.params.areaRng[:1], [100, 1000]
-        scorer.evaluate()
-        scorer.accumulate()
-    images = [image for image in scorer.evalImgs if image]
-    counted = np.concatenate([i["dtMatches"][0][i["dtIgnore"][0] == 0] for i in images]) > 0
-    wanted = sum(int((image["gtIgnore"] == 0).sum()) for image in images)
-    return {
-        "ap50": float(scorer.eval["precision"][0, ..., -1].mean()),
-        "f1": float(2 * counted.sum() / (len(counted) + wanted)),
-        "ar": float(scorer.eval["recall"][..., 0].mean()),
-        "corloc": float(np.mean(hits)),
-    }
+def match_objects(
+    found: Sequence[Instance], truth: Sequence[Instance], unknown: Sequence[Instance] = ()
+) -> Matching:
+    """Give each found object, best first, the free true one that it overlaps most.
 
+    Args:
+        found: A model's objects.
+        truth: The true ones.
+        unknown: Regions such as crowds. An unmatched object that lies mostly in one is not counted.
 
-def _set(images: Sequence[Entries]) -> Any:
-    area, coco = (
-        require("pycocotools.mask", "coco").area,
-        require("pycocotools.coco", "coco").COCO(),
+    Returns:
+        What `detection_scores` needs of this photo.
+    """
+    found = by_score(found)
+    pairs = overlaps(found, truth)
+    in_turn = np.lexsort((-pairs.iou, pairs.first))
+
+    def matched_pairs(threshold: float) -> list[int]:
+        chosen = []
+        used_found = set()
+        used_true = set()
+        for pair in in_turn[pairs.iou[in_turn] >= threshold].tolist():
+            if pairs.first[pair] not in used_found and pairs.second[pair] not in used_true:
+                used_found.add(pairs.first[pair])
+                used_true.add(pairs.second[pair])
+                chosen.append(pair)
+        return chosen
+
+    by_threshold = [matched_pairs(threshold) for threshold in _IOU_THRESHOLDS]
+    recalled = [np.sum(pairs.first[chosen] < _RECALLED_OBJECTS) for chosen in by_threshold]
+    matches = by_threshold[0]
+    iou = np.zeros(len(found))
+    iou[pairs.first[matches]] = pairs.iou[matches]
+
+    found_areas = areas(found)
+    in_unknown = overlaps(found, unknown)
+    counts = np.ones(len(found), bool)
+    counts[in_unknown.first[in_unknown.shared >= found_areas[in_unknown.first] / 2]] = False
+    counts[iou > 0] = True
+    return Matching(
+        true_count=len(truth),
+        scores=np.array([instance.score for instance in found])[counts],
+        iou=iou[counts],
+        area_ratios=found_areas[pairs.first[matches]] / areas(truth)[pairs.second[matches]],
+        recalled=float(np.mean(recalled)),
+        top_box_hits=bool(found) and any(_box_iou(found[0], true) >= 0.5 for true in truth),
     )
-    flat = [(image, entry) for image, entries in enumerate(images) for entry in entries]
-    coco.dataset = {
-        # A mask in run lengths carries its own size.
-        "images": [{"id": image, "height": 0, "width": 0} for image in range(len(images))],
-        "categories": [{"id": 1}],
-        "annotations": [
-            entry
-            | {"id": n, "image_id": image, "category_id": 1, "area": area(entry["segmentation"])}
-            for n, (image, entry) in enumerate(flat, 1)
-        ],
+
+
+def detection_scores(photos: Sequence[Matching]) -> dict[str, float]:
+    """The scores that `OBJECT_HEADINGS` names, or nothing if no photo has a true object."""
+    true_count = sum(photo.true_count for photo in photos)
+    if not true_count:
+        return {}
+    order = np.argsort(-np.concatenate([photo.scores for photo in photos]), kind="stable")
+    iou = np.concatenate([photo.iou for photo in photos])[order]
+    hits = np.cumsum(iou > 0)
+    precision = hits / np.arange(1, len(hits) + 1)
+    # At each recall, the best precision at that recall or a higher one; 0 if it is never reached.
+    envelope = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
+    area_ratios = np.concatenate([photo.area_ratios for photo in photos])
+    miscounted = sum(abs(len(photo.scores) - photo.true_count) for photo in photos)
+    return {
+        "ap50": float(envelope[np.searchsorted(hits / true_count, _RECALLS)].mean()),
+        "f1": 2 * int(np.count_nonzero(iou)) / (len(iou) + true_count),
+        "pq": 2 * float(iou.sum()) / (len(iou) + true_count),
+        "count_error": miscounted / true_count,
+        "area_ratio": float(np.median(area_ratios)) if len(area_ratios) else math.nan,
+        "ar": sum(photo.recalled for photo in photos) / true_count,
+        "corloc": float(np.mean([photo.top_box_hits for photo in photos if photo.true_count])),
     }
-    coco.createIndex()
-    return coco
+
+
+def _box_iou(first: Instance, second: Instance) -> float:
+    shared = 1
+    for own, other in zip(first.window, second.window, strict=True):
+        shared *= max(min(own.stop, other.stop) - max(own.start, other.start), 0)
+    return shared / (first.mask.size + second.mask.size - shared)

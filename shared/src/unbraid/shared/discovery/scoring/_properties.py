@@ -2,8 +2,8 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,11 +17,25 @@ from unbraid.shared.metrics import linear_probe, one_thread
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import track
 
-_MOST_IMAGES, _LEAST_OBJECTS = 5000, 20
+# More images would slow the probes, and hardly move their scores.
+_MOST_IMAGES = 5000
+# With fewer objects on either side of the split, a probe's score is noise.
+_LEAST_OBJECTS = 20
 _TEST_SHARE = 0.3
+_PROPERTIES = ("category", "position", "box")
+
+_Properties = Mapping[str, NDArray[np.generic]]
 
 
-def add_properties(result: Evaluation, finders: dict[str, Finder], images: ImageSet) -> None:
+class _Pair(NamedTuple):
+    """A true object and the slot that matches it."""
+
+    slot: NDArray[np.float32]
+    properties: _Properties
+    is_test: bool
+
+
+def add_properties(result: Evaluation, finders: Mapping[str, Finder], images: ImageSet) -> None:
     """Add `property_scores` to an evaluation."""
     result.add(
         "Properties",
@@ -33,7 +47,7 @@ def add_properties(result: Evaluation, finders: dict[str, Finder], images: Image
 
 
 @on_main
-def property_scores(finders: dict[str, Finder], images: ImageSet) -> dict[str, dict[str, float]]:
+def property_scores(finders: Mapping[str, Finder], images: ImageSet) -> dict[str, dict[str, float]]:
     """Each finder's probes and a row `chance`, or nothing if there are too few objects.
 
     Slots are matched to objects by their masks. The probes are fitted on some videos or images,
@@ -44,24 +58,25 @@ def property_scores(finders: dict[str, Finder], images: ImageSet) -> dict[str, d
     order = np.random.default_rng(0).permutation(len(groups))
     tested = {groups[place] for place in order[: round(_TEST_SHARE * len(groups))]}
     distinct = {id(finder): finder for finder in finders.values()}
-    columns: dict[int, dict[str, list[Any]]] = {key: defaultdict(list) for key in distinct}
+    pairs: dict[int, list[_Pair]] = {key: [] for key in distinct}
     for index in track(indices, "Matching slots", len(indices)):
         truth = images.truth(index)
         if truth.instances is None:
             continue
-        describe = _describer(truth, images.properties(index))
+        known = images.properties(index)
+        is_test = images.group(index) in tested
         for key, finder in distinct.items():
             masks, slots = finder.find(finder.cache.get(images, index, finder.view))
             for label, slot in _match(truth.instances, masks):
-                facts = {"slot": slots[slot].cpu().numpy(), "test": images.group(index) in tested}
-                for name, value in (facts | describe(label)).items():
-                    columns[key][name].append(value)
+                properties = _describe(label, truth, known)
+                pairs[key].append(_Pair(slots[slot].cpu().numpy(), properties, is_test))
     with one_thread():
-        probes = {key: _probe(found) for key, found in columns.items()}
+        probes = {key: _probe(found) for key, found in pairs.items()}
     scores: dict[str, dict[str, float]] = defaultdict(dict)
     for row, finder in finders.items():
         for name, (score, chance) in probes[id(finder)].items():
-            scores[row][name], scores["chance"][name] = score, chance
+            scores[row][name] = score
+            scores["chance"][name] = chance
     return scores
 
 
@@ -69,7 +84,8 @@ def _match(instances: Tensor, masks: Tensor) -> list[tuple[int, int]]:
     """Pairs of a true label and a slot, one to one, with the largest total IoU."""
     from scipy.optimize import linear_sum_assignment
 
-    count, found = len(masks), to_labels(masks, instances.shape).cpu()
+    count = len(masks)
+    found = to_labels(masks, instances.shape).cpu()
     size = (int(instances.max()) + 1) * count
     both = (instances * count + found).flatten().bincount(minlength=size).view(-1, count)
     iou = both / (both.sum(0) + both.sum(1, keepdim=True) - both).clamp_min(1)
@@ -77,51 +93,50 @@ def _match(instances: Tensor, masks: Tensor) -> list[tuple[int, int]]:
     return [(int(row) + 1, int(slot)) for row, slot in pairs if iou[row + 1, slot] > 0]
 
 
-def _describer(
-    truth: GroundTruthMasks, known: dict[str, NDArray[Any]]
-) -> Callable[[int], dict[str, Any]]:
-    """What the data says of an object, and otherwise what its mask does."""
+def _describe(label: int, truth: GroundTruthMasks, known: _Properties) -> _Properties:
+    """An object's properties as the data gives them, and otherwise as its mask does."""
+    assert truth.instances is not None
+    mask = truth.instances == label
+    places = (mask.nonzero() + 0.5) / torch.tensor(mask.shape)
+    properties = {
+        "position": places.mean(0).numpy(),
+        "box": torch.cat([places.amin(0), places.amax(0)]).numpy(),
+    }
+    if truth.classes is not None:
+        properties["category"] = truth.classes[mask].mode().values.numpy()
     if "shape" in known:
         known = {"category": known["shape"], **known}
-
-    def describe(label: int) -> dict[str, Any]:
-        assert truth.instances is not None
-        mask = truth.instances == label
-        places = (mask.nonzero() + 0.5) / torch.tensor(mask.shape)
-        facts = {
-            "position": places.mean(0).numpy(),
-            "box": torch.cat([places.amin(0), places.amax(0)]).numpy(),
-        }
-        if truth.classes is not None:
-            facts["category"] = truth.classes[mask].mode().values.numpy()
-        given = known.keys() & {"category", "position", "box"}
-        return facts | {n: known[n][label - 1] for n in given if label <= len(known[n])}
-
-    return describe
+    for name in _PROPERTIES:
+        if name in known and label <= len(known[name]):
+            properties[name] = known[name][label - 1]
+    return properties
 
 
-def _probe(found: dict[str, list[Any]]) -> dict[str, tuple[float, float]]:
+def _probe(pairs: list[_Pair]) -> dict[str, tuple[float, float]]:
+    """The score and the chance level of each property that all objects have."""
     from sklearn.preprocessing import StandardScaler
 
-    slots, test = np.array(found["slot"]), np.array(found["test"], bool)
+    slots = np.array([pair.slot for pair in pairs])
+    test = np.array([pair.is_test for pair in pairs], bool)
     if min(test.sum(), (~test).sum()) < _LEAST_OBJECTS:
         return {}
     scores = {}
-    for name in ("category", "position", "box"):
-        if len(found[name]) != len(slots) or len({np.shape(v) for v in found[name]}) > 1:
+    for name in _PROPERTIES:
+        known = [pair.properties[name] for pair in pairs if name in pair.properties]
+        if len(known) != len(slots) or len({np.shape(value) for value in known}) > 1:
             continue
-        values = np.array(found[name]).reshape(len(slots), -1)
+        values = np.array(known).reshape(len(slots), -1)
         if name != "category":
-            scores[f"{name}_r2"] = (
-                _regress(slots, StandardScaler().fit_transform(values), test),
-                0.0,
-            )
+            standardised = StandardScaler().fit_transform(values)
+            scores[f"{name}_r2"] = (_regress(slots, standardised, test), 0.0)
         elif probe := linear_probe(slots[~test], values[~test, 0], slots[test], values[test, 0]):
             scores["category_accuracy"] = (probe.score, probe.chance)
     return scores
 
 
-def _regress(slots: NDArray[Any], values: NDArray[Any], test: NDArray[np.bool_]) -> float:
+def _regress(
+    slots: NDArray[np.float32], values: NDArray[np.float64], test: NDArray[np.bool_]
+) -> float:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.metrics import r2_score
     from sklearn.neural_network import MLPRegressor

@@ -9,13 +9,21 @@ from PIL import Image
 from torch import Tensor
 
 from unbraid.shared.discovery.scoring import _detection
-from unbraid.shared.discovery.scoring._stability import Verdict, add_verdicts
+from unbraid.shared.discovery.scoring._trust import Verdict, add_verdicts
 from unbraid.shared.metrics import SegmentationProtocol
 from unbraid.shared.report import Report, Table, score_table
 
 CODA_SIDE = 512
+"""The side of the centre crop that CODA's authors score."""
+
+# With fewer slots in use on average, one slot has nearly every image to itself.
+_COLLAPSED = 1.5
+# The share of images with more objects than slots that is worth a warning.
 _CROWDED_SHARE = 0.05
-_LEAST_GAIN, _UNCHANGED = 0.01, 0.9
+# A smaller gain in a score is within what another seed would give.
+_LEAST_GAIN = 0.01
+# Above this adjusted Rand index, two segmentations look the same.
+_UNCHANGED = 0.9
 _HEADINGS = {
     "fg_ari": "FG-ARI",
     "mbo": "mBO",
@@ -44,6 +52,7 @@ class Evaluation:
     """Row, then score, to the mean over images. It is what `metrics.json` holds."""
     protocol: SegmentationProtocol
     num_slots: int
+    """0 for a model that finds objects without slots."""
     images: int
     without_objects: int
     """Images with no true object, which the protocol may skip."""
@@ -76,7 +85,7 @@ class Evaluation:
 
     def tables(self) -> dict[str, Table]:
         """A table for each kind of score that was taken, by title."""
-        objects = score_table(self.scores, _detection.HEADINGS, _detection.CAPTION)
+        objects = score_table(self.scores, _detection.OBJECT_HEADINGS, _detection.CAPTION)
         tables = {"Segmentation": self.table(), "Objects": objects, **self._others}
         if self.detects:
             tables = {"Objects": objects} | tables
@@ -85,8 +94,9 @@ class Evaluation:
     def table(self) -> Table:
         """The scores of the masks, and how they were taken."""
         frame = "whole frame" if self.protocol == "standard" else f"{CODA_SIDE} px centre crop"
+        masks = f"{self.num_slots} slots" if self.num_slots else "the objects on one background"
         caption = (
-            f"{self.images} images, {self.num_slots} slots, {self.protocol} protocol, {frame}. "
+            f"{self.images} images, {masks}, {self.protocol} protocol, {frame}. "
             f"Scored: {self.origin}."
         )
         if self.without_objects:
@@ -97,42 +107,56 @@ class Evaluation:
     @property
     def warnings(self) -> list[str]:
         """What looks wrong, in plain words."""
+        return [*self._slot_warnings(), *self._training_warnings(), *self._baseline_warnings()]
+
+    @property
+    def _main_scores(self) -> dict[str, float]:
+        """The model's scores that decide whether it beats another row."""
+        model = self.scores.get("model", {})
+        names = ("ap50",) if self.detects else ("fg_ari", "mbo")
+        return {name: model[name] for name in names if name in model}
+
+    def _slot_warnings(self) -> list[str]:
+        if self.detects:
+            return []
         found = []
-        if not self.detects and self.num_slots > 1 and self.slots_in_use < 1.5:
+        if self.num_slots > 1 and self.slots_in_use < _COLLAPSED:
             found.append(
                 "The slots have collapsed: one of them takes nearly all of each image. "
                 "Train for longer, or with another seed."
             )
-        if not self.detects and self.crowded > _CROWDED_SHARE * self.images:
+        if self.crowded > _CROWDED_SHARE * self.images:
             found.append(
                 f"{self.crowded} of {self.images} images have more objects than the "
                 f"{self.num_slots} slots, so some cannot be found. Raise --num-slots for those."
             )
-        model = self.scores.get("model", {})
-        names = [
-            name for name in (("ap50",) if self.detects else ("fg_ari", "mbo")) if name in model
-        ]
+        return found
+
+    def _training_warnings(self) -> list[str]:
+        model = self._main_scores
         start = self.scores.get("initialised", {})
-        if names and all(start.get(n, -1) + _LEAST_GAIN > model[n] for n in names):
-            pairs = (
-                f"{(_HEADINGS | _detection.HEADINGS)[n]} {start[n]:.3f}, now {model[n]:.3f}"
-                for n in names
-            )
-            found.append(
+        if model and all(start.get(name, -1) + _LEAST_GAIN > model[name] for name in model):
+            headings = _HEADINGS | _detection.OBJECT_HEADINGS
+            changes = [
+                f"{headings[name]} {start[name]:.3f}, now {model[name]:.3f}" for name in model
+            ]
+            return [
                 "Training adds nothing to the masks. Before its first gradient step, the model "
-                f"had {'; '.join(pairs)}."
-            )
-        elif not (names or self.detects) and self.start_agreement > _UNCHANGED:
-            found.append(
+                f"had {'; '.join(changes)}."
+            ]
+        if not model and not self.detects and self.start_agreement > _UNCHANGED:
+            return [
                 "Training adds next to nothing to the masks: they are those that the model gave "
                 f"before its first gradient step (adjusted Rand index {self.start_agreement:.2f})."
-            )
+            ]
+        return []
+
+    def _baseline_warnings(self) -> list[str]:
+        model = self._main_scores
+        found = []
         for row, scores in self.scores.items():
-            if (
-                row not in {"model", "initialised"}
-                and names
-                and all(scores.get(n, -1) >= model[n] for n in names)
-            ):
+            is_baseline = row not in {"model", "initialised"}
+            if is_baseline and model and all(scores.get(name, -1) >= model[name] for name in model):
                 found.append(f"The model does no better than the `{row}` baseline.")
         return found
 
@@ -141,5 +165,5 @@ class Evaluation:
         if self.verdicts:
             report.warnings += add_verdicts(report, self.verdicts)
         header = ["image", *self.examples[0].pictures]
-        rows = [(e.name, [e.image, *e.pictures.values()]) for e in self.examples]
+        rows = [(each.name, [each.image, *each.pictures.values()]) for each in self.examples]
         report.gallery("Masks", header, rows, f"{note} The images are evenly spaced, not chosen.")

@@ -1,6 +1,7 @@
 """From soft masks to objects: outlines, regions, exports and their scores."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -12,18 +13,16 @@ from scipy import ndimage
 from torch.nn import functional
 
 from unbraid.shared import InputError, InputWarning
-from unbraid.shared.data import ArrayImages, Resize, open_images, with_label_folder
+from unbraid.shared.data import ArrayImages, Resize, open_images, open_labels
 from unbraid.shared.discovery import (
     Cues,
     Objects,
     Parse,
+    Segmenter,
     evaluate,
-    segment_outputs,
-    segment_to_folder,
     to_labels,
 )
 from unbraid.shared.encoders import FeatureCache
-from unbraid.shared.errors import Limits
 from unbraid.shared.report import write_animation
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -31,10 +30,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 COLOURS = torch.tensor([[0.5, 0.5, 0.5], [0.9, 0.1, 0.1], [0.1, 0.1, 0.9]])
 
 
-class ByColour:
+class ByColour(Segmenter):
     """Gives grey, red and blue a slot each, on a grid as coarse as a backbone's."""
 
     num_slots, view, cache = 8, Resize(20, 20), FeatureCache(None)
+    model = torch.nn.Identity()
 
     def find(self, inputs):
         masks = (-8 * (inputs - COLOURS[:, :, None, None]).norm(dim=1)).softmax(0)
@@ -111,12 +111,10 @@ def photos(tmp_path):
 @pytest.mark.parametrize("polygons", [False, True])
 def test_the_objects_are_exported_alike_in_every_format(photos, polygons):
     out = photos.parent / "out"
-    segment_to_folder(
-        ByColour(), open_images(photos), segment_outputs(out, False), polygons=polygons
-    )
+    ByColour().export(photos, out, polygons=polygons)
     coco, truth = COCO(out / "objects/coco.json"), scene(THREE)[1]
     entries = coco.imgToAnns[1]
-    lines = (out / "objects/yolo/a.txt").read_text().splitlines()
+    lines = (out / "objects/yolo/labels/a.txt").read_text().splitlines()
     for place, (entry, line, number) in enumerate(zip(entries, lines, (2, 1, 3), strict=True)):
         assert isinstance(entry["segmentation"], list) == polygons
         assert best_iou(coco.annToMask(entry), truth, number) > 0.96
@@ -126,7 +124,7 @@ def test_the_objects_are_exported_alike_in_every_format(photos, polygons):
         assert [*Image.open(out / f"objects/crops/a.png/{place}.jpg").size] == entry["bbox"][2:]
         corners = np.array(line.split()[1:], float).reshape(-1, 2) * (400, 300)
         assert np.hypot(*(corners - (x + 0.5, y + 0.5)).T) == pytest.approx(radius + 0.5, abs=2)
-    assert (out / "objects/yolo/trip/b.jpg.txt").read_text() == ""  # b.png is there too
+    assert (out / "objects/yolo/labels/trip/b.jpg.txt").read_text() == ""  # b.png is there too
     groups = [line.split(",")[4] for line in (out / "objects/table.csv").read_text().splitlines()]
     assert groups[1:] == ["0", "0", "1", "0"]
     assert "group 1: 1 object" in (out / "report.html").read_text()
@@ -134,9 +132,7 @@ def test_the_objects_are_exported_alike_in_every_format(photos, polygons):
 
 @pytest.mark.parametrize("file", ["instances.json", "objects/coco.json"])
 def test_coco_files_find_their_photos_even_when_moved(photos, file):
-    segment_to_folder(
-        ByColour(), open_images(photos), segment_outputs(photos.parent / "out", False)
-    )
+    ByColour().export(photos, photos.parent / "out")
     (photos.parent / "deep/er").mkdir(parents=True)
     moved = (photos.parent / "out").rename(photos.parent / "deep/er/out")
     assert evaluate(ByColour(), open_images(moved / file, "eval")).scores["model"]["mbo"] == 1
@@ -144,14 +140,14 @@ def test_coco_files_find_their_photos_even_when_moved(photos, file):
 
 def test_an_export_replaces_only_its_own_files_and_only_when_it_is_whole(photos):
     out = photos.parent / "out"
-    segment_to_folder(ByColour(), open_images(photos), segment_outputs(out, False))
+    ByColour().export(photos, out)
     (out / "masks/mine.png").write_text("mine")
     images, before = open_images(photos), sorted(out.rglob("*"))
     (photos / "trip/b.png").unlink()
     with pytest.raises(InputError):
-        segment_to_folder(ByColour(), images, segment_outputs(out, False))
+        ByColour().export(images, out)
     assert sorted(out.rglob("*")) == before
-    segment_to_folder(ByColour(), open_images(photos / "a.png"), segment_outputs(out, False))
+    ByColour().export(photos / "a.png", out)
     assert sorted(file.name for file in (out / "masks").iterdir()) == ["a.png.png", "mine.png"]
 
 
@@ -160,7 +156,7 @@ def test_detection_scores_are_those_of_pycocotools_on_the_export(tmp_path):
     photo, truth = scene(THREE)[0], scene([*THREE[1:], (330, 50, 30, 1)])[1]
     images = ArrayImages([photo], [truth])
     scores = evaluate(ByColour(), images).scores["model"]
-    segment_to_folder(ByColour(), images, segment_outputs(tmp_path, False))
+    ByColour().export(images, tmp_path)
     found = json.loads((tmp_path / "objects/coco.json").read_text())
     from pycocotools import mask as masks
 
@@ -194,7 +190,7 @@ def test_a_folder_of_label_pngs_is_truth(tmp_path, folders, name, colours):
         (tmp_path / folder).mkdir()
         grey = values is labels and not colours
         Image.fromarray(60 * truth if grey else values).save(tmp_path / folder / file)
-    apart = with_label_folder(open_images(tmp_path / folders[0]), tmp_path / folders[1], Limits())
+    apart = open_labels(tmp_path / folders[1], open_images(tmp_path / folders[0]), flag="--labels")
     for images in (open_images(tmp_path, "eval"), apart):
         assert np.array_equal(images.truth(0).instances, truth)
     with pytest.warns(InputWarning, match="taken for masks"):
@@ -205,11 +201,21 @@ def test_the_frames_of_a_video_are_photos(tmp_path):
     frames = [Image.fromarray(scene([(60 + 10 * n, 150, 40, 1)])[0]) for n in range(21)]
     write_animation(tmp_path / "clip.mp4", frames, 10)
     (out := tmp_path / "out").mkdir()
-    segment_to_folder(
-        ByColour(), open_images(tmp_path / "clip.mp4", fps=2), segment_outputs(out, False)
-    )
+    ByColour().export(tmp_path / "clip.mp4", out, fps=2)
     coco = COCO(out / "objects/coco.json")
     assert coco.imgs[2]["file_name"] == "clip_00000.500s.jpg"
     lefts = [entry["bbox"][0] for entry in coco.anns.values()]
     assert lefts == pytest.approx([20, 70, 120, 170, 220], abs=2)
     assert len(open_images(out / "objects/coco.json", "eval")) == 5
+
+
+def test_the_reports_agreement_is_that_of_the_exported_objects(photos):
+    class LeftHanded(ByColour):
+        """Its segments survive a flip, but it takes only those on the left for objects."""
+
+        def propose(self, parse):
+            return [each for each in parse.segment_objects() if each.left < 200]
+
+    for model, agreement in ((ByColour(), "0.9|1.00"), (LeftHanded(), "0.00")):
+        out = model.export(photos / "trip/b.png", photos.parent / type(model).__name__)
+        assert re.search(f"other tries at ({agreement})", (out / "report.html").read_text())

@@ -1,3 +1,5 @@
+"""Models of plain slots: their masks, scores and files."""
+
 import csv
 import json
 
@@ -9,24 +11,25 @@ from PIL import Image
 from pycocotools.coco import COCO
 from torch.nn import functional
 
-from unbraid.shared.data import ArrayImages, GroundTruthMasks, Resize, open_images
+from unbraid.shared.data import ArrayImages, GroundTruthMasks, Resize
 from unbraid.shared.discovery import (
     Objects,
+    Segmenter,
     evaluate,
     grid_masks,
-    segment_outputs,
-    segment_to_folder,
     to_labels,
 )
-from unbraid.shared.discovery.exports._runs import LabelRuns
+from unbraid.shared.discovery.exports._analysis import SlotResult
+from unbraid.shared.discovery.exports._coco import CocoWriter
+from unbraid.shared.discovery.exports._slots import SlotWriter
 from unbraid.shared.encoders import FeatureCache
-from unbraid.shared.report import Report, Table, write_json
 
 
-class ByChannel:
+class ByChannel(Segmenter):
     """Finds the red, the green and the blue."""
 
     num_slots, view, cache = 3, Resize(64, 64), FeatureCache(None)
+    model = torch.nn.Identity()
 
     def find(self, inputs):
         return Objects(inputs, inputs.mean((1, 2))[:, None])
@@ -100,7 +103,7 @@ def test_exports_agree_with_the_photo_and_with_each_other(tmp_path):
         Image.fromarray(np.rot90(image)).save(tmp_path / "in" / name, exif=sideways)
     out = tmp_path / "out"
     out.mkdir()
-    segment_to_folder(ByChannel(), open_images(tmp_path / "in"), segment_outputs(out, False))
+    ByChannel().export(tmp_path / "in", out)
 
     coco = COCO(out / "instances.json")
     rows = list(csv.DictReader((out / "objects.csv").read_text("utf-8").splitlines()))
@@ -119,24 +122,6 @@ def test_exports_agree_with_the_photo_and_with_each_other(tmp_path):
     assert len(coco.loadRes(coco.dataset["annotations"]).anns) == 12
 
 
-def test_the_page_shows_text_as_text_and_needs_no_other_file(tmp_path):
-    text = "<b>R&D</b>.png"
-    report = Report(text, text)
-    report.warnings.append(text)
-    report.table(text, Table([text], [[text]], text))
-    report.gallery(text, [text], [(text, [Image.new("RGB", (4, 4))])])
-    report.save(tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text()
-    assert "<b>" not in page
-    assert "&lt;b&gt;R&amp;D" in page
-    assert page.count('src="') == page.count('src="data:') == 1
-
-
-def test_nan_is_written_as_null(tmp_path):
-    write_json(tmp_path / "a.json", {"model": {"mbo": float("nan")}})
-    assert json.loads((tmp_path / "a.json").read_text()) == {"model": {"mbo": None}}
-
-
 @pytest.mark.parametrize("size", [(1100, 1000), (3, 400_000)])
 def test_a_large_photo_gets_the_labels_of_plain_bilinear_resizing(size):
     masks = torch.rand(5, 6, 4, generator=torch.Generator().manual_seed(0))
@@ -148,16 +133,25 @@ def test_a_large_photo_gets_the_labels_of_plain_bilinear_resizing(size):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (7, 5), (40, 61)])
-def test_runs_measure_what_the_masks_do(size):
-    labels = torch.randint(3, size, generator=torch.Generator().manual_seed(0)).byte()
-    runs = LabelRuns(labels)
-    assert runs.present == labels.unique().tolist()
-    for label in runs.present:
-        mask = labels == label
+def test_the_slots_files_measure_what_the_masks_do(size, tmp_path):
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.randint(3, size, generator=generator).byte()
+    attention = torch.rand(3, 6, 4, generator=generator)
+    with CocoWriter(tmp_path / "instances.json", {}, ["object"]) as coco:
+        writer = SlotWriter(tmp_path, coco)
+        writer.add("a.png", SlotResult(labels, Objects(attention, torch.zeros(3, 2))))
+        writer.finish()
+    rows = list(csv.DictReader((tmp_path / "objects.csv").read_text().splitlines()))
+    annotations = json.loads((tmp_path / "instances.json").read_text())["annotations"]
+    assert [int(row["slot"]) for row in rows] == labels.unique().tolist()
+    for row, annotation in zip(rows, annotations, strict=True):
+        mask = labels == int(row["slot"])
         code = pycocotools.mask.encode(np.asfortranarray(mask.numpy(), np.uint8))
-        assert runs.code(label)["counts"] == code["counts"].decode()
-        assert runs.box(label) == pycocotools.mask.toBbox(code).tolist()
+        assert annotation["segmentation"]["counts"] == code["counts"].decode()
+        assert annotation["bbox"] == pycocotools.mask.toBbox(code).tolist()
         y, x = (mask.nonzero() + 0.5).mean(0).tolist()
-        assert runs.moments(label) == pytest.approx((int(mask.sum()), x, y))
-        pooled = torch.nn.functional.adaptive_avg_pool2d(mask[None].double(), (6, 4))[0]
-        np.testing.assert_allclose(runs.shares(label, (6, 4)), pooled)
+        measured = [float(row[name]) for name in ("area", "centre_x", "centre_y")]
+        assert measured == pytest.approx([int(mask.sum()), x, y], abs=0.006)
+        shares = functional.adaptive_avg_pool2d(mask[None].float(), (6, 4))[0]
+        score = (attention[int(row["slot"])] * shares).sum() / shares.sum()
+        assert float(row["score"]) == pytest.approx(float(score), abs=1e-4)
