@@ -5,7 +5,7 @@
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from tyro.conf import Positional, arg
 
@@ -13,7 +13,6 @@ from unbraid import psa
 from unbraid.psa.cli._flags import ModelFlags
 from unbraid.shared.cli import (
     DataPath,
-    Exporting,
     Flags,
     Overwrite,
     RunFolder,
@@ -21,27 +20,32 @@ from unbraid.shared.cli import (
     print_table,
 )
 from unbraid.shared.config import Precision
+from unbraid.shared.discovery import ExportSettings
 from unbraid.shared.errors import Limits
 from unbraid.shared.storage import inside
 
 
 def segment_verb(
-    run: RunFolder, images: DataPath, out: Path, model: Flags[ModelFlags], reading: Flags[Exporting]
+    run: RunFolder,
+    images: DataPath,
+    out: Path,
+    model: Flags[ModelFlags],
+    settings: Flags[ExportSettings],
 ) -> None:
-    """Write masks, overlays, a table of objects, slot vectors and a COCO file.
+    """Find the objects in photos with a run. Write their measurements, masks and a report.
 
     Args:
         run: A run's folder or hub id.
         images: An image, a folder of them, a video, or any layout that train takes.
         out: A new or empty folder, or one that segment wrote before.
     """
-    print_segmented(psa.load(run, **asdict(model)).export(images, out, **asdict(reading)))
+    print_segmented(psa.load(run, **asdict(model)).export(images, out, **asdict(settings)))
 
 
 def find_verb(
     photos: Annotated[Positional[Path], arg(metavar="PHOTOS")],
     out: Path,
-    reading: Flags[Exporting],
+    settings: Flags[ExportSettings],
     masks: Path | None = None,
     num_slots: int | None = None,
     merge_cost: float | None = None,
@@ -51,23 +55,33 @@ def find_verb(
     device: str = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Find the objects in photos, with no training. Write masks, COCO, YOLO, crops and a report.
+    """Find the objects in photos, with no training. Write their measurements, masks and a report.
 
     Args:
         photos: A photo, a folder of them, a video, or any layout that train takes.
         out: A new or empty folder, or one that find or segment wrote before.
-        masks: Your own objects, as a COCO file or a folder of label PNGs, to group and search.
-        num_slots: The most segments that a photo may have. By default 12.
-        merge_cost: More gives fewer objects, and 0 the most. By default that of photos-paste-cpu.
+        masks: Your own objects, such as corrected label TIFFs, to measure, group and search.
+        num_slots: The most segments that slots may give a photo. By default 12.
+        merge_cost: More merges the slots into fewer segments. By default 0.125.
         image_size: The side of the square that the backbone sees. By default 336.
         backbone: Another DINO or DINOv2, by hub id or folder.
         seed: Sets where the slots start.
         device: auto, cpu, cuda, cuda:N or mps.
-        precision: Of the backbone. auto takes 16 bits where the hardware has them.
+        precision: Of the networks. auto takes 16 bits where the hardware has them.
     """
-    model: dict[str, Any] = {"num_slots": num_slots, "merge_cost": merge_cost, "seed": seed}
-    model |= {"image_size": image_size, "backbone": backbone, "device": device}
-    psa.find(photos, out, precision=precision, masks=masks, **model, **asdict(reading))
+    psa.find(
+        photos,
+        out,
+        masks=masks,
+        num_slots=num_slots,
+        merge_cost=merge_cost,
+        image_size=image_size,
+        backbone=backbone,
+        seed=seed,
+        device=device,
+        precision=precision,
+        **asdict(settings),
+    )
     print_segmented(out)
 
 
@@ -103,6 +117,9 @@ def similar_verb(
         max_pixels=max_pixels,
         overwrite=overwrite,
     )
-    rows = [[str(m.id), m.image, f"{m.similarity:.3f}", ",".join(map(str, m.box))] for m in found]
+    rows = [
+        [str(match.id), match.image, f"{match.similarity:.3f}", ",".join(map(str, match.box))]
+        for match in found
+    ]
     print_table(["id", "image", "similarity", "left,top,width,height"], rows, "")
     print(f"Wrote {out} and {out.with_suffix('.csv')}")

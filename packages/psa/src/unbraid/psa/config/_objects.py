@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
-from unbraid.psa.config._paste import PASTE_CPU
-from unbraid.shared.config import (
-    Settings,
-)
+from unbraid.psa.config._common import BackboneSettings
+from unbraid.psa.config._paste import PASTE_CPU, USUAL_BACKBONE
+from unbraid.shared.config import Settings
+
+OBJECT_FEATURES = ("queries", "keys", "tokens", "attention")
+"""What the slots of `find` take from the backbone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,30 +16,35 @@ class LabelSettings(Settings):
     """The corrected photos that a model learns from."""
 
     labelled: str | None = None
-    """A COCO file of a few corrected photos, to learn from. They may lie among the data."""
+    """Corrected photos to learn from: the objects/labels folder of find, another folder of label
+    images, or a COCO, LabelMe or YOLO export."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class ObjectSettings(Settings):
-    """How each object is found."""
+class TeachingSettings(Settings):
+    """How corrected photos are understood."""
 
-    detector: bool = False
-    """Train a small head that finds each object, as the preset objects does. Needs paste."""
-    sharing: Literal["em", "nearest"] = "em"
-    """How touching objects share their pixels: by EM from a slot on each seed, or by distance."""
+    complete: tuple[str, ...] | None = None
+    """The corrected photos in which every object is outlined: their names, all, or none. By
+    default, those that outline most of what find is sure of."""
+
+
+def uses_usual_backbone(settings: BackboneSettings) -> bool:
+    """Whether the slots' components ship for this backbone, so that it can wait until needed."""
+    return settings.backbone == USUAL_BACKBONE
 
 
 OBJECT_PRESETS: Mapping[str, Mapping[str, object]] = {
     "objects": {
-        **PASTE_CPU,
         "recipe": "objects",
-        "detector": True,
-        "steps": 500,
-        "batch_size": 6,
-        "learning_rate": 4e-3,
+        **{name: PASTE_CPU[name] for name in ("backbone", "image_size", "num_slots")},
+        "steps": 200,
+        "batch_size": 8,
+        "learning_rate": 1e-3,
+        "warmup_steps": 10,
         "max_grad_norm": 1,
-        "max_images": 100,
-        "hold_out": 0,
+        "flip": True,
+        "hold_out": 0.25,
     },
 }
 """Where each preset differs from the defaults of `PSAConfig`."""

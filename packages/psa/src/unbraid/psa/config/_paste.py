@@ -9,30 +9,33 @@ from unbraid.shared.config import (
     Settings,
 )
 
+USUAL_BACKBONE = "facebook/dinov2-with-registers-small"
+"""The backbone whose components ship with the package."""
+
 PASTE_FEATURES = ("queries", "keys", "tokens", "values", "middle", "late", "attention")
 """What the paste encoder takes from the backbone."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class OutlineSettings(Settings):
-    """How masks are fitted to a photo's edges."""
+    """How slots are merged into segments."""
 
-    outline: bool = False
-    """Make masks follow the photo's edges, with one connected region in each. Needs paste."""
     merge_cost: NonNegative = 0.125
     """Outlined regions are merged until the cheapest pair costs this. More gives fewer objects."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PasteSettings(Settings):
-    """How the paste encoder makes its training pictures."""
+    """How the paste encoder makes its training pictures and its masks."""
 
+    outline: bool = False
+    """Make masks follow the photo's edges, with one connected region in each."""
     composites: Count = 300
     """How many pictures the paste encoder makes, by pasting the objects it finds into photos."""
 
 
 PASTE_CPU: Mapping[str, object] = {
-    "backbone": "facebook/dinov2-with-registers-small",
+    "backbone": USUAL_BACKBONE,
     "features": ("queries", "keys", "tokens"),
     "recipe": "paste",
     "image_size": 336,

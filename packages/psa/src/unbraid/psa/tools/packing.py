@@ -8,10 +8,14 @@ from unbraid.psa.recipes.slots._inference import TrainedPSA
 from unbraid.shared.packing import Packer, Weights, scene_exposure
 from unbraid.shared.training import Run
 
+# The mean of this many scenes shows what the training images had in common.
+_DRAWN_SCENES = 256
+
 
 def _pooled(weights: Weights) -> Weights:
-    """The latents of single images give way to even steps over each latent's range."""
-    if (latents := weights.get("examples")) is None:
+    """Replace the latents of single images by evenly spaced values over each latent's range."""
+    latents = weights.get("examples")
+    if latents is None:
         return weights
     noise = torch.rand(latents.shape, generator=torch.Generator().manual_seed(0))
     shares = noise.argsort(0) / (len(latents) - 1)
@@ -19,9 +23,9 @@ def _pooled(weights: Weights) -> Weights:
 
 
 def _exposure(run: Run) -> str | None:
-    """A model that draws pixels knows whatever all its images had in common."""
+    """Say what a model that draws pixels would give away of its training images, if anything."""
     weights, config = run.weights(), run.settings(PSAConfig)
-    if config.detector:
+    if config.recipe in {"objects", "head"}:
         return None
     if "mean" in weights:
         return scene_exposure([weights["mean"]])
@@ -29,12 +33,16 @@ def _exposure(run: Run) -> str | None:
         return None
     model = load(run.path, device="cpu")
     assert isinstance(model, TrainedPSA)
-    scenes = run.tensors("posterior.safetensors")["mean"].view(
-        -1, config.num_slots, config.slot_width
-    )
-    return scene_exposure([torch.cat([model.generate(s) for s in scenes[:256].split(8)]).mean(0)])
+    slots = run.tensors("posterior.safetensors")["mean"]
+    scenes = slots.view(-1, config.num_slots, config.slot_width)[:_DRAWN_SCENES]
+    pictures = torch.cat([model.generate(batch) for batch in scenes.split(8)])
+    return scene_exposure([pictures.mean(0)])
 
 
 pack = Packer(
-    "psa", "psa segment {} PHOTOS --out objects", _exposure, entries=("classes",), scrub=_pooled
+    "psa",
+    "psa segment {} PHOTOS --out objects",
+    _exposure,
+    entries=("classes", "sharing"),
+    scrub=_pooled,
 ).pack

@@ -1,7 +1,8 @@
-"""Finding every object of a photo, and learning what those of one collection look like."""
+"""Teaching the net of `find` from a few corrected photos."""
 
-from unbraid.psa.recipes.objects._inference import add_pictures, add_scores, load
-from unbraid.psa.recipes.objects._training import Objective, build_model, fit
-from unbraid.psa.recipes.slots import compare
+from unbraid.psa.recipes.objects._inference import load
+from unbraid.psa.recipes.objects._model import build_model
+from unbraid.psa.recipes.objects._report import add_pictures, add_scores, compare
+from unbraid.psa.recipes.objects._training import Objective, fit
 
 __all__ = ["Objective", "add_pictures", "add_scores", "build_model", "compare", "fit", "load"]

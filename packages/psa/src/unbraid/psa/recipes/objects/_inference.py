@@ -1,109 +1,103 @@
-"""Applying `find`, and a head that has learned from it."""
+"""Applying a run of this recipe."""
 
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Self
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.psa.config import PSAConfig
-from unbraid.psa.recipes.base import Parts, Trained, new_model, saved_model
-from unbraid.psa.recipes.objects._head import ObjectHead, head_tokens, read_maps
-from unbraid.psa.recipes.objects._proposals import propose
-from unbraid.psa.recipes.paste._inference import ObjectFinder
-from unbraid.shared.data import ImageSet
-from unbraid.shared.discovery import Cues, Evaluation, Instance, Objects, Parse
-from unbraid.shared.encoders import FeatureCache
-from unbraid.shared.report import Report
-from unbraid.shared.training import Run
+from unbraid.psa.finding import Finder, ObjectNet, appearance_vectors, lazy_slots
+from unbraid.psa.recipes.base import Parts
+from unbraid.psa.recipes.objects._model import ObjectModel, build_model
+from unbraid.shared.data import ImageReading, ImageSet, kept_reading
+from unbraid.shared.discovery import Detection, Instance, Photo
+from unbraid.shared.places import references
+from unbraid.shared.storage import digest_of
+from unbraid.shared.training import Run, seeded
 
 
-class Finder(ObjectFinder):
-    """`find`: the slots of the paste encoder before any training, and every object beside them."""
+class TrainedObjects(Finder):
+    """A run of the recipe `objects`. Make one with `load` or `train`.
 
-    min_score = 0.5
-
-    def detect(self, parse: Parse) -> list[Instance]:
-        """Whatever may be an object."""
-        return propose(parse)
-
-
-class TrainedObjects(Trained):
-    """A run of the preset `objects`. Make one with `load` or `train`.
-
-    Its slots, and so its `masks/`, are those of `find`. Its objects are its head's.
+    It is the taught net if that beat `find` on the held-out labels, and otherwise `find`.
     """
 
-    model: ObjectHead
-    min_score = Finder.min_score
+    def __init__(self, run: Run, config: PSAConfig, model: ObjectModel, parts: Parts) -> None:
+        slots = lazy_slots(config, lambda: parts.cache, model.prior)
+        super().__init__(model.net.eval(), config, slots, parts.precision)
+        self.run = run
+        self.model = model
+        self.pools_slots = not model.taught
+        self.classes = run.record["classes"] if model.class_weights.numel() else ()
+        self._parts = parts
 
-    def __init__(self, run: Run, config: PSAConfig, model: ObjectHead, cache: FeatureCache) -> None:
-        super().__init__(run, config, model, cache)
-        self.num_slots, self.classes = config.num_slots, run.record.get("classes", ())
-        self.finder = Finder(config, cache, prior=model.prior)
+    @property
+    def reading(self) -> ImageReading:
+        """How photos were read in training."""
+        return kept_reading(self.run.record)
 
-    def survey(self, inputs: Tensor) -> tuple[Objects, Cues]:
-        """The slots of one input `(C, h, w)`, and what outlining them needs."""
-        return self.finder.survey(inputs)
+    def detect(self, photo: Photo) -> Detection:
+        """Find the objects of one photo, with their classes if the run has learned some."""
+        found = super().detect(photo)
+        if not self.classes:
+            return found
+        categories = self.model.classify(self.class_vectors(photo, found.objects))
+        pairs = zip(found.objects, categories, strict=True)
+        objects = [instance._replace(category=category) for instance, category in pairs]
+        return dataclasses.replace(found, objects=objects)
 
-    def find(self, inputs: Tensor) -> Objects:
-        """The soft masks and slots of one input `(C, h, w)` from `cache`."""
-        return self.finder.find(inputs)
+    def class_vectors(self, photo: Photo, objects: Sequence[Instance]) -> Tensor:
+        """What the objects' classes are read from, `(n, C)`."""
+        return appearance_vectors(photo.picture, objects)
 
-    def detect(self, parse: Parse) -> list[Instance]:
-        """Whatever may be an object."""
-        if not self.model.active:
-            return propose(parse)
-        return head_objects(self.model, parse.edges.photo, parse.inputs, self.config.sharing)
+    def identity(self) -> str:
+        """A hash of the settings and the weights."""
+        return digest_of(repr((super().identity(), self.model.class_weights.tolist())))
 
-    def untrained(self) -> Self:
-        """A head with random weights, beside the same slots."""
-        head = new_model(self.config, self.cache).to(self.device)
-        kept = {name: value for name, value in self.model.named_buffers() if name != "active"}
-        head.load_state_dict(kept, strict=False)
-        return type(self)(self.run, self.config, head, self.cache)
+    def method(self) -> str:
+        """How it finds objects."""
+        if not self.model.taught:
+            return super().method()
+        return f"{super().method()} The net was then fine-tuned on corrected photos."
 
-    def initialised(self) -> Self:
-        """`find`, which is what training starts from."""
-        start = self.untrained()
-        start.model.active.fill_(False)
-        return start
+    def record(self, beside: Path) -> Mapping[str, object]:
+        """Where the run is, and the settings that `load` may have changed."""
+        changes = {name: getattr(self.config, name) for name in ("merge_cost", "num_slots", "seed")}
+        return {
+            "run": references(self.run.path, beside),
+            "load": changes,
+            "vectors": self.vector_kind,
+        }
 
+    def before_training(self) -> dict[str, Self]:
+        """The rows `initialised`, which is `find`, and `untrained`, a net with random weights."""
+        with seeded(self.config.seed):
+            untrained = self._with_net(ObjectNet().state_dict())
+        untrained.pools_slots = False
+        if not self.model.taught:
+            return {"initialised": self, "untrained": untrained}
+        stored = self.run.initial_weights() or ObjectModel().state_dict()
+        weights = {name: stored[f"net.{name}"] for name in self.net.state_dict()}
+        return {"initialised": self._with_net(weights), "untrained": untrained}
 
-@torch.no_grad()
-def head_objects(
-    head: ObjectHead, photo: NDArray[np.uint8], inputs: Tensor, sharing: str
-) -> list[Instance]:
-    """What the head finds in a photo `(H, W, 3)`, whose features are `inputs`."""
-    batch = head.working_photo(photo)[None], head_tokens(inputs)[None]
-    maps = head(*(part.to(head.scale.device) for part in batch))[0].cpu()
-    return read_maps(maps, photo.shape[:2], sharing)
+    def keep_statistics(self, images: ImageSet) -> None:
+        """It keeps nothing of its training photos but its weights."""
+
+    def _with_net(self, weights: Mapping[str, Tensor]) -> Self:
+        """An untaught model with the same slots, and these weights in its net."""
+        model = build_model(self.run.settings(PSAConfig), self._parts)
+        model.net.load_state_dict(weights)
+        if (prior := self.model.prior) is not None:
+            model.keep_prior(prior)
+        other = type(self)(self.run, self.config, model.to(self._parts.device), self._parts)
+        other._slots = self._slots
+        return other
 
 
 def load(run: Run, config: PSAConfig, parts: Parts) -> TrainedObjects:
-    """Open a run of this recipe."""
-    return TrainedObjects(run, config, saved_model(run, config, parts), parts.cache)
-
-
-def add_scores(result: Evaluation, model: TrainedObjects, images: ImageSet) -> None:
-    """It has none but those of every model."""
-
-
-def add_pictures(report: Report, model: TrainedObjects, result: Evaluation) -> list[str]:
-    """Each row's objects, and whether the head is in use. Returns what looks wrong."""
-    taught = "the corrected masks" if model.config.labelled else "the surest masks of `find`"
-    agreement = f"agrees with {taught} at an F1 of {float(model.model.agreement):.2f}"
-    result.add_pictures(
-        report, "`initialised` is `find`, and `untrained` a random head. All share its slots."
-    )
-    if model.model.active:
-        report.summary += f" The trained head {agreement}."
-        return result.warnings
-    kept = (
-        "This run keeps its start, and gives the objects of `find`, because the trained head only "
-        f"{agreement}. That happens when the objects are of many kinds, when `find` is sure of "
-        "few, or when training is short. A few corrected photos may help; give them with "
-        "--labelled."
-    )
-    return [kept, *result.warnings]
+    """Open a run of this recipe. The usual backbone is fetched only if a photo needs it."""
+    model = build_model(run.settings(PSAConfig), parts)
+    run.load_model(model)
+    return TrainedObjects(run, config, model.to(parts.device), parts)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from unbraid.psa.finding._slots import TOKEN_LENGTH
 from unbraid.shared.encoders.components import (
     CLUSTER_THRESHOLDS,
     GENERAL,
@@ -13,15 +14,17 @@ from unbraid.shared.encoders.components import (
     some_cells,
 )
 
-_OWN, _HIDDEN, _DROPOUT = 384, 256, 0.1
-_SCALE = 6.0
+# How many components are fitted to the training photos. Two thirds come from the last block.
+_OWN = 384
+_HIDDEN = 256
+_DROPOUT = 0.1
 
 
 class Components(nn.Module):
-    """From six kinds of features and the attention, to what `PasteTokens` reads.
+    """Projects six kinds of features and the attention to what `PasteTokens` reads.
 
-    That is the prior's components; then the training photos' own, each over the root of its
-    deviation; then a channel of saliency.
+    The result has the prior's components, then the training photos' own principal components
+    (half whitened), and then one channel of saliency.
 
     Attributes:
         prior: With one, `adapt` keeps it. Without, it fits one.
@@ -36,7 +39,8 @@ class Components(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        half, self.channels = channels // 2, GENERAL + _OWN + 1
+        half = channels // 2
+        self.channels = GENERAL + _OWN + 1
         self.prior: Prior | None = None
         self.register_buffer("mean", torch.zeros(half))
         self.register_buffer("general", torch.randn(half, GENERAL) / half**0.5)
@@ -46,10 +50,9 @@ class Components(nn.Module):
 
     def use(self, prior: Prior) -> None:
         """Take the general components from `prior`. An untrained head needs no others."""
-        for buffer, value in zip(
-            (self.mean, self.general, self.first_deviation), prior, strict=True
-        ):
-            buffer.copy_(value)
+        self.mean.copy_(prior.mean)
+        self.general.copy_(prior.axes)
+        self.first_deviation.copy_(prior.first_deviation)
 
     def adapt(self, features: Tensor) -> None:
         """Take the statistics from a sample `(B, C, h, w)`."""
@@ -67,13 +70,16 @@ class Components(nn.Module):
             cells = features.float().flatten(2).mT
             general, saliency = Prior(self.mean, self.general, self.first_deviation).apply(cells)
         first, second = (cells[..., :-1] - self.own_mean).chunk(2, -1)
-        own = first @ self.own[0], second @ self.own[1, :, : _OWN - self.own.shape[-1]]
-        joined = torch.cat([general, *(part.float() for part in own), saliency[..., None]], -1)
+        from_first = first @ self.own[0]
+        from_second = second @ self.own[1, :, : _OWN - self.own.shape[-1]]
+        joined = torch.cat(
+            [general, from_first.float(), from_second.float(), saliency[..., None]], -1
+        )
         return torch.as_tensor(joined.mT.unflatten(2, features.shape[2:]))
 
 
 class PasteTokens(nn.Module):
-    """Tokens from `Components`: the rounds of `AffinityTokens`, on the general ones and a head.
+    """Joins the general components with a learned head, and clusters them as `AffinityTokens` does.
 
     The head starts as the general components too. It learns from its own loss alone, so no
     gradient comes back through the tokens.
@@ -86,7 +92,8 @@ class PasteTokens(nn.Module):
         super().__init__()
         self.frozen = min((width - 2) // 2, GENERAL)
         learned = width - 2 - self.frozen
-        self.dropout, self.linear = nn.Dropout(_DROPOUT), nn.Linear(_OWN, learned, bias=False)
+        self.dropout = nn.Dropout(_DROPOUT)
+        self.linear = nn.Linear(_OWN, learned, bias=False)
         self.mlp = nn.Sequential(nn.Linear(_OWN, _HIDDEN), nn.GELU(), nn.Linear(_HIDDEN, learned))
         for parameter in (self.linear.weight, *self.mlp[-1].parameters()):
             nn.init.zeros_(parameter)
@@ -104,4 +111,4 @@ class PasteTokens(nn.Module):
         """From `(B, C, h, w)` to `(B, h, w, D)`."""
         frozen = functional.normalize(components[:, : self.frozen].flatten(2).mT, dim=-1)
         joined = torch.cat([self.head(components), frozen], -1)
-        return _SCALE * cluster(joined, components.shape[2:], CLUSTER_THRESHOLDS)
+        return TOKEN_LENGTH * cluster(joined, components.shape[2:], CLUSTER_THRESHOLDS)

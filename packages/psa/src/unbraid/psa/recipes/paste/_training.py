@@ -8,21 +8,23 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.psa.config import PSAConfig
+from unbraid.psa.finding._slots import SlotFinder, prior_for
 from unbraid.psa.layers import SlotAutoencoder
 from unbraid.psa.losses import reconstruction_losses
 from unbraid.psa.recipes.base import Parts, TrainingData, new_model, start_from_data
 from unbraid.psa.recipes.paste._composites import MOST_LABELS, Composites, confident, known
 from unbraid.psa.recipes.paste._encoder import Components, PasteTokens
-from unbraid.psa.recipes.paste._inference import ObjectFinder
 from unbraid.psa.recipes.slots._training import new_decoder, new_layer
 from unbraid.shared.data import Resize
 from unbraid.shared.encoders import FeatureCache, Features
 from unbraid.shared.encoders.components import Prior
 from unbraid.shared.encoders.layers import grid_positions
-from unbraid.shared.progress import log
+from unbraid.shared.errors import warn
 from unbraid.shared.training import Losses, Run, fit_samples
 
-_POSITION, _TEMPERATURE = 0.5, 0.1
+# The weight of a cell's position beside its unit vector, which lets neighbours be told apart.
+_POSITION = 0.5
+_TEMPERATURE = 0.1
 _LABELLED_SHARE = 0.5  # of the training samples, however few the labelled photos are
 
 
@@ -43,9 +45,11 @@ def grouping_loss(cells: Tensor, shares: Tensor) -> Tensor:
         sizes = shares.sum(1, keepdim=True)
         means = shares.mT @ cells / sizes.mT.clamp_min(1e-6)
         logits = (cells @ means.mT - means.square().sum(-1)[:, None] / 2) / _TEMPERATURE
-        chances = logits.masked_fill(sizes < 1e-3, -1e4).log_softmax(-1)
+        log_probabilities = logits.masked_fill(sizes < 1e-3, -1e4).log_softmax(-1)
         weights = shares / sizes.clamp_min(1).sqrt()
-        return (-(weights * chances).sum((1, 2)) / weights.sum((1, 2)).clamp_min(1e-6)).mean()
+        return (
+            -(weights * log_probabilities).sum((1, 2)) / weights.sum((1, 2)).clamp_min(1e-6)
+        ).mean()
 
 
 class Objective(nn.Module):
@@ -53,7 +57,8 @@ class Objective(nn.Module):
 
     def __init__(self, model: SlotAutoencoder, config: PSAConfig) -> None:
         super().__init__()
-        self.model, self.config = model, config
+        self.model = model
+        self.config = config
 
     def forward(self, batch: tuple[Tensor, Tensor], step: int = 0) -> Losses:
         features, shares = batch
@@ -90,12 +95,12 @@ def fit(run: Run, config: PSAConfig, data: TrainingData) -> None:
     model = new_model(config, cache)
     view = Resize(config.image_size, config.image_size)
     photos = cache.fill(used, [view])
-    teacher = ObjectFinder(config.replace(outline=True), cache, used)
+    teacher = SlotFinder(config, cache, prior_for(config, cache, used))
     hosts = confident(teacher, used)
     corrected = known(data.labelled, config.image_size) if data.labelled else []
     cutouts = [cutout for host in (*hosts, *corrected) for cutout in host.cutouts]
     if not cutouts:
-        log.warning("No photo has an object that stands out enough to be pasted.")
+        warn("No object stands out enough to be pasted, so the photos are trained on as they are.")
     # A short run sees few pictures, and need not wait for more.
     count = min(config.composites, config.steps * config.accumulate * config.batch_size)
     samples = _Samples(cache, view)
@@ -104,8 +109,9 @@ def fit(run: Run, config: PSAConfig, data: TrainingData) -> None:
         wanted = max(round(count * _LABELLED_SHARE / (1 - _LABELLED_SHARE)), 2 * len(corrected))
         samples.add(Composites(corrected, [], 2 * len(corrected), config.seed), wanted)
     held = _Samples(cache, view)
-    if count := len(held_out):
-        held.add(Composites(confident(teacher, held_out), cutouts, count, config.seed), count)
+    if len(held_out):
+        held_hosts = confident(teacher, held_out)
+        held.add(Composites(held_hosts, cutouts, len(held_out), config.seed), len(held_out))
     start = partial(start_from_data, model, photos, config.seed)
     fit_samples(Objective(model, config), config, run, samples, held, initialise=start)
 
@@ -114,7 +120,8 @@ class _Samples:
     """The features of some composites, with their labels' shares of each cell."""
 
     def __init__(self, cache: FeatureCache, view: Resize) -> None:
-        self._cache, self._view = cache, view
+        self._cache = cache
+        self._view = view
         self._places: list[tuple[Features, Composites, int]] = []
 
     def add(self, pictures: Composites, count: int) -> None:
@@ -127,9 +134,11 @@ class _Samples:
 
     def batch(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
         places = [self._places[index] for index in indices]
+        # Stacked with channels last, which is how they are stored and read.
         features = torch.stack([stored[i].movedim(0, -1) for stored, _, i in places])
         labels = torch.from_numpy(np.stack([pictures.compose(i)[1] for _, pictures, i in places]))
         rows, columns = features.shape[1:3]
+        # Count each label's pixels in each cell. The last column gathers the unknown ones.
         cells = labels.unflatten(2, (columns, -1)).unflatten(1, (rows, -1)).transpose(2, 3)
         cells = cells.reshape(len(places), rows * columns, -1).clamp_max(MOST_LABELS).long()
         counts = torch.zeros(*cells.shape[:2], MOST_LABELS + 1).scatter_add_(

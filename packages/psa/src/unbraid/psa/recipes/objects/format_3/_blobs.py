@@ -6,7 +6,7 @@ samples of the image on, within and around its outline.
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -14,16 +14,21 @@ from numpy.typing import NDArray
 
 from unbraid.shared.discovery import Instance
 
-Floats = NDArray[Any]
+Floats = NDArray[np.floating]
+Contour = NDArray[np.integer]
 
-_MOST_SIDE, _LEAST_SIDE = 2048, 40  # of the pyramid's levels, in pixels
-_LIGHT_STEP, _COLOUR_STEP = 4.0, 3.0  # between level sets; about a difference that one can see
-_AREAS, _LATER_AREA = (16, 3000), 100  # in a level's pixels; halving leaves no size out
+_MOST_SIDE = 2048  # of the pyramid's levels, in pixels
+_LEAST_SIDE = 40
+_LIGHT_STEP = 4.0  # between level sets; about a difference that one can see
+_COLOUR_STEP = 3.0
+_AREAS = (16, 3000)  # of a blob, in a level's pixels
+_LATER_AREA = 100  # the least at coarser levels; halving leaves no size out
 _LEAST_SOLIDITY = 0.85  # below it a region is seldom one object, and slots find those better
 _POINTS = 24  # samples along an outline
 # The log odds of being an object. The weights are rounded from a logistic regression on the
 # training parts of nuts, nuclei and COCO; each set gave the larger ones the same sign.
-_BIAS, _LEAST_ODDS = -33.6, -3.0
+_BIAS = -33.6
+_LEAST_ODDS = -3.0
 _WEIGHTS = {
     "edge": 1.0,  # log of the lower quartile of the gradient along the outline
     "texture": -1.0,  # log of the median gradient within
@@ -46,15 +51,18 @@ class Blobs(NamedTuple):
 
 def find_blobs(photo: NDArray[np.uint8], saliency: Floats) -> Blobs:
     """Those of a photo `(H, W, 3)`, whose `saliency` is on the backbone's grid."""
-    shapes: list[tuple[Floats, float]] = []
-    odds: list[Any] = [np.zeros(0)]
+    shapes: list[tuple[Contour, float]] = []
+    odds: list[Floats] = [np.zeros(0)]
     for number, (scale, lab) in enumerate(_pyramid(photo)):
         if found := list(_level_sets(lab, _LATER_AREA if number else _AREAS[0])):
             measures = _measure(lab, found, saliency)
-            odds.append(_BIAS + sum(weight * measures[name] for name, weight in _WEIGHTS.items()))
+            terms = [weight * measures[name] for name, weight in _WEIGHTS.items()]
+            odds.append(_BIAS + sum(terms[1:], terms[0]))
             shapes += [(outline, scale) for outline, _, _ in found]
-    ranked, best = np.concatenate(odds), Blobs([], np.zeros(0))
-    taken, kept = np.zeros(photo.shape[:2], np.int32), []
+    ranked = np.concatenate(odds)
+    best = Blobs([], np.zeros(0))
+    taken = np.zeros(photo.shape[:2], np.int32)
+    kept = []
     areas = [0]
     for index in np.argsort(-ranked, kind="stable")[: (ranked > _LEAST_ODDS).sum()].tolist():
         outline, scale = shapes[index]
@@ -75,20 +83,22 @@ def find_blobs(photo: NDArray[np.uint8], saliency: Floats) -> Blobs:
 
 def _pyramid(photo: NDArray[np.uint8]) -> Iterator[tuple[float, Floats]]:
     """The photo in CIELAB at halving scales, each blurred by a pixel."""
-    (height, width), scale = photo.shape[:2], min(_MOST_SIDE / max(photo.shape[:2]), 1)
+    height, width = photo.shape[:2]
+    scale = min(_MOST_SIDE / max(height, width), 1)
     while min(height, width) * scale >= _LEAST_SIDE:
         size = round(width * scale), round(height * scale)
         photo = np.asarray(cv2.resize(photo, size, interpolation=cv2.INTER_AREA))
         lab = cv2.cvtColor(photo.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
-        yield scale, cv2.GaussianBlur(lab, (0, 0), 1.0)
+        yield scale, np.asarray(cv2.GaussianBlur(lab, (0, 0), 1.0), np.float32)
         scale /= 2
 
 
-def _level_sets(lab: Floats, least: int) -> Iterator[tuple[Floats, float, float]]:
+def _level_sets(lab: Floats, least: int) -> Iterator[tuple[Contour, float, float]]:
     """The outline `(n, 2)`, area and solidity of each compact region above or below a level."""
     light = 11 * np.sqrt(lab[..., 0].clip(0) + 4)  # finer in the dark, where faint cells lie
     colours = [(lab[..., c].copy(), _COLOUR_STEP) for c in (1, 2) if np.ptp(lab[..., c]) > 8]
-    shortest, longest = 2.6 * math.sqrt(least), 5.5 * math.sqrt(_AREAS[1])
+    shortest = 2.6 * math.sqrt(least)
+    longest = 5.5 * math.sqrt(_AREAS[1])
     for channel, step in [(light, _LIGHT_STEP), *colours]:
         for level in np.arange(channel.min() + step / 2, channel.max(), step):
             above = channel > level
@@ -99,14 +109,15 @@ def _level_sets(lab: Floats, least: int) -> Iterator[tuple[Floats, float, float]
                 for contour in (c for c in contours[0] if shortest <= len(c) <= longest):
                     rim = len(contour) / 2  # a contour runs through the centres of pixels
                     inner = -cv2.contourArea(contour, oriented=True)  # a hole's is negative
-                    if inner > 0 and least <= (area := inner + rim) <= _AREAS[1]:
+                    area = inner + rim
+                    if inner > 0 and least <= area <= _AREAS[1]:
                         solidity = area / (cv2.contourArea(cv2.convexHull(contour)) + rim)
                         if solidity > _LEAST_SOLIDITY:
                             yield contour[:, 0], area, solidity
 
 
 def _measure(
-    lab: Floats, found: list[tuple[Floats, float, float]], saliency: Floats
+    lab: Floats, found: list[tuple[Contour, float, float]], saliency: Floats
 ) -> dict[str, Floats]:
     """What `_WEIGHTS` weighs, `(n,)` each."""
     corner = np.array(lab.shape[1::-1]) - 1
@@ -115,21 +126,27 @@ def _measure(
     centre = outline.mean(1, keepdims=True)
     spokes = outline - centre
     radii = np.linalg.norm(spokes, axis=2, keepdims=True).clip(0.5)
-    within, around = centre + 0.55 * spokes, outline + spokes * (2.5 / radii + 0.3)
+    within = centre + 0.55 * spokes
+    around = outline + spokes * (2.5 / radii + 0.3)
     slopes = (cv2.Sobel(lab, -1, dx, 1 - dx, scale=1 / 8) ** 2 for dx in (0, 1))
     gradient = np.sqrt(np.asarray(sum(slopes)) @ np.ones(3, np.float32))
 
-    def at(image: Floats, points: Floats) -> Floats:
+    def at(image: Floats, points: Floats | Contour) -> Floats:
         x, y = np.moveaxis(points.round().astype(int).clip(0, corner), -1, 0)
         return np.asarray(image[y, x])
 
     framed = ((outline <= 0) | (outline >= corner)).any(2)
     edges = np.sort(np.where(framed, np.inf, at(gradient, outline)), 1)
     quartile = np.nan_to_num(edges[np.arange(len(edges)), (~framed).sum(1) // 4], posinf=0)
-    own, others = np.median(at(lab, within), 1), at(lab, around)
+    own = np.median(at(lab, within), 1)
+    others = at(lab, around)
     ground = np.median(others, 1)
     resolved = np.minimum(np.sqrt(area / lab[..., 0].size * saliency.size) / 2, 1)
-    salient = at(cv2.resize(saliency, tuple(corner + 1)), within).mean(1).clip(-1.5, 1.5)
+    salient = (
+        at(np.asarray(cv2.resize(saliency, tuple(corner + 1)), np.float32), within)
+        .mean(1)
+        .clip(-1.5, 1.5)
+    )
     return {
         "edge": np.log(quartile + 0.1),
         "texture": np.log(np.median(at(gradient, within), 1) + 0.2),
@@ -143,12 +160,13 @@ def _measure(
     }
 
 
-def _filled(outline: Floats, scale: float, size: tuple[int, ...]) -> Instance:
+def _filled(outline: Contour, scale: float, size: tuple[int, ...]) -> Instance:
     """The region within an outline of a level at `scale`, in the pixels of a photo of `size`."""
     left, top, width, height = cv2.boundingRect(outline)
     mask = np.zeros((height + 2, width + 2), np.uint8)
     cv2.fillPoly(mask, [outline], (255,), offset=(1 - left, 1 - top))
-    x, y = round((left - 1) / scale), round((top - 1) / scale)
+    x = round((left - 1) / scale)
+    y = round((top - 1) / scale)
     if scale < 1:
         mask = np.asarray(
             cv2.resize(cv2.GaussianBlur(mask, (3, 3), 0.6), None, None, 1 / scale, 1 / scale)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
@@ -16,14 +15,19 @@ from unbraid.shared.discovery import Instance
 from unbraid.shared.encoders.components import GENERAL, Prior
 from unbraid.shared.ops import mixture_step
 
-STRIDE, REACH = 2, 16.0
-"""Pixels of the working photo in a cell of the maps; and the cells in one unit of an offset."""
+STRIDE = 2
+"""The pixels of the working photo along one cell of the maps."""
+REACH = 16.0
+"""The cells in one unit of an offset."""
 
-_WIDTH, _DROPOUT = 32, 0.2
+_WIDTH = 32
+_DROPOUT = 0.2
 _MOST_SIDE = 2048  # of the working photo; the maps of a larger one take gigabytes
-_SEED, _LOW_SEED = 0.65, 0.8  # seeds lie where the depth passes this, or this share of a low peak
+_SEED = 0.65  # seeds lie where the depth passes this,
+_LOW_SEED = 0.8  # or this share of a low peak
 _LEAST_CELLS = 3  # fewer are noise
-_ROUNDS, _VAR_FLOOR = 3, 2.0  # of EM; an offset is right to a cell or two
+_ROUNDS = 3  # of EM
+_VAR_FLOOR = 2.0  # an offset is right to a cell or two
 
 
 class ObjectHead(nn.Module):
@@ -122,8 +126,9 @@ class ObjectHead(nn.Module):
         return maps
 
 
-def _take_classes(head: ObjectHead, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    if (bias := state.get(f"{prefix}out.bias")) is not None:
+def _take_classes(head: ObjectHead, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    bias = state.get(f"{prefix}out.bias")
+    if bias is not None:
         head.with_classes(len(bias) - 4)
 
 
@@ -141,49 +146,59 @@ def depth_of(mask: NDArray[np.bool_]) -> NDArray[np.float32]:
 
 def read_maps(maps: Tensor, size: Sequence[int], sharing: str) -> list[Instance]:
     """The objects in `maps` `(4 + classes, h, w)`, at the `size` of their photo."""
-    chance, depth = maps[:2].sigmoid().numpy()
-    clumps, found = ndimage.label(chance > 0.5)[0], []
+    probability, depth = maps[:2].sigmoid().numpy()
+    clumps = ndimage.label(probability > 0.5)[0]
+    found = []
     for number, window in enumerate(ndimage.find_objects(clumps), 1):
         window = tuple(slice(max(s.start - 1, 0), s.stop + 1) for s in window)
         inside = clumps[window] == number
         level = min(_SEED, _LOW_SEED * depth[window][inside].max())
         seeds, count = ndimage.label(inside & (depth[window] >= level))
-        owners = inside * 1 if count == 1 else _share(maps[2:4, *window], inside, seeds, sharing)
+        if count == 1:
+            owners = inside.astype(np.int32)
+        else:
+            owners = _share(maps[2:4, *window], inside, seeds, sharing)
         for mask in (owners == owner for owner in range(1, count + 1)):
             if mask.sum() < _LEAST_CELLS:
                 continue
             # A true object is as deep as its outline says. A scrap or a clump is not.
-            misfit = np.abs(depth[window] - depth_of(mask))[mask].mean()
-            score = chance[window][mask].mean() ** 0.5 * depth[window][mask].max() ** 0.25
-            score *= 1 - misfit
+            depth_error = np.abs(depth[window] - depth_of(mask))[mask].mean()
+            score = probability[window][mask].mean() ** 0.5 * depth[window][mask].max() ** 0.25
+            score *= 1 - depth_error
             votes = maps[4:, *window][:, torch.from_numpy(mask)].sum(1)
-            facts = {"score": float(score), "category": int(votes.argmax()) if len(votes) else 0}
-            soft = np.where(mask | ~inside, chance[window] * (mask | (chance[window] <= 0.5)), 0)
-            found += _enlarged(soft, window, maps.shape[1:], size, facts)
+            category = int(votes.argmax()) if len(votes) else 0
+            soft = np.where(mask | (probability[window] <= 0.5), probability[window], 0)
+            for instance in _enlarged(soft, window, maps.shape[1:], size):
+                found.append(instance._replace(score=float(score), category=category))
     return found
 
 
-def _share(offsets: Tensor, inside: NDArray[np.bool_], seeds: NDArray[Any], sharing: str) -> Any:
+def _share(
+    offsets: Tensor, inside: NDArray[np.bool_], seeds: NDArray[np.int32], sharing: str
+) -> NDArray[np.int32]:
     """The seed, from 1, that each cell of a clump belongs to; 0 outside it."""
     if sharing == "nearest":
         nearest = ndimage.distance_transform_edt(seeds == 0, return_indices=True)[1]
-        return seeds[tuple(nearest)] * inside
+        return np.where(inside, seeds[tuple(nearest)], 0)
     # Each seed starts a slot, and EM shares out the cells by where they say that their centre is.
     places = torch.from_numpy(np.argwhere(inside)).float()
     centres = (places + REACH * offsets[:, torch.from_numpy(inside)].T)[None]
     members = functional.one_hot(torch.from_numpy(seeds[inside]).long())[:, 1:].T.float()
     mean = (members @ centres[0] / members.sum(1, keepdim=True))[None]
-    var, log_weight = torch.full_like(mean, _VAR_FLOOR), torch.zeros(mean.shape[:2])
+    var = torch.full_like(mean, _VAR_FLOOR)
+    log_weight = torch.zeros(mean.shape[:2])
     for _ in range(_ROUNDS):
         step = mixture_step(mean, var, log_weight, centres, centres, var_floor=_VAR_FLOOR)
-        mean, var, log_weight = step.mean, step.var, (step.weight + 1e-8).log()
+        mean = step.mean
+        var = step.var
+        log_weight = (step.weight + 1e-8).log()
     owners = np.zeros_like(seeds)
     owners[inside] = step.responsibilities[0].argmax(1).numpy() + 1
     return owners
 
 
 def _enlarged(
-    soft: NDArray[Any], window: Any, grid: Sequence[int], size: Sequence[int], facts: dict[str, Any]
+    soft: NDArray[np.float32], window: Sequence[slice], grid: Sequence[int], size: Sequence[int]
 ) -> list[Instance]:
     """A soft mask in a `window` of the maps, as an object of the photo, unless nothing is left."""
     top, left = (round(s.start * side / n) for s, side, n in zip(window, size, grid, strict=True))
@@ -192,4 +207,4 @@ def _enlarged(
     if bottom <= top or right <= left:
         return []
     mask = cv2.resize(soft.astype(np.float32), (right - left, bottom - top)) > 0.5
-    return [Instance.of(mask, left, top, **facts)] if mask.any() else []
+    return [Instance.of(mask, left, top)] if mask.any() else []

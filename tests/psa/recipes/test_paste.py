@@ -1,16 +1,15 @@
-import json
+"""The recipe that learns slots from pasted objects."""
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from torch.nn import functional
 
 from unbraid import psa
 from unbraid.psa.cli import main
 from unbraid.psa.recipes.paste._composites import MOST_LABELS, Composites, PseudoLabels
 from unbraid.psa.recipes.paste._training import grouping_loss
-from unbraid.shared.data import Scenes, decode_mask
+from unbraid.shared.data import Scenes
 from unbraid.shared.encoders import Backbone
 
 
@@ -23,43 +22,22 @@ def tiny(tiny_dinov2):
     return ["--backbone", tiny_dinov2, "--image-size", 112]
 
 
-@pytest.mark.usefixtures("second_device")
-def test_from_photos_to_a_search(photo_folder, tiny, tmp_path, capsys):
-    out = tmp_path / "found"
-    assert run("find", photo_folder, "--out", out, *tiny, "--judge=7") == 0
-    assert "The least trustworthy photos" in (out / "report.html").read_text()
-    coco = json.loads((out / "objects/coco.json").read_text())
-    first, name = coco["annotations"][0], coco["images"][coco["annotations"][0]["image_id"] - 1]
-    y, x = np.argwhere(decode_mask(first["segmentation"], name["height"], name["width"]))[0]
-    assert run("similar", out, name["file_name"], "--at", f"{x},{y}", "--count", 3) == 0
-    assert len(list((out / "similar").glob("[!.]*"))) == 2
-
-    vectors = np.load(out / "objects/vectors.npy")
-    listed = psa.similar(out, photo_folder / name["file_name"], (x, y), count=3)
-    assert [m.id - 1 for m in listed] == np.argsort(-vectors @ vectors[0])[1:4].tolist()
-    copy = tmp_path / "new.png"
-    Image.open(photo_folder / name["file_name"]).save(copy)
-    (nearest,) = psa.similar(out, copy, (x, y), count=1)
-    assert (nearest.id, nearest.similarity) == (first["id"], pytest.approx(1, abs=1e-3))
-    capsys.readouterr()
-    assert run("similar", out, copy, "--at", "9999,0") == 2
-    assert "outside" in capsys.readouterr().err
-
-
 @pytest.mark.usefixtures("no_report")
-def test_find_is_a_run_before_its_first_step(photo_folder, tiny_dinov2, tmp_path):
+def test_the_slots_of_find_are_a_run_before_its_first_step(photo_folder, tiny_dinov2, tmp_path):
     settings = {"backbone": tiny_dinov2, "image_size": 112}
     model = psa.train(
         photo_folder, tmp_path / "run", preset="photos-paste-cpu", steps=2, hold_out=0, **settings
     )
     start = model.initialised().segment(photo_folder)
-    for ours, theirs in zip(psa.find(photo_folder, **settings), start, strict=True):
+    for ours, theirs in zip(psa.find(photo_folder, slots=True, **settings), start, strict=True):
         assert (ours.labels == theirs.labels).float().mean() > 0.98
 
 
 @pytest.mark.filterwarnings("ignore:These are the images")
 def test_the_head_learns_and_takes_corrected_photos(photo_folder, tiny, tmp_path):
-    assert run("find", photo_folder / "trip", "--out", tmp_path / "few", *tiny, "--judge=0") == 0
+    assert (
+        run("find", photo_folder / "trip", "--out", tmp_path / "few", *tiny, "--min-score=0.1") == 0
+    )
     flags = [*tiny, "--labelled", tmp_path / "few/objects/coco.json", "--composites", 12]
     flags += ["--steps", 40, "--log-every", 5, "--decoder-width", 8, "--num-slots", 5]
     assert run("train", photo_folder, "--out", tmp_path / "run", *flags) == 0
