@@ -10,13 +10,9 @@ from torch.utils.data import Dataset
 
 from unbraid.psa.config import PSAConfig
 from unbraid.shared.data import (
-    CheckedImages,
-    CocoImages,
     ImageSet,
     check_images,
-    existing,
-    open_images,
-    with_label_folder,
+    open_labels,
 )
 from unbraid.shared.errors import InputError, warn
 from unbraid.shared.progress import log, track
@@ -62,19 +58,18 @@ def true_factors(images: ImageSet) -> NDArray[np.float64] | None:
     return factors if factors.size else None
 
 
-def open_masks(
-    flag: str, source: str | os.PathLike[str], photos: ImageSet, config: PSAConfig
-) -> CheckedImages:
-    """The photos that `source` has masks of. Those lie near it, or among `photos`."""
-    path = existing(source)
-    limits = config.limits()
-    roots = [] if photos.folder is None else [photos.folder]
-    if path.suffix.lower() == ".json":
-        images: ImageSet = CocoImages(path, limits, roots=roots)
-    elif path.is_dir() and any(path.glob("*.png")) and not any(path.glob("*.json")):
-        images = with_label_folder(photos, path, limits)
-    else:
-        images = open_images(path, "eval", limits=limits)
-    if not images.has_truth:
-        raise InputError(f"{flag}: {path} has no masks. Give a COCO file.")
-    return check_images(images, skip_bad=config.skip_bad, masks=True)
+def open_labelled(photos: ImageSet, config: PSAConfig) -> ImageSet | None:
+    """The photos that `--labelled` corrects, with their masks. They may lie among `photos`."""
+    if config.labelled is None:
+        return None
+    names = config.complete or ()
+    all_complete = config.complete in [(), ("all",)]
+    labelled = open_labels(
+        config.labelled,
+        photos,
+        flag="--labelled",
+        teaching=True,
+        complete=all_complete or names,
+        limits=config.limits(),
+    )
+    return check_images(labelled, skip_bad=config.skip_bad, masks=True).images

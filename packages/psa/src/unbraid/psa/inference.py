@@ -8,13 +8,14 @@ from unbraid.psa.recipes import recipe_of
 from unbraid.psa.recipes.additive._inference import TrainedBlocks
 from unbraid.psa.recipes.base import Parts
 from unbraid.psa.recipes.objects._inference import TrainedObjects
+from unbraid.psa.recipes.objects.format_3._inference import TrainedHead
 from unbraid.psa.recipes.slots._inference import TrainedPSA
 from unbraid.shared.config import Precision, flag
 from unbraid.shared.encoders import FeatureCache
 from unbraid.shared.errors import InputError
 from unbraid.shared.training import Run, feature_precision, pick_device
 
-TrainedModel = TrainedPSA | TrainedBlocks | TrainedObjects
+TrainedModel = TrainedPSA | TrainedBlocks | TrainedObjects | TrainedHead
 """What `train` and `load` return, whichever the recipe."""
 
 
@@ -64,13 +65,18 @@ def load(
     _refuse_changes(folder, trained, config)
     config.check()
 
+    applied_in = feature_precision(place, precision, folder)
+
     def open_cache() -> FeatureCache:
-        frozen = folder.backbone() if trained.backbone else None
+        # A run of objects has no record of the usual backbone, which training does not fetch.
+        is_recorded = bool(folder.record["backbones"])
+        frozen = folder.backbone() if is_recorded else trained.backbone
         cache = FeatureCache.of(backbone or frozen, place, config.feature_kinds)
-        cache.match_precision(folder.record, feature_precision(place, precision, folder))
+        cache.match_precision(folder.record if is_recorded else None, applied_in)
         return cache
 
-    model: TrainedModel = recipe_of(config).load(folder, config, Parts(open_cache, place))
+    parts = Parts(open_cache, place, precision=applied_in)
+    model: TrainedModel = recipe_of(config).load(folder, config, parts)
     return model
 
 

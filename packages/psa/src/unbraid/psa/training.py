@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from unbraid.psa.config import BLOCK_DECODERS, PRESETS, PSAConfig
-from unbraid.psa.data import ImageData, open_masks, selected
+from unbraid.psa.config import BLOCK_DECODERS, PRESETS, PSAConfig, uses_usual_backbone
+from unbraid.psa.data import ImageData, open_labelled, selected
 from unbraid.psa.evaluation import write_training_report
 from unbraid.psa.inference import TrainedModel
 from unbraid.psa.recipes import recipe_of
 from unbraid.psa.recipes.base import Parts, TrainingData
 from unbraid.shared import discovery
-from unbraid.shared.data import ImageSet, Resize, check_images
+from unbraid.shared.data import ImageSet, Resize, check_images, describe_labels
 from unbraid.shared.encoders import FeatureCache
-from unbraid.shared.errors import caught_warnings, reporting_warnings
+from unbraid.shared.errors import InputError, caught_warnings, reporting_warnings
 from unbraid.shared.processes import together
 from unbraid.shared.report import Checker, Summary
 from unbraid.shared.training import (
@@ -42,7 +42,7 @@ def train(
     preset: str | PSAConfig | None = None,
     **settings: Any,
 ) -> TrainedModel:
-    """Train on `data` without its labels, or resume, and write the run folder `out`.
+    """Train on `data`, or resume, and write the run folder `out`.
 
     Args:
         data: A path in a known layout, an array or tensor of images, or a torch data set.
@@ -58,22 +58,28 @@ def train(
     config = plan.config
     recipe = recipe_of(config)
     images = photos.checked.images
-    labelled = _labelled_images(config, images)
+    labelled = photos.labelled
     photos.summary.announce(plan)
 
-    parts = Parts(partial(_feature_cache, plan), plan.device)
+    parts = Parts(partial(_feature_cache, plan), plan.device, precision=plan.feature_precision)
     with seeded(config.seed):
         recipe.build_model(config, parts)  # refuses sizes that do not fit, before a run is begun
+    backbone_can_wait = config.recipe == "objects" and uses_usual_backbone(config)
+    backbone = None if backbone_can_wait else parts.cache.backbone
     metadata = {
         **plan.metadata,
-        **discovery.input_metadata(photos.checked, photos.view, parts.cache.backbone),
+        **discovery.input_metadata(photos.checked, photos.view, backbone),
         "summary": photos.summary.lines,
     }
     digests = photos.checked.by_name()
     if labelled is not None:
         digests |= _record_labels(metadata, labelled, config)
 
-    used, held_out = discovery.hold_out(images, config)
+    if config.recipe == "objects":  # it holds out labels, and not photos
+        used = images
+        held_out = images.subset([])
+    else:
+        used, held_out = discovery.hold_out(images, config)
     with Run.start(plan.path, "psa", config, metadata, digests) as run:
         fit_recipe(recipe, run, config, TrainingData(parts, used, held_out, labelled))
         trained: TrainedModel = recipe.load(run, config, parts)
@@ -89,14 +95,25 @@ def _prepare(data: ImageData, plan: Plan[PSAConfig]) -> discovery.Photos:
         images = discovery.open_for_training(data, plan)
         config = plan.resolve_config(lambda: _suitable_preset(images, plan))
         config = _with_scaled_warmup(config, plan)
-        if config.recipe == "objects" and config.labelled and "max_images" not in plan.settings:
-            config = config.replace(max_images=None)  # any photo may be a corrected one
+        if config.recipe == "head" and plan.begun is None:
+            raise InputError("The recipe head is only for runs of 0.3. Use --recipe objects.")
         config.check()
         plan.config = config
         plan.refuse_other_run(config)
         checked = check_images(selected(images, config), skip_bad=config.skip_bad)
+        labelled = open_labelled(checked.images, config)
+    resizes = config.recipe != "objects"
+    facts = (
+        discovery.summarise(checked, config)
+        if resizes
+        else discovery.describe_images(checked.images)
+    )
+    if labelled is not None:
+        facts += describe_labels(labelled)
     view = Resize(config.image_size, config.image_size)
-    return discovery.Photos(checked, view, Summary(discovery.summarise(checked, config), notes))
+    return discovery.Photos(
+        checked, view, Summary(facts, notes), labelled=labelled, shows_view=resizes
+    )
 
 
 check = Checker(_plan, _prepare).check
@@ -170,12 +187,6 @@ def _with_scaled_warmup(config: PSAConfig, plan: Plan[PSAConfig]) -> PSAConfig:
     return config.replace(warmup_steps=min(config.warmup_steps, config.steps // 10))
 
 
-def _labelled_images(config: PSAConfig, images: ImageSet) -> ImageSet | None:
-    if config.labelled is None:
-        return None
-    return open_masks("--labelled", config.labelled, images, config).images
-
-
 def _record_labels(
     metadata: dict[str, Any], labelled: ImageSet, config: PSAConfig
 ) -> dict[str, str]:
@@ -187,13 +198,17 @@ def _record_labels(
     digests = {}
     for index in range(len(labelled)):
         content = hashlib.sha256(labelled.digest(index))
-        for mask in labelled.object_masks(index):
+        if config.recipe == "objects":  # a mask for each of thousands of objects would not fit
+            masks = [mask for mask in labelled.truth(index) if mask is not None]
+        else:
+            masks = labelled.object_masks(index)
+        for mask in masks:
             content.update(mask.numpy().tobytes())
         digests[f"--labelled {labelled.name(index)}"] = content.hexdigest()[:16]
 
     unlabelled = metadata["data"]["fingerprint"]
     both = hashlib.sha256((unlabelled + "".join(digests.values())).encode()).hexdigest()
     metadata["data"] |= {"fingerprint": both, "unlabelled": unlabelled}
-    if config.recipe == "objects":
+    if config.recipe in {"objects", "head"}:
         metadata["classes"] = list(discovery.class_names(labelled).values())
     return digests

@@ -42,7 +42,7 @@ def train_verb(
     config: ConfigFlags,
     seeds: tuple[int, ...] = (),
 ) -> None:
-    """Train on images, without labels. The same command again resumes.
+    """Train on images, or teach find from corrected photos. The same command again resumes.
 
     Args:
         data: A folder of images, a COCO, VOC, MOVi or CLEVR folder, or an .npz or HDF5 file.
@@ -77,7 +77,7 @@ def eval_verb(
         out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
         protocol: standard scores the whole frame; coda scores a 512 px centre crop as CODA does.
         background_labels: How many of the first labels of array masks are background.
-        labels: A folder with a label PNG for each photo of DATA.
+        labels: Masks of the photos of DATA, in any form that --labelled takes.
     """
     trained = psa.load(run, **asdict(model))
     out = out or eval_folder(run, [data])

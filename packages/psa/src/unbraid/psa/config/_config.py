@@ -11,9 +11,14 @@ from unbraid.psa.config._common import (
     FrameSettings,
     NetworkSettings,
 )
-from unbraid.psa.config._objects import LabelSettings, ObjectSettings
+from unbraid.psa.config._objects import OBJECT_FEATURES, LabelSettings, TeachingSettings
 from unbraid.psa.config._paste import PASTE_FEATURES, OutlineSettings, PasteSettings
-from unbraid.psa.config._slots import MixtureSettings, SlotDecoderSettings, SlotEncoderSettings
+from unbraid.psa.config._slots import (
+    MixtureSettings,
+    SlotDecoderSettings,
+    SlotEncoderSettings,
+    SlotSettings,
+)
 from unbraid.shared.config import (
     Count,
     DiscoveryConfig,
@@ -27,7 +32,7 @@ from unbraid.shared.errors import InputError
 @dataclass(frozen=True, kw_only=True)
 class PSAConfig(
     BlockSettings,
-    ObjectSettings,
+    TeachingSettings,
     LabelSettings,
     PasteSettings,
     OutlineSettings,
@@ -36,18 +41,19 @@ class PSAConfig(
     BackboneSettings,
     NetworkSettings,
     MixtureSettings,
+    SlotSettings,
     FrameSettings,
     DiscoveryConfig,
 ):
     """How objects are found. The defaults are those of the scenes-cpu preset."""
 
-    FREE_ON_RESUME: ClassVar[frozenset[str]] = DiscoveryConfig.FREE_ON_RESUME | {"sharing"}
     MAIN_FLAGS: ClassVar[Mapping[str, tuple[str, ...]]] = {
-        "model": ("recipe", "labelled", "num_slots"),
+        "model": ("recipe", "labelled", "complete", "num_slots"),
         **DiscoveryConfig.MAIN_FLAGS,
     }
     RECIPES: ClassVar[Mapping[str, Groups]] = {
         "slots": (
+            SlotSettings,
             MixtureSettings,
             NetworkSettings,
             BackboneSettings,
@@ -56,6 +62,7 @@ class PSAConfig(
         ),
         "additive": (NetworkSettings, BlockSettings),
         "paste": (
+            SlotSettings,
             MixtureSettings,
             NetworkSettings,
             BackboneSettings,
@@ -65,17 +72,19 @@ class PSAConfig(
             LabelSettings,
         ),
         "objects": (
-            MixtureSettings,
+            SlotSettings,
             BackboneSettings,
             OutlineSettings,
             LabelSettings,
-            ObjectSettings,
+            TeachingSettings,
         ),
+        "head": (SlotSettings, MixtureSettings, BackboneSettings, OutlineSettings, LabelSettings),
     }
 
-    recipe: Literal["slots", "additive", "paste", "objects"] = "slots"
+    recipe: Literal["slots", "additive", "paste", "objects", "head"] = "slots"
     """The model to train. objects finds each object in photos, slots is the paper's autoencoder,
-    paste learns slots from pasted objects, and additive has blocks of latents."""
+    paste learns slots from pasted objects, and additive has blocks of latents. head only
+    continues what version 0.3 trained as objects."""
     steps: Count = 3000
     batch_size: Count = 16
     learning_rate: Positive = 5e-3
@@ -85,7 +94,9 @@ class PSAConfig(
     @property
     def feature_kinds(self) -> tuple[Any, ...]:
         """What is taken from the backbone."""
-        return PASTE_FEATURES if self.recipe in {"paste", "objects"} else self.features
+        if self.recipe == "objects":
+            return OBJECT_FEATURES
+        return PASTE_FEATURES if self.recipe in {"paste", "head"} else self.features
 
     def check(self) -> None:
         """Refuse settings that cannot go together."""
@@ -93,7 +104,7 @@ class PSAConfig(
             self._check_blocks()
             return
         self._check_slots()
-        if self.recipe in {"paste", "objects"}:
+        if self.recipe in {"paste", "objects", "head"}:
             self._check_photos()
         elif self.labelled is not None:
             raise InputError(
@@ -116,8 +127,8 @@ class PSAConfig(
             raise InputError(f"The recipe {self.recipe} needs a --backbone.")
         if self.slot_width < 4:
             raise InputError(f"The recipe {self.recipe} needs a --slot-width of 4 or more.")
-        if self.recipe == "objects" and not self.outline:
-            raise InputError("The recipe objects needs --outline.")
+        if self.complete is not None and self.labelled is None:
+            raise InputError("--complete describes corrected photos. Give those with --labelled.")
 
     def _check_slots(self) -> None:
         decoder = self.decoder

@@ -16,6 +16,14 @@ _Share = Annotated[float, Ge(0), Lt(1)]
 
 
 @dataclass(frozen=True, kw_only=True)
+class SlotSettings(Settings):
+    """How many slots an image is divided among."""
+
+    num_slots: Annotated[int, Ge(1), Le(255)] = 7
+    """Allow one per object and one for the background."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class MixtureSettings(Settings):
     """How tokens are grouped into slots."""
 
@@ -25,8 +33,6 @@ class MixtureSettings(Settings):
     """Tie psa-proj's projections as Wk = Wq Wv. Untied, as in the paper, they drift apart."""
     projection_rate: Positive = 0.1
     """How fast psa-proj's projections learn, beside other weights. Too fast, and slots collapse."""
-    num_slots: Annotated[int, Ge(1), Le(255)] = 7
-    """Allow one per object and one for the background."""
     slot_width: Annotated[int, Ge(3)] = 32
     """Dimensions of a slot."""
     iterations: Count = 3

@@ -12,6 +12,7 @@ from unbraid.psa.inference import load
 from unbraid.psa.recipes import recipe_of
 from unbraid.psa.recipes.base import TRUTH, PairScores, Trained
 from unbraid.shared.data import ImageSet, check_images, evenly_spaced, open_images
+from unbraid.shared.discovery import Detector
 from unbraid.shared.errors import InputError, Limits, reporting_warnings, warn
 from unbraid.shared.training import RESULTS, output_folder
 
@@ -63,7 +64,7 @@ def compare(
         split=split,
         background_labels=first.config.background_labels,
         limits=Limits(max_pixels=max_pixels, max_annotation_mb=max_annotation_mb),
-        brightness=first.brightness,
+        reading=first.reading,
     )
     images = selected(images, first.config)
     chosen = images.subset(evenly_spaced(len(images), max_images))
@@ -79,12 +80,18 @@ def compare(
 
 def _open(runs: Sequence[Trained | str | os.PathLike[str]], device: str) -> dict[str, Trained]:
     """The models, each under the part of its path that tells it from the others."""
-    models: list[Trained] = []
+    opened: list[Detector] = []
     for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
-        if isinstance(run, Trained):
-            models.append(run)
+        if isinstance(run, Detector):
+            opened.append(run)
         else:
-            models += [load(folder, device=device) for folder in _run_folders(Path(run))]
+            opened += [load(folder, device=device) for folder in _run_folders(Path(run))]
+    models = [model for model in opened if isinstance(model, Trained)]
+    if len(models) < len(opened):
+        raise InputError(
+            "Runs of the recipe objects train no slots, so there is nothing to compare. Score each "
+            "with `psa eval`, or train with --preset photos-paste-cpu."
+        )
     paths = [model.run.path.resolve() for model in models]
     if not paths or len(set(paths)) < len(paths):
         raise InputError("Give one or more runs, each once.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from unbraid.psa.data import selected
 from unbraid.psa.evaluation._report import write_report
-from unbraid.psa.inference import load
+from unbraid.psa.inference import TrainedModel, load
 from unbraid.psa.recipes import recipe_of
 from unbraid.psa.recipes.base import Trained
 from unbraid.shared import discovery
@@ -19,7 +19,7 @@ from unbraid.shared.training import Run, output_folder
 @together()
 @reporting_warnings()
 def evaluate(
-    run: Trained | str | os.PathLike[str],
+    run: TrainedModel | Trained | str | os.PathLike[str],
     data: Any,
     out: str | os.PathLike[str] | Run | None = None,
     *,
@@ -41,7 +41,7 @@ def evaluate(
         out: A folder for `metrics.json` and `report.html`.
         protocol: `standard` scores the whole frame, and `coda` a centre crop.
         split: A part of the data, by name.
-        labels: A folder with a label PNG for each photo of `data`.
+        labels: Masks of the photos of `data`, in any form that `--labelled` takes.
         background_labels: How many of the first labels of array masks are background. By default
             the run's.
         skip_bad: Go on without files that cannot be read.
@@ -52,7 +52,7 @@ def evaluate(
     Returns:
         The scores beside the baselines, and any warnings.
     """
-    model = run if isinstance(run, Trained) else load(run)
+    model = load(run) if isinstance(run, str | os.PathLike) else run
     checked, notes = discovery.open_for_scoring(
         data,
         model.run,
@@ -67,8 +67,15 @@ def evaluate(
     images = checked.images
     outputs = None if out is None else output_folder(out, "eval", overwrite)
 
-    earlier, config = model.before_training(), model.config
-    result = discovery.evaluate(model, images, protocol=protocol, earlier=earlier, seed=config.seed)
+    config = model.config
+    if isinstance(model, Trained):
+        result = discovery.evaluate(
+            model, images, protocol=protocol, earlier=model.before_training(), seed=config.seed
+        )
+    else:
+        result = discovery.evaluate_detector(
+            model, images, protocol=protocol, earlier=model.before_training()
+        )
     recipe_of(config).add_scores(result, model, images)
     if outputs is not None:
         summary = f"Evaluated on {images.origin}."

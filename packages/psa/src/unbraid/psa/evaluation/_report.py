@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from unbraid.psa.recipes import recipe_of
 from unbraid.psa.recipes.base import Trained
+from unbraid.psa.recipes.objects._inference import TrainedObjects
 from unbraid.shared import discovery
 from unbraid.shared.data import ImageSet
 from unbraid.shared.discovery import Evaluation
@@ -14,7 +15,9 @@ from unbraid.shared.report import Report, add_run
 
 
 @on_main
-def write_training_report(model: Trained, images: ImageSet, held_out: bool) -> None:
+def write_training_report(
+    model: Trained | TrainedObjects, images: ImageSet, held_out: bool
+) -> None:
     """Report on images of the training data, without looking at any labels."""
     result, summary = discovery.preview(model, model.before_training(), images, held_out, "psa")
     skipped = model.run.record["data"]["skipped"]
@@ -23,7 +26,7 @@ def write_training_report(model: Trained, images: ImageSet, held_out: bool) -> N
 
 @on_main
 def write_report(
-    model: Trained,
+    model: Trained | TrainedObjects,
     result: Evaluation,
     outputs: Outputs,
     summary: str,

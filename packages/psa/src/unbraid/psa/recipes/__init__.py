@@ -27,3 +27,7 @@ def recipe_of(config: PSAConfig) -> "PSARecipe[Any, Any]":
             from unbraid.psa.recipes import objects
 
             return objects
+        case "head":
+            from unbraid.psa.recipes.objects import format_3
+
+            return format_3

@@ -14,7 +14,7 @@ from unbraid.psa.layers import BlockAutoencoder, SlotAutoencoder
 from unbraid.psa.layers._networks import Shape
 from unbraid.psa.recipes import recipe_of
 from unbraid.shared.data import ImageSet, Resize
-from unbraid.shared.discovery import Evaluation, TrainedSegmenter
+from unbraid.shared.discovery import Detector, Evaluation, TrainedSegmenter
 from unbraid.shared.encoders import FeatureCache, Features
 from unbraid.shared.losses import Losses
 from unbraid.shared.places import references
@@ -42,6 +42,8 @@ class Parts:
     device: torch.device = _CPU
     shape: Shape | None = None
     """`(C, H, W)` of the inputs, if they do not come from `cache`."""
+    precision: str = "fp32"
+    """That of networks that are only applied: `fp32`, `bf16` or `fp16`."""
 
     @cached_property
     def cache(self) -> FeatureCache:
@@ -127,7 +129,7 @@ class Trained(TrainedSegmenter):
 
 
 Model = TypeVar("Model", bound=nn.Module)
-Applied = TypeVar("Applied", bound=Trained)
+Applied = TypeVar("Applied", bound=Detector)
 
 
 class PSARecipe(Recipe[PSAConfig, Parts, TrainingData, Applied], Protocol[Model, Applied]):
@@ -175,7 +177,8 @@ class Objective(nn.Module):
 
         Args:
             batch: Pixels in 0..1 or frozen features, `(B, C, H, W)`. The recipe paste takes a
-                pair: those, and each label's share of each cell, `(B, H W, L)`.
+                pair: those, and each label's share of each cell, `(B, H W, L)`. The recipe
+                objects takes a batch of `finding.net.Example`.
             step: The optimiser step, from 0. Annealing and fading follow it.
 
         Returns:
@@ -200,8 +203,9 @@ def build_model(
         the network of objects.
     """
     config.check()
-    cache = FeatureCache.of(None if shape else config.backbone, _CPU, config.feature_kinds)
-    model: nn.Module = recipe_of(config).build_model(config, Parts(lambda: cache, shape=shape))
+    backbone = None if shape else config.backbone
+    parts = Parts(lambda: FeatureCache.of(backbone, _CPU, config.feature_kinds), shape=shape)
+    model: nn.Module = recipe_of(config).build_model(config, parts)
     return model
 
 

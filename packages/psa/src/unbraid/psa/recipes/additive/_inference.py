@@ -42,7 +42,7 @@ class TrainedBlocks(Trained):
         Returns:
             z, `(M, Σ blocks)`.
         """
-        images = open_images(data, limits=Limits(max_pixels=max_pixels), brightness=self.brightness)
+        images = open_images(data, limits=Limits(max_pixels=max_pixels), reading=self.reading)
         inputs = (self.cache.get(images, index, self.view) for index in range(len(images)))
         return torch.cat([self.model.encode(x[None].to(self.model.mean)).cpu() for x in inputs])
 
