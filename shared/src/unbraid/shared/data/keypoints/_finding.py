@@ -11,8 +11,10 @@ from unbraid.shared.data._names import bare_name, match_names
 from unbraid.shared.data.keypoints._reading import HDF5_SUFFIXES
 from unbraid.shared.data.keypoints._tables import holds_points
 from unbraid.shared.data.tables import first_rows
-from unbraid.shared.data.video._finding import video_files
+from unbraid.shared.data.video._finding import is_drawing, video_files
+from unbraid.shared.data.video._reading import VIDEO_SUFFIXES
 from unbraid.shared.errors import InputError, note, require, warn
+from unbraid.shared.outputs import unchanged_outputs
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz")
 _SUFFIXES = (*_TABLE_SUFFIXES, *HDF5_SUFFIXES, ".slp", ".nwb")
@@ -23,7 +25,7 @@ _BY_PRODUCT = re.compile(
 # A table with one of these headings is about the recordings, as labels and groups are.
 _SIDE_TABLE = re.compile(r"video|file|recording|label|behaviou?r|group|field|observation id", re.I)
 _MODEL = re.compile(r"(?:DLC|DeepCut).*?shuffle\d+|_DLC_3D|_superanimal_[a-z]+")
-_SNAPSHOT = re.compile(r"(?:shuffle\d+_|.*snapshot\D*?(?P<best>best)?\D*?)(?P<number>\d+)")
+_SNAPSHOT = re.compile(r"(?:.*snapshot(?P<best>.best)?\D*|shuffle\d+_)(?P<number>\d+)")
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,15 @@ class KeypointFolder:
     def videos_beside(self) -> dict[str, str]:
         """For each file of keypoints that lies beside its video, that video."""
         beside: dict[str, str] = {}
-        for video, matches in match_names(self.videos, self.files).items():
-            beside |= {name: video for name in matches if Path(name).parent == Path(video).parent}
+        for folder in {Path(name).parent for name in self.files}:
+            files = [name for name in self.files if Path(name).parent == folder]
+            videos = [
+                (folder / file.name).as_posix()
+                for file in sorted((self.root / folder).glob("[!.]*"))
+                if file.suffix.lower() in VIDEO_SUFFIXES and not is_drawing(file)
+            ]
+            for video, matches in match_names(videos, files).items():
+                beside |= dict.fromkeys(matches, video)
         return beside
 
     def recordings(self) -> list[str]:
@@ -89,8 +98,11 @@ def find_keypoints(path: Path) -> KeypointFolder:
     else:
         found = KeypointFolder(path, videos=video_files(path)[0])
         names = [n for n in list_files(path, _SUFFIXES) if not _BY_PRODUCT.search(Path(n).name)]
+    ours = unchanged_outputs(found.root / name for name in names) if path.is_dir() else set()
     for name in names:
         file = found.root / name
+        if file in ours:
+            continue
         if _holds_keypoints(file):
             found.files.append(name)
         elif not _is_side_table(file):

@@ -187,8 +187,8 @@ def _recording(
         for place, kind in enumerate([*axes, "confidence"]):
             if kind in own:
                 values[:, number, place] = _numbers(table, own[kind], path)
-    if (values[..., -1] > _PERCENT).any():
-        values[..., -1] /= 100
+    in_percent = (values[..., -1] > _PERCENT).any(0)
+    values[:, in_percent, -1] /= 100
     placed = on_clock(values, animals, frames, path, limits)
     has_confidence = any("confidence" in own for own in layout.points.values())
     return Keypoints(

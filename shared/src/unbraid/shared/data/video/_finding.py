@@ -62,15 +62,15 @@ def video_files(folder: Path) -> tuple[list[str], list[str]]:
     videos = []
     drawings = []
     for name in list_files(folder, VIDEO_SUFFIXES):
-        if _is_drawing(folder / name):
+        if is_drawing(folder / name):
             drawings.append(name)
         else:
             videos.append(name)
     return videos, drawings
 
 
-def _is_drawing(path: Path) -> bool:
-    """DeepLabCut draws its points on a copy of each video."""
+def is_drawing(path: Path) -> bool:
+    """Whether a video is a copy of another, with DeepLabCut's points drawn on."""
     by_deeplabcut = any(mark in path.stem for mark in ("DLC", "DeepCut", "_superanimal_"))
     return by_deeplabcut and path.stem.endswith(("_labeled", "_full", "_before_adapt"))
 

@@ -133,7 +133,7 @@ class _LabelTable:
     def _tick_columns(self) -> list[str]:
         """Those that are named after a behaviour, and hold 1 in the frames that show it."""
         numbers = self.table[self.unused].select_dtypes(["number", "bool"]).astype(float)
-        is_tick = numbers.fillna(0).isin([-1, 0, 1]).all() & (numbers == 1).any()
+        is_tick = numbers.fillna(0).isin([-1, 0, 1]).all()
         return list(numbers.columns[is_tick])
 
     def _text(self, heading: str | None) -> list[str | None]:
@@ -259,6 +259,7 @@ class _LabelTable:
                 continue
             for layer in layers:
                 ends = _ends(starts, layer[rows], 1 / self.clocks[video].frame_rate)
+                ends[-1] = min(ends[-1], max(starts[-1], self.clocks[video].seconds))
                 kept = scored[rows]
                 runs = _runs(starts[kept], ends[kept], layer[rows][kept])
                 bouts += [Bout(video, start, end, label, animal) for start, end, label in runs]

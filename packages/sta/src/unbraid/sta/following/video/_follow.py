@@ -135,8 +135,11 @@ def _jumps(cached: CachedTracks, animal: int) -> Mask:
 
 
 def _refuse_moving_camera(video: Video, cached: CachedTracks) -> None:
-    """A ground that only ripples or trembles is no cause, so a track must be jumping as well."""
-    if cached.camera_moves and any(_jumps(cached, one).any() for one in range(cached.animals)):
+    """A ground that only ripples or trembles is no cause, so following must be failing too."""
+    if not cached.camera_moves:
+        return
+    fills_frame = cached.length > min(cached.ground.shape[:2]) / 2
+    if fills_frame or any(_jumps(cached, animal).any() for animal in range(cached.animals)):
         raise InputError(
             f"The camera of {video.origin} moves, so no subject can be told from the ground. Track "
             "its keypoints with DeepLabCut or SLEAP, or train on whole frames with --follow none."

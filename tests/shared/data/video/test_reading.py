@@ -11,6 +11,7 @@ from PIL import Image, ImageSequence
 
 from unbraid.shared import InputError, InputWarning
 from unbraid.shared.data import open_footage, read_video
+from unbraid.shared.data.video import VideoSettings
 from unbraid.shared.report import write_animation
 
 CAUSES = {
@@ -95,10 +96,10 @@ def test_display_matrices_are_read_as_ffmpeg_defines_them(tmp_path, degrees, mir
 def test_the_usual_rate_takes_evenly_spaced_frames(tmp_path, name, count, rate, fps, stride):
     footage = open_footage(counter(tmp_path / name, count, rate), size=8)
     assert footage.fps == pytest.approx(fps)
-    assert numbers(footage.recordings[0].read(0, 25)) == pytest.approx(
+    assert numbers(footage.videos[0].read(0, 25)) == pytest.approx(
         range(0, 25 * stride, stride), abs=1
     )
-    assert footage.recordings[0].gaps == pytest.approx(1 / fps, abs=2e-3)
+    assert footage.videos[0].gaps == pytest.approx(1 / fps, abs=2e-3)
 
 
 def test_reordered_frames_in_avi_keep_their_times(tmp_path):
@@ -114,7 +115,7 @@ def test_deep_frames_share_one_scale(tmp_path):
     for i, frame in enumerate(stack):
         Image.fromarray(frame).save(tmp_path / f"{i}.png")
     for data in (tmp_path, stack):
-        frames = open_footage(data, size=8).recordings[0].read(0, 5)
+        frames = open_footage(data, size=8).videos[0].read(0, 5)
         assert frames[:, 0, 4, 4].tolist() == pytest.approx([800 / 4095] * 5, abs=0.003)
 
 
@@ -129,7 +130,7 @@ def test_repeated_frames_are_told_of_even_from_the_cache(tmp_path):
     counter(tmp_path / "slow.mp4", 10, 5)
     for _ in range(2):
         with pytest.warns(InputWarning, match="lower --fps"):
-            open_footage(tmp_path, size=8, fps=10)
+            open_footage(tmp_path, size=8, settings=VideoSettings(fps=10))
 
 
 def test_a_cut_off_matroska_file_is_noticed(tmp_path):
@@ -141,27 +142,36 @@ def test_a_cut_off_matroska_file_is_noticed(tmp_path):
 
 def test_frames_are_decoded_once_and_again_after_a_change(tmp_path, monkeypatch):
     path = counter(tmp_path / "a.mp4", 20, 10)
-    first = open_footage(path, size=8, fps=10)
+    first = open_footage(path, size=8, settings=VideoSettings(fps=10))
     with monkeypatch.context() as patch:
         patch.delattr("unbraid.shared.data.video._reading.file_frames")
-        assert open_footage(path, size=8, fps=10).fingerprint == first.fingerprint
-    first.recordings[0].cached.path.write_bytes(b"cut")
-    assert numbers(open_footage(path, size=8, fps=10).recordings[0].read(19, 1)) == [19]
-    moved = open_footage(path.rename(tmp_path / "b.mp4"), size=8, fps=10)
+        assert (
+            open_footage(path, size=8, settings=VideoSettings(fps=10)).fingerprint
+            == first.fingerprint
+        )
+    first.videos[0].cached.path.write_bytes(b"cut")
+    assert numbers(
+        open_footage(path, size=8, settings=VideoSettings(fps=10)).videos[0].read(19, 1)
+    ) == [19]
+    moved = open_footage(path.rename(tmp_path / "b.mp4"), size=8, settings=VideoSettings(fps=10))
     assert moved.fingerprint == first.fingerprint
-    assert open_footage(counter(path, 30, 10), size=8, fps=10).recordings[0].length == 30
+    assert (
+        open_footage(counter(path, 30, 10), size=8, settings=VideoSettings(fps=10)).videos[0].length
+        == 30
+    )
 
 
 def test_frames_stay_on_the_disk(tmp_path):
     path = counter(tmp_path / "long.mp4", 500, 10)
     tracemalloc.start()
-    (recording,) = open_footage(path, size=128).recordings
+    (recording,) = open_footage(path, size=128).videos
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < recording.cached.path.stat().st_size / 10
 
 
 @pytest.mark.filterwarnings("ignore:.*3 image.s., such as a.jpg, are no frames")
+@pytest.mark.filterwarnings("ignore:.*such as day1/take, are read as videos")
 def test_a_tree_of_videos_and_folders_of_frames(tmp_path):
     (tmp_path / "day1/take").mkdir(parents=True)
     counter(tmp_path / "day1/a.mp4", 12, 10)
@@ -173,9 +183,11 @@ def test_a_tree_of_videos_and_folders_of_frames(tmp_path):
     with pytest.raises(InputError, match=r"broken\.mp4.*\n.*--skip-bad"):
         open_footage(tmp_path, size=8)
     with pytest.warns(InputWarning, match="Skipped|such as day1/take"):
-        footage = open_footage(tmp_path, size=8, fps=10, frame_rate=30, skip_bad=True)
-    assert [r.name for r in footage.recordings] == ["day1/a.mp4", "day1/take"]
-    assert numbers(footage.recordings[1].read(0, 99)) == [0, 3, 6, 9]
+        footage = open_footage(
+            tmp_path, size=8, settings=VideoSettings(fps=10, frame_rate=30, skip_bad=True)
+        )
+    assert [r.name for r in footage.videos] == ["day1/a.mp4", "day1/take"]
+    assert numbers(footage.videos[1].read(0, 99)) == [0, 3, 6, 9]
 
 
 def test_sequences_read_alike_in_every_form(tmp_path):
@@ -188,10 +200,10 @@ def test_sequences_read_alike_in_every_form(tmp_path):
     dataset = torch.utils.data.TensorDataset(tensor, torch.arange(3))
     files = [tmp_path / name for name in ("a.npz", "a.npy", "a.h5")]
     for data in (*files, stack, tensor, list(tensor), dataset, [{"video": s} for s in stack]):
-        recordings = open_footage(data, size=8).recordings
+        recordings = open_footage(data, size=8).videos
         assert torch.equal(torch.stack([r.read(0, 5) for r in recordings]), tensor)
     for data in (stack[1], list(stack[1]), list(tensor[1])):
-        (alone,) = open_footage(data, size=8).recordings
+        (alone,) = open_footage(data, size=8).videos
         assert torch.equal(alone.read(0, 5), tensor[1])
 
 
