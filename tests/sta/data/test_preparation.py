@@ -22,7 +22,9 @@ def test_an_arenas_corners_are_not_the_animal(inputs, tmp_path):
     poses, reading = inputs / "instruments/poses", {"frame_rate": 30}
     with pytest.warns(InputWarning, match="never move"):
         model = sta.train(poses / "with_corners.csv", tmp_path, fields=2, **reading)
-    (cornered,), (plain,) = (model.annotate(poses / n) for n in ("with_corners.csv", "one.csv"))
+    (cornered,), (plain,) = (
+        model.annotate(poses / n, **reading) for n in ("with_corners.csv", "one.csv")
+    )
     assert np.array_equal(cornered.turn, plain.turn)
     assert np.abs(plain.turn).mean() > 3
 
