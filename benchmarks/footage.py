@@ -28,7 +28,7 @@ FRAME_RATES = {"kinect": 15, "mice3d": 20, "rats": 30}
 DRAWS = 3
 TAUGHT_BOUTS = 10
 LONGEST_BOUT = 3.0  # seconds of a taught bout
-FOREST = {"trees": 100, "pairs_of_a_tree": 4000}  # larger than the one in a run's report
+FOREST = {"trees": 60, "pairs_of_a_tree": 3000}  # larger than the one in a run's report
 NULL_COMPARISONS = 200
 
 
@@ -96,7 +96,7 @@ def teach(data: Path, work: Path, few: bool) -> None:
         taught.to_csv(labels, index=False)
         run = sta.train(data, out, labels=labels, frame_rate=FRAME_RATES[data.name], seed=seed)
         scores = sta.evaluate(run, data / "test", labels=data / "labels.csv").scores
-        scores["forest"]["frame_accuracy"] = forest_accuracy(run, data, labels, seed)
+        scores["forest"] = {"frame_accuracy": forest_accuracy(run, data, labels, seed)}
         tables.append(pd.DataFrame(scores).T)
     mean = pd.concat(tables).groupby(level=0, sort=False).mean()
     title = f"{data.name}, taught {'ten bouts of each label' if few else 'all labels'}"

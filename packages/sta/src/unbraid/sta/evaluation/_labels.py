@@ -17,6 +17,7 @@ from unbraid.sta.data.labels import Labels
 from unbraid.sta.evaluation._series import Findings, Scores, Series, rows_of_animals
 from unbraid.sta.recipes.behaviour.labelling import UNKNOWN, is_scored_throughout, with_other
 from unbraid.sta.recipes.behaviour.markov import States
+from unbraid.sta.recipes.behaviour.model import likeliest_taught
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -117,9 +118,7 @@ def _by_name(
     def likeliest_label(annotation: Annotation) -> States:
         if other_is_label or other >= len(fields):
             return annotation.states()
-        probability = np.nan_to_num(annotation.probability)
-        probability[:, other] = -1
-        return np.asarray(probability.argmax(1))
+        return likeliest_taught(annotation.probability, other)
 
     def scores_of(states: States, choices: States) -> dict[str, float]:
         scores = {

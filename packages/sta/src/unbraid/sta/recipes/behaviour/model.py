@@ -91,6 +91,8 @@ class BehaviourModel:
         dynamics: The weight of the fields' evidence.
         trees: The classifier of a taught model.
         bias: Added to the log of the trees' vote for each state, `(K,)`.
+        other: The state of the time that is none of the taught behaviours, if it has `margins`.
+        margins: The log odds by which each behaviour must beat that state, `(K,)`; or 0.
         examples: A history that is typical of each behaviour, `(K, 3 L + 1)`.
         familiar: The squared distance from the nearest centre that few training pairs exceed.
         agreement: The mean adjusted Rand index between the states of its restarts.
@@ -107,6 +109,8 @@ class BehaviourModel:
     dynamics: float = 0.0
     trees: Trees | None = None
     bias: Floats | float = 0.0
+    other: int = 0
+    margins: Floats | float = 0.0
     examples: Floats
     familiar: float
     agreement: float = 0.0
@@ -145,8 +149,16 @@ class BehaviourModel:
 
     def path(self, scores: Floats, activity: Floats) -> tuple[Floats, States]:
         """The posterior `(n, K)` of one track's pairs, and the likeliest state of each."""
-        probability = posterior(scores, self.transitions).states
+        probability = self.with_margins(posterior(scores, self.transitions).states)
         return probability, probability.argmax(1)
+
+    def with_margins(self, probability: Floats) -> Floats:
+        """Weigh other against the likeliest taught behaviour, which stays the likeliest of those."""
+        if not isinstance(self.margins, np.ndarray):
+            return probability
+        weighed = probability.copy()
+        weighed[:, self.other] *= np.exp(self.margins[likeliest_taught(probability, self.other)])
+        return np.asarray(weighed / weighed.sum(1, keepdims=True))
 
     def as_module(self) -> nn.Module:
         """All its arrays as the buffers of a module, which is how a run keeps a model."""
@@ -168,6 +180,11 @@ class BehaviourModel:
             "trees": build_from(Trees, arrays) if "roots" in arrays else None,
         }
         return build_from(cls, arrays, parts)
+
+
+def likeliest_taught(probability: Floats, other: int) -> States:
+    """The likeliest state of each pair `(n,)`, leaving the state `other` aside."""
+    return np.where(np.arange(probability.shape[1]) == other, -1, probability).argmax(1)
 
 
 def vote_evidence(probabilities: Floats) -> Floats:

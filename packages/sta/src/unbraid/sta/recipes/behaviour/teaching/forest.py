@@ -21,15 +21,15 @@ _SMOOTHING = 0.5  # seconds over which its probabilities are averaged
 
 
 def forest_features(features: FeatureMap, clip: TrackClip) -> Floats:
-    """The mean and the standard deviation of plain measurements in two windows, `(n, F)`."""
+    """The mean, spread and trend of plain measurements in two windows, `(n, F)`."""
     moments = features.moments(clip)
-    values = _measurements(features, moments)
+    values = _measurements(features, moments).astype(float)
     columns = []
     for seconds in _WINDOWS:
         size = round(seconds * features.fps) | 1
         mean = ndimage.uniform_filter1d(values, size, 0)
         variance = ndimage.uniform_filter1d(values**2, size, 0) - mean**2
-        columns += [mean, np.sqrt(variance.clip(0))]
+        columns += [mean, np.sqrt(variance.clip(0)), np.diff(mean, axis=0, prepend=mean[:1])]
     return np.hstack(columns, dtype=np.float32)[own_rows(clip, moments)]
 
 

@@ -14,7 +14,12 @@ from unbraid.sta.following import Floats
 from unbraid.sta.recipes.behaviour.fields import AffineFields
 from unbraid.sta.recipes.behaviour.labelling import UNKNOWN
 from unbraid.sta.recipes.behaviour.markov import Posterior, States, learned_transitions
-from unbraid.sta.recipes.behaviour.model import BehaviourModel, Gaussians, vote_evidence
+from unbraid.sta.recipes.behaviour.model import (
+    BehaviourModel,
+    Gaussians,
+    likeliest_taught,
+    vote_evidence,
+)
 from unbraid.sta.recipes.behaviour.teaching.classifier import NO_OTHER, estimate_other, fit_trees
 from unbraid.sta.recipes.behaviour.teaching.forest import (
     fit_forest,
@@ -31,6 +36,8 @@ _SHRINKAGE = 0.3  # of their covariance, which few bouts do not fix
 _CERTAIN = 30.0  # nats by which a pair's own label is favoured while the transitions are learned
 _MOST_BIAS = 4.0  # nats for or against other
 _BISECTIONS = 8
+_MOST_MARGIN = 6.0  # nats
+_MARGIN_SHARE = 0.5  # of the margin that suits the training animals; the whole of it overfits them
 _FOLD_TREES = 30  # half the final model's, which saves a third of the time
 
 FitTrees = Callable[[Floats, States, int, int, int], Trees]
@@ -125,10 +132,13 @@ class Teacher:
         return replace(model, transitions=transitions), expected
 
     def finish(self, model: BehaviourModel) -> BehaviourModel:
-        """Apply `--bout-seconds`, and set the bias again under the learned transitions."""
+        """Apply `--bout-seconds`, and calibrate other under the learned transitions."""
         if self.config.bout_seconds:
             model = self.sample.paced(model, self._evidence + model.bias, self.config.bout_seconds)
-        return self._calibrate(model)
+        model = self._calibrate(model)
+        if self._other_share and self.lesson.scored.any():
+            model = replace(model, other=self.lesson.other, margins=self._margins(model))
+        return model
 
     def validate(self, model: BehaviourModel, start: BehaviourModel) -> Validation:
         """Score the model, its start and the baseline forest on the folds that each did not see."""
@@ -139,7 +149,7 @@ class Teacher:
             baseline = np.concatenate([forest_features(features, p) for p in self.sample.pieces])
             votes = self._held_out_votes(fit_forest, baseline, "Fitting the baseline")
             probabilities = {
-                "model": self.sample.posterior(model, self._evidence + model.bias).states,
+                "model": model.with_margins(self._held_out_posterior(model)),
                 "initialised": self._held_out_discriminant(start),
                 "forest": smoothed_votes(votes, self.sample.lengths, features.fps),
             }
@@ -177,6 +187,23 @@ class Teacher:
             gaussians = Gaussians.fitted(descriptor, weights, _SHRINKAGE)
             evidence[held_out] = gaussians.log_density(descriptor[held_out])
         return self.sample.posterior(start, evidence).states
+
+    def _held_out_posterior(self, model: BehaviourModel) -> Floats:
+        return self.sample.posterior(model, self._evidence + model.bias).states
+
+    def _margins(self, model: BehaviourModel) -> Floats:
+        """Keep plain behaviours from taking time from other, and subtle ones from losing it."""
+        other = self.lesson.other
+        probability = self._held_out_posterior(model)[self.lesson.scored]
+        truth = self._truth[self.lesson.scored]
+        likeliest = likeliest_taught(probability, other)
+        margins = np.zeros(self.count)
+        for state in np.unique(likeliest):
+            own = probability[likeliest == state]
+            log_odds = np.log(own[:, state]) - np.log(own[:, other])
+            wanted = min(np.sum(truth == state) / len(own), 1)
+            margins[state] = np.quantile(log_odds, 1 - wanted)  # gives it its true total time
+        return _MARGIN_SHARE * margins.clip(-_MOST_MARGIN, _MOST_MARGIN)
 
     def _one_hot(self, targets: States) -> Floats:
         return np.asarray(targets[:, None] == np.arange(self.count), float)
