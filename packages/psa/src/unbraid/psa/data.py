@@ -62,14 +62,13 @@ def open_labelled(photos: ImageSet, config: PSAConfig) -> ImageSet | None:
     """The photos that `--labelled` corrects, with their masks. They may lie among `photos`."""
     if config.labelled is None:
         return None
-    names = config.complete or ()
-    all_complete = config.complete in [(), ("all",)]
     labelled = open_labels(
         config.labelled,
         photos,
         flag="--labelled",
         teaching=True,
-        complete=all_complete or names,
+        # `all` speaks of the corrected photos. One that nobody has touched must be named.
+        complete=config.complete or (),
         limits=config.limits(),
     )
     return check_images(labelled, skip_bad=config.skip_bad, masks=True).images
