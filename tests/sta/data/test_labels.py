@@ -126,6 +126,14 @@ def test_unknown_columns_and_overlaps_are_named_whatever_the_order_of_the_rows(t
         assert "two labels at once for 10.0 s" in str(said[1].message)
 
 
+@pytest.mark.parametrize("typed", ["rear up.", "Rear_Up", "\uff52ear up"])
+def test_a_label_that_was_typed_otherwise_once_is_the_same_label(tmp_path, typed):
+    rows = [("m1", n, n + 1, label) for n, label in enumerate([typed, "rear up", "rear up", "a"])]
+    with pytest.warns(InputWarning):
+        labels = read_labels(saved(tmp_path, "video,start,end,label", rows), CLOCKS)
+    assert labels.names == ["a", "rear up"]
+
+
 def test_a_few_examples_are_not_taken_for_a_whole_scoring(tmp_path):
     rows = [("m1", *bout) for bout in BOUTS] + [("m2", 5, 8, "walk"), ("m2", 90, 95, "rest")]
     labels = read_labels(saved(tmp_path, "video,start,end,label", rows), CLOCKS)

@@ -36,7 +36,7 @@ class TrackSettings(Settings):
     follow: Literal["auto", "above", "side", "none"] = "none"
     """Follow each subject, seen from above or from the side. The behaviour preset has auto."""
     animals: Annotated[int, Ge(1), Le(32)] = 1
-    """How many subjects each video has."""
+    """How many subjects each video has. Unless this is given, they are counted."""
     labels: str | None = None
     """A few labelled bouts, as a table or from BORIS. The behaviours are then those labels."""
     points: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """Reading labels, checking them against the recordings, and giving each frame its label."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from unbraid.sta.data.tables import Table, is_animal, is_anyone, match_videos, r
 from unbraid.sta.following import Track
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 _SLACK = 1.0  # seconds by which a bout may pass an end of its recording, as people's timing does
 _MOST_OUTSIDE = 0.1  # of a recording's labelled time; more means another clock, and not a slip
@@ -136,7 +137,9 @@ def read_labels(path: Table, clocks: Mapping[str, Clock]) -> Labels:
     throughout = frozenset(
         video for video, rows in scored.groupby("video") if _covers(rows, clocks[video].seconds)
     )
-    table = scored.dropna(subset="label").sort_values(["video", "start", "end", "label"])
+    table = scored.dropna(subset="label")
+    table = table.assign(label=_one_spelling(table["label"], path))
+    table = table.sort_values(["video", "start", "end", "label"])
     codes, names = table["label"].factorize(sort=True)
     table = table.assign(_code=codes).reset_index(drop=True)
     _warn_of_overlaps(table, path)
@@ -157,6 +160,20 @@ def _folder_bouts(folder: Path, clocks: Mapping[str, Clock]) -> list[Bout]:
     for name in list_files(folder, {*TABLE_SUFFIXES, ".boris", ".boris.gz"}):
         bouts += _file_bouts(folder / name, clocks)
     return bouts
+
+
+def _one_spelling(labels: "Series", path: Table) -> "Series":
+    """Give labels such as `Rear up`, `rear_up` and `rear up.` the commonest of their spellings."""
+    usual: dict[str, str] = {}
+    spelling = {}
+    for label in labels.value_counts().index:
+        key = " ".join(unicodedata.normalize("NFKC", label).replace("_", " ").rstrip(".").split())
+        if len(key) > 1:  # single letters are keys of a keyboard, whose case tells them apart
+            key = key.casefold()
+        spelling[label] = usual.setdefault(key, label)
+        if spelling[label] != label:
+            warn(f"--labels: in {path}, {label!r} is taken for {spelling[label]!r}.")
+    return labels.map(spelling)
 
 
 def _within_recordings(table: "DataFrame", clocks: Mapping[str, Clock], path: Table) -> "DataFrame":
