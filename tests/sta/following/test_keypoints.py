@@ -119,6 +119,15 @@ def test_tracking_every_fifth_frame_leaves_nothing_unseen(tmp_path):
     assert track.rates[:, 2].mean() == pytest.approx(0.02 * 50, rel=0.02)
 
 
+def test_a_slower_file_is_interpolated_to_the_runs_rate(tmp_path):
+    walker().to_csv(tmp_path / "full.csv")
+    walker()[::2].to_csv(tmp_path / "half.csv", index=False)
+    (full,) = follow(tmp_path / "full.csv", frame_rate=20)
+    (half,) = follow(tmp_path / "half.csv", frame_rate=10, fps=20)
+    assert np.abs(half.place - full.place[:-1]).max() < 2
+    assert half.rates[:, 0].min() > 0.5 * full.rates[:, 0].mean()
+
+
 @pytest.mark.parametrize(
     ("columns", "named"),
     [

@@ -18,6 +18,7 @@ from unbraid.shared.outputs import unchanged_outputs
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz")
 _SUFFIXES = (*_TABLE_SUFFIXES, *HDF5_SUFFIXES, ".slp", ".nwb")
+_UNREAD_SUFFIXES = (".mat", ".npy", ".npz", ".xlsx", ".parquet", ".c3d", ".trc")  # may be poses
 _TITLE_ROWS = 4  # above a table's header, at most
 _BY_PRODUCT = re.compile(
     r"(DLC|DeepCut|_superanimal_).*_(skeleton|full|meta)\.\w+$|^(CollectedData_|machinelabels-)"
@@ -35,7 +36,7 @@ class KeypointFolder:
     Attributes:
         root: The folder.
         files: The files of keypoints, with any that repeat a recording.
-        others: The tables and HDF5 files that hold none, and whose purpose is not known.
+        others: The files that might hold some, but not in a form that is known.
         videos: The video files.
     """
 
@@ -97,7 +98,8 @@ def find_keypoints(path: Path) -> KeypointFolder:
         names = [path.name] if path.name.lower().endswith(_SUFFIXES) else []
     else:
         found = KeypointFolder(path, videos=video_files(path)[0])
-        names = [n for n in list_files(path, _SUFFIXES) if not _BY_PRODUCT.search(Path(n).name)]
+        listed = list_files(path, (*_SUFFIXES, *_UNREAD_SUFFIXES))
+        names = [name for name in listed if not _BY_PRODUCT.search(Path(name).name)]
     ours = unchanged_outputs(found.root / name for name in names) if path.is_dir() else set()
     for name in names:
         file = found.root / name
@@ -121,7 +123,7 @@ def _holds_keypoints(path: Path) -> bool:
         rows = [row for row in first_rows(path, _TITLE_ROWS) if row]
         return any(row[0] == "scorer" or holds_points(row) for row in rows)
     if path.suffix.lower() not in HDF5_SUFFIXES:
-        return True
+        return path.suffix.lower() not in _UNREAD_SUFFIXES
     if not require("h5py", "hdf5").is_hdf5(path):
         return False
     with open_hdf5(path) as file:

@@ -26,7 +26,6 @@ _FILM_FRAMES = 10
 _FILM_SECONDS = 2.0
 _POSES = 4096  # read at a time
 _WHITE = (255, 255, 255)
-_GREY = (200, 200, 200)
 
 
 def add_labels(report: Report, labels: Labels, tracks: Tracks) -> None:
@@ -41,7 +40,7 @@ def add_labels(report: Report, labels: Labels, tracks: Tracks) -> None:
     shown = [labelled[index] for index in evenly_spaced(len(labelled), _TIMELINES)]
     note = (
         "The line shows how much the animal moves, and should change where the colours do. White "
-        "time has no label, and grey time was not seen."
+        "time has no label, and the line breaks where the animal was not seen."
     )
     report.figure("The labels over time", _timelines(shown, labels.names, tracks.fps), note)
 
@@ -66,16 +65,17 @@ def _films(labelled: Labelled, code: int, fps: float) -> list[list[Image.Image]]
 def _timelines(labelled: Labelled, names: Sequence[str], fps: float) -> "Figure":
     figure, (panel,) = new_figure(1, height=1.2 + 0.5 * len(labelled))
     figure.set_figwidth(11.4)
-    colours = np.vstack([label_colours(len(names)), _GREY, _WHITE]).astype(np.uint8)
+    colours = np.vstack([label_colours(len(names)), _WHITE]).astype(np.uint8)
     longest = max(len(codes) for _, codes in labelled)
     stride = math.ceil(longest / _COLUMNS)
     for row, (track, codes) in enumerate(labelled):
-        strip = colours[np.where(track.seen[:-1], codes, -2)[::stride]]
+        strip = colours[codes[::stride]]
         extent = (0, len(codes) / fps, row + 0.45, row - 0.45)
         panel.imshow(strip[None], aspect="auto", interpolation="nearest", extent=extent)
         firsts = np.arange(0, len(codes), stride)
         movement = np.sqrt(np.add.reduceat(_movement(track), firsts))
         height = (movement / max(np.quantile(movement, 0.99), 1e-9)).clip(max=1)
+        height[~track.seen[firsts]] = np.nan
         panel.plot((firsts + stride / 2) / fps, row + 0.4 - 0.8 * height, "k", lw=0.6)
     for name, colour in zip(names, colours / 255, strict=False):
         panel.plot([], [], "s", color=colour, label=name.replace("$", r"\$"))

@@ -56,10 +56,16 @@ def tracks_of(
     if settings.earlier is not None:
         floor = floor._replace(mirrored=False)
 
+    times = taken / frame_rate
+    sampled = points[:, taken]
+    if frame_rate < fps and settings.earlier is None:  # a repeated pose would look like a pause
+        times = (np.arange(len(taken)) / fps).clip(max=times[-1])
+        sampled = _interpolated(points, times * frame_rate, sampled)
+
     tracks: list[Track] = []
     bodies: list[Skeleton] = []
     for animal in animals:
-        own = points[animal, taken] @ floor.axes.T
+        own = sampled[animal] @ floor.axes.T
         aligned = align(_on_floor(own), settings.points)
         frozen = _frozen(points[animal], frame_rate)[taken]
         lost = lost_frames(_has_enough(aligned.known) & ~frozen, fps, _LONGEST_BRIDGE)
@@ -69,13 +75,13 @@ def tracks_of(
         flat = np.concatenate([poses.real, poses.imag], 1).astype(np.float32) / length
         place = np.stack([aligned.centre.real, aligned.centre.imag], 1)
         unit = tracks[0].length if tracks else length  # one for all, so that they share a space
-        bodies.append(Skeleton.of(own, unit, floor.axes))
+        bodies.append(Skeleton.of(own, unit, floor.axes, settings.points))
         track = Track(
             video=name,
             animal=animal,
             name=found.animals[animal] if found.animals else "",
             digest=digest,
-            times=taken / frame_rate,
+            times=times,
             place=place,
             heading=aligned.heading,
             length=length,
@@ -95,6 +101,14 @@ def _sampled_frames(count: int, frame_rate: float, fps: float) -> NDArray[np.int
     """The frame that is nearest to each multiple of 1 / fps."""
     nearest = np.round(np.arange(0, count - 0.5, frame_rate / fps)).astype(np.intp)
     return nearest.clip(max=count - 1)
+
+
+def _interpolated(points: Floats, frames: Floats, nearest: Floats) -> Floats:
+    """`(animals, T, P, C)` at fractional frames. Beside a gap, the `nearest` frame is kept."""
+    before = np.minimum(frames.astype(int), points.shape[1] - 2)
+    weight = (frames - before)[:, None, None]
+    between = (1 - weight) * points[:, before] + weight * points[:, before + 1]
+    return np.where(np.isnan(between), nearest, between)
 
 
 def _on_floor(points: Floats) -> Complex:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unbraid.shared.errors import InputError, warn
-from unbraid.sta.following._skeleton import Floats
+from unbraid.sta.following._skeleton import Floats, left_and_right
 
 AXES = {
     f"{prefix}{name}": sign * np.eye(3)[axis]
@@ -35,7 +35,6 @@ _NAMED_DROP = 0.03  # in body sizes: how far feet must lie below the head to tel
 
 _HIGH = re.compile(r"head|ear(?!\w)|ears|eye|neck|spine|back|shoulder|thorax|withers", re.I)
 _LOW = re.compile(r"paw|foot|feet|toe|ankle|heel|hoof|knee|leg|limb|tail", re.I)
-_LEFT = re.compile(r"left|^l|(?<![a-z])l(?![a-z])|(?-i:(?<=[a-z])L(?![a-z]))", re.I)
 _FRONT = re.compile(r"nose|snout|beak|toe", re.I)
 
 
@@ -64,7 +63,7 @@ def find_floor(points: Floats, names: Sequence[str], up: str, origin: str) -> Fl
         The axes that have z up and are otherwise nearest to the file's.
     """
     poses = _some_poses(points)
-    sides = _left_and_right(names)
+    sides = left_and_right(names)
     best, rivals = _likeliest_ups(poses, names, sides)
     if up != "auto":
         vertical = AXES[up]
@@ -95,17 +94,6 @@ def _some_poses(points: Floats) -> Floats:
     distances = np.linalg.norm(poses[:, :, None] - poses[:, None], axis=-1)
     size = np.median(np.nanmax(distances, (1, 2)))
     return np.asarray((poses - np.nanmean(poses, (0, 1))) / max(size, 1e-12))
-
-
-def _left_and_right(names: Sequence[str]) -> list[tuple[int, int]]:
-    """The places of pairs of names such as `left_ear` and `right_ear`, or `wingL` and `wingR`."""
-    places = {name.lower(): place for place, name in enumerate(names)}
-    pairs = []
-    for place, name in enumerate(names):
-        twin = _LEFT.sub(lambda word: "right" if len(word[0]) > 1 else "r", name).lower()
-        if twin != name.lower() and twin in places:
-            pairs.append((place, places[twin]))
-    return pairs
 
 
 def _likeliest_ups(
