@@ -294,7 +294,7 @@ def _suitable_following(
 ) -> ReadingSettings:
     """Follow the subjects into the cache, and mend any setting that this shows to be wrong."""
     tracks = follow_videos(open_videos(data, settings), settings)
-    if tracks.subjects > settings.animals == 1 and not count_given:
+    if not count_given and settings.animals == 1 and tracks.subjects > 1:
         log.info(f"The footage shows {tracks.subjects} subjects; --animals gives another number.")
         return replace(settings, animals=tracks.subjects)
     if settings.view == "side" and settings.animals == 1 and tracks.resident:

@@ -171,7 +171,7 @@ def _recording(
     if "animal" in layout.roles:
         cells = table[layout.roles["animal"]].fillna("")
         animals, animal_names = cells.factorize(sort=cells.dtype.kind in "iu")
-    if len(animal_names) == len(table) > 2:  # an `id` that only counts the rows
+    if len(table) > 2 and len(animal_names) == len(table):  # an `id` that only counts the rows
         animals[:] = 0
         animal_names = [""]
     frames, frame_rate = _row_times(table, layout, animals, path)

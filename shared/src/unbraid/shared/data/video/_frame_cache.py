@@ -74,7 +74,8 @@ def cache_frames(key: str | None, size: int, decode: Decode) -> CachedFrames:
     folder = cache_folder("frames")
     recipe = f"{_RECIPE}:{size}:{key}".encode(errors="backslashreplace")
     index = folder / f"{hashlib.sha256(recipe).hexdigest()}.npz"
-    if key is not None and (kept := _read_index(index, size)):
+    kept = None if key is None else _read_index(index, size)
+    if kept is not None:
         return kept
     with writing_cache(folder):
         made = _write_frames(folder, size, decode)

@@ -121,13 +121,14 @@ def still_frames(
                     index / rate, functools.partial(scaled, tiff.picture(index), brightness)
                 )
         return
-    extremes = None
+    extremes = None  # of all the frames, for a run of format 1
     shapes = set()
     if brightness == "each" and source and _is_deep_grey(deep_values(source[0], limits)):
         extremes = value_bounds(deep_stills(source, limits, len(source)))
 
     def pixels(file: Path) -> Tensor:
-        if extremes and (values := deep_values(file, limits)) is not None:
+        values = deep_values(file, limits) if extremes else None
+        if values is not None:
             read = scaled(unit_range(values, extremes), (0, 1))
         else:
             read = read_pixels(file, limits, lambda: brightness)

@@ -177,8 +177,9 @@ class _LabelTable:
     def _from_bouts(self) -> list[Bout]:
         first = self._time("start") or self._time("moment")
         second = self._time("end") or self._time("duration")
-        if first is None or second is None or self.label is None:
-            lacking = "start" if first is None else "end" if second is None else "label"
+        needed(self.table, (self.label,) if self.label else LABEL, "--labels", self.path)
+        if first is None or second is None:
+            lacking = "start" if first is None else "end"
             raise InputError(
                 f"--labels: {self.path} needs a column `{lacking}`; it has {[*self.table.columns]}."
             )

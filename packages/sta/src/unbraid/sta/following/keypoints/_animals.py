@@ -57,7 +57,7 @@ def tracks_of(
         floor = floor._replace(mirrored=False)
 
     times = taken / frame_rate
-    sampled = points[:, taken]
+    sampled: Floats = points[:, taken]
     if frame_rate < fps and settings.earlier is None:  # a repeated pose would look like a pause
         times = (np.arange(len(taken)) / fps).clip(max=times[-1])
         sampled = _interpolated(points, times * frame_rate, sampled)
