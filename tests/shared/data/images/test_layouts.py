@@ -17,6 +17,7 @@ from torch.utils.data import TensorDataset
 
 from unbraid.shared import InputError, InputWarning
 from unbraid.shared.data import (
+    OUTPUT_MARKER,
     _archives,
     check_images,
     open_images,
@@ -348,3 +349,13 @@ def test_label_images_among_photos_are_left_out_whatever_they_are_called(photo_f
     checked = reading(check_images, open_images(photo_folder), skip_bad=False, says="left out")
     assert checked.skipped == ["result.tif is a label image."]
     assert len(checked.images) == 13
+
+
+def test_our_own_results_are_never_photos(photo_folder):
+    save_picture(photo_folder / "found/overlays/a.jpg")
+    save_picture(photo_folder / "found/objects/crops/a.jpg")
+    for name in (OUTPUT_MARKER, "objects/coco.json"):
+        (photo_folder / "found" / name).write_text("{}")
+    assert len(open_images(photo_folder)) == 12
+    with pytest.raises(InputError, match="that Unbraid wrote"):
+        open_images(photo_folder / "found")

@@ -25,7 +25,7 @@ _PADDING_GAP = 0.2  # of the other values' range, which padding lies below them
 
 
 def kept_brightness(record: Mapping[str, Any]) -> Brightness:
-    """That of a run, from its `config.json`. One that met no deep data leaves it to new data."""
+    """That of a run on video. One that met no deep data leaves it to new data."""
     kept = record["preprocessing"].get("brightness")
     if kept == "each":
         return "each"

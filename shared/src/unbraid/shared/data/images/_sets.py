@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from unbraid.shared.data.images._brightness import Brightness, fit_bounds
+from unbraid.shared.data.images._brightness import fit_bounds
 from unbraid.shared.data.images._raw import RawImage, Values
 from unbraid.shared.data.images._reading import as_float
 from unbraid.shared.data.images._resize import centre_square
@@ -206,15 +206,6 @@ class ImageSet(Dataset[Tensor], ABC):
             self._reading = self._fitted(self._reading)
             self._is_fitted = True
         return self._reading
-
-    def set_brightness(self, brightness: Brightness) -> None:
-        """Read as runs before format 4 did."""
-        self.set_reading(ImageReading(brightness=StoredScale(brightness)))
-
-    def brightness(self) -> Brightness | None:
-        """The scale of a run before format 4."""
-        scale = self.reading().brightness
-        return scale.levels if isinstance(scale, StoredScale) else None
 
     def _fitted(self, reading: ImageReading) -> ImageReading:
         some = evenly_spaced(len(self), _MOST_FITTED)

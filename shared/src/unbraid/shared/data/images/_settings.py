@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from unbraid.shared.config import ChannelSettings
-from unbraid.shared.data.images._brightness import fit_bounds, kept_brightness, to_unit
+from unbraid.shared.data.images._brightness import fit_bounds, to_unit
 from unbraid.shared.data.images._contrast import Histogram, SharedScale, own_bounds
 from unbraid.shared.data.images._raw import Plane, RawImage, Values
 from unbraid.shared.data.images._stored_runs import StoredScale
@@ -109,8 +109,6 @@ AS_STORED = ImageReading(brightness="stored")
 
 def kept_reading(record: Mapping[str, Any]) -> ImageReading:
     """That of a run, from its `config.json`."""
-    if "reading" not in record["preprocessing"]:
-        return ImageReading(brightness=StoredScale(kept_brightness(record)))
     return ImageReading.from_record(record["preprocessing"]["reading"])
 
 

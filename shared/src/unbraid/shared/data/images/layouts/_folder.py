@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from unbraid.shared.data._archives import ARRAY_SUFFIXES
-from unbraid.shared.data._files import announce_unread, is_dicom, list_files
+from unbraid.shared.data._files import OUTPUT_MARKER, announce_unread, is_dicom, list_files
 from unbraid.shared.data._label_names import without_labels
 from unbraid.shared.data.images._image_files import ImageFiles, image_names
 from unbraid.shared.data.images._reading import IMAGE_SUFFIXES
@@ -45,6 +45,11 @@ def open_folder(
     Returns:
         The images.
     """
+    if (path / OUTPUT_MARKER).exists() and (path / "objects" / "coco.json").exists():
+        raise InputError(
+            f"{path} holds the overlays, crops and labels that Unbraid wrote. Give the folder of "
+            "the photos themselves."
+        )
     files = list_files(path, IMAGE_SUFFIXES)
     if left_out is not None:
         files = [name for name in files if not name.startswith(left_out)]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from unbraid.shared.data._files import OUTPUT_MARKER, announce_unread, existing, list_files
@@ -41,14 +42,16 @@ def open_labels(
         flag: The one that named `source`, for messages.
         teaching: Leave out what nobody has looked at: photos that a COCO file lists without an
             annotation, and our own label files if the user has corrected only others.
-        complete: The names of photos that count all the same, or True for all.
+        complete: The names, or patterns of names, of photos that count all the same.
         limits: The largest files that are read.
 
     Returns:
         The labelled photos. Nothing has been decoded yet, so pass them to `check_images`.
     """
     path = _labels_within(existing(source))
-    request = _Request(photos, flag, teaching, complete, limits)
+    request = _Request(
+        photos, flag, teaching, () if isinstance(complete, bool) else complete, limits
+    )
     is_json = path.suffix.lower() == ".json" and path.is_file()
     if is_json and not is_outline_file(path):
         return _coco_labels([path], request)
@@ -74,14 +77,13 @@ class _Request:
     photos: ImageSet
     flag: str
     teaching: bool
-    complete: Collection[str] | bool
+    complete: Collection[str]
     limits: Limits
 
     def is_complete(self, name: str) -> bool:
-        if isinstance(self.complete, bool):
-            return self.complete
         path = PurePosixPath(name)
-        return any(spelling in self.complete for spelling in (name, path.name, path.stem))
+        spellings = name, path.name, path.stem
+        return any(s == one or fnmatchcase(s, one) for s in spellings for one in self.complete)
 
 
 def _labels_within(path: Path) -> Path:

@@ -7,10 +7,8 @@ from pathlib import Path
 from unbraid.shared.data._archives import ARRAY_SUFFIXES
 from unbraid.shared.data._files import existing
 from unbraid.shared.data.images._arrays import ArrayImages, DatasetImages, Indexable, check_stack
-from unbraid.shared.data.images._brightness import Brightness
 from unbraid.shared.data.images._sets import ImageSet
 from unbraid.shared.data.images._settings import ImageReading
-from unbraid.shared.data.images._stored_runs import StoredScale
 from unbraid.shared.data.images.layouts import (
     _array_file,
     _clevr,
@@ -58,7 +56,6 @@ def open_images(
     fps: float | None = None,
     limits: Limits = USUAL_LIMITS,
     reading: ImageReading | None = None,
-    brightness: Brightness | None = None,
 ) -> ImageSet:
     """Open a path in any known layout, a tensor, an array or a torch data set.
 
@@ -72,15 +69,12 @@ def open_images(
         limits: The largest files that are read.
         reading: Which channels and planes are read, and how they are scaled. By default a set that
             is open already keeps its own, and any other gets `ImageReading()`.
-        brightness: In place of that, the scale of a run before format 4.
 
     Returns:
         The images, of which none has been decoded yet.
     """
     if background_labels < 0:
         raise InputError(f"--background-labels cannot be {background_labels}: it is a count.")
-    if brightness is not None:
-        reading = ImageReading(brightness=StoredScale(brightness))
     request = Request(purpose, background_labels, limits, reading or ImageReading(), fps)
     if isinstance(data, str | os.PathLike):
         images = _open_part(existing(data), request, split)

@@ -9,7 +9,7 @@ def migrate(record: dict[str, Any]) -> None:
         return
     steps = record["preprocessing"]
     # A run that met no deep data left the scale to new data.
-    levels = steps.get("brightness") or "fit"
+    levels = steps.pop("brightness", None) or "fit"
     steps["reading"] = {"channel": [], "plane": "auto", "brightness": {"levels": levels}}
     if record["method"] != "sepclr":
         record["settings"] |= {"channel": [], "plane": "auto", "brightness": "auto"}
