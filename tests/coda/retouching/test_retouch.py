@@ -48,6 +48,14 @@ def test_an_object_is_chosen_whole_and_alone(model, monkeypatch, slots):
     assert plan.keep.nonzero().tolist() == [[0]]
 
 
+def test_a_dim_grey_photo_is_not_brightened(model, tmp_path):
+    photo = twins()[..., 0] // 3
+    Image.fromarray(photo).save(tmp_path / "dim.png")
+    result = model.retouch(tmp_path / "dim.png", remove=[(20, 20)])
+    assert (~result.region).any()
+    assert np.array_equal(np.array(result.picture)[~result.region, 0], photo[~result.region])
+
+
 def test_the_rest_of_the_photo_is_identical(model, tmp_path):
     photo = np.clip(twins() + np.random.default_rng(0).integers(-3, 4, (48, 80, 3)), 0, 255).astype(
         "u1"

@@ -15,6 +15,7 @@ from unbraid.coda.retouching._cues import cues
 from unbraid.shared.discovery import Choice, Editor, Objects, Parse, SlottedPhoto, choice_numbers
 from unbraid.shared.discovery.objects._regions import cell_shares
 from unbraid.shared.errors import Limits
+from unbraid.shared.report import to_picture
 
 Mask = NDArray[np.bool_]
 
@@ -52,7 +53,7 @@ class PhotoObjects(SlottedPhoto):
             photo_cues = photo_cues._replace(merge_cost=0)
         found = Objects(masks, torch.empty(_MOST_OBJECTS, 0))
         parse = Parse(model, self.inputs, self.pixels, (found, photo_cues))
-        self.photo = parse.edges.photo
+        self.photo = np.array(to_picture(self.original))
         self.segments = parse.segments
         self.cues = photo_cues
         self.objects: Mask = self.segments.objects[self.segments.labels.long()].numpy()
