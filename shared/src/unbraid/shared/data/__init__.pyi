@@ -55,7 +55,6 @@ from .images.labels._showing import describe_labels as describe_labels
 from .images.labels._showing import draw_labels as draw_labels
 from .images.layouts._coco import CocoImages as CocoImages
 from .images.layouts._given_labels import open_labels as open_labels
-from .images.layouts._given_labels import with_label_folder as with_label_folder
 from .images.layouts._recognise import open_images as open_images
 from .keypoints._finding import keypoint_files as keypoint_files
 from .keypoints._reading import read_keypoints as read_keypoints
