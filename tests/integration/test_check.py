@@ -1,7 +1,6 @@
 """`check` says what `train` will read, and a run keeps how it read."""
 
 import importlib
-import json
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from PIL import Image
 
 from unbraid import psa
 from unbraid.shared import InputError, InputWarning
-from unbraid.shared.data import ImageFiles
+from unbraid.shared.data import ImageFiles, open_images
 
 
 def make_data(method, folder, photos):
@@ -56,16 +55,12 @@ def deep_run(tmp_path_factory):
     return folder, psa.train(folder / "bright", folder / "run", steps=1, cache=False)
 
 
-def test_a_run_keeps_its_brightness_and_an_old_one_its_rule(deep_run):
-    folder, model = deep_run
-    assert json.loads((folder / "run/config.json").read_text())["preprocessing"]["brightness"] == [
-        0,
-        4095,
-    ]
-    model = psa.load(folder / "run")
-    assert model._open(folder / "dark", None, None, model.config.limits())[0].max() < 0.05
-    del model.run.record["preprocessing"]["brightness"]
-    assert model._open(folder / "dark", None, None, model.config.limits())[0].max() > 0.75
+def test_a_run_keeps_its_rule_for_brightness(deep_run, no_report, tmp_path):
+    folder, _ = deep_run
+    psa.train(folder / "bright", tmp_path, steps=1, cache=False, brightness="shared")
+    own, shared = (psa.load(run).reading for run in (folder / "run", tmp_path))
+    assert open_images(folder / "dark", reading=own)[0].max() == 1
+    assert open_images(folder / "dark", reading=shared)[0].max() < 0.05
 
 
 def test_a_file_that_vanishes_midway(deep_run, photo_folder, tmp_path, monkeypatch):
