@@ -157,3 +157,10 @@ def test_a_lost_animal_has_no_behaviour_in_any_output(lab, scored, tmp_path):
     assert set(usage.unseen_seconds) == {30.1}
     assert pd.read_csv(tmp_path / "compared/course.csv").usage.isna().sum() == 2 * 4
     assert rows.reason.iloc[0] in (tmp_path / "compared/report.html").read_text()
+
+
+def test_another_kind_of_body_gets_no_answer(scored, tmp_path):
+    points, _ = mouse(3)
+    points[:, 1:3, 2] += 150  # its flanks are high above its nose
+    (found,) = scored[0].annotate(write(tmp_path / "a/stork.csv", points), frame_rate=FPS)
+    assert set(found.reason) == {"unlike the training footage"}

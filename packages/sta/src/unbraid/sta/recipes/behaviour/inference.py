@@ -194,14 +194,18 @@ class TrainedBehaviour(Annotator):
     def _is_unfamiliar(self, track: Track, distances: Floats) -> bool:
         """Whether a track is so far from every behaviour that it gets no answer. If so, say so."""
         model = self.behaviours
-        if not len(distances) or np.median(distances) <= _STRANGE * model.familiar:
+        distance = np.median(distances) if len(distances) else 0.0
+        if distance <= _STRANGE * model.familiar:
             return False
-        outcome = "" if model.from_earlier_release else " It gets no answer."
+        # If it is nearer to a behaviour than those are to each other, that one is a fair answer.
+        widest = model.gaussians.distances(model.gaussians.centres).max()
+        no_answer = bool(distance > widest) and not model.from_earlier_release
+        outcome = "It gets no answer" if no_answer else "It gets the nearest"
         warn(
             f"{track.video} is {UNFAMILIAR}: most of what animal {track.animal} does is far from "
-            f"every behaviour that the model knows.{outcome} Train on footage like it."
+            f"every behaviour that the model knows. {outcome}. Train on footage like it."
         )
-        return not model.from_earlier_release
+        return no_answer
 
     def traverse(
         self,

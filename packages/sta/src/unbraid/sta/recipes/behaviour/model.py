@@ -18,6 +18,7 @@ from unbraid.sta.recipes.behaviour.markov import States, posterior
 from unbraid.sta.recipes.behaviour.trees import Trees
 
 _LEAST_VOTE = 0.001  # added to the trees' probabilities, so that no one pair can veto a state
+_LEAST_GAUSSIAN = 0.01  # the same for the Gaussians', which are far too sure of themselves
 
 Arrays = Mapping[str, NDArray[np.generic]]
 Part = TypeVar("Part")
@@ -80,7 +81,8 @@ class BehaviourModel:
     """A Markov chain over K behaviours.
 
     The evidence for a discovered behaviour is its Gaussian, and its field as far as `dynamics`
-    says. That for a taught one is the vote of the `trees`.
+    says. That for a taught one is the vote of the `trees`, and its Gaussian as far as
+    `discriminant` says.
 
     Attributes:
         features: How a track is described.
@@ -90,7 +92,8 @@ class BehaviourModel:
         temperature: The weight of one pair's evidence, which its neighbours mostly repeat.
         dynamics: The weight of the fields' evidence.
         trees: The classifier of a taught model.
-        bias: Added to the log of the trees' vote for each state, `(K,)`.
+        discriminant: The weight of the Gaussians' evidence beside theirs.
+        bias: Added to a taught model's evidence for each state, `(K,)`.
         other: The state of the time that is none of the taught behaviours, if it has `margins`.
         margins: The log odds by which each behaviour must beat that state, `(K,)`; or 0.
         examples: A history that is typical of each behaviour, `(K, 3 L + 1)`.
@@ -108,6 +111,7 @@ class BehaviourModel:
     temperature: float
     dynamics: float = 0.0
     trees: Trees | None = None
+    discriminant: float = 0.0
     bias: Floats | float = 0.0
     other: int = 0
     margins: Floats | float = 0.0
@@ -140,7 +144,9 @@ class BehaviourModel:
                 evidence[rows] = self.evidence(steps)
             else:
                 steps, features = self.features.steps_and_tree_features(piece)
-                evidence[rows] = vote_evidence(self.trees.probabilities(features)) + self.bias
+                votes = self.trees.probabilities(features)
+                densities = self.gaussians.log_density(steps.descriptor)
+                evidence[rows] = taught_evidence(votes, densities, self.discriminant) + self.bias
             speeds[rows] = self.fields.fit(steps).speed / self.fields.usual
             activity[rows] = steps.activity
             distance[rows] = self.gaussians.distances(steps.descriptor).min(1)
@@ -187,9 +193,11 @@ def likeliest_taught(probability: Floats, other: int) -> States:
     return np.where(np.arange(probability.shape[1]) == other, -1, probability).argmax(1)
 
 
-def vote_evidence(probabilities: Floats) -> Floats:
-    """From the trees' probabilities `(n, K)` to evidence."""
-    return np.log(probabilities + _LEAST_VOTE)
+def taught_evidence(votes: Floats, log_densities: Floats, weight: float) -> Floats:
+    """Join the trees' probabilities with the Gaussians', which get this `weight`: `(n, K)`."""
+    densities = np.exp(log_densities - log_densities.max(1, keepdims=True))
+    linear = densities / densities.sum(1, keepdims=True)
+    return np.asarray(np.log(votes + _LEAST_VOTE) + weight * np.log(linear + _LEAST_GAUSSIAN))
 
 
 def build_from(kind: type[Part], arrays: Arrays, parts: Mapping[str, object] | None = None) -> Part:

@@ -30,7 +30,7 @@ def earlier_model(arrays: Arrays, fps: float) -> BehaviourModel:
     """The model of a run of format 2 or 3."""
     count = arrays["mean"].size // 2
     arrays = {**arrays, "points": np.arange(0, count, math.ceil(count / _MOST_POINTS))}
-    arrays |= dict.fromkeys(("bias", "other", "margins"), np.zeros((), int))
+    arrays |= dict.fromkeys(("discriminant", "bias", "other", "margins"), np.zeros((), int))
     if "transitions" in arrays:
         return _Format3Model.from_arrays(arrays)
 

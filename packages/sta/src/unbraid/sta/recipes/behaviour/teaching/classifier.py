@@ -75,12 +75,21 @@ class EstimatedOther(NamedTuple):
 NO_OTHER = EstimatedOther(0.0, np.zeros(0, np.intp))
 
 
-def estimate_other(features: Floats, labels: States, other: int, seed: int) -> EstimatedOther:
+def estimate_other(
+    features: Floats, labels: States, moments: Rows, other: int, seed: int
+) -> EstimatedOther:
     """Learn from positive and unlabelled examples how much of the latter is none of the former.
 
     Trees learn to tell each label from the unlabelled time. If a share s of the unlabelled pairs
     gets a higher probability of a label than half of that label's own held-out pairs do, then at
     most 2 s of the unlabelled time is that behaviour. The rest is other, so the estimate errs low.
+
+    Args:
+        features: `(n, F)`.
+        labels: Of each pair, or `UNKNOWN`. `(n,)`.
+        moments: Numbers that put the pairs in order of their recording and their time, `(n,)`.
+        other: The number of that class.
+        seed: Sets the sample and the splits.
 
     Returns:
         The share, and that share of a sample of unlabelled pairs: those least like any label.
@@ -88,6 +97,8 @@ def estimate_other(features: Floats, labels: States, other: int, seed: int) -> E
     targets = np.where(labels == UNKNOWN, other, labels)
     rows = balanced_rows(targets, other, seed)
     rows = rows[np.bincount(targets[rows])[targets[rows]] >= _SCREENING_FOLDS]
+    # In order of time, unshuffled folds hold out whole bouts, with all the animals that share one.
+    rows = rows[np.argsort(moments[rows], kind="stable")]
     classes, targets = np.unique(targets[rows], return_inverse=True)
     unlabelled = labels[rows] == UNKNOWN
     if len(classes) < 2 or not unlabelled.any():
@@ -98,7 +109,6 @@ def estimate_other(features: Floats, labels: States, other: int, seed: int) -> E
         class_weight="balanced",
         random_state=seed,
     )
-    # The rows are in order of time and the folds are not shuffled, so bouts are held out whole.
     probabilities = cross_val_predict(
         forest, features[rows], targets, cv=_SCREENING_FOLDS, method="predict_proba"
     )

@@ -23,6 +23,7 @@ _PIECES_OF_A_LABEL = 30  # are sampled whatever the total, so that a rare label 
 _DIRECTIONS = 12  # of the descriptor
 _FOLDS = 4
 _BLOCK_SECONDS = 20.0  # of the stretches that are held out where recordings cannot be
+_RECORDING_STRIDE = 2**40  # more frames than any recording has
 _LEAST_OTHER = 0.02  # a smaller unlabelled share of scored time is only the gaps between bouts
 
 
@@ -47,6 +48,13 @@ class Lesson:
     scored: NDArray[np.bool_]
     folds: States
     fold_unit: str
+
+    @property
+    def seconds_of_a_label(self) -> float:
+        """The mean labelled time of a label. What several animals share counts once."""
+        labelled = self.labels != UNKNOWN
+        moments = len(np.unique(moment_numbers(self.sample)[labelled]))
+        return moments / self.sample.features.fps / len(np.unique(self.labels[labelled]))
 
     @property
     def truth(self) -> States:
@@ -102,8 +110,7 @@ def take_lesson(
 
 def _groups(sample: Sample, codes: States, subjects: Mapping[str, str]) -> tuple[States, str]:
     """The group of each pair, which is held out whole, and what such a group is."""
-    videos = [piece.source.video for piece in sample.pieces]
-    owners = [subjects.get(video, video) for video in videos]
+    owners = [subjects.get(piece.video, piece.video) for piece in sample.pieces]
     groups = np.repeat(np.unique(owners, return_inverse=True)[1], sample.lengths)
     labels = np.unique(codes[codes != UNKNOWN])
     in_several = [len(np.unique(groups[codes == label])) > 1 for label in labels]
@@ -111,11 +118,18 @@ def _groups(sample: Sample, codes: States, subjects: Mapping[str, str]) -> tuple
         return groups, "subject" if subjects else "recording"
 
     # Holding out a recording would hold out most labels altogether.
-    frames = np.concatenate([piece.first + np.arange(piece.pairs) for piece in sample.pieces])
-    longest = int(frames.max()) + 1
+    longest = max(piece.first + piece.pairs for piece in sample.pieces)
     block = max(min(round(_BLOCK_SECONDS * sample.features.fps), longest // _FOLDS), 1)
-    recordings = np.repeat(np.unique(videos, return_inverse=True)[1], sample.lengths)
-    return recordings * longest + frames // block, "stretch of time"
+    return moment_numbers(sample) // block, "stretch of time"
+
+
+def moment_numbers(sample: Sample) -> States:
+    """Number the pairs by their recording and then their time. A recording's animals share these."""
+    recordings = np.unique([piece.video for piece in sample.pieces], return_inverse=True)[1]
+    starts = recordings * _RECORDING_STRIDE + [piece.first for piece in sample.pieces]
+    return np.concatenate(
+        [start + np.arange(n) for start, n in zip(starts, sample.lengths, strict=True)]
+    )
 
 
 def _folds(groups: States, codes: States) -> States:

@@ -18,7 +18,7 @@ from unbraid.sta.recipes.behaviour.model import (
     BehaviourModel,
     Gaussians,
     likeliest_taught,
-    vote_evidence,
+    taught_evidence,
 )
 from unbraid.sta.recipes.behaviour.teaching.classifier import NO_OTHER, estimate_other, fit_trees
 from unbraid.sta.recipes.behaviour.teaching.forest import (
@@ -26,13 +26,16 @@ from unbraid.sta.recipes.behaviour.teaching.forest import (
     forest_features,
     smoothed_votes,
 )
-from unbraid.sta.recipes.behaviour.teaching.lesson import Lesson
+from unbraid.sta.recipes.behaviour.teaching.lesson import Lesson, moment_numbers
 from unbraid.sta.recipes.behaviour.trees import Trees
 from unbraid.sta.recipes.behaviour.validation import Validation, agreement_of
 
 _LOOKS = 10.0  # independent votes of the trees in a second
 _DISCRIMINANT_LOOKS = 3.0  # the same for the Gaussians, whose descriptor is smoother
 _SHRINKAGE = 0.3  # of their covariance, which few bouts do not fix
+# With few labels a linear discriminant carries over to new animals better than trees do.
+_MOST_DISCRIMINANT = 0.4  # its weight beside the trees', were there no labels
+_HALVING_SECONDS = 100.0  # of each label, at which that weight is halved
 _CERTAIN = 30.0  # nats by which a pair's own label is favoured while the transitions are learned
 _MOST_BIAS = 4.0  # nats for or against other
 _BISECTIONS = 8
@@ -62,7 +65,13 @@ class Teacher:
         self._features = np.concatenate([describe(piece)[1] for piece in self.sample.pieces])
         estimate = NO_OTHER
         if config.unlabelled in {"auto", "unknown"}:
-            estimate = estimate_other(self._features, lesson.labels, lesson.other, config.seed)
+            estimate = estimate_other(
+                self._features,
+                lesson.labels,
+                moment_numbers(self.sample),
+                lesson.other,
+                config.seed,
+            )
         # Many examples cover a recording as well as its scoring does, but their gaps are like them.
         has_gaps = np.any(lesson.truth != lesson.labels)
         if config.unlabelled == "auto" and has_gaps and not estimate.share:
@@ -88,7 +97,10 @@ class Teacher:
             )
         log.info(self.describe_other())
         fit_fewer = partial(fit_trees, trees=_FOLD_TREES)
-        self._evidence = vote_evidence(self._held_out_votes(fit_fewer, self._features, "Teaching"))
+        votes = self._held_out_votes(fit_fewer, self._features, "Teaching")
+        self._densities = self._held_out_densities()
+        self._weight = _MOST_DISCRIMINANT / (1 + lesson.seconds_of_a_label / _HALVING_SECONDS)
+        self._evidence = taught_evidence(votes, self._densities, self._weight)
 
     def describe_other(self) -> str:
         """What became of the unlabelled time, in a sentence or two."""
@@ -119,7 +131,8 @@ class Teacher:
         """The model whose evidence is the vote of trees that are fitted to all the targets."""
         trees = self._fit(fit_trees, self._features, self.targets)
         temperature = min(_LOOKS / model.features.fps, 1)
-        return self._calibrate(replace(model, trees=trees, temperature=temperature))
+        model = replace(model, trees=trees, discriminant=self._weight, temperature=temperature)
+        return self._calibrate(model)
 
     def step(self, model: BehaviourModel) -> tuple[BehaviourModel, Posterior]:
         """One round of EM for the transitions, in which labelled pairs keep their labels."""
@@ -150,7 +163,7 @@ class Teacher:
             votes = self._held_out_votes(fit_forest, baseline, "Fitting the baseline")
             probabilities = {
                 "model": model.with_margins(self._held_out_posterior(model)),
-                "initialised": self._held_out_discriminant(start),
+                "initialised": self.sample.posterior(start, self._densities).states,
                 "forest": smoothed_votes(votes, self.sample.lengths, features.fps),
             }
             agreements = {
@@ -170,23 +183,26 @@ class Teacher:
         folds = np.unique(self.lesson.folds)
         votes = np.empty((len(features), self.count))
         for fold in track(folds, title, len(folds)):
-            held_out: NDArray[np.bool_] = self.lesson.folds == fold
-            targets = np.where(held_out, UNKNOWN, self.targets)
-            if np.all(targets == UNKNOWN):  # there is one fold, so nothing can be held out
-                targets = self.targets
+            held_out = self.lesson.folds == fold
+            targets = self._targets_without(held_out)
             votes[held_out] = self._fit(fit, features, targets).probabilities(features[held_out])
         return votes
 
-    def _held_out_discriminant(self, start: BehaviourModel) -> Floats:
-        """The posterior `(n, K)` of the start, with Gaussians from the other folds."""
+    def _held_out_densities(self) -> Floats:
+        """Each pair's log densities `(n, K)`, under Gaussians from the other folds."""
         descriptor = self.sample.steps.descriptor
         evidence = np.empty((len(descriptor), self.count))
         for fold in np.unique(self.lesson.folds):
             held_out = self.lesson.folds == fold
-            weights = self._one_hot(np.where(held_out, UNKNOWN, self.targets))
+            weights = self._one_hot(self._targets_without(held_out))
             gaussians = Gaussians.fitted(descriptor, weights, _SHRINKAGE)
             evidence[held_out] = gaussians.log_density(descriptor[held_out])
-        return self.sample.posterior(start, evidence).states
+        return evidence
+
+    def _targets_without(self, held_out: NDArray[np.bool_]) -> States:
+        if held_out.all():  # there is one fold, so nothing can be held out
+            return self.targets
+        return np.where(held_out, UNKNOWN, self.targets)
 
     def _held_out_posterior(self, model: BehaviourModel) -> Floats:
         return self.sample.posterior(model, self._evidence + model.bias).states
