@@ -1,10 +1,11 @@
 """Checks of `sepclr` on real data: `python benchmarks/cohorts.py DATA STUDY`.
 
-`share` leaves each cohort out of the choice of `--trained-share`, `nulls` splits real controls in
-two at random, and `cells` measures the memory for 100,000 cells by 20,000 genes. `count`
-leaves each table out of the rule for k, and `peaks` scores the heat maps of the tiles.
+`splits` trains each table with five split seeds and compares its subtypes, `share` leaves each
+cohort out of the choice of `--trained-share`, `nulls` splits real controls in two at random,
+`peaks` scores the heat maps of the tiles, and `cells` measures the memory for 100,000 cells.
 """
 
+import itertools
 import resource
 import subprocess
 import sys
@@ -12,7 +13,6 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import h5py
 import numpy as np
@@ -22,37 +22,59 @@ from sklearn.metrics import adjusted_rand_score
 
 from unbraid import sepclr
 from unbraid.sepclr.config import Columns
-from unbraid.sepclr.data.features import dense
+from unbraid.sepclr.data.cohort import dense
 from unbraid.sepclr.data.reading import read_cohort
-from unbraid.sepclr.data.split import fold_of, probe_split
-from unbraid.sepclr.evaluation._probing import finding
-from unbraid.sepclr.experiments._cohorts import IMAGES, MORE_TABLES, STUDIES, find_cohorts
+from unbraid.sepclr.data.split import fold_of
+from unbraid.sepclr.evaluation import held_out_verdict
+from unbraid.sepclr.experiments._cohorts import IMAGES, STUDIES, TABLES, find_cohorts
+from unbraid.sepclr.geometry import ControlCentroid, kmeans
 from unbraid.sepclr.recipes.cohort import mix_with_start
-from unbraid.sepclr.results import best_evidence
-from unbraid.sepclr.subtyping import Reference
+from unbraid.sepclr.subtyping import assign, define
+from unbraid.sepclr.training import train_model_only
 
 SHARES = (0, 0.1, 0.25, 0.5, 0.75, 1)
+
+
+def splits(data: Path, *names: str) -> None:
+    """The number of subtypes under five split seeds, and the least agreement of two assignments."""
+    for name, source in find_cohorts(data, {n: TABLES[n] for n in names or TABLES}).items():
+        counts = []
+        assignments = []
+        for seed in range(5):
+            with tempfile.TemporaryDirectory() as folder:
+                # The subtypes of a table owe nothing to the gradient steps, so one is enough.
+                flags = {**TABLES[name].flags, "split_seed": seed, "steps": 1}
+                model = train_model_only(source, folder, **flags)
+                trained = pd.read_csv(Path(folder, "split.csv"))["part"] == "train"
+            cohort = model.read(source)
+            placed = assign(model, define(model, cohort, ~trained.to_numpy()), cohort)
+            counts.append(len(placed.subtypes))
+            assignments.append(placed.labels[cohort.is_target])
+        least = min(adjusted_rand_score(*pair) for pair in itertools.combinations(assignments, 2))
+        print(f"{name}: {counts} subtypes, least ARI {least:.3f}", flush=True)
 
 
 def share(data: Path, runs: str) -> None:
     """Mix the folds that `sepclr reproduce cohorts` has left in `runs` again, at each share."""
     table = {}
     for name, source in find_cohorts(data).items():
-        study, scores = STUDIES[name], []
+        study = STUDIES[name]
+        scores = []
         cohort = read_cohort(source, Columns(**study.flags))
         truth = cohort.attributes[study.truth].values[cohort.is_target]
         for path in sorted(Path(runs).glob(f"{name}-*/folds/*")):
-            model, number = sepclr.load(path), int(path.name.partition("-")[0]) - 1
-            unseen, inputs = (
-                fold_of(cohort, 3, model.config.split_seed) == number,
-                model.inputs(cohort),
-            )
+            model = sepclr.load(path)
+            number = int(path.name.partition("-")[0]) - 1
+            unseen = fold_of(cohort, 3, model.config.split_seed) == number
+            inputs = model.inputs(cohort)
             rows = inputs.batch(range(len(inputs))).double().numpy()
             sides = [rows[side & ~unseen] for side in (~cohort.is_target, cohort.is_target)]
             for value in SHARES:
                 mix_with_start(model.model.salient, value, sides)
-                reference = Reference.of(model.encode(inputs).salient, cohort, unseen, rigid=True)
-                labels, rows = reference.labels(len(set(truth)), 0), unseen[cohort.is_target]
+                codes = model.encode(inputs).salient
+                points = ControlCentroid.of(codes[~cohort.is_target]).directions(codes)
+                labels = kmeans(points[cohort.is_target], len(set(truth)), 10).labels_
+                rows = unseen[cohort.is_target]
                 scores.append(adjusted_rand_score(truth[rows], labels[rows]))
         table[name] = np.reshape(scores, (-1, len(SHARES))).mean(0)
     frame = pd.DataFrame(table, SHARES)
@@ -67,9 +89,11 @@ def nulls(data: Path, total: str = "200") -> None:
         n: read_cohort(s, Columns(**STUDIES[n].flags)) for n, s in find_cohorts(data).items()
     }
     controls = [c.subset(np.flatnonzero(~c.is_target)) for c in cohorts.values()]
-    controls, found = [c for c in controls if len(set(c.subjects)) >= 16], []
+    controls = [c for c in controls if len(set(c.subjects)) >= 16]
+    found = []
     for seed in range(int(total)):
-        random, cohort = np.random.default_rng(seed), controls[seed % len(controls)]
+        random = np.random.default_rng(seed)
+        cohort = controls[seed % len(controls)]
         names = random.permutation(np.unique(cohort.subjects))[:400]
         table = pd.DataFrame(dense(cohort.samples), columns=cohort.features)
         table = table.assign(
@@ -79,41 +103,17 @@ def nulls(data: Path, total: str = "200") -> None:
         with tempfile.TemporaryDirectory() as folder:
             model = sepclr.train(table, folder, seed=seed, split_seed=seed, score=False)
             read = model.read(table)
-            split = probe_split(model.run, read, seed, False)
-        salient = model.encode(model.inputs(read)).salient
-        significant = finding(salient, read, split).significant
-        reference = Reference.of(salient, read, split.test, rigid=True)
-        found.append(
-            (significant, significant and any(e.believable for e in reference.evidence(0)))
-        )
+            significant = held_out_verdict(model, read)[0].significant
+            count = sepclr.subtypes(model, table).k
+        found.append((significant, count > 0))
         print(f"{seed + 1} cohorts: findings and subtypes in {np.sum(found, 0)}", flush=True)
-
-
-def count(data: Path) -> None:
-    """The ARI at the chosen k, by the cosine under which two clusters are of different kinds."""
-    cosines, table, chosen = (0.5, 0.6, 0.7, 0.8, 1.01), {}, {}
-    studies = STUDIES | MORE_TABLES
-    for name, source in find_cohorts(data, studies).items():
-        with tempfile.TemporaryDirectory() as folder:
-            model = sepclr.train(source, folder, score=False, **studies[name].flags)
-            cohort = model.read(source)
-        codes, everyone = model.encode(model.inputs(cohort)).salient, np.ones(len(cohort), bool)
-        reference = Reference.of(codes, cohort, everyone, rigid=True)
-        truth, counts = cohort.attributes[studies[name].truth].values[cohort.is_target], []
-        for cosine in cosines:
-            with mock.patch("unbraid.sepclr.clusters._SAME_KIND", cosine):
-                counts.append(best_evidence(reference.evidence(0)).k)
-        table[name] = [adjusted_rand_score(truth, reference.labels(k, 0)) for k in counts]
-        chosen[f"{name} ({len(set(truth))})"] = counts
-    frame = pd.DataFrame(table, cosines)
-    picks = {name: frame.drop(columns=name).mean(axis=1).idxmax() for name in frame}
-    print(pd.DataFrame(chosen, cosines).to_string(), frame.mean(axis=1).round(3), sep="\n")
-    print(f"Leaving one out: {np.mean([frame[name][pick] for name, pick in picks.items()]):.3f}")
 
 
 def peaks(data: Path, runs: str) -> None:
     """How often a held-out tile's peak is in its defect, after `sepclr reproduce lesions`."""
-    hits, areas, source = [], [], find_cohorts(data, {"tiles": IMAGES["tiles"]})["tiles"]
+    hits = []
+    areas = []
+    source = find_cohorts(data, {"tiles": IMAGES["tiles"]})["tiles"]
     for path in sorted(Path(runs).glob("tiles-*/folds/*")):
         with tempfile.TemporaryDirectory() as folder:
             found = pd.read_csv(sepclr.heatmaps(path, source, folder) / "patients.csv")
@@ -128,10 +128,14 @@ def peaks(data: Path, runs: str) -> None:
 
 def cells(_: Path) -> None:
     """Generated counts, of which a twentieth are not zero."""
-    random, rows, genes, stored = np.random.default_rng(0), 100_000, 20_000, 1000
+    random = np.random.default_rng(0)
+    rows = 100_000
+    genes = 20_000
+    stored = 1000
     with tempfile.TemporaryDirectory() as folder:
         with h5py.File(path := Path(folder, "cells.h5ad"), "w") as file:
-            matrix, group = file.create_group("X"), np.arange(rows) % 2
+            matrix = file.create_group("X")
+            group = np.arange(rows) % 2
             matrix.attrs.update({"encoding-type": "csr_matrix", "shape": (rows, genes)})
             places = 20 * np.arange(stored, dtype="i4") + random.integers(
                 20, size=(rows, stored), dtype="i4"
@@ -139,7 +143,8 @@ def cells(_: Path) -> None:
             counts = random.integers(1, 5, (rows, stored), dtype="u1")
             counts[1::4, :50] *= 8
             counts[3::4, 50:100] *= 8
-            matrix["data"], matrix["indices"] = counts.ravel().astype("f4"), places.ravel()
+            matrix["data"] = counts.ravel().astype("f4")
+            matrix["indices"] = places.ravel()
             matrix["indptr"] = stored * np.arange(rows + 1)
             for name, size, more in (("obs", rows, {"group": group}), ("var", genes, {})):
                 frame = file.create_group(name)
@@ -157,5 +162,5 @@ def cells(_: Path) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    studies = {study.__name__: study for study in (share, nulls, count, peaks, cells)}
+    studies = {study.__name__: study for study in (splits, share, nulls, peaks, cells)}
     studies[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])

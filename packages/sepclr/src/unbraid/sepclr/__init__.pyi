@@ -11,13 +11,13 @@ from .inference import TrainedSepCLR as TrainedSepCLR
 from .inference import load as load
 from .layers import TwoSpaces as TwoSpaces
 from .losses import Criterion as Criterion
-from .recipes.base import build_model as build_model
-from .recipes.contrastive import Objective as Objective
+from .recipes import build_model as build_model
+from .recipes.objective import Objective as Objective
+from .subtyping import Subtyping as Subtyping
+from .subtyping import subtypes as subtypes
 from .tools.counterfactuals import Counterfactuals as Counterfactuals
 from .tools.counterfactuals import counterfactual as counterfactual
 from .tools.heat_maps import heatmaps as heatmaps
 from .tools.packing import pack as pack
-from .tools.subtypes import Subtyping as Subtyping
-from .tools.subtypes import subtypes as subtypes
 from .training import check as check
 from .training import train as train

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from tyro.conf import Positional, arg
 
 from unbraid import sepclr
-from unbraid.sepclr.config import Columns, Layout, SepCLRConfig
+from unbraid.sepclr.config import PRESETS, Columns, Layout, SepCLRConfig
 from unbraid.shared.cli import (
     Flags,
     Reading,
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 if TYPE_CHECKING:
     _Config = SepCLRConfig
 else:
-    _Config = grouped_flags(SepCLRConfig)
+    _Config = grouped_flags(SepCLRConfig, PRESETS)
 
 _Data = Annotated[Positional[tuple[Path, ...]], arg(metavar="DATA")]
 
@@ -89,16 +89,15 @@ def _train(data: _Data, out: Path, preset: str | None = None, *, config: _Config
         data: A CSV, TSV, xlsx, Parquet or AnnData table; an .npz of images and labels; a folder
             with a subfolder per group; or two or more folders, one per group.
         out: The run folder: new, empty, or the run to resume.
-        preset: cohort, table or patches; photos, medical or volumes, each with -cpu or -gpu;
-            digits-on-cifar, celeba, chexpert or odir. Its settings replace the defaults shown here.
-            By default it suits the data.
+        preset: The settings to start from. By default they suit the data.
     """
     model = sepclr.train(data, out, preset=preset, **given_flags(config))
     if model.evaluation is not None:
         _show(model.evaluation, out)
     else:
         print(f"No rows were held out, so there are no scores. Report: {out / 'report.html'}")
-    if model.evaluation and model.evaluation.scores["model"]["subtypes"]:
+    result = model.evaluation
+    if result is None or result.finding.significant or result.scores["model"]["subtypes"]:
         print_next("sepclr", "subtypes", out, *data, "--out", "subtypes.csv")
     print_next("sepclr", "embed", out, *data, "--out", "codes.csv")
 
@@ -112,13 +111,14 @@ def _eval(
     out: Path | None = None,
     new_subjects: bool = False,
 ) -> None:
-    """Score a run on the subjects that it never saw, beside PCA and contrastive PCA.
+    """Score a run on subjects that it never saw, and say whether its subtypes replicate in them.
 
     Args:
         run: A run's folder or hub id. Columns default to the ones that it was trained with.
         data: The run's own data, or another cohort.
         out: Where metrics.json and report.html go. By default a folder in RUN/eval/.
         new_subjects: These are other people, even where their names are those of the run's.
+            A packed run cannot check that, and gives no verdict without this.
     """
     model = sepclr.load(run, **asdict(loading))
     out = out or eval_folder(run, data)
@@ -154,6 +154,7 @@ def _subtypes(
     loading: Flags[_Loading],
     layout: Flags[_Rows],
     k: int | None = None,
+    outcome: tuple[str, ...] = (),
 ) -> None:
     """Write each patient's subtype, confidence and severity, and each subtype's markers.
 
@@ -163,16 +164,21 @@ def _subtypes(
         out: A .csv, .tsv, .xlsx or .parquet file, or for AnnData an .h5ad. The markers go beside
             it, as NAME.markers.csv or the like.
         k: The number of subtypes. By default the evidence picks one, or none.
+        outcome: Columns to compare the subtypes on: a category, a number, or TIME:EVENT for a time
+            to an event. By default those of training.
     """
-    from unbraid.sepclr.results import evidence_table
-
     model = sepclr.load(run, **asdict(loading))
     options = asdict(reading) | given_flags(layout)
+    if outcome:
+        options["outcome"] = outcome
     found = sepclr.subtypes(model, data, out, k=k, **options)
-    if found.evidence:
-        print_table(*evidence_table(found.evidence))
-    markers = ", and their markers beside it" * bool(len(found.markers))
-    print(f"{found.verdict}\nWrote {len(found.patients)} patients to {out}{markers}.")
+    for table in found.tables().values():
+        print_table(*table)
+    sides = [
+        name for name in ("markers", "axes", "outcomes", "survival") if len(getattr(found, name))
+    ]
+    beside = f", and beside it: {', '.join(sides)}" if sides else ""
+    print(f"{found.verdict}\nWrote {len(found.patients)} patients to {out}{beside}.")
 
 
 def _heatmaps(
@@ -216,7 +222,8 @@ def _counterfactual(
         count: The most patients to take, from the first on.
         steps: Of the decoder for images. By default 1,500; more go on from there.
     """
-    model, options = sepclr.load(run, **asdict(loading)), asdict(reading) | given_flags(layout)
+    model = sepclr.load(run, **asdict(loading))
+    options = asdict(reading) | given_flags(layout)
     found = sepclr.counterfactual(model, data, out, swap=swap, count=count, steps=steps, **options)
     before, after = found.patients[["severity", "severity_removed"]].median()
     print(f"The median severity goes from {before:.2f} to {after:.2f} without the salient part.")
@@ -231,6 +238,7 @@ def _reproduce(
             "cohorts",
             "more-tables",
             "lesions",
+            "subtypes",
             "statistics",
         ]
     ],
@@ -244,7 +252,7 @@ def _reproduce(
     """Run one of the paper's experiments, and print it beside the published figures.
 
     Args:
-        name: The experiment. The last four are ours, on real tables and images.
+        name: The experiment. The last five are ours, on real tables and images.
         data: A folder that holds MNIST and CIFAR-10, or the cohorts, somewhere inside it.
         out: A folder for the runs and their table; by default runs/NAME. The same command again
             resumes.
@@ -255,7 +263,8 @@ def _reproduce(
     """
     from unbraid.sepclr.experiments import reproduce
 
-    settings, out = given_flags(config), out or Path("runs", name)
+    settings = given_flags(config)
+    out = out or Path("runs", name)
     table = reproduce(name, out, data=data, study=study, seeds=seeds, preset=preset, **settings)
     print_results([table], out)
 

@@ -12,8 +12,10 @@ _WIDTHS = (16, 32, 64)
 
 def _stage(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
     return nn.Sequential(
-        *(nn.Conv2d(inputs, outputs, 3, stride, 1), nn.SiLU()),
-        *(nn.Conv2d(outputs, outputs, 3, padding=1), nn.SiLU()),
+        nn.Conv2d(inputs, outputs, 3, stride, 1),
+        nn.SiLU(),
+        nn.Conv2d(outputs, outputs, 3, padding=1),
+        nn.SiLU(),
     )
 
 
@@ -56,8 +58,8 @@ class ImageDecoder(nn.Module):
         for stage in self.up:
             skip = maps.pop()
             found = stage(torch.cat([functional.interpolate(found, skip.shape[2:]), skip], 1))
-        part: Tensor = self.out(found).float() / 4
-        return part
+        part: Tensor = self.out(found)
+        return part.to(images.dtype) / 4
 
 
 def joint_codes(model: TwoSpaces, images: Tensor) -> Tensor:

@@ -2,16 +2,16 @@
 
 import tempfile
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import nn
 
-from unbraid.sepclr.training import train
+from unbraid.sepclr.training import train_model_only
 from unbraid.shared.errors import InputError
 
 _SPACES = {"salient": ["salient"], "common": ["common"], "both": ["common", "salient"]}
@@ -45,7 +45,7 @@ class SepCLR(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(
         self,
         *,
-        background: Any = None,
+        background: object = None,
         space: Literal["salient", "common", "both"] = "salient",
         preset: str | None = None,
         encoder: str | nn.Module | None = None,
@@ -54,15 +54,22 @@ class SepCLR(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         steps: int | None = None,
         batch_size: int | None = None,
         independence_weight: float | None = None,
-        settings: Mapping[str, Any] | None = None,
+        settings: Mapping[str, object] | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
-        self.background, self.space, self.preset, self.encoder = background, space, preset, encoder
-        self.common_dim, self.salient_dim, self.steps = common_dim, salient_dim, steps
-        self.batch_size, self.independence_weight = batch_size, independence_weight
-        self.settings, self.random_state = settings, random_state
+        self.background = background
+        self.space = space
+        self.preset = preset
+        self.encoder = encoder
+        self.common_dim = common_dim
+        self.salient_dim = salient_dim
+        self.steps = steps
+        self.batch_size = batch_size
+        self.independence_weight = independence_weight
+        self.settings = settings
+        self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train on all of `X`.
 
         Args:
@@ -83,11 +90,11 @@ class SepCLR(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             given.pop(name, None)
         with tempfile.TemporaryDirectory() as folder:
             options = {"seed": seed, "hold_out": 0, **given, **(self.settings or {})}
-            self.model_ = train((X, y), folder, score=False, **options)
+            self.model_ = train_model_only((X, y), folder, **options)
             self.history_ = self.model_.run.history()
         return self
 
-    def transform(self, X: Any) -> NDArray[np.float32]:
+    def transform(self, X: ArrayLike) -> NDArray[np.float32]:
         """Encode samples.
 
         Args:
@@ -101,7 +108,7 @@ class SepCLR(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         codes = self.model_.encode(self.model_.inputs(self.model_.read(X, labelled=False)))
         return np.hstack([getattr(codes, name) for name in self._names()])
 
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+    def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
         """`salient_0`... or `common_0`..., as in `sepclr embed`.
 
         Args:

@@ -45,6 +45,9 @@ def directions(codes: Floats, saturation: float) -> Floats:
 
     Far-out codes keep little but their direction, so a severe case joins the milder ones of its
     kind. Codes near 0, whose direction is noise, stay near 0.
+
+    Returns:
+        `(M, D)`.
     """
     return np.asarray(codes / np.sqrt(np.square(codes).sum(1, keepdims=True) + saturation))
 

@@ -1,31 +1,37 @@
 """Applying a trained run to new samples."""
 
 import os
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.data.cohort import Cohort
-from unbraid.sepclr.data.exports import export, export_outputs, only_path
-from unbraid.sepclr.data.inputs import Inputs, Preprocessing, describe_missing
-from unbraid.sepclr.data.patches import PatchBank
+from unbraid.sepclr.data.preprocessing import Preprocessing, describe_missing
 from unbraid.sepclr.data.reading import read_cohort
+from unbraid.sepclr.exports import Export, only_path
+from unbraid.sepclr.geometry import Floats
 from unbraid.sepclr.layers import TwoSpaces
-from unbraid.sepclr.recipes.base import load_pretrained, new_model
+from unbraid.sepclr.recipes import inputs_of, new_model, recipe_of
+from unbraid.sepclr.recipes.base import Parts
+from unbraid.sepclr.recipes.contrastive import load_pretrained
 from unbraid.sepclr.recipes.frozen_common import FrozenCommon, recorded_backbone
-from unbraid.sepclr.results import Evaluation
-from unbraid.shared.config import Precision
+from unbraid.sepclr.recipes.inputs import Inputs
+from unbraid.shared.config import Precision, flag
 from unbraid.shared.encoders import Features
 from unbraid.shared.errors import InputError, Limits, warn
 from unbraid.shared.progress import log, track
 from unbraid.shared.training import Run, feature_precision, load_weights, pick_device
 
-_BATCH_ELEMENTS, _LARGEST_BATCH = 1 << 19, 128
+if TYPE_CHECKING:
+    from unbraid.sepclr.evaluation import Evaluation
+
+_BATCH_ELEMENTS = 1 << 19  # numbers in a batch of inputs, which then fits in a processor's cache
+_LARGEST_BATCH = 128
+_SET_IN_TRAINING = ("adjust", "brightness", "intensity", "order", "measured")
 
 
 class Embedding(NamedTuple):
@@ -36,9 +42,9 @@ class Embedding(NamedTuple):
         salient: s, `(M, salient_dim)`.
     """
 
-    common: NDArray[np.float32]
-    salient: NDArray[np.float32]
-    projected: NDArray[np.float32]
+    common: Floats
+    salient: Floats
+    projected: Floats
     """s after its projector, where training puts the background at 0."""
 
 
@@ -53,8 +59,12 @@ class TrainedSepCLR:
         inputs: Inputs,
         encoder: nn.Module | None = None,
     ) -> None:
-        self.run, self.config, self.model, self.inputs = run, config, model.eval(), inputs
-        self._encoder, self._erases = encoder, True
+        self.run = run
+        self.config = config
+        self.model = model.eval()
+        self.inputs = inputs
+        self.own_encoder = encoder
+        self._is_trained = True
         self.frozen: FrozenCommon | None = None
         self.evaluation: Evaluation | None = None
         """The held-out scores, if this comes from `train`."""
@@ -66,9 +76,10 @@ class TrainedSepCLR:
 
     def untrained(self) -> "TrainedSepCLR":
         """The same model with the random weights that it had before any training."""
-        model = new_model(self.config, self.inputs.shape, self._encoder).to(self.device)
-        start = TrainedSepCLR(self.run, self.config, model, self.inputs, self._encoder)
-        start.frozen, start._erases = self.frozen, False
+        model = new_model(self.config, self.inputs.shape, self.own_encoder).to(self.device)
+        start = TrainedSepCLR(self.run, self.config, model, self.inputs, self.own_encoder)
+        start.frozen = self.frozen
+        start._is_trained = False
         return start
 
     def initialised(self) -> "TrainedSepCLR":
@@ -76,13 +87,13 @@ class TrainedSepCLR:
         start = self.untrained()
         if (kept := self.run.initial_weights()) is not None:
             load_weights(start.model, kept, self.run.path)
-        elif self._encoder is None:  # nothing else is set before the first step of such a run
+        elif self.own_encoder is None:  # nothing else is set before the first step of such a run
             load_pretrained(start.model, self.config)
         return start
 
     def read(
         self,
-        data: Any,
+        data: object,
         *,
         labelled: bool | None = True,
         skip_bad: bool = False,
@@ -101,8 +112,9 @@ class TrainedSepCLR:
         chosen = self.config.columns().replace(**own | columns)
         if len(chosen.features) != len(schema.columns):
             raise InputError(f"--features: the run takes {len(schema.columns)} features.")
-        if chosen.adjust != self.config.adjust:
-            raise InputError("--adjust is set in training, and cannot change afterwards.")
+        for name in _SET_IN_TRAINING:
+            if getattr(chosen, name) != getattr(self.config, name):
+                raise InputError(f"{flag(name)} is set in training, and cannot change afterwards.")
         cohort = read_cohort(
             data,
             chosen,
@@ -129,11 +141,9 @@ class TrainedSepCLR:
             A row of each code per input.
         """
         codes = self.learned_codes(inputs)
-        return (
-            codes
-            if self.frozen is None
-            else codes._replace(common=self.frozen(inputs, self._erases))
-        )
+        if self.frozen is None:
+            return codes
+        return codes._replace(common=self.frozen(inputs, erased=self._is_trained))
 
     @torch.no_grad()
     def learned_codes(self, inputs: Features) -> Embedding:
@@ -146,18 +156,18 @@ class TrainedSepCLR:
             A row of each code per input.
         """
         size = min(max(_BATCH_ELEMENTS // inputs[0].numel(), 1), _LARGEST_BATCH)
-        starts, parts = range(0, len(inputs), size), []
+        starts = range(0, len(inputs), size)
+        parts = []
         for start in track(starts, "Encoding", len(starts)):
             rows = np.arange(start, start + size).clip(max=len(inputs) - 1)
             codes = self.model(inputs.batch(rows.tolist()).to(self.device))
             parts.append([code.cpu() for code in (*codes, self.model.project(codes).salient)])
-        return Embedding(
-            *(torch.cat(part)[: len(inputs)].numpy() for part in zip(*parts, strict=True))
-        )
+        common, salient, projected = (torch.cat(part) for part in zip(*parts, strict=True))
+        return Embedding(*(code[: len(inputs)].numpy() for code in (common, salient, projected)))
 
     def embed(
         self,
-        data: Any,
+        data: object,
         out: str | os.PathLike[str] | None = None,
         *,
         overwrite: bool = False,
@@ -169,33 +179,37 @@ class TrainedSepCLR:
             data: Whatever `train` takes. It needs no groups.
             out: A .csv, .tsv, .xlsx or .parquet file to write too; or for AnnData an .h5ad, which
                 is a copy with `X_common` and `X_salient` in its `obsm`. Any rows with values that
-                were clipped or filled in are listed beside it, in `NAME.repairs.csv` or the like.
+                were clipped or filled in, or whose codes mean nothing, are listed beside it, in
+                `NAME.repairs.csv` or the like.
             overwrite: Replace files that have been changed, or that Unbraid did not write.
             **options: Those of `read`.
 
         Returns:
             A row per sample, with the columns `id`, `common_0`... and `salient_0`...
         """
-        outputs = None if out is None else export_outputs(out, data, "repairs", overwrite)
+        export = None if out is None else Export.claim(out, data, ["repairs"], overwrite)
         cohort = self.read(data, labelled=False, **options)
         if note := describe_missing(cohort):
             log.info(note)
         codes = self.encode(self.inputs(cohort))
-        table = pd.concat(
-            [pd.DataFrame({"id": cohort.ids})]
-            + [
-                pd.DataFrame(getattr(codes, name)).add_prefix(f"{name}_")
-                for name in ("common", "salient")
-            ],
-            axis=1,
-        )
-        repairs = self.inputs.preprocessing.repairs(cohort)
-        repaired = pd.DataFrame({"id": cohort.ids, **repairs})
-        repaired = repaired[repaired.iloc[:, 1:].any(axis=1)]
-        if outputs is not None:
+        ids = pd.DataFrame({"id": cohort.ids})
+        common = pd.DataFrame(codes.common).add_prefix("common_")
+        salient = pd.DataFrame(codes.salient).add_prefix("salient_")
+        table = pd.concat([ids, common, salient], axis=1)
+        if export is not None:
+            repairs = pd.DataFrame(self.inputs.preprocessing.repairs(cohort), ids.index)
+            reasons = pd.Series(self.inputs.preprocessing.unusable(cohort), dtype=object)
+            if reasons.any():
+                repairs["reason"] = reasons.where(reasons != "")
+            repaired = pd.concat([ids, repairs], axis=1)[repairs.any(axis=1)]
             obsm = {"X_common": codes.common, "X_salient": codes.salient}
-            export(outputs, data, cohort, (table, repaired), obsm, repairs)
+            export.write(table, {"repairs": repaired}, cohort, obs=repairs, obsm=obsm)
         return table
+
+
+def opened(run: TrainedSepCLR | str | os.PathLike[str]) -> TrainedSepCLR:
+    """The model that a verb was given, or that of the folder that it was given."""
+    return run if isinstance(run, TrainedSepCLR) else load(run)
 
 
 def load(
@@ -219,32 +233,32 @@ def load(
     Returns:
         The trained model.
     """
-    folder, place = Run.open(run, "sepclr"), pick_device(device)
+    folder = Run.open(run, "sepclr")
+    place = pick_device(device)
     config = folder.settings(SepCLRConfig)
     with folder.reading():
-        own, frozen = folder.record["own_encoder"], folder.record["backbones"].get("features")
+        own_encoder = folder.record["own_encoder"]
     preprocessing = Preprocessing.load(folder)
-    if own and encoder is None:
+    if own_encoder and encoder is None:
         raise InputError(
-            f"{folder.path} was trained with your own {own}. In Python, pass one as `encoder`."
+            f"{folder.path} was trained with your own {own_encoder}. In Python, pass one as "
+            "`encoder`."
         )
-    if backbone is not None and not (frozen or config.frozen_common):
+    if backbone is not None and not (config.reads_features or config.frozen_common):
         raise InputError(f"--backbone: {folder.path} was trained without one. Leave the flag out.")
-    inputs = Inputs(
-        config.replace(backbone=backbone or folder.backbone()) if frozen else config,
-        preprocessing,
-        place,
-    )
-    inputs.cache.match_precision(
-        folder.record, lowered := feature_precision(place, precision, folder)
-    )
-    inputs.bank = PatchBank.load(folder) if config.encoder == "patches" else None
-    model = new_model(config, inputs.shape, encoder)
-    folder.load_model(model)
-    trained = TrainedSepCLR(folder, config, model.to(place), inputs, encoder)
+
+    located = config
+    if config.reads_features:
+        located = config.replace(backbone=backbone or folder.backbone())
+    inputs = inputs_of(located, preprocessing, place)
+    backbone_precision = feature_precision(place, precision, folder)
+    inputs.cache.match_precision(folder.record, backbone_precision)
+    inputs.load(folder)
+    network = recipe_of(config).load(folder, config, Parts(inputs.shape, encoder)).to(place)
+    model = TrainedSepCLR(folder, config, network, inputs, encoder)
     if config.frozen_common:
         name = backbone or recorded_backbone(folder.path, config.backbone)
-        trained.frozen = FrozenCommon(config.replace(backbone=name), trained.model, lowered)
-        if not trained.frozen.load(folder.path, folder.step):
+        model.frozen = FrozenCommon(config.replace(backbone=name), network, backbone_precision)
+        if not model.frozen.load(folder.path, folder.step):
             raise InputError(f"{folder.path} has no common code yet. Run its train command again.")
-    return trained
+    return model

@@ -39,7 +39,9 @@ class Branch(nn.Module):
 
     def __init__(self, encoder: nn.Module, width: int, dim: int, projector_width: int = 0) -> None:
         super().__init__()
-        self.encoder, self.head, self.projector = encoder, nn.Linear(width, dim), nn.Sequential()
+        self.encoder = encoder
+        self.head = nn.Linear(width, dim)
+        self.projector = nn.Sequential()
         if projector_width:
             self.projector.extend([Mlp(dim, [projector_width]), nn.Linear(projector_width, dim)])
 
@@ -87,7 +89,9 @@ class TwoSpaces(nn.Module):
         whole_salient: bool = False,
     ) -> None:
         super().__init__()
-        self.common, self.salient, self.view_size = common, salient, view_size
+        self.common = common
+        self.salient = salient
+        self.view_size = view_size
         self.shape: tuple[int, ...] = ()
         """Of a sample, if `build_model` made this."""
         self.salient_size = None if whole_salient else view_size

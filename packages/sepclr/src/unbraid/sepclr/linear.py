@@ -1,21 +1,19 @@
 """Salient spaces in closed form: the rivals, and the start of the residual encoder."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unbraid.sepclr.clusters import ControlCentroid, kmeans
-
-Floats = NDArray[Any]
+from unbraid.sepclr.geometry import ControlCentroid, Floats, kmeans
 
 RIVALS = ("pca", "cpca", "gcpca", "linear")
 
 _ALPHAS = (1.0, 0.3, 3.0, 10.0, 30.0, 100.0)
-_SHRINKAGE = 0.1
+_SHRINKAGE = 0.1  # keeps directions in which the controls hardly vary from being blown up
 _CONTROL_SIZE = 1 / 8  # the squared length of the median control's code
 _MOST_AXES = 256  # wider data is first reduced by PCA, which also keeps the covariances estimable
-_JUDGES = 400
+_JUDGES = 400  # targets whose silhouette picks α
 
 
 class LinearSpaces(NamedTuple):
@@ -38,19 +36,24 @@ def fit_linear(
     from sklearn.utils.extmath import randomized_svd
 
     origin = controls.mean(0, dtype=float)
-    controls, targets, basis = controls - origin, targets - origin, np.eye(0)
+    controls = controls - origin
+    targets = targets - origin
+    basis = np.eye(0)
     if len(origin) > _MOST_AXES:
         both = np.concatenate([controls, targets])
         basis = randomized_svd(both, min(_MOST_AXES, len(both) - 1), random_state=0)[2].T
-        controls, targets = controls @ basis, targets @ basis
+        controls = controls @ basis
+        targets = targets @ basis
 
     def whole(axes: Floats, count: int) -> Floats:
         axes = np.pad(axes, ((0, 0), (0, count - axes.shape[1])))
         return basis @ axes if basis.size else axes
 
-    common, found = whole(_top(_covariance(controls), dims[0]), dims[0]), {}
+    common = whole(_top(_covariance(controls), dims[0]), dims[0])
+    found = {}
     for method in methods:
         alpha = _best_alpha(controls, targets, dims[1]) if method == "cpca" else 0.0
+        axes: Floats
         if method == "linear":
             white = whitener(controls)
             axes = white @ starting_axes(controls @ white, targets @ white, dims[1])
@@ -62,10 +65,10 @@ def fit_linear(
     return found
 
 
-def whitener(controls: Floats) -> Floats:
-    """The inverse root of the controls' covariance, shrunk towards its mean eigenvalue."""
-    sizes, axes = np.linalg.eigh(_covariance(controls))
-    sizes = (1 - _SHRINKAGE) * sizes.clip(0) + _SHRINKAGE * (sizes.mean() or 1)
+def whitener(rows: Floats, shrinkage: float = _SHRINKAGE) -> NDArray[np.float64]:
+    """The inverse root of the covariance of `rows` `(N, F)`, shrunk towards its mean eigenvalue."""
+    sizes, axes = np.linalg.eigh(_covariance(rows))
+    sizes = (1 - shrinkage) * sizes.clip(0) + shrinkage * (sizes.mean() or 1)
     return np.asarray(axes / np.sqrt(sizes) @ axes.T)
 
 
@@ -85,7 +88,8 @@ def generalised_axes(target: Floats, background: Floats, count: int) -> Floats:
     """Unit columns v with the largest v'(T - B)v / v'(T + B)v, for the two covariances."""
     from scipy import linalg
 
-    own, other = _covariance(target), _covariance(background)
+    own = _covariance(target)
+    other = _covariance(background)
     total = own + other + 1e-6 * (np.trace(own + other) or 1) / len(own) * np.eye(len(own))
     axes = linalg.eigh(own - other, total)[1][:, ::-1][:, :count]
     return np.asarray(axes / np.linalg.norm(axes, axis=0))

@@ -1,7 +1,8 @@
 """The terms of SepCLR (Louiset et al. 2024), with k(a, b) = exp(-‖a - b‖² / 2τ).
 
-Codes come as `(V, B, D)`: V ≥ 2 views of B samples. `is_target` is boolean, `(B,)`. Groups are
-picked out by weights and not by indexing, so no term makes the host wait for the device.
+Codes come as `(V, B, D)`: V ≥ 2 views of B samples. `is_target` is `(B,)`, with True or 1 for a
+target. Groups are picked out by weights and not by indexing, so no term makes the host wait for the
+device.
 """
 
 import math
@@ -17,12 +18,19 @@ from unbraid.shared.ops import kernel_log_density
 
 __all__ = ["Criterion", "alignment", "attribute_loss", "infoless", "joint_entropy", "uniformity"]
 
-_ATTRIBUTE_BANDWIDTH, _CONTINUOUS_TAU = 0.05, 0.025  # the authors' values, for attributes in 0..1
+_ATTRIBUTE_BANDWIDTH = 0.05  # the authors' value, for attributes in 0..1
+_CONTINUOUS_TAU = 0.025  # likewise
+
+
+def _as_mask(labels: Tensor) -> Tensor:
+    """Labels of any type as booleans, with 0 for the background. `~` on integers flips bits."""
+    return labels.bool()
 
 
 def _mean_over(values: Tensor, chosen: Tensor | None) -> Tensor:
     if chosen is None:
         return values.mean()
+    chosen = _as_mask(chosen)
     return (values * chosen).sum() / chosen.expand_as(values).sum().clamp_min(1)
 
 
@@ -83,7 +91,7 @@ def infoless(s: Tensor, is_target: Tensor, tau: float) -> Tensor:
 
     Args:
         s: Salient codes, `(..., B, D)`.
-        is_target: Boolean, `(B,)`.
+        is_target: `(B,)`, with False or 0 for the background.
         tau: τ, the variance of the kernel.
 
     Returns:
@@ -93,7 +101,7 @@ def infoless(s: Tensor, is_target: Tensor, tau: float) -> Tensor:
         >>> float(infoless(torch.tensor([[2.0], [9.0]]), torch.tensor([False, True]), tau=0.5))
         4.0
     """
-    return _mean_over(s.square().sum(-1), ~is_target) / (2 * tau)
+    return _mean_over(s.square().sum(-1), ~_as_mask(is_target)) / (2 * tau)
 
 
 def joint_entropy(c: Tensor, s: Tensor, tau: float) -> Tensor:
@@ -138,7 +146,7 @@ def attribute_loss(
         s: One coordinate for each attribute, `(B, A)`.
         attributes: `(B, A)`, in which NaN is unknown.
         categorical: For each attribute, whether it is a category.
-        is_target: Boolean, `(B,)`.
+        is_target: `(B,)`, with False or 0 for the background.
         tau: τ, the variance of the kernel.
 
     Returns:
@@ -149,9 +157,11 @@ def attribute_loss(
         >>> attribute_loss(s, attributes, [False], torch.arange(6) > 2, 0.5).ndim
         0
     """
+    is_target = _as_mask(is_target)
     losses = []
     for m, is_category in enumerate(categorical):
-        code, known = s[:, m, None], is_target & attributes[:, m].isfinite()
+        code = s[:, m, None]
+        known = is_target & attributes[:, m].isfinite()
         values = attributes[:, m].nan_to_num()
         pairs = _attribute_alignment(code[:, 0], values, known, categorical=is_category)
         silence = infoless(code, is_target, tau if is_category else _CONTINUOUS_TAU)
@@ -206,7 +216,8 @@ class Criterion(nn.Module):
         anchor_weight: float = 0.0,
     ) -> None:
         super().__init__()
-        self.tau, self.categorical = tau, categorical
+        self.tau = tau
+        self.categorical = categorical
         self.independent = independence_weight is not None
         self.weights = {
             "common_align": common_weight,
@@ -227,13 +238,15 @@ class Criterion(nn.Module):
         Args:
             c: Common codes of unit length, `(V, B, D)` for V views.
             s: Salient codes, `(V, B, E)`. With `attributes` they have one view.
-            is_target: Boolean, `(B,)`.
+            is_target: `(B,)`, with False or 0 for the background.
             attributes: `(B, A)`, NaN where unknown.
 
         Returns:
             The scalar loss, and its named terms.
         """
-        tau, kept = self.tau, _without_background(s, is_target)
+        is_target = _as_mask(is_target)
+        tau = self.tau
+        kept = _without_background(s, is_target)
         spread = partial(uniformity, tau=tau)
         terms = {"common_align": alignment(c, tau), "common_uniformity": _over_views(spread, c)}
         if attributes is None:

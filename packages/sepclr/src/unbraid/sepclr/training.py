@@ -4,22 +4,19 @@ import functools
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from unbraid.sepclr.config import PRESETS, SepCLRConfig
 from unbraid.sepclr.data.batches import TrainingSet, supervision
 from unbraid.sepclr.data.cohort import Cohort
-from unbraid.sepclr.data.inputs import Inputs, Preprocessing, input_metadata
-from unbraid.sepclr.data.patches import BANK, PatchBank
+from unbraid.sepclr.data.preprocessing import Preprocessing, trained_reading
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.data.split import (
-    Rows,
     dependencies,
     fingerprint,
     fold_of,
@@ -28,30 +25,53 @@ from unbraid.sepclr.data.split import (
     training_rows,
 )
 from unbraid.sepclr.data.summary import add_samples, summarise
-from unbraid.sepclr.evaluation import evaluate_cohort, keep_reference, write_curves
+from unbraid.sepclr.evaluation import EXPOSURE, Scored, finish_run
 from unbraid.sepclr.evaluation import score as score_split
+from unbraid.sepclr.geometry import Labels, Mask
 from unbraid.sepclr.inference import TrainedSepCLR
-from unbraid.sepclr.recipes.base import load_pretrained, new_model
-from unbraid.sepclr.recipes.frozen_common import FrozenCommon, recorded_backbone
-from unbraid.sepclr.tools.counterfactuals._decoder import decoder_of
-from unbraid.sepclr.tools.heat_maps import write_heat_maps
-from unbraid.shared.config import recipe_of
-from unbraid.shared.data import evenly_spaced, kept_brightness
-from unbraid.shared.errors import InputError, caught_warnings, warn
+from unbraid.sepclr.recipes import inputs_of, new_model, recipe_of
+from unbraid.sepclr.recipes.base import Parts
+from unbraid.sepclr.recipes.contrastive import load_pretrained
+from unbraid.sepclr.recipes.frozen_common import COMMON, FrozenCommon, recorded_backbone
+from unbraid.sepclr.recipes.inputs import Inputs
+from unbraid.sepclr.recipes.patches import BANK
+from unbraid.sepclr.subtyping import SUBTYPES, check_outcomes, check_usable
+from unbraid.sepclr.tools.counterfactuals import decoder_of
+from unbraid.sepclr.tools.heat_maps import add_heat_maps_to_run
+from unbraid.shared.data import evenly_spaced
+from unbraid.shared.errors import InputError, caught_warnings, reporting_warnings, warn
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
 from unbraid.shared.report import Checker, Report, Summary
-from unbraid.shared.training import Plan, Run, output_folder
+from unbraid.shared.training import Plan, Run, fit_recipe, output_folder
 
 _FROZEN_ROWS = 6000  # far more than a backbone has features, which is all that the axes need
 _TINY = 64  # pixels a side, which are fewer than five of a backbone's patches
-_FOR_NETWORKS = {"encoder", "image_size", "view_size", "strides", "grid", "frozen_common"}
+_FOR_NETWORKS = {"image_size", "view_size", "strides", "grid", "frozen_common"}
+_FOR_BACKBONES = {"backbone", "backbone_size"}
 _TABLES = ("subtypes.csv", "folds.csv")
+_LEARNED_FILES = (BANK, COMMON, EXPOSURE, SUBTYPES, "preprocessing.safetensors")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The settings that suit the data; the data; its training rows; and what those teach."""
+
+    config: SepCLRConfig
+    cohort: Cohort
+    training: Mask
+    preprocessing: Preprocessing
+    summary: Summary
+
+    def add_samples(self, page: Report) -> None:
+        """Show some samples, as the model will see them."""
+        add_samples(page, self.cohort, self.preprocessing, self.config)
 
 
 @together()
+@reporting_warnings()
 def train(
-    data: Any,
+    data: object,
     out: str | os.PathLike[str],
     *,
     preset: str | SepCLRConfig | None = None,
@@ -73,69 +93,57 @@ def train(
     Returns:
         The trained model.
     """
+    plan, prepared, module = _begin(data, out, preset, encoder, settings)
+    config = prepared.config
+    cohort = prepared.cohort
+    folds = fold_of(cohort, config.folds, config.split_seed) if config.folds and score else None
+    model = _fit(plan, prepared, module, plan.path)
+
+    anew = model.run.needs_report() or folds is not None
+    if anew:
+        output_folder(model.run, "eval")
+    scored = [] if folds is None else _cross_validate(plan, prepared, module, folds)
+    if config.encoder == "patches" and score and anew:
+        add_heat_maps_to_run(model, cohort)
+    model.evaluation = finish_run(model, cohort, prepared.training, scored, score)
+    return model
+
+
+@together()
+def train_model_only(
+    data: object,
+    out: str | os.PathLike[str],
+    *,
+    preset: str | SepCLRConfig | None = None,
+    encoder: str | nn.Module | None = None,
+    **settings: Any,
+) -> TrainedSepCLR:
+    """As `train`, but with no scores, subtypes or report, for callers that only want the codes."""
+    plan, prepared, module = _begin(data, out, preset, encoder, settings)
+    return _fit(plan, prepared, module, plan.path)
+
+
+def _begin(
+    data: object,
+    out: str | os.PathLike[str],
+    preset: str | SepCLRConfig | None,
+    encoder: str | nn.Module | None,
+    settings: dict[str, Any],
+) -> tuple[Plan[SepCLRConfig], Prepared, nn.Module | None]:
+    """Read and check everything, and say what is about to be trained."""
     module = encoder if isinstance(encoder, nn.Module) else None
     if isinstance(encoder, str):
         settings["encoder"] = encoder
     plan = _plan(out, preset, settings)
-    config, cohort, training, preprocessing, summary = _prepare(data, plan, module is not None)
-    folds = fold_of(cohort, config.folds, config.split_seed) if config.folds and score else None
+    prepared = _prepare(data, plan, own_encoder=module is not None)
+    config = prepared.config
     if config.epochs is not None and "steps" not in settings:
         per_step = config.batch_size * config.accumulate
-        steps = math.ceil(config.epochs * training.sum() / per_step)
-        config = config.replace(steps=steps, epochs=config.epochs)
-    Run.resumable(plan.path, "sepclr", config)
-
-    summary.announce(plan)
-    metadata = {**plan.metadata, "summary": summary.lines}
-
-    def fitted(rows: Rows, prepared: Preprocessing, path: Path) -> TrainedSepCLR:
-        if (before := Run.resumable(path, "sepclr", config)) is not None:
-            fresh, prepared = prepared, Preprocessing.load(before)
-            if changed := fresh.other_adjusters(prepared):
-                raise InputError(
-                    f"{path} was trained on other data: the column {changed[0]} of --adjust "
-                    "changed. Put that back to resume it, or choose another --out."
-                )
-        inputs = Inputs(
-            config.replace(backbone=plan.backbone(config.backbone)), prepared, plan.device
-        )
-        inputs.cache.match_precision(
-            plan.begun.record if plan.begun else None, plan.feature_precision
-        )
-        if config.encoder == "patches":
-            kept = before is not None and before.has(BANK)
-            inputs.bank = (
-                PatchBank.load(before)
-                if before and kept
-                else PatchBank.fit(inputs.tokens(cohort), cohort, rows)
-            )
-        model = _fit(cohort, rows, config, path, inputs, plan.device, module, metadata)
-        if config.frozen_common:
-            _freeze_common(model, cohort, rows, plan.feature_precision)
-        return model
-
-    trained, scored = fitted(training, preprocessing, plan.path), []
-    fresh = trained.run.needs_report() or folds is not None
-    if fresh:
-        output_folder(trained.run, "eval")
-    for fold in range(config.folds) if folds is not None else ():
-        log.info(f"Fold {fold + 1} of {config.folds}.")
-        rows = training_rows(replace(cohort, given_split=np.asarray(folds) != fold), 0, 0)
-        path = plan.path / "folds" / f"{fold + 1}-of-{config.folds}"
-        prepared = Preprocessing.fit(cohort, rows, config.transform, module is None)
-        scored.append(score_split(fitted(rows, prepared, path), cohort))
-    p_value = math.nan
-    if score and not training.all():
-        # Without --folds, a run that has been cross-validated keeps that report.
-        outputs = trained.run.results if fresh or not trained.run.has("folds.csv") else None
-        result = evaluate_cohort(trained, cohort, outputs, folds=scored, if_changed=not fresh)
-        trained.evaluation, p_value = result, result.finding.p_value
-    elif fresh:
-        write_curves(trained.run, cohort)
-    if trained.inputs.bank is not None and score and fresh:
-        on_main(write_heat_maps)(trained, cohort, plan.path / "heatmaps")
-    keep_reference(trained, cohort, training, p_value, anew=fresh)
-    return trained
+        steps = math.ceil(config.epochs * prepared.training.sum() / per_step)
+        prepared = replace(prepared, config=config.replace(steps=steps, epochs=config.epochs))
+    plan.refuse_other_run(prepared.config)
+    prepared.summary.announce(plan)
+    return plan, prepared, module
 
 
 def _plan(
@@ -144,138 +152,199 @@ def _plan(
     if settings.get("pretrained") is not None:
         settings.setdefault("encoder", "resnet18")
     plan = Plan("sepclr", PRESETS, out, preset, settings)
-    if (
-        _names_backbone(settings)
-        and plan.config.encoder != "patches"
-        and (preset is not None or plan.begun)
-    ):
+    is_decided = preset is not None or plan.begun is not None
+    if is_decided and _names_backbone(settings) and plan.config.encoder != "patches":
         return Plan("sepclr", PRESETS, out, preset, {"encoder": "frozen"} | settings)
     return plan
 
 
-def _names_backbone(settings: Mapping[str, Any]) -> bool:
-    named = {"backbone", "backbone_size"} & settings.keys()
-    return bool(named) and not settings.get("frozen_common")
+def _names_backbone(settings: Mapping[str, object]) -> bool:
+    """Whether a backbone is given for the encoders to read."""
+    return bool(_FOR_BACKBONES & settings.keys()) and not settings.get("frozen_common")
 
 
-class _Prepared(NamedTuple):
-    config: SepCLRConfig
-    cohort: Cohort
-    training: Rows
-    preprocessing: Preprocessing
-    summary: Summary
-
-    def add_samples(self, page: Report) -> None:
-        add_samples(page, self.cohort, self.preprocessing, self.config)
-
-
-def _prepare(data: Any, plan: Plan[SepCLRConfig], own_encoder: bool = False) -> _Prepared:
-    """The settings that suit the data; the data; its training rows; and what those teach."""
-    columns, begun = plan.config, plan.begun
+def _prepare(data: object, plan: Plan[SepCLRConfig], own_encoder: bool = False) -> Prepared:
     with caught_warnings() as notes:
         cohort = read_cohort(
             data,
-            columns,
-            brightness=kept_brightness(begun.record) if begun else None,
-            skip_bad=columns.skip_bad,
-            limits=columns.limits(),
+            plan.config,
+            reading=trained_reading(plan.begun) if plan.begun else None,
+            skip_bad=plan.config.skip_bad,
+            limits=plan.config.limits(),
         )
         config = _settle(cohort, plan, own_encoder)
+        check_outcomes(cohort, config.outcome)
         training = training_rows(cohort, config.hold_out, config.split_seed)
+        if config.folds:  # these two only check here, so that `check` refuses what `train` would
+            fold_of(cohort, config.folds, config.split_seed)
+        supervision(cohort, training, config)
         preprocessing = Preprocessing.fit(cohort, training, config.transform, not own_encoder)
-        for doubt in preprocessing.arrays.doubts(cohort) if preprocessing.arrays else ():
+        for doubt in preprocessing.doubts(cohort):
             cohort.notes.append(doubt)
             warn(f"{cohort.origin}: {doubt}")
+        check_usable(cohort, preprocessing.unusable(cohort))
     facts = summarise(cohort, training, preprocessing)
     facts += [note for note in cohort.notes if not any(note in said for said in notes)]
-    return _Prepared(config, cohort, training, preprocessing, Summary(facts, notes))
+    return Prepared(config, cohort, training, preprocessing, Summary(facts, notes))
 
 
 check = Checker(_plan, _prepare).check
 
 
 def _settle(cohort: Cohort, plan: Plan[SepCLRConfig], own_encoder: bool) -> SepCLRConfig:
-    settings = plan.settings
-    needs_mlp = own_encoder or plan.config.attributes or plan.config.objective != "sepclr"
-    tables = "table" if needs_mlp or settings.get("encoder") == "mlp" else "cohort"
-    family = {"images": "photos" if cohort.schema.colour else "medical", "volumes": "volumes"}
-
-    def suited() -> str:
-        if cohort.kind == "table":
-            return tables
-        asked = {name for name, value in settings.items() if value != "patches"} & _FOR_NETWORKS
-        if cohort.kind == "images" and not (needs_mlp or asked):
-            wanted = {"encoder", "backbone", "backbone_size"} & settings.keys()
-            sides = [min(cohort.samples.pixels(i).shape[1:]) for i in evenly_spaced(len(cohort), 9)]
-            if wanted or np.median(sides) > _TINY:
-                return "patches"
-        return f"{family[cohort.kind]}-cpu"
-
-    config = plan.resolve_config(suited)
-    if _names_backbone(settings) and config.encoder == "conv" and "encoder" not in settings:
+    """The final settings, now that the kind of data is known."""
+    given = plan.settings
+    config = plan.resolve_config(lambda: _preset_for(cohort, plan, own_encoder))
+    if _names_backbone(given) and config.encoder == "conv" and "encoder" not in given:
         config = config.replace(encoder="frozen")
-    if config.view_size and "image_size" in settings and "view_size" not in settings:
-        usual = plan.base
+    if config.view_size and "image_size" in given and "view_size" not in given:
+        usual = plan.base  # the view keeps its share of the image
         view_size = (usual.view_size or usual.image_size) * config.image_size // usual.image_size
         config = config.replace(view_size=view_size)
     config.check(cohort.kind)
     return config
 
 
+def _preset_for(cohort: Cohort, plan: Plan[SepCLRConfig], own_encoder: bool) -> str:
+    """The preset that suits the data, and whatever settings were given."""
+    given = plan.settings
+    needs_paper_model = (
+        own_encoder
+        or bool(plan.config.attributes)
+        or plan.config.objective != "sepclr"
+        or given.get("recipe") == "contrastive"
+        or given.get("encoder") not in {None, "residual", "patches"}
+    )
+    if cohort.kind == "table":
+        return "table" if needs_paper_model else "cohort"
+    if cohort.kind == "volumes":
+        return "volumes-cpu"
+    if not (needs_paper_model or _FOR_NETWORKS & given.keys()):
+        asks_for_patches = plan.config.encoder == "patches" or bool(_FOR_BACKBONES & given.keys())
+        sides = [min(cohort.samples.pixels(i).shape[1:]) for i in evenly_spaced(len(cohort), 9)]
+        if asks_for_patches or np.median(sides) > _TINY:
+            return "patches"
+    return "photos-cpu" if cohort.schema.colour else "medical-cpu"
+
+
+def _cross_validate(
+    plan: Plan[SepCLRConfig], prepared: Prepared, encoder: nn.Module | None, folds: Labels
+) -> list[Scored]:
+    """Train a run for each fold, and score it on that fold's subjects."""
+    config = prepared.config
+    cohort = prepared.cohort
+    scored = []
+    for fold in range(config.folds):
+        log.info(f"Fold {fold + 1} of {config.folds}.")
+        training = training_rows(replace(cohort, given_split=folds != fold), 0, 0)
+        preprocessing = Preprocessing.fit(cohort, training, config.transform, encoder is None)
+        of_fold = replace(prepared, training=training, preprocessing=preprocessing)
+        path = plan.path / "folds" / f"{fold + 1}-of-{config.folds}"
+        scored.append(score_split(_fit(plan, of_fold, encoder, path), cohort))
+    return scored
+
+
 def _fit(
-    cohort: Cohort,
-    training: Rows,
-    config: SepCLRConfig,
-    path: Path,
-    inputs: Inputs,
-    device: torch.device,
-    encoder: nn.Module | None,
-    metadata: Mapping[str, Any],
+    plan: Plan[SepCLRConfig], prepared: Prepared, encoder: nn.Module | None, path: Path
 ) -> TrainedSepCLR:
-    model = new_model(config, inputs.shape, encoder)
-    if encoder is None:
-        load_pretrained(model, config)
-    attributes, categorical = supervision(cohort, training, config)
-    data = {
-        "origin": cohort.origin,
-        "rows": len(cohort),
-        "fingerprint": fingerprint(cohort, training),
-        "depends": dependencies(cohort),
-        "skipped": cohort.skipped,
+    """Train or resume the run at `path`, and open it."""
+    config = prepared.config
+    cohort = prepared.cohort
+    inputs = _inputs(plan, prepared, path)
+    attributes, categorical = supervision(cohort, prepared.training, config)
+    training_set = TrainingSet(
+        kind=cohort.kind,
+        samples=functools.cache(lambda: inputs(cohort)),
+        is_target=cohort.is_target,
+        training=prepared.training,
+        attributes=attributes,
+        categorical=categorical,
+        shape=inputs.shape,
+        encoder=encoder,
+    )
+    recipe = recipe_of(config)
+    parts = Parts(inputs.shape, encoder)
+    if encoder is not None or config.pretrained:
+        _try_model(config, parts)
+    metadata = {
+        **plan.metadata,
+        "summary": prepared.summary.lines,
+        "data": {
+            "origin": cohort.origin,
+            "rows": len(cohort),
+            "fingerprint": fingerprint(cohort, prepared.training),
+            "depends": dependencies(cohort),
+            "skipped": cohort.skipped,
+        },
+        **inputs.metadata(encoder),
     }
-    metadata = {**metadata, "data": data, **input_metadata(inputs, encoder)}
     with Run.start(path, "sepclr", config, metadata, row_hashes(cohort), results=_TABLES) as run:
-        if finished := run.finished(config):
-            run.load_model(model)
-        elif not on_main(lambda: run.progressed)():
-            save_split(path / "split.csv", cohort, training)
-            inputs.preprocessing.save(path)
-            if inputs.bank is not None:
-                inputs.bank.save(path)
-        samples = functools.cache(lambda: inputs(cohort))
-        rows = (cohort.is_target, training, attributes, categorical)
-        given = TrainingSet(cohort.kind, samples, *rows, finished)
-        recipe_of(config).fit(model, config, run, given)
-    return TrainedSepCLR(run, config, model.to(device), inputs, encoder)
+        _start_anew_unless_begun(run, prepared, inputs)
+        fit_recipe(recipe, run, config, training_set)
+        network = recipe.load(run, config, parts)
+    model = TrainedSepCLR(run, config, network.to(plan.device), inputs, encoder)
+    if config.frozen_common:
+        _freeze_common(model, cohort, prepared.training, plan.feature_precision)
+    return model
 
 
-def _freeze_common(model: TrainedSepCLR, cohort: Cohort, training: Rows, precision: str) -> None:
+def _try_model(config: SepCLRConfig, parts: Parts) -> None:
+    """Refuse an encoder or pretrained weights that do not fit, before a folder is made."""
+    network = new_model(config, parts.shape, parts.encoder)
+    if parts.encoder is None:
+        load_pretrained(network, config)
+
+
+def _inputs(plan: Plan[SepCLRConfig], prepared: Prepared, path: Path) -> Inputs:
+    """What prepares the samples: fitted to the training rows, or as a begun run has it."""
+    config = prepared.config
+    begun = Run.resumable(path, "sepclr", config)
+    preprocessing = prepared.preprocessing
+    if begun is not None:
+        preprocessing = Preprocessing.load(begun)
+        if changed := prepared.preprocessing.other_adjusters(preprocessing):
+            raise InputError(
+                f"{path} was trained on other data: the column {changed[0]} of --adjust "
+                "changed. Put that back to resume it, or choose another --out."
+            )
+    pinned = config.replace(backbone=plan.backbone(config.backbone))
+    inputs = inputs_of(pinned, preprocessing, plan.device)
+    inputs.cache.match_precision(plan.begun.record if plan.begun else None, plan.feature_precision)
+    if begun is None:
+        inputs.fit(prepared.cohort, prepared.training)
+    else:
+        inputs.load(begun)
+    return inputs
+
+
+@on_main
+def _start_anew_unless_begun(run: Run, prepared: Prepared, inputs: Inputs) -> None:
+    """Write a new run's split and inputs, in place of whatever a killed run learned of its data."""
+    if run.progressed:
+        return
+    for name in _LEARNED_FILES:
+        (run.path / name).unlink(missing_ok=True)
+    save_split(run.path / "split.csv", prepared.cohort, prepared.training)
+    inputs.save(run.path)
+
+
+def _freeze_common(model: TrainedSepCLR, cohort: Cohort, training: Mask, precision: str) -> None:
     """Give the model its frozen common code, which is fitted unless the run has it."""
-    run, config = model.run, model.config
-    config = config.replace(backbone=recorded_backbone(run.path, config.backbone))
-    model.frozen = frozen = FrozenCommon(config, model.model, precision)
+    run = model.run
+    config = model.config.replace(backbone=recorded_backbone(run.path, model.config.backbone))
+    frozen = FrozenCommon(config, model.model, precision)
+    model.frozen = frozen
     if frozen.load(run.path, run.step):
         return
     if frozen.decoder is not None:
-        taught = decoder_of(
-            model, cohort.subset(np.flatnonzero(training)), model.config.removal_steps
-        )
+        taught = decoder_of(model, cohort.subset(np.flatnonzero(training)), config.removal_steps)
         frozen.decoder.load_state_dict(taught.part.state_dict())
 
     @on_main
     def fit_axes() -> None:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(training))[:_FROZEN_ROWS]
-        inputs = model.inputs(some := cohort.subset(np.sort(rows)))
+        some = cohort.subset(np.sort(rows))
+        inputs = model.inputs(some)
         frozen.fit(inputs, model.learned_codes(inputs).salient, some.is_target)
         frozen.save(run.path, run.step)
 

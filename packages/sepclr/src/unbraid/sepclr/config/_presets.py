@@ -84,7 +84,7 @@ PRESETS: Mapping[str, SepCLRConfig] = MappingProxyType(
     {
         "photos-cpu": _PHOTOS,
         "patches": _PHOTOS.replace(
-            encoder="patches",
+            recipe="patches",
             backbone="facebook/dinov2-with-registers-small",
             widths=(32,),
             common_dim=16,
@@ -129,7 +129,7 @@ PRESETS: Mapping[str, SepCLRConfig] = MappingProxyType(
             noise=0.5,
         ),
         "cohort": _PHOTOS.replace(
-            encoder="residual",
+            recipe="cohort",
             widths=(64,),
             common_dim=16,
             salient_dim=8,

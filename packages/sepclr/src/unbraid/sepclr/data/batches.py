@@ -1,17 +1,17 @@
 """Batches that hold both groups, however unequal they are."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.data.cohort import Cohort
-from unbraid.sepclr.data.split import Rows
+from unbraid.sepclr.geometry import Floats, Labels, Mask
 from unbraid.sepclr.layers import Flattened
 from unbraid.shared import processes
 from unbraid.shared.encoders import Features
@@ -19,6 +19,7 @@ from unbraid.shared.errors import InputError
 from unbraid.shared.training import Batches, BatchShard, Epochs, Sampled
 
 _FEWEST_PER_GROUP = 2  # the terms compare pairs of samples
+_MOST_FLATTENED = 4000  # rows of each side, which is plenty for a linear fit
 
 
 class Batch(NamedTuple):
@@ -33,33 +34,42 @@ class Batch(NamedTuple):
     """The whole batch's background samples, if `inputs` are only one process's images."""
 
 
-class TrainingSet(NamedTuple):
+@dataclass(frozen=True)
+class TrainingSet:
     """A cohort's M rows as a recipe trains on them."""
 
     kind: str
     samples: Callable[[], Features]
     """Gives each row's input, which is computed when first asked for."""
-    is_target: Rows
-    training: Rows
+    is_target: Mask
+    training: Mask
     attributes: Tensor
     """`(M, A)`, NaN where unknown."""
     categorical: list[bool]
-    finished: bool
-    """Whether the run has had all its steps."""
+    shape: tuple[int, ...] = ()
+    """Of one input."""
+    encoder: nn.Module | None = None
+    """The user's own, if there is one."""
 
-    def sides(self) -> list[NDArray[Any]]:
+    def sides(self) -> list[Floats]:
         """Up to 4,000 flattened training rows of the controls, and of the targets."""
-        random, samples, sides = np.random.default_rng(0), self.samples(), []
+        random = np.random.default_rng(0)
+        samples = self.samples()
+        sides = []
         for side in (~self.is_target, self.is_target):
-            rows = np.sort(random.permutation(np.flatnonzero(self.training & side))[:4000])
+            rows = np.sort(
+                random.permutation(np.flatnonzero(self.training & side))[:_MOST_FLATTENED]
+            )
             batches = (samples.batch(part.tolist()) for part in torch.from_numpy(rows).split(64))
             sides.append(torch.cat([Flattened()(batch) for batch in batches]).double().numpy())
         return sides
 
 
-def group_batches(data: TrainingSet, rows: Rows, config: SepCLRConfig) -> Batches:
+def group_batches(data: TrainingSet, rows: Mask, config: SepCLRConfig) -> Batches:
     """Each group fills its share of a batch from its own shuffled passes, or gives all its rows."""
-    samples, attributes, is_target = data.samples(), data.attributes, data.is_target
+    samples = data.samples()
+    attributes = data.attributes
+    is_target = data.is_target
     groups = [np.flatnonzero(rows & side) for side in (~is_target, is_target)]
     controls = int(config.batch_size * config.background_share)
     controls = min(max(controls, _FEWEST_PER_GROUP), config.batch_size - _FEWEST_PER_GROUP)
@@ -77,7 +87,7 @@ def group_batches(data: TrainingSet, rows: Rows, config: SepCLRConfig) -> Batche
 
 
 def _with_controls(
-    batches: Sampled, samples: Features, controls: NDArray[Any], order: Epochs, number: int
+    batches: Sampled, samples: Features, controls: Labels, order: Epochs, number: int
 ) -> BatchShard:
     """Each process reads the controls that it borrows from, so that no image is sent to it."""
     batch, rows = batches(number)
@@ -86,17 +96,18 @@ def _with_controls(
     )
 
 
-def _members(groups: Sequence[NDArray[Any]], orders: Sequence[Epochs], number: int) -> NDArray[Any]:
+def _members(groups: Sequence[Labels], orders: Sequence[Epochs], number: int) -> Labels:
     return np.concatenate([g[order(number)] for g, order in zip(groups, orders, strict=True)])
 
 
-def _load(samples: Features, attributes: NDArray[Any], background: int, rows: list[int]) -> Batch:
+def _load(samples: Features, attributes: Floats, background: int, rows: list[int]) -> Batch:
     return Batch(samples.batch(rows), background, torch.from_numpy(attributes[rows]))
 
 
-def supervision(cohort: Cohort, training: Rows, config: SepCLRConfig) -> tuple[Tensor, list[bool]]:
+def supervision(cohort: Cohort, training: Mask, config: SepCLRConfig) -> tuple[Tensor, list[bool]]:
     """The values `(M, A)` of `config.attributes`, NaN where unknown, and which are categories."""
-    columns, categorical = [], []
+    columns = []
+    categorical = []
     for name in cohort.supervised:
         attribute = cohort.attributes[name]
         usable = attribute.known & training & cohort.is_target

@@ -2,11 +2,22 @@
 
 from unbraid.sepclr.evaluation._evaluate import (
     evaluate,
-    evaluate_cohort,
+    finish_run,
     held_out_scores,
-    keep_reference,
+    held_out_verdict,
 )
-from unbraid.sepclr.evaluation._exposure import exposure
-from unbraid.sepclr.evaluation._report import write_curves
+from unbraid.sepclr.evaluation._exposure import EXPOSURE, exposure
+from unbraid.sepclr.evaluation._results import Evaluation
 from unbraid.sepclr.evaluation._scoring import Scored, score
-from unbraid.sepclr.results import Evaluation
+
+__all__ = [
+    "EXPOSURE",
+    "Evaluation",
+    "Scored",
+    "evaluate",
+    "exposure",
+    "finish_run",
+    "held_out_scores",
+    "held_out_verdict",
+    "score",
+]

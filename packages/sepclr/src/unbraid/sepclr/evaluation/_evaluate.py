@@ -1,46 +1,67 @@
 """Scoring a run: what each space knows, beside baselines, and whether to believe it."""
 
 import json
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 from unbraid.sepclr.data.cohort import Cohort
-from unbraid.sepclr.data.inputs import describe_missing
-from unbraid.sepclr.data.split import ProbeSplit, Rows
-from unbraid.sepclr.evaluation._confounds import (
-    code_warnings,
-    confound_warnings,
-    header_warnings,
-    missingness_warnings,
-)
+from unbraid.sepclr.data.preprocessing import describe_missing
+from unbraid.sepclr.evaluation._confounds import all_warnings
 from unbraid.sepclr.evaluation._exposure import EXPOSURE, save_exposure
-from unbraid.sepclr.evaluation._probing import cell_scores, probe_all
-from unbraid.sepclr.evaluation._report import build_report
-from unbraid.sepclr.evaluation._scoring import Scored, fold_table, parts, pooled, score, scored_rows
-from unbraid.sepclr.inference import Embedding, TrainedSepCLR, load
+from unbraid.sepclr.evaluation._probing import (
+    cell_scores,
+    disentanglement,
+    held_out_finding,
+    probe_all,
+)
+from unbraid.sepclr.evaluation._report import build_report, write_unscored
+from unbraid.sepclr.evaluation._results import UNKNOWN_ROWS, Evaluation, Finding, Scores
+from unbraid.sepclr.evaluation._scoring import Scored, fold_table, pooled, score, scored_part
+from unbraid.sepclr.exports import header_and_rows
+from unbraid.sepclr.geometry import Labels, Mask
+from unbraid.sepclr.inference import TrainedSepCLR, opened
 from unbraid.sepclr.linear import RIVALS
-from unbraid.sepclr.results import FINDING_LEVEL, Evaluation, Finding, Subtypes, best_evidence
-from unbraid.sepclr.subtyping import Explanation, Reference, explain_finding, explain_subtypes
-from unbraid.shared.metrics import dci, mig, one_thread
+from unbraid.sepclr.subtyping import (
+    Assignment,
+    Definition,
+    Explanation,
+    assign,
+    check_outcomes,
+    define,
+    describe,
+    explain_finding,
+    load_definition,
+    replicate,
+    save_definition,
+)
+from unbraid.shared.data import read_rows
+from unbraid.shared.errors import reporting_warnings, warn
+from unbraid.shared.metrics import one_thread
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.progress import log
 from unbraid.shared.training import RESULTS, Run, output_folder
 
-_LEAST_AUC_GAIN, _LEAST_DELTA_GAIN = 0.01, 1.0
+_LEAST_AUC_GAIN = 0.01  # for training to have added anything
+_LEAST_DELTA_GAIN = 1.0  # likewise, in points
 _ROUNDING = 1e-3  # what another processor may change in a score
-_RIVAL_MARGIN, _LEAST_RIVAL_AUC = 0.02, 0.65
+_RIVAL_MARGIN = 0.02  # of AUC, by which a rival must lead to be recommended
+_LEAST_RIVAL_AUC = 0.65  # below this, a lead is luck
+_FEWEST_NEW = 20  # subjects of each side, for a second cohort to be clustered on its own
 
 
 @together()
+@reporting_warnings()
 def evaluate(
     run: TrainedSepCLR | str | os.PathLike[str],
-    data: Any,
+    data: object,
     out: str | os.PathLike[str] | Run | None = None,
     *,
     new_subjects: bool = False,
@@ -51,124 +72,205 @@ def evaluate(
 
     Args:
         run: A trained model, or its folder.
-        data: Whatever `train` takes.
+        data: Whatever `train` takes. In a second cohort, the run's subtypes are looked for afresh.
         out: A folder for `metrics.json`, `report.html` and any `subtypes.csv`.
-        new_subjects: Names shared with the run's subjects are a coincidence.
+        new_subjects: These are other people than the run's, whatever their names. A packed run
+            cannot check that, and gives no verdict without it.
         overwrite: Replace files that have been changed, or that Unbraid did not write.
-        **options: Those of `TrainedSepCLR.read`, such as other `probe` or `covariates` columns.
+        **options: Those of `TrainedSepCLR.read`, such as other `probe` or `outcome` columns.
 
     Returns:
-        The scores beside the baselines, and any warnings.
+        The scores beside the baselines, the subtypes, and any warnings.
     """
-    model = run if isinstance(run, TrainedSepCLR) else load(run)
-    names = [*RESULTS, "subtypes.csv"]
-    outputs = None if out is None else output_folder(out, "eval", overwrite, names)
-    return evaluate_cohort(model, model.read(data, **options), outputs, new_subjects)
+    model = opened(run)
+    outputs = None
+    if out is not None:
+        outputs = output_folder(out, "eval", overwrite, [*RESULTS, "subtypes.csv"])
+    cohort = model.read(data, **options)
+    check_outcomes(cohort, cohort.settings.outcome)
+    return _evaluate(model, cohort, outputs, new_subjects)
+
+
+@on_main
+def _evaluate(
+    model: TrainedSepCLR, cohort: Cohort, outputs: Outputs | None, new_subjects: bool
+) -> Evaluation:
+    scored = score(model, cohort, new_subjects)
+    if model.run.packed and not new_subjects:
+        warn(UNKNOWN_ROWS)
+        result = _without_the_models_scores(scored)
+        if outputs is not None:
+            write_unscored(model.run, cohort, result.verdict(), outputs, result.scores)
+        return result
+
+    result, doubt = _assess(model, cohort, scored)
+    new_rows = _second_cohort(model.run, cohort, new_subjects)
+    definition = load_definition(model.run)
+    if definition is None:  # a run of format 1, or one that was killed before its report
+        definition = define(model, cohort, scored.unseen)
+        definition = definition.with_finding(result.finding.significant, doubt)
+    elif len(new_rows):
+        second = assign(model, definition, cohort.subset(new_rows))
+        result = replace(result, replication=replicate(model, second))
+    return _conclude(model, cohort, result, scored, definition, outputs)
+
+
+@on_main
+def finish_run(
+    model: TrainedSepCLR, cohort: Cohort, training: Mask, folds: Sequence[Scored], scoring: bool
+) -> Evaluation | None:
+    """Give a trained run its subtypes, its exposure and its report, unless it has them.
+
+    Args:
+        model: Just trained, or found to be finished.
+        cohort: Its data.
+        training: The rows that it was trained on.
+        folds: The scores of any cross-validation, which then give the scores and the finding.
+        scoring: Whether to score the held-out rows.
+
+    Returns:
+        The evaluation, if there is one.
+    """
+    run = model.run
+    anew = run.needs_report() or bool(folds)
+    scored = score(model, cohort) if scoring and not training.all() else None
+    assessed = None if scored is None else _assess(model, cohort, scored, folds)
+
+    definition = None if anew else load_definition(run)
+    if definition is None:
+        log.info("Looking for subtypes.")
+        definition = define(model, cohort, ~training)
+        if assessed is not None:
+            definition = definition.with_finding(assessed[0].finding.significant, assessed[1])
+        save_definition(definition, run.path, run.step)
+    if anew or not run.has(EXPOSURE):
+        save_exposure(model, cohort, training)
+
+    if scored is None or assessed is None:
+        if anew:
+            write_unscored(run, cohort, "Not scored; `sepclr eval` does that.", run.results)
+        return None
+    result = assessed[0]
+    # A finished run keeps its report, unless that would now show other scores or outcomes. One
+    # that has been cross-validated keeps it in any case.
+    outdated = bool(cohort.outcomes) or not _already_written(run.results, result.scores)
+    renew = anew or (outdated and not run.has("folds.csv"))
+    return _conclude(
+        model, cohort, result, scored, definition, run.results if renew else None, folds
+    )
 
 
 @on_main
 def held_out_scores(model: TrainedSepCLR, cohort: Cohort) -> dict[str, float]:
     """The model's probes, δ and, for supervised attributes, MIG and DCI, with no baseline."""
-    cohort, split = parts(model, cohort)
+    cohort, split, _ = scored_part(model, cohort)
     codes = model.encode(model.inputs(cohort))
     with one_thread():
-        cells = list(probe_all(codes[:2], cohort, split))
-        return cell_scores(cells) | _disentanglement(codes, cohort, split)
+        cells = list(probe_all(codes, cohort, split))
+        return cell_scores(cells) | disentanglement(codes, cohort, split)
 
 
-@on_main
-def evaluate_cohort(
-    model: TrainedSepCLR,
-    whole: Cohort,
-    outputs: Outputs | None,
-    new_subjects: bool = False,
-    folds: Sequence[Scored] = (),
-    if_changed: bool = False,
-) -> Evaluation:
-    """`evaluate`, for a cohort that has been read. Any `folds` give the scores and the finding."""
-    log.info("Probing both spaces and the baselines.")
-    own = score(model, whole, new_subjects)
-    cohort, split, codes = own.cohort, own.split, own.codes
-    with one_thread():
-        warnings = list(confound_warnings(codes.salient, own.cells["model"], cohort, split))
-    for check in (code_warnings, header_warnings, missingness_warnings):
-        warnings += check(cohort)
-    scores, cells, found = pooled(folds) if folds else (own.scores, own.cells, own.finding)
+def held_out_verdict(model: TrainedSepCLR, cohort: Cohort) -> tuple[Finding, Explanation]:
+    """Only the finding of a linear model, and any column that explains it."""
+    cohort, split, _ = scored_part(model, cohort)
+    salient = model.encode(model.inputs(cohort)).salient
+    return held_out_finding(salient, cohort, split), explain_finding(salient, cohort, split.test)
 
-    subtypes, evidence, seed = None, [], model.config.seed
-    doubts = [Explanation(), Explanation()]
-    if found.significant:
-        doubts[0] = explain_finding(codes.salient, cohort, split)
-        reference = Reference.of(codes.salient, cohort, split.test, rigid=model.config.rigid)
-        if best := best_evidence(evidence := reference.evidence(seed)):
-            labels, p_value = reference.labels(best.k, seed), min(best.p_value, best.valley_p)
-            doubts[1] = explain_subtypes(cohort, labels) if best.believable else doubts[1]
-            subtypes = Subtypes(labels, best.stability, p_value, doubts[1].sure)
-    scores["model"] |= {
-        **{
-            f"{c.key}_{end}": getattr(c.probe, end)
-            for c in cells["model"]
-            for end in ("low", "high")
-        },
-        **_disentanglement(codes, cohort, split),
-        **_subtype_scores(subtypes, cohort, split),
-        "group_p_value": found.p_value,
-    }
-    notes = [describe_missing(whole), _better_rival(scores, found, model.config.method)]
-    if model.config.method == "sepclr":
-        notes.append(_idle_training(scores["model"], scores["initialised"]))
-    if len(cohort) < len(whole):
-        notes.append(f"A random {len(cohort)} of the {len(whole)} rows were scored.")
-    method = split.describe(cohort)
-    if folds:
-        method = f"Each is the mean of {len(folds)} folds, in which every subject is scored once."
-    result = Evaluation(
-        *(scores, cells, found, subtypes, warnings, [note for note in notes if note]),
-        *(method, evidence, len(folds), (doubts[0].text, doubts[1].text)),
-    )
+
+def _assess(
+    model: TrainedSepCLR, whole: Cohort, scored: Scored, folds: Sequence[Scored] = ()
+) -> tuple[Evaluation, Explanation]:
+    """Everything but the subtypes; and any column that explains the finding."""
+    cohort = scored.cohort
+    salient = scored.codes.salient
+    warnings = all_warnings(salient, scored.cells["model"], cohort, scored.split)
     for warning in warnings:
         log.warning(warning)
-    # A finished run keeps its report, unless that would now show other scores.
-    if outputs is not None and not (if_changed and _already_written(outputs, scores)):
-        tables = _subtype_table(result, own) | ({"folds.csv": fold_table(folds)} if folds else {})
-        build_report(model, result, own, whole).publish(outputs, scores, tables)
+    scores = scored.scores
+    cells = scored.cells
+    finding = scored.finding
+    method = scored.split.describe(cohort)
+    if folds:
+        scores, cells, finding = pooled(folds)
+        method = f"Each is the mean of {len(folds)} folds, in which every subject is scored once."
+    for cell in cells["model"]:
+        scores["model"] |= {f"{cell.key}_low": cell.probe.low, f"{cell.key}_high": cell.probe.high}
+    scores["model"] |= disentanglement(scored.codes, cohort, scored.split)
+    scores["model"]["group_p_value"] = finding.p_value
+
+    notes = [describe_missing(whole), _better_rival(scores, finding, model.config.method)]
+    if model.config.recipe != "linear":
+        notes.append(_idle_training(scores["model"], scores["initialised"]))
+    if len(cohort) < len(whole):
+        notes.append(f"{len(cohort)} of the {len(whole)} rows were scored.")
+    doubt = Explanation()
+    if finding.significant:
+        doubt = explain_finding(salient, cohort, scored.split.test)
+    said = [note for note in notes if note]
+    return Evaluation(scores, cells, finding, warnings, said, method, doubt.text), doubt
+
+
+def _conclude(
+    model: TrainedSepCLR,
+    cohort: Cohort,
+    result: Evaluation,
+    scored: Scored,
+    definition: Definition,
+    outputs: Outputs | None,
+    folds: Sequence[Scored] = (),
+) -> Evaluation:
+    """Add the subtypes of every patient, and write the report if there are `outputs`."""
+    placed = assign(model, definition, cohort)
+    found = describe(model, placed, cohort.settings.outcome)
+    result = replace(result, subtypes=found)
+    result.scores["model"] |= _subtype_scores(placed, scored.unseen)
+    if result.replication:
+        result.scores["model"]["replicated"] = sum(one.replicates for one in result.replication)
+    if outputs is not None:
+        tables = {}
+        if found.k:
+            held_out = scored.unseen[cohort.is_target].astype(int)
+            tables["subtypes.csv"] = header_and_rows(found.patients.assign(held_out=held_out))
+        if folds:
+            tables["folds.csv"] = header_and_rows(fold_table(folds))
+        build_report(model, result, scored, placed).publish(outputs, result.scores, tables)
     return result
 
 
-@on_main
-def keep_reference(
-    model: TrainedSepCLR, whole: Cohort, training: Rows, p_value: float, *, anew: bool
-) -> None:
-    """Keep in the run what `subtypes` needs to sort new patients as it does those of `whole`."""
-    if not anew and Reference.load(model.run.path, model.run.step) and model.run.has(EXPOSURE):
-        return
-    rows = scored_rows(whole, ProbeSplit(training, ~training, ""))
-    cohort = whole.subset(rows)
-    salient = model.learned_codes(model.inputs(cohort)).salient
-    options: dict[str, Any] = {"rigid": model.config.rigid, "p_value": p_value}
-    split, doubt = ProbeSplit(training[rows], ~training[rows], ""), Explanation()
-    if p_value < FINDING_LEVEL:
-        doubt = explain_finding(salient, cohort, split)
-    reference = Reference.of(salient, cohort, split.test, **options)
-    reference.doubted(cohort, doubt, model.config.seed).save(model.run.path, model.run.step)
-    save_exposure(model, cohort, training[rows], salient)
+def _without_the_models_scores(scored: Scored) -> Evaluation:
+    """Only the baselines are sure not to have been fitted to the rows that are scored."""
+    unknown = {row: {"group_auc": math.nan} for row in ("model", "initialised")}
+    cells = {row: [] if row in unknown else own for row, own in scored.cells.items()}
+    method = "The model is not scored, since it may have been trained on these rows."
+    return Evaluation(scored.scores | unknown, cells, Finding(), [UNKNOWN_ROWS], [], method)
 
 
-def _better_rival(
-    scores: Mapping[str, Mapping[str, float]], found: Finding, method: str
-) -> str | None:
+def _second_cohort(run: Run, cohort: Cohort, new_subjects: bool) -> Labels:
+    """The rows of the subjects that had no part in the run's subtypes, if there are enough."""
+    own = [] if run.packed else read_rows(run.path / "split.csv")
+    known = np.isin(cohort.digests, [row["hash"] for row in own])
+    if cohort.has_subjects and not new_subjects:
+        known |= np.isin(cohort.subjects, [row["subject"] for row in own])
+    new = ~np.isin(cohort.subjects, cohort.subjects[known])
+    sides = (cohort.is_target, ~cohort.is_target)
+    enough = all(len(set(cohort.subjects[new & side])) >= _FEWEST_NEW for side in sides)
+    return np.flatnonzero(new & enough)
+
+
+def _better_rival(scores: Scores, finding: Finding, method: str) -> str | None:
     """Says so if a rival tells unseen targets from controls better, which takes no subtypes."""
-    best = max((rival for rival in RIVALS if rival != method), key=lambda r: scores[r]["group_auc"])
+    rivals = [rival for rival in RIVALS if rival != method]
+    best = max(rivals, key=lambda rival: scores[rival]["group_auc"])
     auc = scores[best]["group_auc"]
-    if auc < max(found.auc + _RIVAL_MARGIN, _LEAST_RIVAL_AUC):
+    if auc < max(finding.auc + _RIVAL_MARGIN, _LEAST_RIVAL_AUC):
         return None
     return (
         f"A rival, {best}, tells held-out targets from controls better than this model does: AUC "
-        f"{auc:.2f} against {found.auc:.2f}. Try --method {best}."
+        f"{auc:.2f} against {finding.auc:.2f}. Try --method {best}."
     )
 
 
-def _idle_training(model: Mapping[str, float], start: Mapping[str, float]) -> str | None:
+def _idle_training(model: dict[str, float], start: dict[str, float]) -> str | None:
     """Says so if neither δ nor the groups' separation has gained from the gradient steps."""
     if model["group_auc"] > start["group_auc"] + _LEAST_AUC_GAIN:
         return None
@@ -181,56 +283,27 @@ def _idle_training(model: Mapping[str, float], start: Mapping[str, float]) -> st
     )
 
 
-def _disentanglement(codes: Embedding, cohort: Cohort, split: ProbeSplit) -> dict[str, float]:
-    attributes = [cohort.attributes[name] for name in cohort.supervised]
-    rows = np.all([split.test, cohort.is_target, *(a.known for a in attributes)], 0)
-    if not attributes or rows.sum() < 20:
-        return {}
-    # Ranks serve for numbers and categories alike, since both scores bin by quantile.
-    values = np.stack([np.unique(a.values[rows], return_inverse=True)[1] for a in attributes], 1)
-    gaps = mig(codes.salient[rows], values)
-    return {
-        "mig": float(gaps.mean()),
-        **{f"mig_{name}": float(gap) for name, gap in zip(cohort.supervised, gaps, strict=True)},
-        **{
-            f"dci_{name}": score
-            for name, score in dci(codes.salient[rows], values)._asdict().items()
-        },
-    }
-
-
-def _subtype_scores(
-    subtypes: Subtypes | None, cohort: Cohort, split: ProbeSplit
-) -> dict[str, float]:
-    if subtypes is None:
-        return {"subtypes": 0}
-    scores = {
-        "subtypes": int(subtypes.labels.max()) + 1 if subtypes.believable else 0,
-        "subtype_stability": subtypes.stability,
-    }
-    for name, attribute in cohort.attributes.items():
-        rows = (split.test & attribute.known)[cohort.is_target]
+def _subtype_scores(placed: Assignment, unseen: Mask) -> dict[str, float]:
+    """Their number and stability, and their agreement with each known category."""
+    scores: dict[str, float] = {"subtypes": len(placed.subtypes)}
+    if not placed.subtypes:
+        return scores
+    stabilities = [group.stability for group in placed.subtypes.values()]
+    scores["subtype_stability"] = float(np.mean(stabilities))
+    for name, attribute in placed.cohort.attributes.items():
+        rows = unseen & attribute.known & (placed.labels >= 0)
         if attribute.categorical and rows.any():
-            known = attribute.values[cohort.is_target][rows]
-            scores[f"subtype_ari_{name}"] = float(adjusted_rand_score(known, subtypes.labels[rows]))
+            agreement = adjusted_rand_score(attribute.values[rows], placed.labels[rows])
+            scores[f"subtype_ari_{name}"] = float(agreement)
     return scores
 
 
-def _already_written(outputs: Outputs, scores: Mapping[str, Mapping[str, float]]) -> bool:
+def _already_written(outputs: Outputs, scores: Scores) -> bool:
     """Whether `metrics.json` has the model's scores. A column to probe may have been corrected."""
     with suppress(OSError, ValueError, KeyError):
         kept = json.loads((outputs.folder / "metrics.json").read_bytes())["model"]
-        pairs = [(kept[name] or 0, np.nan_to_num(value)) for name, value in scores["model"].items()]
-        return bool(np.ptp(pairs, axis=1).max() <= _ROUNDING)
+        return all(
+            abs((kept[name] or 0) - np.nan_to_num(value)) <= _ROUNDING
+            for name, value in scores["model"].items()
+        )
     return False
-
-
-def _subtype_table(result: Evaluation, scored: Scored) -> dict[str, Any]:
-    if result.subtypes is None or not result.subtypes.believable:
-        return {}
-    target = scored.cohort.is_target
-    columns = {"id": scored.cohort.ids[target], "subtype": result.subtypes.labels}
-    columns |= {"held_out": scored.split.test[target].astype(int)}
-    columns |= {name: counts[target] for name, counts in scored.repairs.items()}
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return {"subtypes.csv": (list(columns), rows)}

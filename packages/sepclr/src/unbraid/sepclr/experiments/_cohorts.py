@@ -6,7 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from unbraid.sepclr.config import Columns
+from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.linear import RIVALS
 from unbraid.sepclr.training import train
 from unbraid.shared.data import list_files, read_table
@@ -26,7 +30,8 @@ class Study(NamedTuple):
     flags: Mapping[str, Any]
 
 
-_BLOOD, _HORMONES = "0=Blood Donor", ("TSH", "T3", "TT4", "T4U", "FTI", "TBG")
+_BLOOD = "0=Blood Donor"
+_HORMONES = ("TSH", "T3", "TT4", "T4U", "FTI", "TBG")
 _LIVER = ("1=Hepatitis", "2=Fibrosis", "3=Cirrhosis")
 STUDIES = {
     "hcv": Study(
@@ -72,6 +77,11 @@ MORE_TABLES = {
     "anaemia": Study("anaemia.csv", "Diagnosis", {"group": "Diagnosis", "background": "Healthy"}),
     "diabetes": Study("diabetes.csv", "group", {"group": "group", "background": "Normal"}),
 }
+TABLES = STUDIES | MORE_TABLES
+TABLES["mood"] = Study(
+    "mood_coded.csv", "Expert Diagnose", {"group": "Expert Diagnose", "background": "Normal"}
+)
+TABLES["sachs"] = Study("sachs.csv", "condition", {"group": "condition", "background": "cd3_cd28"})
 IMAGES = {
     "coffee": Study("coffee.csv", "group", {"background": "healthy"}),
     "tiles": Study("tiles.csv", "group", {"background": "normal"}),
@@ -79,11 +89,15 @@ IMAGES = {
 }
 
 
-def find_cohorts(folder: Path, studies: Mapping[str, Study] = STUDIES) -> dict[str, Any]:
+def find_cohorts(
+    folder: Path, studies: Mapping[str, Study] = STUDIES
+) -> dict[str, Path | pd.DataFrame]:
     """The data of each study whose file lies somewhere in `folder`."""
     names = list_files(folder, [".csv", ".h5ad", ".npz"])
     files = {Path(name).name: folder / name for name in names}
-    found: dict[str, Any] = {n: files[s.file] for n, s in studies.items() if s.file in files}
+    found: dict[str, Path | pd.DataFrame] = {
+        n: files[s.file] for n, s in studies.items() if s.file in files
+    }
     if not found:
         wanted = ", ".join(study.file for study in studies.values())
         raise InputError(f"--data: {folder} holds none of {wanted}.")
@@ -93,6 +107,12 @@ def find_cohorts(folder: Path, studies: Mapping[str, Study] = STUDIES) -> dict[s
         table = read_table(found["ctg"]).drop_duplicates()
         found["ctg"] = table[(table["NSP"] == 1) | table["CLASS"].isin([5, 7, 8, 9, 10])]
     return found
+
+
+def read_tables(folder: Path) -> dict[str, Cohort]:
+    """Read each of `TABLES` that lies somewhere in `folder`."""
+    found = find_cohorts(folder, TABLES)
+    return {name: read_cohort(data, Columns(**TABLES[name].flags)) for name, data in found.items()}
 
 
 def compare_methods(
@@ -105,7 +125,8 @@ def compare_methods(
     """Cross-validate on each cohort, and write `metrics.json` and `report.html`."""
     results: dict[str, dict[str, dict[str, float]]] = {}
     for name, cohort in find_cohorts(data, studies).items():
-        study, runs = studies[name], []
+        study = studies[name]
+        runs = []
         for seed in seeds:
             options = {"folds": 3, **study.flags, **settings, "seed": seed, "split_seed": seed}
             with warnings.catch_warnings(action="ignore", category=InputWarning):
@@ -123,9 +144,6 @@ def compare_methods(
             row: {key: float(np.mean([run[row][of] for run in runs])) for key, of in keys.items()}
             for row in ROWS
         }
-        results[name]["model"]["accepted"] = float(
-            np.mean([r["model"]["subtypes"] > 0 for r in runs])
-        )
     table = _table(results, len(seeds))
     report = Report("Real cohorts", "The runs are in the folders beside this page.")
     report.table("Scores", table)
@@ -150,13 +168,13 @@ def _table(results: Mapping[str, Mapping[str, Mapping[str, float]]], seeds: int)
         for row in ROWS
     ]
     choices = np.array([across(row, "ari") for row in ("model", *RIVALS)])
-    picks = (choices.sum(1, keepdims=True) - choices).argmax(0)
+    totals_elsewhere = choices.sum(1, keepdims=True) - choices
+    picks = totals_elsewhere.argmax(0)
     lines.append(line("best on the others", choices[picks, np.arange(len(picks))].tolist()))
-    lines.append(line("accepted without k", across("model", "accepted")))
     caption = (
-        "The adjusted Rand index of k-means with the true k among held-out targets, over three "
-        f"folds and {seeds} seed(s); then the mean AUC of targets against controls, and of a "
-        "linear probe's balanced accuracy. Best on the others takes, for each cohort, the method "
-        "with the best mean without it. The last row is the share of runs that report subtypes."
+        "The adjusted Rand index of k-means with the known number of subtypes, among held-out "
+        f"targets, over three folds and {seeds} seed(s); then the mean AUC of targets against "
+        "controls, and of a linear probe's balanced accuracy. Best on the others takes, for each "
+        "cohort, the method with the best mean without it."
     )
     return Table(["", *results, "mean ARI", "AUC", "probe"], lines, caption)

@@ -13,8 +13,10 @@ from unbraid.shared.errors import InputError
 from unbraid.shared.processes import on_main, together
 from unbraid.shared.report import write_arrays
 
-_SAMPLES, _SIDE = 6000, 32
-_TISSUES, _MARKS = ("rows", "columns", "checks", "rings"), ("disc", "ring", "cross", "square")
+_SAMPLES = 6000
+_SIDE = 32
+_TISSUES = ("rows", "columns", "checks", "rings")
+_MARKS = ("disc", "ring", "cross", "square")
 _CONFIG = PRESETS["photos-cpu"].replace(
     steps=1700,
     batch_size=64,
@@ -32,14 +34,15 @@ _CONFIG = PRESETS["photos-cpu"].replace(
 )
 
 
-def planted_cohort(count: int, seed: int, marked: bool = True) -> dict[str, NDArray[Any]]:
+def planted_cohort(count: int, seed: int, marked: bool = True) -> dict[str, NDArray[np.generic]]:
     """`images`, `labels` (1 for a patient), each one's `tissue`, and each patient's `mark`."""
     random = np.random.default_rng(seed)
 
     def uniform(low: float, high: float, *shape: int) -> NDArray[np.float32]:
         return random.uniform(low, high, (count, 1, 1, *shape)).astype(np.float32)
 
-    labels, (tissue, mark) = np.arange(count) % 2, random.integers(4, size=(2, count))
+    labels = np.arange(count) % 2
+    tissue, mark = random.integers(4, size=(2, count))
     axis = np.linspace(-1, 1, _SIDE, dtype=np.float32)
     x, y = np.broadcast_arrays(axis - uniform(-1, 1), axis[:, None] - uniform(-1, 1))
     across, down, around = (np.sin(uniform(7, 11) * t) for t in (x, y, np.hypot(x, y)))
@@ -48,7 +51,8 @@ def planted_cohort(count: int, seed: int, marked: bool = True) -> dict[str, NDAr
 
     size = uniform(0.3, 0.42)
     x, y = (abs(t - uniform(-0.3, 0.3)) / size for t in (axis, axis[:, None]))
-    radius, box = np.hypot(x, y), np.maximum(x, y)
+    radius = np.hypot(x, y)
+    box = np.maximum(x, y)
     depths = [
         0.8 - radius,
         0.17 - abs(radius - 0.85),
@@ -83,7 +87,8 @@ def demo(out: str | os.PathLike[str], *, preset: str | None = None, **settings: 
     if settings.get("hold_out") == 0:
         raise InputError("--hold-out must be above 0, or the demo has nothing to score.")
     model = train(arrays, out, preset=preset or _CONFIG, **settings)
-    if not on_main((kept := model.run.path / "data.npz").exists)():
+    kept = model.run.path / "data.npz"
+    if not on_main(kept.exists)():
         write_arrays(kept, **arrays)
     assert model.evaluation is not None
     return model.evaluation

@@ -12,8 +12,10 @@ from unbraid.sepclr.experiments._cohorts import IMAGES, MORE_TABLES, STUDIES, co
 from unbraid.sepclr.experiments._digits import digits_on_cifar
 from unbraid.sepclr.experiments._sprites import ATTRIBUTES, sprites_on_digits
 from unbraid.sepclr.experiments._statistics import check_statistics
-from unbraid.sepclr.training import train
+from unbraid.sepclr.experiments._subtypes import compare_rules
+from unbraid.sepclr.training import train, train_model_only
 from unbraid.shared.config import choose
+from unbraid.shared.errors import InputError, reporting_warnings
 from unbraid.shared.processes import together
 from unbraid.shared.report import Table, summarise_seeds
 from unbraid.shared.training import check_seeds, output_folder, run_rows
@@ -34,13 +36,22 @@ class _Experiment(NamedTuple):
 _NO_KJEM = {"independence": "none"}
 _PLAIN = {"encoder": "plain", "projector_width": 0, "weight_decay": 0}
 _SEPVAE = _PLAIN | {
-    **{"objective": "sepvae", "widths": (16, 32, 256), "view_size": 16},
-    **{"common_dim": 16, "learning_rate": 3e-3},
+    "objective": "sepvae",
+    "widths": (16, 32, 256),
+    "view_size": 16,
+    "common_dim": 16,
+    "learning_rate": 3e-3,
 }
 _SHORTER = {"batch_size": 64, "warmup_steps": 20, "schedule": "cosine", "workers": 0}
 _OURS = {
-    **{"projector_width": 0, "borrow": 0.7, "weight_decay": 0.2, "independence_weight": 20},
-    **{"salient_weight": 10, "infoless_weight": 100, "crop_area": 0.4, "flip": False},
+    "projector_width": 0,
+    "borrow": 0.7,
+    "weight_decay": 0.2,
+    "independence_weight": 20,
+    "salient_weight": 10,
+    "infoless_weight": 100,
+    "crop_area": 0.4,
+    "flip": False,
 }
 _FROZEN_ROW = "frozen common encoder"
 _FROZEN = {"frozen_common": True, "removal_steps": 1500, "backbone_size": 112, "common_dim": 192}
@@ -114,14 +125,27 @@ _DIGITS = _Experiment(
     },
 )
 _SPRITES_PAPER = PRESETS["digits-on-cifar"].replace(
-    **{**_PLAIN, "widths": (512, 256, 128, 64, 32, 128), "batch_size": 1024},
-    **{"image_size": 64, "view_size": None, "scale_attributes": False},
+    widths=(512, 256, 128, 64, 32, 128),
+    batch_size=1024,
+    image_size=64,
+    view_size=None,
+    scale_attributes=False,
+    **_PLAIN,
 )
 _SPRITES_SMALL = _SPRITES_PAPER.replace(
-    **{"widths": (16, 32, 32, 128), "image_size": 32, "view_size": 16, "crop_area": 0.6},
-    **{"flip": False, "jitter": 0, "grey": 0, **_SHORTER},
-    **{"steps": 15_000, "learning_rate": 4e-3, "validate_every": 2000},
-    **{"batch_norm": True, "background_share": 0.25},
+    widths=(16, 32, 32, 128),
+    batch_norm=True,  # without it, the MIG collapses in a long run
+    background_share=0.25,  # the pair term learns only from targets
+    image_size=32,
+    view_size=16,
+    crop_area=0.6,
+    flip=False,
+    jitter=0,
+    grey=0,
+    steps=15_000,
+    learning_rate=4e-3,
+    validate_every=2000,
+    **_SHORTER,
 )
 _SPRITES = _Experiment(
     sprites_on_digits,
@@ -144,6 +168,7 @@ _EXPERIMENTS = {"digits-on-cifar": _DIGITS, "sprites-on-digits": _SPRITES}
 
 
 @together()
+@reporting_warnings()
 def reproduce(
     name: str,
     out: str | os.PathLike[str],
@@ -157,8 +182,8 @@ def reproduce(
     """Run one of the paper's experiments. The same call again goes on where it stopped.
 
     Args:
-        name: `digits-on-cifar`, `sprites-on-digits`; or `cohorts`, `more-tables`, `lesions` or
-            `statistics`, which are our own.
+        name: `digits-on-cifar`, `sprites-on-digits`; or `cohorts`, `more-tables`, `lesions`,
+            `subtypes` or `statistics`, which are our own.
         out: A folder for the runs, `metrics.json` and `report.html`.
         data: The folder of the data set.
         study: Which rows to train.
@@ -170,19 +195,38 @@ def reproduce(
     Returns:
         The table of scores.
     """
-    if name == "statistics":
-        outputs = output_folder(out, name, settings.get("overwrite", False))
-        return check_statistics(outputs, Path(data).expanduser(), settings)
+    if name in _EXPERIMENTS:
+        return _paper_experiment(name, out, Path(data), study, seeds, preset, settings)
+    folder = Path(data).expanduser()
+    choose("NAME", name, dict.fromkeys([*_EXPERIMENTS, *_COHORTS, "subtypes", "statistics"]))
+    if name == "subtypes" and (set(settings) - {"overwrite"} or len(seeds) > 1):
+        raise InputError("reproduce subtypes trains no model, and takes no settings or seeds.")
     if name in _COHORTS:
         check_seeds(PRESETS["cohort"], seeds, settings, [])
-        outputs = output_folder(out, name, settings.get("overwrite", False))
-        return compare_methods(outputs, Path(data).expanduser(), _COHORTS[name], seeds, settings)
-    experiment = choose("NAME", name, _EXPERIMENTS)
+    outputs = output_folder(out, name, settings.get("overwrite", False))
+    if name == "subtypes":
+        return compare_rules(outputs, folder)
+    if name == "statistics":
+        return check_statistics(outputs, folder, settings)
+    return compare_methods(outputs, folder, _COHORTS[name], seeds, settings)
+
+
+def _paper_experiment(
+    name: str,
+    out: str | os.PathLike[str],
+    data: Path,
+    study: str,
+    seeds: Sequence[int],
+    preset: str | None,
+    settings: Changes,
+) -> Table:
+    """Train each row of a study from each seed, and tabulate them beside the published figures."""
+    experiment = _EXPERIMENTS[name]
     rows = choose("--study", study, experiment.studies)
     preset = preset or _USUAL_PRESET[study]
     base = choose("--preset", preset, experiment.presets)
     check_seeds(base, seeds, settings, [name for row in rows.values() for name in row])
-    arrays = experiment.data(Path(data))
+    arrays = experiment.data(data)
     outputs = output_folder(out, f"{name} {study} {preset}", settings.get("overwrite", False))
 
     starts: list[dict[str, float]] = []
@@ -191,11 +235,14 @@ def reproduce(
         options = {**experiment.columns, **settings, **rows[row], "seed": seed}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*repeat another's data")  # photos are reused
-            score = row == "model" and study == "main"
             if study == "frozen":  # one run has both common codes
                 place = outputs.folder / "model" / place.name
-            model = train(arrays, place, preset=base, score=score, **options)
-            model.frozen = model.frozen if row == _FROZEN_ROW else None
+            has_report = row == "model" and study == "main"
+            model = (train if has_report else train_model_only)(
+                arrays, place, preset=base, **options
+            )
+            if row != _FROZEN_ROW:
+                model.frozen = None
             cohort = model.read(arrays)
             if row == next(iter(rows)):
                 starts.append(held_out_scores(model.initialised(), cohort))

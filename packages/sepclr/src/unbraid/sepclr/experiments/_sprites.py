@@ -1,28 +1,33 @@
 """Sprites on digits: everyone has a grid of four digits, and patients have one sprite over it."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unbraid.sepclr.geometry import Floats, Labels
 from unbraid.shared.data import ImageSet, read_mnist
 
 ATTRIBUTES = ("shape", "scale", "rotation", "x", "y")
 
 _SHAPES = ("square", "ellipse", "heart")
-_SIDE, _RADIUS, _MARGIN = 64, 13, 16  # pixels; the radius is that of a sprite of scale 1
-_TRAINING_SAMPLES, _TEST_SAMPLES = 50_000, 8000
+_SIDE = 64  # pixels
+_RADIUS = 13  # of a sprite of scale 1
+_MARGIN = 16  # between the edge and the nearest centre of a sprite
+_TRAINING_SAMPLES = 50_000
+_TEST_SAMPLES = 8000
 _AXIS = np.arange(-_MARGIN, _MARGIN, dtype=np.float32) + 0.5
 
 
 class _Sprites(ImageSet):
     origin = "sprites on digits"
 
-    def __init__(self, glyphs: NDArray[Any], corners: NDArray[Any], factors: NDArray[Any]) -> None:
-        self.glyphs, self.corners, self.factors = glyphs, corners, factors
+    def __init__(self, glyphs: NDArray[np.uint8], corners: Labels, factors: Floats) -> None:
+        self.glyphs = glyphs
+        self.corners = corners
+        self.factors = factors
 
     def __len__(self) -> int:
         return len(self.corners)
@@ -38,12 +43,12 @@ class _Sprites(ImageSet):
         return torch.from_numpy(image).expand(3, -1, -1)
 
 
-def _sprite(
-    shape: int, radius: float, angle: float, x: NDArray[Any], y: NDArray[Any]
-) -> NDArray[Any]:
+def _sprite(shape: int, radius: float, angle: float, x: Floats, y: Floats) -> Floats:
     """Coverage in 0..1, from the depth inside the outline, so that edges are smooth."""
-    cos, sin = float(np.cos(angle)) / radius, float(np.sin(angle)) / radius
-    u, v = abs(cos * x + sin * y), cos * y - sin * x
+    cos = float(np.cos(angle)) / radius
+    sin = float(np.sin(angle)) / radius
+    u = abs(cos * x + sin * y)
+    v = cos * y - sin * x
     if shape == 0:
         depth = 0.85 - np.maximum(u, abs(v))
     elif shape == 1:
@@ -54,18 +59,22 @@ def _sprite(
     return np.asarray((depth * radius + 0.5).clip(0, 1))
 
 
-def sprites_on_digits(folder: Path, seed: int = 0) -> dict[str, Any]:
+def sprites_on_digits(folder: Path, seed: int = 0) -> dict[str, object]:
     """Samples of 64 pixels, half of them targets. The test part has digits of its own."""
-    mnist, random = read_mnist(folder), np.random.default_rng(seed)
-    sizes, corners = (_TRAINING_SAMPLES, _TEST_SAMPLES), []
+    mnist = read_mnist(folder)
+    random = np.random.default_rng(seed)
+    sizes = (_TRAINING_SAMPLES, _TEST_SAMPLES)
+    corners = []
     for part, count in enumerate(sizes):
         picks = [
             random.choice(np.flatnonzero(mnist[part].labels == d), count) for d in (1, 2, 3, 4)
         ]
         corners.append(np.stack(picks, 1).reshape(-1, 2, 2) + part * len(mnist.train.labels))
-    total, quarter = sum(sizes), np.pi / 4
+    total = sum(sizes)
+    quarter = np.pi / 4
     factors = random.uniform([0, 0.5, -quarter, 0, 0], [3, 1, quarter, 1, 1], (total, 5))
-    factors[:, 0], labels = factors[:, 0] // 1, np.arange(total) % 2
+    factors[:, 0] = factors[:, 0] // 1
+    labels = np.arange(total) % 2
     factors[labels == 0] = np.nan
     glyphs = np.pad(mnist.joined().images, ((0, 0), (2, 2), (2, 2)))
     return {

@@ -1,40 +1,52 @@
-"""Making the model of any recipe."""
+"""What all recipes share."""
 
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
 from torch import nn
 
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.layers import TwoSpaces
-from unbraid.shared.config import recipe_of
-from unbraid.shared.encoders import ResNet18
-from unbraid.shared.training import seeded
+from unbraid.shared.errors import InputError
+from unbraid.shared.training import Run, seeded
 
 
-def build_model(
-    config: SepCLRConfig, shape: tuple[int, ...], encoder: nn.Module | None = None
-) -> TwoSpaces:
-    """Make a new model.
+@dataclass(frozen=True)
+class Parts:
+    """What a model needs beside its settings.
 
-    Args:
-        config: The settings.
+    Attributes:
         shape: Of a sample: `(F,)`, `(C, H, W)` or `(C, X, Y, Z)`.
-        encoder: A module of your own, from a batch to vectors. Each space gets a copy of it.
-
-    Returns:
-        The model, with random weights even if `config.pretrained` names others.
+        encoder: The user's own module, from a batch to vectors.
     """
-    model: TwoSpaces = recipe_of(config).build_model(config, shape, encoder)
-    model.shape = shape
+
+    shape: tuple[int, ...]
+    encoder: nn.Module | None = None
+
+
+Builder = Callable[[SepCLRConfig, Parts], TwoSpaces]
+
+
+def first_model(build: Builder, config: SepCLRConfig, parts: Parts) -> TwoSpaces:
+    """Build a model with the random weights that the run's seed gives."""
+    with seeded(config.seed):
+        return build(config, parts)
+
+
+def saved_model(build: Builder, run: Run, config: SepCLRConfig, parts: Parts) -> TwoSpaces:
+    """Build a model, and fill it with the run's weights."""
+    model = first_model(build, config, parts)
+    run.load_model(model)
     return model
 
 
-def new_model(config: SepCLRConfig, shape: tuple[int, ...], encoder: nn.Module | None) -> TwoSpaces:
-    """The model that a run with these settings starts from."""
-    with seeded(config.seed):
-        return build_model(config, shape, encoder)
-
-
-def load_pretrained(model: TwoSpaces, config: SepCLRConfig) -> None:
-    """Give both ResNets the weights of `config.pretrained`, if it names any."""
-    for part in model.modules() if config.pretrained else ():
-        if isinstance(part, ResNet18):
-            part.load_pretrained(str(config.pretrained))
+def output_width(encoder: nn.Module, shape: tuple[int, ...]) -> int:
+    """How many numbers `encoder` gives for one sample of `shape`."""
+    trial = copy.deepcopy(encoder).cpu().eval()
+    try:
+        with torch.no_grad():
+            return int(trial(torch.zeros(2, *shape))[0].numel())
+    except (RuntimeError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"The encoder given cannot take a batch of {shape}: {error}") from error

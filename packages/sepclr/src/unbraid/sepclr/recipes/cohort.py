@@ -1,24 +1,21 @@
-"""For tables and pooled patches: a linear map in closed form, which an MLP learns to correct."""
+"""For tables: a linear map in closed form, which an MLP learns to correct."""
 
 import itertools
-from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from unbraid.sepclr.clusters import ControlCentroid
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.data.batches import TrainingSet
+from unbraid.sepclr.geometry import ControlCentroid, Floats
 from unbraid.sepclr.layers import Branch, TwoSpaces
 from unbraid.sepclr.linear import starting_axes
 from unbraid.sepclr.recipes import contrastive
+from unbraid.sepclr.recipes.base import Parts, first_model, saved_model
+from unbraid.sepclr.recipes.objective import train_model
 from unbraid.shared.processes import on_main
 from unbraid.shared.training import Run
-
-Objective = contrastive.Objective
 
 
 class ResidualBranch(Branch):
@@ -62,18 +59,23 @@ class _Saturate(nn.Module):
         return code * (code.square().sum(-1, True) + 1).rsqrt()
 
 
-def build_model(
-    config: SepCLRConfig, shape: tuple[int, ...], encoder: nn.Module | None
-) -> TwoSpaces:
-    """An MLP for c, and a `ResidualBranch` for s. An `encoder` of one's own serves for both."""
-    residual = partial(ResidualBranch, shape[0], config.widths, config.salient_dim)
-    return contrastive.build_model(config, shape, encoder, residual if encoder is None else None)
+def build_model(config: SepCLRConfig, parts: Parts) -> TwoSpaces:
+    """An MLP for c, and a `ResidualBranch` for s. An encoder of one's own serves for both."""
+    if parts.encoder is not None:
+        return contrastive.build_model(config, parts)
+    common = contrastive.branch(config, parts, config.common_dim, config.projector_width)
+    model = TwoSpaces(common, ResidualBranch(parts.shape[0], config.widths, config.salient_dim))
+    model.shape = parts.shape
+    return model
 
 
-def fit(model: TwoSpaces, config: SepCLRConfig, run: Run, data: TrainingSet) -> None:
+def fit(run: Run, config: SepCLRConfig, data: TrainingSet) -> None:
     """Start from the targets' components, train, and mix the start back in."""
-    if not isinstance(branch := model.salient, ResidualBranch):
-        return contrastive.fit(model, config, run, data)
+    model = first_model(build_model, config, Parts(data.shape, data.encoder))
+    branch = model.salient
+    if not isinstance(branch, ResidualBranch):
+        train_model(model, run, config, data)
+        return
 
     def start() -> None:
         controls, targets = data.sides()
@@ -81,24 +83,33 @@ def fit(model: TwoSpaces, config: SepCLRConfig, run: Run, data: TrainingSet) -> 
         branch.skip.weight.copy_(torch.from_numpy(axes.T.copy()))
         branch.start.copy_(branch.skip.weight.T)
 
-    contrastive.fit(model, config, run, data, initialise=start)
-    if not branch.mixing[config.salient_dim :].any():
-        mix_with_start(branch, config.trained_share, data.sides())
-        on_main(lambda: run.save_model(model, run.step))()
+    train_model(model, run, config, data, initialise=start)
+    mix_with_start(branch, config.trained_share, data.sides())
+    on_main(lambda: run.save_model(model, run.step))()
+
+
+def load(run: Run, config: SepCLRConfig, parts: Parts) -> TwoSpaces:
+    """Open the model that `fit` saved."""
+    return saved_model(build_model, run, config, parts)
 
 
 @torch.no_grad()
-def mix_with_start(branch: ResidualBranch, share: float, sides: list[NDArray[Any]]) -> None:
+def mix_with_start(branch: ResidualBranch, share: float, sides: list[Floats]) -> None:
     """Make the code the targets' main directions in the trained code and the first, side by side.
 
-    Training finds subtypes that the linear start misses, and loses some that it had. The trained
-    code gets `share` of the variance, each being in units of its own median control.
+    The trained code gets `share` of the variance, each being in units of its own median control.
+    `sides` has the training rows of the controls, and those of the targets.
     """
-    rows = (torch.from_numpy(side).to(branch.start) for side in sides)
-    controls, targets = (branch.parts(side)[:, :-1].cpu().double().numpy() for side in rows)
-    origin, dim = controls.mean(0), controls.shape[1] // 2
-    units = [ControlCentroid.of(part).unit for part in np.split(controls, 2, 1)]
+
+    def both_codes(rows: Floats) -> Floats:
+        parts = branch.parts(torch.from_numpy(rows).to(branch.start))
+        return parts[:, :-1].cpu().double().numpy()
+
+    controls, targets = map(both_codes, sides)
+    origin = controls.mean(0)
+    dim = controls.shape[1] // 2
+    units = [ControlCentroid.of(code).unit for code in np.split(controls, 2, axis=1)]
     weights = np.repeat(np.sqrt([share, 1 - share]) / units, dim)
-    controls, targets = ((side - origin) * weights for side in (controls, targets))
-    axes = weights[:, None] * starting_axes(controls, targets, dim)
+    axes = starting_axes((controls - origin) * weights, (targets - origin) * weights, dim)
+    axes = weights[:, None] * axes
     branch.mixing.copy_(torch.from_numpy(np.vstack([axes, -origin @ axes])))

@@ -2,32 +2,35 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.nn import functional
 
-from unbraid.sepclr.clusters import ControlCentroid, kmeans, subject_means
 from unbraid.sepclr.config import SepCLRConfig
 from unbraid.sepclr.decoder import ImageDecoder, restored
+from unbraid.sepclr.geometry import ControlCentroid, Floats, Mask, kmeans, subject_means
 from unbraid.sepclr.layers import TwoSpaces
 from unbraid.shared.encoders import Backbone, Features
 from unbraid.shared.hub import at_commit
 from unbraid.shared.progress import track
 from unbraid.shared.training import load_weights, read_tensors, seeded, write_tensors
 
-_FILE, _DECODER = "common.safetensors", "decoder/"
-_CLUSTERS, _ERASED, _AT_ONCE = 48, 20, 16
+COMMON = "common.safetensors"
+
+_DECODER = "decoder/"
+_CLUSTERS = 48  # of the targets' salient codes, which is finer than any set of subtypes
+_ROWS_PER_CLUSTER = 20  # at the least
+_ERASED = 20  # directions; more would take common variation with them
+_AT_ONCE = 16
 
 
 def recorded_backbone(folder: Path, name: str) -> str:
     """The backbone `name`, at the commit that any common code in a run's folder was fitted with."""
-    if not (folder / _FILE).exists():
+    if not (folder / COMMON).exists():
         return name
-    return at_commit(name, read_tensors(folder / _FILE, metadata_only=True)[1].get("commit"))
+    return at_commit(name, read_tensors(folder / COMMON, metadata_only=True)[1].get("commit"))
 
 
 class FrozenCommon:
@@ -39,24 +42,27 @@ class FrozenCommon:
     """
 
     def __init__(self, config: SepCLRConfig, model: TwoSpaces, precision: str) -> None:
-        self.config, self.model, device = config, model, next(model.parameters()).device
+        device = next(model.parameters()).device
+        self.config = config
+        self.model = model
         self.backbone = Backbone(config.backbone).to(device)
         with seeded(config.seed):
             self.decoder = ImageDecoder.of(config).to(device) if config.removal_steps else None
         self.backbone.lower(precision)
         self.backbone.grid(config.backbone_size, config.backbone_size)
-        self.arrays: dict[str, NDArray[Any]] = {}
-        self._known: dict[bool, WeakKeyDictionary[Features, NDArray[Any]]] = defaultdict(
+        self.arrays: dict[str, Floats] = {}
+        self._known: dict[bool, WeakKeyDictionary[Features, Floats]] = defaultdict(
             WeakKeyDictionary
         )
 
     @torch.no_grad()
-    def features(self, inputs: Features, erased: bool = True) -> NDArray[Any]:
+    def features(self, inputs: Features, erased: bool = True) -> Floats:
         """f, `(M, width)`. Unless `erased`, it is that of the whole images."""
         decoder = self.decoder if erased else None
         known = self._known[decoder is None]
         if inputs not in known:
-            parts, size = torch.arange(len(inputs)).split(_AT_ONCE), self.config.backbone_size
+            parts = torch.arange(len(inputs)).split(_AT_ONCE)
+            size = self.config.backbone_size
             found = []
             for rows in track(parts, "Computing features", len(parts)):
                 images = inputs.batch(rows.tolist()).to(self.backbone.mean.device)
@@ -66,17 +72,19 @@ class FrozenCommon:
             known[inputs] = torch.cat(found).numpy()
         return known[inputs]
 
-    def __call__(self, inputs: Features, erased: bool) -> NDArray[np.float32]:
+    def __call__(self, inputs: Features, erased: bool) -> Floats:
         """c, `(M, common_dim)`; or unless `erased`, the plain principal components."""
         centred = self.features(inputs, erased) - self.arrays["mean"]
         return np.asarray(centred @ self.arrays["axes" if erased else "plain"], np.float32)
 
-    def fit(self, inputs: Features, salient: NDArray[Any], is_target: NDArray[np.bool_]) -> None:
+    def fit(self, inputs: Features, salient: Floats, is_target: Mask) -> None:
         """Find the axes from some training rows, and their salient codes `(M, D)`."""
         features = self.features(inputs).astype(float)
-        centred, labels = features - features.mean(0), np.full(len(features), -1)
+        centred = features - features.mean(0)
+        labels = np.full(len(features), -1)
         points = ControlCentroid.of(salient[~is_target]).directions(salient[is_target])
-        labels[is_target] = kmeans(points, min(_CLUSTERS, len(points) // 20 + 1), 3).labels_
+        count = min(_CLUSTERS, len(points) // _ROWS_PER_CLUSTER + 1)
+        labels[is_target] = kmeans(points, count, starts=3).labels_
         means = subject_means(centred, labels)
         gone = np.linalg.svd(means, full_matrices=False).Vh[: min(_ERASED, len(means) - 1)]
         self.arrays = {"mean": features.mean(0)}
@@ -89,14 +97,14 @@ class FrozenCommon:
         tensors = {name: torch.tensor(array.copy()) for name, array in self.arrays.items()}
         if self.decoder is not None:
             tensors |= self.decoder.state_dict(prefix=_DECODER)
-        write_tensors(folder / _FILE, tensors, {"step": step, **self.backbone.metadata()})
+        write_tensors(folder / COMMON, tensors, {"step": step, **self.backbone.metadata()})
 
     def load(self, folder: Path, step: int) -> bool:
         """Take those of a run's model of that `step`. Returns whether it has any."""
-        if not (folder / _FILE).exists():
+        if not (folder / COMMON).exists():
             return False
-        tensors, facts = read_tensors(folder / _FILE)
-        self.backbone.expect(facts["fingerprint"])
+        tensors, facts = read_tensors(folder / COMMON)
+        self.backbone.match(facts)
         if self.decoder is not None:
             names = [name for name in tensors if name.startswith(_DECODER)]
             weights = {name.removeprefix(_DECODER): tensors.pop(name) for name in names}

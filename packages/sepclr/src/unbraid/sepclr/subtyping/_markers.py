@@ -1,111 +1,79 @@
-"""The features in which a subtype differs from the other targets, and from the controls."""
+"""The features in which a subtype differs from the other patients, and from the controls."""
 
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import stats
 
-from unbraid.sepclr.clusters import ControlCentroid, separations, subject_means
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.data.scaling import Scaling
-from unbraid.sepclr.results import Evidence
+from unbraid.sepclr.geometry import Labels, Mask
+from unbraid.sepclr.subtyping._partition import Group
 
 COLUMNS = (
     *("subtype", "against", "feature", "direction", "effect_size", "p_value", "corrected_p"),
-    *("median", "median_against", "mean", "mean_against", "subtype_p"),
+    *("median", "median_against", "mean", "mean_against", "subtype_p", "verdict"),
 )
-_MOST_ROWS = 1500  # of each subtype
-
-
-def subtype_p_values(
-    codes: NDArray[Any],
-    labels: NDArray[Any],
-    subjects: NDArray[Any],
-    centroid: ControlCentroid,
-    evidence: Sequence[Evidence],
-    count: int,
-    controls: NDArray[Any],
-) -> NDArray[Any]:
-    """For each of `count` subtypes, the p-value of its being more than a slice of a larger cloud.
-
-    It must stand apart from every other one: by a valley between them, or by lying in another
-    direction among clusters that are tighter than one cloud's.
-
-    Args:
-        codes: Of the targets, `(N, D)`.
-        labels: Their subtypes.
-        subjects: Whose each is.
-        centroid: Of the run's controls.
-        evidence: The run's.
-        count: k.
-        controls: The codes of any that are at hand.
-
-    Returns:
-        `(k,)`.
-    """
-    keys = np.unique(subjects, return_inverse=True)[1] * count + labels
-    means, own = subject_means(codes, keys), np.unique(keys) % count
-    valleys, apart = separations(means, centroid, own, controls)
-    tight = next((one.p_value for one in evidence if one.k == count), 1.0)
-    pairs, present = np.minimum(valleys, np.where(apart, tight, 1)), np.unique(own)
-    found = np.ones(count)
-    found[present] = 2 * pairs[np.ix_(present, present)].max(1) if len(present) > 1 else 1
-    return found.clip(max=1)
+_MOST_ROWS = 1500  # of each side of a comparison; more would change no p-value that matters
 
 
 def find_markers(
-    cohort: Cohort, labels: NDArray[Any], scaling: Scaling, real: NDArray[Any]
+    cohort: Cohort, labels: Labels, controls: Mask, groups: Mapping[int, Group], scaling: Scaling
 ) -> pd.DataFrame:
-    """Compare each subtype with the other targets and with any controls, feature by feature.
+    """Compare each subtype with the other patients and with any controls, feature by feature.
 
     Args:
         cohort: A table.
-        labels: The subtype of each row, `(M,)`, and -1 for a control and -2 to leave it out.
+        labels: The group of each patient, `(M,)`, and -1 for every other row.
+        controls: `(M,)`.
+        groups: Those to describe, by their labels.
         scaling: The run's.
-        real: From `subtype_p_values`.
 
     Returns:
         A row per subtype, comparison and feature, with the strongest first. `effect_size` is
         Cliff's δ between subjects, `p_value` is Mann and Whitney's, and `corrected_p` is
         Benjamini and Hochberg's over the whole table. Any cut of a cloud has markers, so neither
-        is less than `subtype_p`, unless all targets differ from the controls. Medians and means
+        is less than `subtype_p`, unless all patients differ from the controls. Medians and means
         are in the user's units.
     """
-    random, found = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
     names = np.array(cohort.features)[scaling.kept]
 
-    def subjects(members: NDArray[np.bool_]) -> pd.DataFrame:
+    def subject_values(members: Mask) -> pd.DataFrame:
         rows = np.sort(random.permutation(np.flatnonzero(members))[:_MOST_ROWS])
-        samples = cohort.samples[rows]
-        values = scaling.measured(samples)
+        values = scaling.measured(cohort.samples[rows])
         return pd.DataFrame(values).groupby(cohort.subjects[rows]).mean()
 
-    controls = subjects(labels == -1)
-    shifted = np.ones(len(names))
-    if len(controls):
-        shifted = _compare(subjects(labels >= 0), controls)["p_value"].to_numpy()
-    excuses = {"other targets": 1, "controls": stats.false_discovery_control(shifted)}
-    for label in np.unique(labels[labels >= 0]).tolist():
-        own, others = subjects(labels == label), subjects((labels >= 0) & (labels != label))
-        for against, rest in (("other targets", others), ("controls", controls)):
-            if len(rest):
+    patients = labels >= 0
+    healthy = subject_values(controls)
+    all_differ = np.ones(len(names))  # the corrected p-value of all patients against the controls
+    if len(healthy) and patients.any():
+        p_values = _compare(subject_values(patients), healthy)["p_value"]
+        all_differ = stats.false_discovery_control(p_values)
+
+    parts = []
+    for label, group in groups.items():
+        own = subject_values(labels == label)
+        others = subject_values(patients & (labels != label))
+        comparisons = (
+            ("other targets", others, group.p_value),
+            ("controls", healthy, np.minimum(group.p_value, all_differ)),
+        )
+        for against, rest, least_p in comparisons:
+            if len(own) and len(rest):
                 part = _compare(own, rest).assign(subtype=label, against=against, feature=names)
-                part["subtype_p"] = real[label]
-                part["least"] = np.minimum(real[label], excuses[against])
+                part = part.assign(subtype_p=group.p_value, verdict=group.verdict, least_p=least_p)
                 part = part.dropna(subset="effect_size")
-                found.append(part.sort_values("effect_size", key=lambda e: -e.abs(), kind="stable"))
-    if not found:
+                parts.append(part.sort_values("effect_size", key=lambda e: -e.abs(), kind="stable"))
+    if not parts:
         return pd.DataFrame(columns=list(COLUMNS))
-    table = pd.concat(found, ignore_index=True)
+    table = pd.concat(parts, ignore_index=True)
     table["corrected_p"] = stats.false_discovery_control(table["p_value"])
     for name in ("p_value", "corrected_p"):
-        table[name] = np.maximum(table[name], table["least"])
-    signs = np.sign(table["effect_size"])
-    table["direction"] = signs.map({1: "higher", -1: "lower", 0: "same"})
+        table[name] = np.maximum(table[name], table["least_p"])
+    table["direction"] = np.sign(table["effect_size"]).map({1: "higher", -1: "lower", 0: "same"})
     return table[list(COLUMNS)]
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unbraid.sepclr.clusters import ControlCentroid
 from unbraid.sepclr.data.cohort import Cohort
 from unbraid.sepclr.decoder import ImageDecoder
+from unbraid.sepclr.geometry import ControlCentroid, Mask
 from unbraid.sepclr.inference import TrainedSepCLR
 from unbraid.sepclr.tools.counterfactuals._images import Pairs, Restoring
 from unbraid.sepclr.tools.counterfactuals._tables import TableDecoder
@@ -22,9 +22,10 @@ from unbraid.shared.progress import log
 from unbraid.shared.storage import inside
 from unbraid.shared.training import Run, fit, seeded, workspace
 
-STEPS = 1500
-
-_METHOD, _MOST_ROWS, _BATCH = "sepclr counterfactual", 5000, 24
+_METHOD = "sepclr counterfactual"
+_STEPS = 1500
+_MOST_ROWS = 5000  # of each side
+_BATCH = 24  # images of each side
 
 
 class Decoder(nn.Module):
@@ -35,13 +36,14 @@ class Decoder(nn.Module):
 
     def __init__(self, model: TrainedSepCLR) -> None:
         super().__init__()
-        config, preprocessing = model.config, model.inputs.preprocessing
+        config = model.config
+        preprocessing = model.inputs.preprocessing
         salient = len(config.attributes) or config.salient_dim
-        self.part = (
-            TableDecoder(preprocessing.scaling, salient)
-            if preprocessing.kind == "table"
-            else ImageDecoder.of(config)
-        )
+        self.part: TableDecoder | ImageDecoder
+        if preprocessing.kind == "table":
+            self.part = TableDecoder(preprocessing.scaling, salient)
+        else:
+            self.part = ImageDecoder.of(config)
         self.register_buffer("origin", torch.zeros(salient))
         self.register_buffer("unit", torch.ones(()))
 
@@ -57,7 +59,7 @@ def decoder_of(model: TrainedSepCLR, cohort: Cohort, steps: int | None) -> Decod
     with seeded(model.config.seed):
         decoder = Decoder(model)
     begun = Run.open(folder, _METHOD) if (folder / "config.json").exists() else None
-    steps = steps or (begun.settings(TrainConfig).steps if begun else STEPS)
+    steps = steps or (begun.settings(TrainConfig).steps if begun else _STEPS)
     if begun is None or begun.step < steps:
         _train(decoder, model, cohort, steps, folder)
     Run.open(folder, _METHOD).load_model(decoder)
@@ -74,7 +76,8 @@ def _train(
             "one with. Give the run's own cohort once."
         )
     log.info(f"Training a decoder on the frozen codes, once. It is kept in {folder}.")
-    random, sides = np.random.default_rng(0), (~cohort.is_target, cohort.is_target)
+    random = np.random.default_rng(0)
+    sides = (~cohort.is_target, cohort.is_target)
     rows = [random.permutation(np.flatnonzero(side))[:_MOST_ROWS] for side in sides]
     cohort = cohort.subset(np.sort(np.concatenate(rows)))
     inputs = model.inputs(cohort)
@@ -82,7 +85,8 @@ def _train(
     centroid = ControlCentroid.of(salient[~cohort.is_target])
     decoder.origin.copy_(torch.from_numpy(centroid.origin))
     decoder.unit.fill_(centroid.unit)
-    seed, device = model.config.seed, str(model.device)
+    seed = model.config.seed
+    device = str(model.device)
     config = TrainConfig(steps=steps, learning_rate=3e-3, warmup_steps=50, seed=seed, device=device)
     digest = hashlib.sha256("".join(cohort.digests).encode()).hexdigest()
     data = {"origin": cohort.origin, "fingerprint": digest}
@@ -98,13 +102,11 @@ def _train(
 @dataclass(frozen=True)
 class _Batches:
     inputs: Features
-    is_target: np.typing.NDArray[np.bool_]
+    is_target: Mask
     seed: int
 
     def __call__(self, number: int) -> Pairs:
-        random, sides = (
-            np.random.default_rng([self.seed, number]),
-            (~self.is_target, self.is_target),
-        )
+        random = np.random.default_rng([self.seed, number])
+        sides = (~self.is_target, self.is_target)
         rows = (random.choice(np.flatnonzero(side), _BATCH).tolist() for side in sides)
         return Pairs(*map(self.inputs.batch, rows))

@@ -10,8 +10,10 @@ from unbraid.sepclr.decoder import ImageDecoder, joint_codes
 from unbraid.sepclr.layers import TwoSpaces
 from unbraid.shared.training import Losses
 
-_CODE_WEIGHT, _SIZE_WEIGHT = 0.003, 0.03
-_COARSEST, _FINEST = 3, 8  # cells a side of the noise that patches are cut from
+_CODE_WEIGHT = 0.003  # on what is left of s once a target's part is removed
+_SIZE_WEIGHT = 0.03  # on the size of that part, so that no more is removed than needs to be
+_COARSEST = 3  # cells a side of the noise that patches are cut from
+_FINEST = 8
 
 
 class Pairs(NamedTuple):
@@ -34,11 +36,13 @@ class Restoring(nn.Module):
 
     def __init__(self, decoder: ImageDecoder, model: TwoSpaces) -> None:
         super().__init__()
-        self.decoder, self._frozen = decoder, [model]  # in a list, so that it is not saved
+        self.decoder = decoder
+        self._frozen = [model]  # in a list, so that it is not saved
 
     def forward(self, batch: Pairs, step: int = 0) -> Losses:
         """Score one batch."""
-        (model,), (controls, targets) = self._frozen, batch
+        model = self._frozen[0]
+        controls, targets = batch
         some = targets[: max(len(targets) // 3, 1)]
         with torch.no_grad():
             own = joint_codes(model, some)
@@ -57,7 +61,8 @@ class Restoring(nn.Module):
 
 def _patches(differences: Tensor) -> Tensor:
     """Blobs and bands, filled with a plain colour or with a target's pixels: `(B, 3, H, W)`."""
-    count, size = len(differences), differences.shape[2:]
+    count = len(differences)
+    size = differences.shape[2:]
 
     def each(channels: int = 1) -> Tensor:
         return torch.rand(count, channels, 1, 1, device=differences.device)
@@ -69,7 +74,12 @@ def _patches(differences: Tensor) -> Tensor:
         )
         for n in (cells, _COARSEST)
     )
-    depth = torch.where(each() < 0.5, field - each(), 0.15 + 0.4 * each() - field.abs())
+    is_blob = each() < 0.5
+    blob = field - each()
+    band = 0.15 + 0.4 * each() - field.abs()
+    depth = torch.where(is_blob, blob, band)
     mask = (8 * torch.minimum(depth, reach + 0.3 - each()) + 0.5).clamp(0, 1)
-    tinted = (differences.std(1, keepdim=True).mean() > 0) * each() * (each(3) - 0.5)
-    return mask * torch.where(each() < 0.75, each() - 0.5 + 0.4 * tinted, differences)
+    in_colour = differences.std(1, keepdim=True).mean() > 0
+    tint = torch.where(in_colour, each() * (each(3) - 0.5), 0)
+    is_plain = each() < 0.75
+    return mask * torch.where(is_plain, each() - 0.5 + 0.4 * tint, differences)

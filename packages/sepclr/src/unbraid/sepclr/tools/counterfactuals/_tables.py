@@ -1,19 +1,15 @@
 """The decoder for tables: a linear map from s to the features, on the scale that the model uses."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from sklearn.linear_model import Ridge
 from torch import Tensor, nn
 
-from unbraid.sepclr.data.cohort import Cohort
-from unbraid.sepclr.data.features import dense
+from unbraid.sepclr.data.cohort import Cohort, dense
 from unbraid.sepclr.data.scaling import Scaling
-
-Floats = NDArray[np.float64]
+from unbraid.sepclr.geometry import Floats
 
 
 class TableDecoder(nn.Module):
@@ -28,16 +24,17 @@ class TableDecoder(nn.Module):
 
     def __init__(self, scaling: Scaling, salient: int) -> None:
         super().__init__()
-        self.scaling, self.kept = scaling, scaling.kept
+        self.scaling = scaling
+        self.kept = scaling.kept
         self.register_buffer("slopes", torch.zeros(salient, len(self.kept), dtype=torch.float64))
 
-    def fit(self, cohort: Cohort, salient: NDArray[Any]) -> None:
+    def fit(self, cohort: Cohort, salient: Floats) -> None:
         """By least squares, from the rows' codes `(M, D)`."""
         scores = self.scaling.scores(cohort.samples)
         ridge = Ridge(1e-4 * len(salient) * salient.var(0).mean()).fit(salient, scores)
         self.slopes.copy_(torch.from_numpy(ridge.coef_.reshape(len(self.kept), -1).T.copy()))
 
-    def moved(self, cohort: Cohort, change: NDArray[Any]) -> tuple[Floats, Cohort]:
+    def moved(self, cohort: Cohort, change: Floats) -> tuple[Floats, Cohort]:
         """The features `(M, K)` in the user's units once s is `change` further; and that cohort."""
         scaling = self.scaling
         scores = scaling.scores(cohort.samples) + change @ self.slopes.cpu().numpy()
@@ -46,6 +43,6 @@ class TableDecoder(nn.Module):
         values[:, logged] = (np.exp(values[:, logged]) - scaling.offset[logged]).clip(0)
         samples = dense(cohort.samples).copy()
         if scaling.library:
-            samples *= scaling.library / samples.sum(1, keepdims=True).clip(1e-9)
+            samples *= scaling.row_factors(samples)[:, None]
         samples[:, self.kept] = values
         return values, replace(cohort, samples=samples)

@@ -1,30 +1,34 @@
 """From patients to what they would be without their salient part, and the files that show it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.sepclr.data.cohort import Cohort
-from unbraid.sepclr.data.exports import write_frame
 from unbraid.sepclr.decoder import joint_codes
-from unbraid.sepclr.inference import TrainedSepCLR, load
+from unbraid.sepclr.exports import write_frame
+from unbraid.sepclr.geometry import Floats
+from unbraid.sepclr.inference import TrainedSepCLR, opened
+from unbraid.sepclr.recipes.patches import PatchInputs
 from unbraid.sepclr.tools.counterfactuals._decoder import Decoder, decoder_of
 from unbraid.sepclr.tools.counterfactuals._patches import retouched
 from unbraid.sepclr.tools.counterfactuals._tables import TableDecoder
 from unbraid.shared.data import evenly_spaced
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, reporting_warnings
 from unbraid.shared.report import Report, Table, to_picture
 from unbraid.shared.training import output_folder
 
-_AT_ONCE, _SHOWN = 32, 16
+_AT_ONCE = 32
+_SHOWN = 16
 _KINDS = ("original", "removed", "swapped")
+
+Samples: TypeAlias = Tensor | pd.DataFrame
 
 
 class Counterfactuals(NamedTuple):
@@ -41,14 +45,15 @@ class Counterfactuals(NamedTuple):
     """
 
     patients: pd.DataFrame
-    original: Any
-    removed: Any
-    swapped: Any
+    original: Samples
+    removed: Samples
+    swapped: Samples
 
 
+@reporting_warnings()
 def counterfactual(
     run: TrainedSepCLR | str | os.PathLike[str],
-    data: Any,
+    data: object,
     out: str | os.PathLike[str] | None = None,
     *,
     swap: str | None = None,
@@ -75,7 +80,7 @@ def counterfactual(
     Returns:
         The patients as they are, without their part, and with the other.
     """
-    model = run if isinstance(run, TrainedSepCLR) else load(run)
+    model = opened(run)
     config = model.config
     if model.inputs.preprocessing.kind == "volumes" or config.encoder == "frozen":
         raise InputError("The decoder draws tables and images, and no volumes or frozen features.")
@@ -86,14 +91,17 @@ def counterfactual(
     names = ["report.html", "patients.csv", *(f"{kind}.csv" for kind in _KINDS)]
     outputs = None if out is None else output_folder(out, "counterfactual", overwrite, names)
     cohort = model.read(data, labelled=None, **options)
-    if not len(rows := np.flatnonzero(cohort.is_target)[:count]):
+    rows = np.flatnonzero(cohort.is_target)[:count]
+    if not len(rows):
         raise InputError(f"{cohort.origin} has only controls, who have no salient part.")
     if swap is not None and swap not in cohort.ids:
         raise InputError(f"--swap: {cohort.origin} has no id {swap}. One is {cohort.ids[rows[0]]}.")
     given = np.roll(rows, -1) if swap is None else np.flatnonzero(cohort.ids == swap)[:1]
-    patients, donors = cohort.subset(rows), cohort.subset(given)
-    if model.inputs.bank is not None:
-        made, severities = retouched(model, patients, donors)
+    patients = cohort.subset(rows)
+    donors = cohort.subset(given)
+    made: Sequence[Samples]
+    if isinstance(model.inputs, PatchInputs):
+        made, severities = retouched(model, model.inputs, patients, donors)
     else:
         decoder = decoder_of(model, cohort, steps)
         make = _of_table if isinstance(decoder.part, TableDecoder) else _of_images
@@ -110,22 +118,26 @@ def counterfactual(
 
 def _of_table(
     model: TrainedSepCLR, decoder: Decoder, patients: Cohort, donors: Cohort
-) -> tuple[list[Any], list[NDArray[Any]]]:
-    def salient(cohort: Cohort) -> NDArray[Any]:
+) -> tuple[list[Samples], list[Floats]]:
+    def salient(cohort: Cohort) -> Floats:
         return model.learned_codes(model.inputs(cohort)).salient
 
     part = decoder.part
     assert isinstance(part, TableDecoder)
-    own, names = salient(patients), [patients.features[column] for column in part.kept]
-    moved = [part.moved(patients, s - own) for s in (own, decoder.centroid.origin, salient(donors))]
-    tables = [pd.DataFrame(values, pd.Index(patients.ids, name="id"), names) for values, _ in moved]
-    return tables, [own, salient(moved[1][1])]
+    own = salient(patients)
+    names = [patients.features[column] for column in part.kept]
+    original, _ = part.moved(patients, np.zeros_like(own))
+    removed, healed = part.moved(patients, decoder.centroid.origin - own)
+    swapped, _ = part.moved(patients, salient(donors) - own)
+    ids = pd.Index(patients.ids, name="id")
+    tables = [pd.DataFrame(values, ids, names) for values in (original, removed, swapped)]
+    return tables, [own, salient(healed)]
 
 
 @torch.no_grad()
 def _of_images(
     model: TrainedSepCLR, decoder: Decoder, patients: Cohort, donors: Cohort
-) -> tuple[list[Any], list[NDArray[Any]]]:
+) -> tuple[list[Samples], list[Floats]]:
     def batches(images: Tensor) -> Iterator[Tensor]:
         return (batch.to(model.device) for batch in images.split(_AT_ONCE))
 

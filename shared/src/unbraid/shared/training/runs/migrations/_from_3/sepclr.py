@@ -2,11 +2,15 @@
 
 from typing import Any
 
+_RECIPE_OF_ENCODER = {"residual": "cohort", "patches": "patches"}
+
 
 def migrate(record: dict[str, Any]) -> None:
     """Change the contents of a `config.json` in place."""
-    if record["method"] != "sepclr":
-        return
     settings = record["settings"]
     settings["background_share"] = 0.5
     settings["batch_norm"] = False
+    if settings["method"] == "sepclr":
+        settings["recipe"] = _RECIPE_OF_ENCODER.get(settings["encoder"], "contrastive")
+    else:
+        settings["recipe"] = "linear"

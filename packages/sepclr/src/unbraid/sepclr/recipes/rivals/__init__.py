@@ -1,0 +1,1 @@
+"""The losses that the paper compares its own with: `--objective` and `--independence`."""
