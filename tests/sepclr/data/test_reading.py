@@ -10,11 +10,11 @@ from torch.utils.data import TensorDataset
 from unbraid import sepclr
 from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.batches import TrainingSet, group_batches
-from unbraid.sepclr.data.inputs import Inputs
 from unbraid.sepclr.data.preprocessing import Preprocessing
 from unbraid.sepclr.data.reading import read_cohort
 from unbraid.sepclr.data.split import training_rows
 from unbraid.sepclr.experiments._digits import digits_on_cifar
+from unbraid.sepclr.recipes.inputs import Inputs
 from unbraid.shared import InputError, InputWarning
 
 
@@ -189,7 +189,7 @@ def test_every_batch_holds_both_groups_however_unequal(cohort_table):
     )
     samples = Inputs(config, Preprocessing.fit(cohort, rows, "auto"), torch.device("cpu"))(cohort)
     none = torch.zeros(1000, 0)
-    data = TrainingSet("table", lambda: samples, cohort.is_target, rows, none, [], False)
+    data = TrainingSet("table", lambda: samples, cohort.is_target, rows, none, [])
     batches = group_batches(data, rows, config)
     for batch, _ in map(batches, range(40)):
         assert batch.background == 5
