@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from unbraid import sepclr
 from unbraid.sepclr.config import Columns
 from unbraid.sepclr.data.preprocessing import Preprocessing
 from unbraid.sepclr.data.reading import read_cohort
@@ -120,3 +121,22 @@ def test_shallow_libraries_are_no_further_from_the_controls(prepare, labelled):
     assert "Sequencing depth follows the group" in found.said
     assert roc_auc_score(is_target, found.distances[new]) > 0.9
     assert roc_auc_score(is_target, even.distances[new]) == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_slight_difference_in_gaps_is_no_cause_for_a_warning(prepare, material):
+    path = material / "data/cohorts/thyroid/thyroid.csv"
+    found = prepare(path, group="diagnosis", covariates=("age", "sex"))
+    assert not any("22%" in doubt for doubt in found.preprocessing.doubts(found.cohort))
+
+
+@pytest.mark.parametrize("poorer", ["controls with gaps", "shallow patients"])
+def test_a_whole_run_finds_nothing_in_poorer_data_alone(labelled, tmp_path, poorer):
+    random = np.random.default_rng(0)
+    is_patient = np.arange(300)[:, None] % 2 == 1
+    if poorer == "controls with gaps":
+        answers = random.integers(1, 6, (300, 10))
+        values = np.where(random.random((300, 10)) < np.where(is_patient, 0.02, 0.3), 99, answers)
+    else:
+        means = np.exp(random.normal(2.5, 1.3, 80)) * random.gamma(20, 1 / 20, (300, 80))
+        values = random.poisson(means * np.where(is_patient, 0.3, 1))
+    assert not sepclr.train(labelled(values), tmp_path, steps=5).evaluation.finding.significant

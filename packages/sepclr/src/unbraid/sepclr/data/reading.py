@@ -62,7 +62,6 @@ def read_cohort(
     labelled: bool | None = True,
     schema: Schema | None = None,
     reading: ImageReading | None = None,
-    brightness: object = None,
     skip_bad: bool = False,
     limits: Limits = USUAL_LIMITS,
 ) -> Cohort:
@@ -75,7 +74,6 @@ def read_cohort(
             reads its groups and subjects if it has them.
         schema: That of the run that is applied to it.
         reading: How the run that is resumed reads images.
-        brightness: Unused, until `training` passes `reading`.
         skip_bad: Go on without files that cannot be read.
         limits: The largest inputs that are read.
 

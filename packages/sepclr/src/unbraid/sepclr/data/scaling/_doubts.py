@@ -9,6 +9,7 @@ from unbraid.sepclr.data.cohort import Cohort, Flags, Floats, dense, listed
 from unbraid.sepclr.data.scaling import _assays
 from unbraid.sepclr.data.scaling._gaps import describe_uneven_depth, describe_uneven_gaps
 from unbraid.sepclr.data.scaling._scaling import CLIP, Scaling
+from unbraid.shared.errors import note
 
 _LEAST_COVERAGE = 0.5  # of the features that the median training row has
 _LEAST_DEPTH = 0.01  # of the median training row's counts
@@ -104,8 +105,10 @@ def doubts(scaling: Scaling, cohort: Cohort) -> Iterator[str]:
     is_code = np.isnan(measured) & ~np.isnan(given)
     for code in np.unique(given[is_code])[:_MOST_NAMED]:
         yield _describe_code(cohort, names, float(code), is_code & (given == code))
-    if uneven := describe_uneven_gaps(scaling, cohort):
+    if uneven := describe_uneven_gaps(scaling, cohort, only_large=True):
         yield uneven
+    elif slightly_uneven := describe_uneven_gaps(scaling, cohort):
+        note(f"{cohort.origin}: {slightly_uneven}")
     is_far = abs(scaling.standardised(measured)) > _LIKE_A_TYPO
     is_far[reasons != ""] = False
     for column in np.flatnonzero(is_far.any(0))[:_MOST_NAMED] if not scaling.library else ():

@@ -16,12 +16,12 @@ from unbraid.sepclr.data.scaling._scaling import Scaling
 
 _LEVEL = 0.05  # of the test; to act on a chance difference costs only a little power
 _LEAST_OVERALL = 0.02  # the difference in the share of all cells that are missing, which can matter
-_LEAST_IN_ONE = 0.1  # likewise, of one feature's cells
-_LEAST_DEPTH_RATIO = 1.2  # likewise, between the groups' median totals
+_LARGE = 0.1  # the difference that matters in a single feature, and that is worth a warning
+_LEAST_DEPTH_RATIO = 1.2  # between the groups' median totals, which can matter
 _LARGEST_COUNT = 1e12  # a cell above this is infinite or a typo, and stays so
 
 
-def describe_uneven_gaps(scaling: Scaling, cohort: Cohort) -> str | None:
+def describe_uneven_gaps(scaling: Scaling, cohort: Cohort, only_large: bool = False) -> str | None:
     """How missing values and codes for them follow the group, if they do."""
     from scipy.stats import mannwhitneyu
 
@@ -35,7 +35,9 @@ def describe_uneven_gaps(scaling: Scaling, cohort: Cohort) -> str | None:
     # The first column is about whole rows, and the others share the level between them.
     shares = np.c_[missing.mean(1), missing[:, columns]]
     levels = np.r_[_LEVEL, np.full(len(columns), _LEVEL / len(columns))]
-    least = np.r_[_LEAST_OVERALL, np.full(len(columns), _LEAST_IN_ONE)]
+    least = np.full(len(levels), _LARGE)
+    if not only_large:
+        least[0] = _LEAST_OVERALL
     of_targets = shares[is_target].mean(0)
     of_controls = shares[~is_target].mean(0)
     p_values = mannwhitneyu(shares[is_target], shares[~is_target], method="asymptotic").pvalue

@@ -151,12 +151,6 @@ class Scaling:
             filled[np.isnan(columns).any(1)] += 1
         return {"clipped": clipped, "filled": filled}
 
-    def doubts(self, cohort: Cohort) -> Iterator[str]:
-        """Until `training` calls `Preprocessing.doubts`."""
-        from unbraid.sepclr.data.scaling._doubts import doubts
-
-        return doubts(self, cohort)
-
     def arrays(self) -> dict[str, NDArray[np.generic]]:
         """All but `design`."""
         return {name: value for name, value in vars(self).items() if name != "design"}
