@@ -87,7 +87,7 @@ def calibrate(net: ObjectNet, rng: np.random.Generator, scenes: int = CALIBRATIO
         net.calibration.copy_(torch.from_numpy(regression.coef_[0]))
 
 
-def main(out: Path = WEIGHTS, steps: int = 22_000, seed: int = 0, bfloat16: bool = True) -> None:
+def main(out: Path = WEIGHTS, steps: int = 12_800, seed: int = 0, bfloat16: bool = True) -> None:
     """Train from scratch, and write the weights in float16."""
     cv2.setNumThreads(1)
     torch.manual_seed(seed)

@@ -40,7 +40,7 @@ OBJECT_PRESETS: Mapping[str, Mapping[str, object]] = {
         **{name: PASTE_CPU[name] for name in ("backbone", "image_size", "num_slots")},
         "steps": 200,
         "batch_size": 8,
-        "learning_rate": 1e-3,
+        "learning_rate": 2e-3,
         "warmup_steps": 10,
         "max_grad_norm": 1,
         "flip": True,

@@ -13,12 +13,15 @@ from unbraid.shared.config import FileSettings
 from unbraid.shared.data import ImageSet, open_images, write_table
 from unbraid.shared.discovery._detector import Detector
 from unbraid.shared.discovery.exports._collection import Collection, Match, contact_sheet, tile
+from unbraid.shared.discovery.objects._instances import Instance
 from unbraid.shared.discovery.objects._photo import Photo
-from unbraid.shared.errors import InputError
+from unbraid.shared.errors import InputError, warn
 from unbraid.shared.outputs import Outputs
 from unbraid.shared.report import PICTURE_SUFFIXES
 
 _COLUMNS = ("id", "image", "similarity", "left", "top", "width", "height", "crop")
+# The side of the square that stands in for an object, as a share of the photo's.
+_SQUARE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -94,10 +97,11 @@ def _unlisted_object(
         doubtful = model.at_score(0).detect(photo).objects
         held = [instance for instance in doubtful if instance.holds(x, y)]
     if not held:
-        raise InputError(
-            f"--at: no object was found at {x},{y} in {photo.name}. Choose a pixel of an object, "
-            "as x,y from the top left corner."
-        )
+        warn(f"No object was found at {x},{y}, so the square around that pixel is searched for.")
+        reach = round(_SQUARE_SHARE * min(photo.size) / 2)
+        square = np.zeros(photo.size, bool)
+        square[max(y - reach, 0) : y + reach + 1, max(x - reach, 0) : x + reach + 1] = True
+        held = [Instance.of(square)]
     chosen = min(held, key=lambda instance: instance.area)
     picture = tile(Image.fromarray(photo.picture[chosen.window]), chosen.mask)
     return model.vectors(photo, [chosen])[0].numpy(), picture
