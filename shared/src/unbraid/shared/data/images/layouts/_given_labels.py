@@ -30,7 +30,7 @@ def open_labels(
     *,
     flag: str,
     teaching: bool = False,
-    complete: Collection[str] | bool = (),
+    complete: Collection[str] = (),
     limits: Limits = USUAL_LIMITS,
 ) -> ImageSet:
     """The photos that `source` has labels of, with those labels as their `truth`.
@@ -49,9 +49,7 @@ def open_labels(
         The labelled photos. Nothing has been decoded yet, so pass them to `check_images`.
     """
     path = _labels_within(existing(source))
-    request = _Request(
-        photos, flag, teaching, () if isinstance(complete, bool) else complete, limits
-    )
+    request = _Request(photos, flag, teaching, complete, limits)
     is_json = path.suffix.lower() == ".json" and path.is_file()
     if is_json and not is_outline_file(path):
         return _coco_labels([path], request)
@@ -63,11 +61,6 @@ def open_labels(
         if labelled is not None:
             return labelled
     return _own_photos(path, request)
-
-
-def with_label_folder(images: ImageSet, labels: Path, limits: Limits) -> ImageSet:
-    """Those of `images` that have labels in that folder."""
-    return open_labels(labels, images, flag="--labels", limits=limits)
 
 
 @dataclass(frozen=True)
