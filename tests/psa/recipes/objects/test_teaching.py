@@ -61,6 +61,7 @@ def test_a_corrected_export_teaches_which_objects_count(discs, tmp_path):
 @pytest.mark.usefixtures("no_report", "second_device")
 def test_classes_are_learned(discs, tmp_path):
     model = psa.train(discs.photos, tmp_path / "run", labelled=str(discs.coco), steps=1, **QUICK)
+    assert teaching(tmp_path / "run")["class_accuracy"] == 1
     out = psa.load(model.run.path).export(discs.photos, tmp_path / "out")
     pairs, listed = discs.matched(out, 5)
     assert len(pairs) == listed == 9

@@ -15,9 +15,9 @@ from unbraid.psa.finding._appearance import appearance_vectors
 from unbraid.psa.finding._pooling import pool, pooled_trust
 from unbraid.psa.finding._pyramid import Pyramid
 from unbraid.psa.finding._scales import Reader
-from unbraid.psa.finding._slots import SlotFinder, backbone_of, large_things
 from unbraid.psa.finding._survey import Survey, survey, trust
 from unbraid.psa.finding.net import ObjectNet
+from unbraid.psa.finding.slots import SlotFinder, backbone_of, large_things
 from unbraid.shared.data import ImageSet, evenly_spaced
 from unbraid.shared.discovery import Detection, Detector, Instance, Parse, Photo
 from unbraid.shared.encoders import FeatureCache

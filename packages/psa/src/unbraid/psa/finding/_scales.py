@@ -12,6 +12,7 @@ from unbraid.psa.finding._decoding import Measures, Regions, decode
 from unbraid.psa.finding._pyramid import Box, Pyramid, instances, predict
 from unbraid.psa.finding.net import ObjectNet
 from unbraid.shared.discovery import Instance
+from unbraid.shared.progress import track
 
 # The finest scale. At it, an object 5 pixels across is about the smallest that the net knows.
 _FINEST = 1.5
@@ -19,6 +20,8 @@ _FINEST = 1.5
 _COARSEST_SIDE = 56
 # Scales that give the net up to this many pixels are always read. Finer ones are probed first.
 _BUDGET = 1_000_000
+# From this many tiles, a scale takes long enough to show its progress.
+_MANY_TILES = 16
 # The axes that are flipped at successive scales, so that their errors are independent.
 _FLIPS = ((), (1,), (0,), (0, 1))
 
@@ -56,7 +59,10 @@ class Reader:
 
     def level(self, scale: float) -> Level:
         """The candidates in the whole photo."""
-        return self.read(scale, self.pyramid.tiles(scale))
+        tiles = list(self.pyramid.tiles(scale))
+        if len(tiles) < _MANY_TILES:
+            return self.read(scale, tiles)
+        return self.read(scale, track(tiles, f"Reading tiles at {scale:g} times", len(tiles)))
 
     def read(self, scale: float, tiles: Iterable[tuple[Box, Box]]) -> Level:
         """The candidates whose centres lie in the tiles' cores, less any that a tile cuts."""

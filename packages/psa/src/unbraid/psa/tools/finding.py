@@ -9,7 +9,7 @@ from typing import Literal
 from unbraid.psa.config import PRESETS, PSAConfig, uses_usual_backbone
 from unbraid.psa.data import ImageData
 from unbraid.psa.finding import Finder, ObjectNet, lazy_slots
-from unbraid.psa.finding._slots import prior_for
+from unbraid.psa.finding.slots import prior_for
 from unbraid.psa.inference import load
 from unbraid.shared import discovery
 from unbraid.shared.config import FileSettings, Precision

@@ -24,7 +24,8 @@ def _pooled(weights: Weights) -> Weights:
 
 def _exposure(run: Run) -> str | None:
     """Say what a model that draws pixels would give away of its training images, if anything."""
-    weights, config = run.weights(), run.settings(PSAConfig)
+    weights = run.weights()
+    config = run.settings(PSAConfig)
     if config.recipe in {"objects", "head"}:
         return None
     if "mean" in weights:

@@ -39,6 +39,8 @@ class Check:
     held_out_objects: int
     scores: dict[str, dict[str, float]]
     """Of the rows `taught`, `find` and `threshold`. It is empty if nothing was held out."""
+    class_accuracy: float | None = None
+    """The share of the held-out objects that got the right class, if there are classes."""
 
     @property
     def taught_is_better(self) -> bool:

@@ -1,7 +1,7 @@
 """Applying a run of this recipe."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
@@ -12,7 +12,7 @@ from unbraid.psa.finding import Finder, ObjectNet, appearance_vectors, lazy_slot
 from unbraid.psa.recipes.base import Parts
 from unbraid.psa.recipes.objects._model import ObjectModel, build_model
 from unbraid.shared.data import ImageReading, ImageSet, kept_reading
-from unbraid.shared.discovery import Detection, Instance, Photo
+from unbraid.shared.discovery import Detection, Photo
 from unbraid.shared.places import references
 from unbraid.shared.storage import digest_of
 from unbraid.shared.training import Run, seeded
@@ -43,14 +43,10 @@ class TrainedObjects(Finder):
         found = super().detect(photo)
         if not self.classes:
             return found
-        categories = self.model.classify(self.class_vectors(photo, found.objects))
+        categories = self.model.classify(appearance_vectors(photo.picture, found.objects))
         pairs = zip(found.objects, categories, strict=True)
         objects = [instance._replace(category=category) for instance, category in pairs]
         return dataclasses.replace(found, objects=objects)
-
-    def class_vectors(self, photo: Photo, objects: Sequence[Instance]) -> Tensor:
-        """What the objects' classes are read from, `(n, C)`."""
-        return appearance_vectors(photo.picture, objects)
 
     def identity(self) -> str:
         """A hash of the settings and the weights."""

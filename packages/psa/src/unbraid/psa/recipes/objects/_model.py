@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from unbraid.psa.config import PSAConfig, uses_usual_backbone
 from unbraid.psa.finding import ObjectNet
-from unbraid.psa.finding._slots import backbone_of, prior_width
+from unbraid.psa.finding.slots import backbone_of, prior_width
 from unbraid.psa.recipes.base import Parts
 from unbraid.shared.encoders.components import GENERAL, Prior
 

@@ -10,6 +10,9 @@ from unbraid.shared.discovery import OBJECT_HEADINGS, Evaluation
 from unbraid.shared.progress import log
 from unbraid.shared.report import Report, Table, score_table
 
+# Below this accuracy, counts by class are too far off to use.
+_GOOD_CLASSES = 0.8
+
 
 def add_scores(result: Evaluation, model: TrainedObjects, images: ImageSet) -> None:
     """It has none but those of every model."""
@@ -56,6 +59,11 @@ def _add_check(report: Report, check: Check, model: TrainedObjects) -> list[str]
         "each is held out, which says less about other photos than a whole one would."
     )
     problems = _add_scores(report, check, model)
+    if check.class_accuracy is not None:
+        classes = f"{check.class_accuracy:.0%} of the held-out objects got the right class."
+        report.summary += f" {classes}"
+        if check.class_accuracy < _GOOD_CLASSES:
+            problems.append(f"Only {classes} Classes rest on colour, texture, size and shape.")
     report.table(
         "Corrected photos", Table(["photo", "outlined", "held out"], rows, note), folded=True
     )

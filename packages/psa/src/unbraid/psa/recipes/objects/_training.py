@@ -1,5 +1,6 @@
 """Fine-tuning the pretrained net on corrected photos, and keeping it only if it is better."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Self
 
@@ -7,9 +8,9 @@ import torch
 from torch import nn
 
 from unbraid.psa.config import PSAConfig, uses_usual_backbone
-from unbraid.psa.finding import ObjectNet
-from unbraid.psa.finding._slots import prior_for
+from unbraid.psa.finding import ObjectNet, appearance_vectors
 from unbraid.psa.finding.net import Example, map_losses
+from unbraid.psa.finding.slots import prior_for
 from unbraid.psa.recipes.base import TrainingData
 from unbraid.psa.recipes.objects._check import check
 from unbraid.psa.recipes.objects._crops import Crops
@@ -65,13 +66,29 @@ def fit(run: Run, config: PSAConfig, data: TrainingData) -> None:
         model.taught.fill_(False)
         model.net.load_state_dict(ObjectNet.pretrained().state_dict())
     if run.record.get("classes"):
-        _fit_classes(TrainedObjects(run, config, model, data.parts), lessons, images)
+        accuracy = _fit_classes(model, len(run.record["classes"]), taught, held, images)
+        result = dataclasses.replace(result, class_accuracy=accuracy)
     result.save(run)
     run.save_model(model, run.step)
 
 
-def _fit_classes(trained: TrainedObjects, lessons: Sequence[Lesson], images: ImageSet) -> None:
-    vectors = [trained.class_vectors(Photo(images, each.index), each.objects) for each in lessons]
-    categories = [instance.category for lesson in lessons for instance in lesson.objects]
-    count = len(trained.run.record["classes"])
-    trained.model.fit_classes(torch.cat(vectors), torch.tensor(categories), count)
+def _fit_classes(
+    model: ObjectModel,
+    count: int,
+    taught: Sequence[Lesson],
+    held: Sequence[Lesson],
+    images: ImageSet,
+) -> float | None:
+    """Fit the classes to all labels. Return the held-out accuracy of a fit to the taught ones."""
+    lessons = [*taught, *held]
+    pictures = (Photo(images, lesson.index).picture for lesson in lessons)
+    vectors = torch.cat(list(map(appearance_vectors, pictures, (each.objects for each in lessons))))
+    categories = torch.tensor([each.category for lesson in lessons for each in lesson.objects])
+    split = sum(len(lesson.objects) for lesson in taught)
+    accuracy = None
+    if held:
+        model.fit_classes(vectors[:split], categories[:split], count)
+        is_right = torch.tensor(model.classify(vectors[split:])) == categories[split:]
+        accuracy = float(is_right.float().mean())
+    model.fit_classes(vectors, categories, count)
+    return accuracy

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unbraid.psa.finding._slots import TOKEN_LENGTH
+from unbraid.psa.finding.slots import TOKEN_LENGTH
 from unbraid.shared.encoders.components import (
     CLUSTER_THRESHOLDS,
     GENERAL,

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from unbraid.psa.config import PSAConfig
-from unbraid.psa.finding._slots import descriptors
+from unbraid.psa.finding.slots import descriptors
 from unbraid.psa.layers import SlotAutoencoder
 from unbraid.psa.recipes import slots
 from unbraid.psa.recipes.base import Parts, saved_model

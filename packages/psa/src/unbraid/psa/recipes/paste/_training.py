@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.psa.config import PSAConfig
-from unbraid.psa.finding._slots import SlotFinder, prior_for
+from unbraid.psa.finding.slots import SlotFinder, prior_for
 from unbraid.psa.layers import SlotAutoencoder
 from unbraid.psa.losses import reconstruction_losses
 from unbraid.psa.recipes.base import Parts, TrainingData, new_model, start_from_data

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from unbraid.psa.finding._slots import closer_segments, segments
+from unbraid.psa.finding.slots import closer_segments, segments
 from unbraid.psa.recipes.objects.format_3._blobs import Floats, find_blobs
 from unbraid.shared.discovery import Instance, Parse, areas, explained_edges, ious, shared_areas
 

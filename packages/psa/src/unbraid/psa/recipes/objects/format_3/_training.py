@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unbraid.psa.config import PSAConfig
-from unbraid.psa.finding._slots import prior_for
+from unbraid.psa.finding.slots import prior_for
 from unbraid.psa.recipes.base import Parts, TrainingData, new_model
 from unbraid.psa.recipes.objects.format_3._head import (
     REACH,
