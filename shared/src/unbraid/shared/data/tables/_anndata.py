@@ -14,7 +14,7 @@ from unbraid.shared.errors import InputError, Limits, check_size, require
 from unbraid.shared.storage import atomic
 
 if TYPE_CHECKING:
-    import h5py  # type: ignore[import-untyped]
+    import h5py
     from pandas import Categorical, DataFrame
     from scipy.sparse import csr_matrix
 
