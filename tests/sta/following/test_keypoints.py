@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from unbraid.shared import InputError, InputWarning
+from unbraid.shared.data.video import EarlierRules
 from unbraid.sta.following import ReadingSettings, read_tracks
 
 
@@ -179,3 +180,12 @@ def test_the_frame_rate_is_the_flags_or_the_files_or_its_videos_or_the_runs(inpu
         assert last_time(alone, training_rate=10) == pytest.approx(3 * seconds)
     with pytest.raises(InputError, match="Give --frame-rate"):
         last_time(alone)
+
+
+def test_a_stored_run_still_passes_over_confidence_columns(tmp_path):
+    table = walker().assign(nose_conf=np.where(np.arange(600) % 10, 1, 0.1))
+    table.to_csv(tmp_path / "a.csv")
+    (stored,) = follow(tmp_path / "a.csv", frame_rate=20, earlier=EarlierRules(20, False, True))
+    (new,) = follow(tmp_path / "a.csv", frame_rate=20)
+    assert stored.skeleton.missing.mean() == 0
+    assert new.skeleton.missing.mean() == pytest.approx(0.1 / 4)

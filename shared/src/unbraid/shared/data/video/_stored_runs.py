@@ -11,8 +11,9 @@ from unbraid.shared.errors import USUAL_LIMITS
 class EarlierRules:
     """How such a run read its footage. Its migration writes these into its preprocessing.
 
-    These runs also repeat the frames of a slow video, where today's interpolate between them, and
-    take 3D poses in their file's own handedness.
+    These runs also differ from today's in ways that need no setting. They repeat the frames of a
+    slow recording, follow subjects even if the camera moves, pass over the confidence columns of a
+    plain table, take 3D poses in their file's own handedness, and see no travel in a brief gap.
 
     Attributes:
         frame_rate: The --frame-rate of training. It overrides the clock of every TIFF stack.

@@ -125,12 +125,14 @@ def _likeliest_ups(
 
 def _costs(poses: Floats, sides: list[tuple[int, int]], directions: Floats) -> Floats:
     """How unlike the vertical each of `(n, 3)` is, in body sizes."""
-    known = np.asarray(np.isfinite(poses).all(-1, keepdims=True))
-    heights = np.where(known, poses, 0) @ directions.T  # (frames, P, n)
-    lowest = np.where(known, heights, np.inf).min(1)
+    known = np.asarray(np.isfinite(poses).all(-1))
+    filled = np.where(known[..., None], poses, 0)
+    usual = filled.sum(0) / np.maximum(known.sum(0), 1)[:, None]
+    height_cost = np.abs(directions @ (filled - usual)[known].T).mean(1)
+    heights = np.tensordot(filled.swapaxes(0, 1), directions.T, 1)  # (P, frames, n)
+    heights[~known.T] = np.inf
+    lowest = heights.min(0)
     floor_cost = np.abs(lowest - np.median(lowest, 0)).mean(0)
-    usual = heights.sum(0) / np.maximum(known.sum(0), 1)
-    height_cost = np.where(known, np.abs(heights - usual), 0).sum((0, 1)) / known.sum()
     costs = floor_cost + _HEIGHT_WEIGHT * height_cost
     across = _across(poses, sides)
     if len(across):

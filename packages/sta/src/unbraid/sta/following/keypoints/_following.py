@@ -112,7 +112,8 @@ class _Reader:
 
     def _follow(self, file: str, found: Keypoints) -> tuple[list[Track], Clock]:
         name = f"{file}/{found.video}" if found.video else file
-        if found.likelihood is not None:
+        is_current = self.settings.earlier is None
+        if found.likelihood is not None and (is_current or not found.by_row):
             found.points[~(found.likelihood >= self.settings.min_likelihood)] = np.nan
         found.points[~np.isfinite(found.points).all(-1)] = np.nan
         points = self.settings.points or _body_parts(name, found)
@@ -123,7 +124,7 @@ class _Reader:
             )
         frame_rate = self._frame_rate(file, found)
         clock = Clock(found.points.shape[1] / frame_rate, frame_rate)
-        stride = _stride(found)
+        stride = _stride(found) if is_current else slice(0, None, 1)
         found = replace(found, points=found.points[:, stride.start :: stride.step])
         fps = self.settings.fps or frame_rate / stride.step
         settings = replace(self.settings, points=points, fps=fps)
