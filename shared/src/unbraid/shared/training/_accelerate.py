@@ -33,15 +33,36 @@ def _ddp_options(on_cpu: bool) -> Any:
     return Options()
 
 
+@contextmanager
+def own_accelerate_state() -> Iterator[None]:
+    """Within the block accelerate starts afresh, and afterwards it is as the caller had it.
+
+    All `Accelerator`s of a process share one state, with no public way to set it aside. It would
+    refuse a second run in another precision, and ours would change a caller's own.
+
+    Yields:
+        Nothing.
+    """
+    from accelerate.state import AcceleratorState, GradientState, PartialState
+
+    states = [kind._shared_state for kind in (AcceleratorState, GradientState, PartialState)]
+    kept = [dict(state) for state in states]
+    for state in states:
+        state.clear()
+    try:
+        yield
+    finally:
+        for state, values in zip(states, kept, strict=True):
+            state.clear()
+            state.update(values)
+
+
 def new_accelerator(config: TrainConfig, device: torch.device, run: Run) -> "Accelerator":
-    """One for this run's precision and tracker."""
+    """One for this run's precision and tracker. Make it within `own_accelerate_state`."""
     from accelerate import Accelerator
-    from accelerate.state import AcceleratorState
 
     precision = pick_precision(config.precision, device)
     on_cpu = device.type == "cpu"
-    # accelerate would refuse a second run in another precision, and has no public way to forget.
-    AcceleratorState._reset_state(reset_partial_state=True)
     accelerator = Accelerator(
         cpu=on_cpu,
         device_placement=False,

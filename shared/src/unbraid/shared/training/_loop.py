@@ -14,7 +14,7 @@ from unbraid.shared.config import TrainConfig
 from unbraid.shared.errors import InputError, TrainingError
 from unbraid.shared.processes import on_main
 from unbraid.shared.progress import log, task
-from unbraid.shared.training._accelerate import data_parallel, new_accelerator
+from unbraid.shared.training._accelerate import data_parallel, new_accelerator, own_accelerate_state
 from unbraid.shared.training._allocator import keeping_memory
 from unbraid.shared.training._batches import Batches, LossMeter, apply, streaming
 from unbraid.shared.training._denormals import flushing_denormals
@@ -31,6 +31,7 @@ _LEAST_LOSS_SCALE = 2.0**-24  # each overflow halves the scale, and skips its st
 
 
 @processes.together()
+@own_accelerate_state()
 def fit(
     objective: nn.Module,
     batches: Batches,
