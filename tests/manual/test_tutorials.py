@@ -82,7 +82,7 @@ def test_photos_become_a_labelled_set(tmp_path, material):
     for number, file in enumerate(sorted((material / "data/coco_unlabelled").iterdir())[:12]):
         shutil.copy(file, tmp_path / "photos" / (file.name if number else "first.jpg"))
     follow("photos", tmp_path)
-    labelled = open_images(tmp_path / "labelled/objects/coco.json")
+    labelled = open_images(tmp_path / "measured/objects/coco.json")
     assert sum(int(labelled.truth(index).instances.max()) for index in range(12)) > 12
 
 
