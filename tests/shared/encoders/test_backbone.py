@@ -152,7 +152,19 @@ def test_weights_that_would_go_unused_are_refused(tmp_path, family, changes, unu
     network(family).save_pretrained(tmp_path)
     edit_config(tmp_path, **changes)
     with pytest.raises(InputError, match=f"such as .*{unused}.*has no place"):
-        Backbone(str(tmp_path))
+        Backbone(str(tmp_path))(torch.rand(1, 3, 16, 16))
+
+
+def test_a_stored_run_keeps_a_backbone_that_a_new_run_is_refused(tmp_path):
+    network("Dinov2").save_pretrained(tmp_path)
+    edit_config(tmp_path, num_hidden_layers=3)
+    (tmp_path / "preprocessor_config.json").write_text("cannot be read")
+    backbone = Backbone(str(tmp_path))
+    with pytest.raises(InputError):
+        backbone.metadata()
+    backbone.match({"fingerprint": backbone.fingerprint, "mean": [0.5] * 3, "std": [0.5] * 3})
+    assert backbone(torch.rand(1, 3, 16, 16)).isfinite().all()
+    assert backbone.metadata()["mean"] == (0.5,) * 3
 
 
 def clip():

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from unbraid.shared.encoders._fingerprint import fingerprint
 from unbraid.shared.encoders._other_models import OtherModel
 from unbraid.shared.encoders._vit import Config, FeatureKind, VisionTransformer, is_supported
+from unbraid.shared.encoders._vit_weights import refuse_unused
 from unbraid.shared.errors import InputError
 from unbraid.shared.hub import Pretrained, commit_of
 
@@ -60,7 +61,20 @@ class Backbone(nn.Module):
         self.width: int = self.network.width
         self.fingerprint = fingerprint(self.network)
         self.precision = "fp32"
-        self._normalise(*_own_statistics(source, config))
+        # A stored run needs only the features that it was trained on, so a refusal waits until the
+        # backbone is used without having been matched to one.
+        self._refusal: InputError | None = None
+        try:
+            self._normalise(*_own_statistics(source, config))
+            if isinstance(self.network, VisionTransformer):
+                refuse_unused(source, self.network.unused)
+        except InputError as error:
+            self._refusal = error
+            self._normalise(IMAGENET_MEAN, IMAGENET_STD)
+
+    def _raise_refusal(self) -> None:
+        if self._refusal is not None:
+            raise self._refusal
 
     def _normalise(self, mean: Sequence[float], std: Sequence[float]) -> None:
         self.statistics = tuple(mean), tuple(std)
@@ -73,6 +87,7 @@ class Backbone(nn.Module):
         """Give the features that a run was trained on, from the `metadata` that it has kept."""
         self.expect(kept["fingerprint"])
         self._normalise(kept.get("mean", IMAGENET_MEAN), kept.get("std", IMAGENET_STD))
+        self._refusal = None
 
     def expect(self, kept_fingerprint: str) -> None:
         """Refuse any weights but those that a run was trained on."""
@@ -113,6 +128,7 @@ class Backbone(nn.Module):
     @property
     def recipe(self) -> str:
         """Text that changes with its features."""
+        self._raise_refusal()
         offset = getattr(self.network, "offset", 0.0)
         lowered = "" if self.precision == "fp32" else self.precision
         return f"{self.fingerprint}{self.kinds}{self.statistics}{offset}{lowered}"
@@ -134,6 +150,7 @@ class Backbone(nn.Module):
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:
         """From `(B, 3, H, W)` to `(B, width, H / patch_size, W / patch_size)`."""
+        self._raise_refusal()
         rows, columns = self.grid(*images.shape[-2:])
         half = _HALVES.get(self.precision)
         with torch.autocast(images.device.type, half, enabled=half is not None):
@@ -142,6 +159,7 @@ class Backbone(nn.Module):
 
     def metadata(self) -> dict[str, object]:
         """What a run's `config.json` says of it."""
+        self._raise_refusal()
         mean, std = self.statistics
         identity = {"id": self.name, "commit": self.commit, "fingerprint": self.fingerprint}
         return {**identity, "mean": mean, "std": std}
@@ -175,8 +193,8 @@ def _own_statistics(source: Pretrained, config: Config) -> tuple[Sequence[float]
         # Its processor multiplies bytes by this before it normalises them.
         factor = saved.get("rescale_factor", 1 / 255) if saved.get("do_rescale", True) else 1
         white = round(255 * factor, 6)
-        return (np.broadcast_to(mean, 3) / white).tolist(), (
-            np.broadcast_to(std, 3) / white
-        ).tolist()
+        means = np.broadcast_to(mean, 3) / white
+        deviations = np.broadcast_to(std, 3) / white
+        return means.tolist(), deviations.tolist()
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"--backbone: {file} is damaged: {error}. Fetch it again.") from error

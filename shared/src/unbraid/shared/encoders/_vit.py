@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unbraid.shared.encoders._vit_weights import FAMILIES, Weights, refuse_unused
+from unbraid.shared.encoders._vit_weights import FAMILIES, Weights
 from unbraid.shared.errors import InputError
 from unbraid.shared.hub import Pretrained
 from unbraid.shared.ops._compiled.attention import frozen_attention
@@ -139,6 +139,7 @@ class VisionTransformer(nn.Module):
         width: Of all those together.
         offset: Position embeddings are resized by the factor (patches + this) / stored patches.
         registers: Tokens beside the class token, if the weights have any.
+        unused: The names of the file's weights that this network has no place for.
     """
 
     def __init__(self, source: Pretrained, config: Config, kinds: Sequence[FeatureKind]) -> None:
@@ -154,7 +155,7 @@ class VisionTransformer(nn.Module):
             raise InputError(
                 f"--backbone: {source.name} lacks weights such as {error.args[0]}. Fetch it again."
             ) from error
-        refuse_unused(source, weights.unused)
+        self.unused = weights.unused
         token_width, _, self.patch_size, _ = self.patch_weight.shape
         self.width = sum(1 if kind == "attention" else token_width for kind in kinds)
 
