@@ -190,6 +190,17 @@ def test_a_tree_of_videos_and_folders_of_frames(tmp_path):
     assert numbers(footage.videos[1].read(0, 99)) == [0, 3, 6, 9]
 
 
+def test_stills_that_were_picked_for_labelling_are_no_video(tmp_path):
+    for folder in ("videos", "labeled-data/a"):
+        (tmp_path / folder).mkdir(parents=True)
+    counter(tmp_path / "videos/a.mp4", 12, 10)
+    for frame in (3, 17, 20, 58, 111, 140):
+        Image.new("L", (8, 8), frame).save(tmp_path / f"labeled-data/a/img{frame:03d}.png")
+    with pytest.warns(InputWarning, match="6 image.s., such as img003.png, are no frames"):
+        footage = open_footage(tmp_path, size=8)
+    assert [video.name for video in footage.videos] == ["videos/a.mp4"]
+
+
 def test_sequences_read_alike_in_every_form(tmp_path):
     stack = np.random.default_rng(0).integers(256, size=(3, 5, 8, 8, 3), dtype=np.uint8)
     np.savez(tmp_path / "a.npz", sequences=stack)

@@ -1,10 +1,12 @@
 """Finding the videos in a folder."""
 
+import itertools
 import os
+from collections import Counter
 from pathlib import Path
 from typing import TypeVar
 
-from unbraid.shared.data._files import announce_unread, existing, list_files
+from unbraid.shared.data._files import announce_unread, existing, list_files, natural_key
 from unbraid.shared.data._label_names import without_labels
 from unbraid.shared.data.images._reading import IMAGE_SUFFIXES
 from unbraid.shared.data.images.layouts._layout import EVAL_PARTS, TRAIN_PARTS, Purpose, first_part
@@ -96,6 +98,8 @@ def find_videos(path: Path) -> dict[str, Files]:
                     found |= _named(stacks, file.relative_to(path).as_posix())
         elif folder in folders_with_videos or (len(files) == 1 and found):  # thumbnails
             stray += files
+        elif videos and not any(map(_are_consecutive, channels(files).values())):
+            stray += files  # such as the stills that were picked for labelling
         else:
             found |= _series(path, folder, files)
     announce_unread(path, VIDEO_SUFFIXES | IMAGE_SUFFIXES)
@@ -112,6 +116,17 @@ def find_videos(path: Path) -> dict[str, Files]:
     if not found:
         raise InputError(f"{path} holds no videos or frames. {LAYOUTS}")
     return found
+
+
+def _are_consecutive(files: list[Path]) -> bool:
+    """Whether most of the files' names differ from the one before by one step of a number."""
+    numbers = [[number for _, number in natural_key(file.stem)] for file in files]
+    steps = Counter(
+        tuple(later - earlier for earlier, later in zip(before, after, strict=False))
+        for before, after in itertools.pairwise(numbers)
+    )
+    commonest = max((count for step, count in steps.items() if any(step)), default=0)
+    return 2 * commonest > len(files) - 1
 
 
 def _named(stacks: list[Stack], name: str) -> dict[str, Files]:

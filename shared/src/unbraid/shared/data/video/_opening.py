@@ -160,8 +160,8 @@ def _open_files(path: Path, settings: VideoSettings) -> Footage[Video]:
     stills = [video.name for video in videos if not video.is_video_file]
     if 0 < len(stills) < len(videos):
         notes.append(
-            f"{len(stills)} folder(s) of images, such as {stills[0]}, are read as videos beside "
-            "the video files. Move them elsewhere if they are not footage."
+            f"{len(stills)} folder(s) of consecutive frames, such as {stills[0]}, are read as "
+            "videos beside the video files."
         )
     return Footage(
         videos=[replace(video, fps=fps, brightness=brightness) for video in videos],
