@@ -59,7 +59,8 @@ def _train_motions(plan: Plan[STAConfig], prepared: Prepared, used: ClipSource) 
     if plan.begun is not None:  # raising --steps must not send a run back to stage one
         with plan.begun.reading():
             stage_one = int(plan.begun.record["stage_one_steps"])
-    metadata = prepared.metadata | {"stage_one_steps": stage_one}
+    metadata = prepared.metadata
+    metadata["stage_one_steps"] = stage_one
     metadata["preprocessing"] |= {
         "clip_steps": used.steps,
         "frame": "whole",

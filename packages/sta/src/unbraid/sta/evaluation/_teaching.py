@@ -16,6 +16,7 @@ from unbraid.sta.evaluation._labels import whole_scores
 from unbraid.sta.evaluation._series import Findings, Scores
 from unbraid.sta.following import Tracks
 from unbraid.sta.recipes.behaviour.labelling import UNKNOWN, with_other
+from unbraid.sta.recipes.behaviour.markov import States
 from unbraid.sta.recipes.behaviour.validation import Validation
 
 CROSS_VALIDATION = "Precision and recall under cross-validation"
@@ -48,11 +49,11 @@ def validation_findings(validation: Validation, names: Sequence[str]) -> Finding
 
     rows = []
     for number, name in enumerate(names):
-        row = [name]
+        cells = [name]
         for own in (counts["model"], counts["forest"]):
             for total in (own[:, number].sum(), true[number]):
-                row.append(f"{own[number, number] / total:.2f}" if total and true[number] else "")
-        rows.append(row)
+                cells.append(f"{own[number, number] / total:.2f}" if total and true[number] else "")
+        rows.append(cells)
     how = (
         f"There are {validation.folds} folds, and each {validation.fold_unit} is in one of them. "
         "The forest is a random forest on windowed distances and speeds, as SimBA uses, "
@@ -75,7 +76,7 @@ class Suggestion(NamedTuple):
     margin: float
 
 
-def suggestions(annotations: Sequence[Annotation], codes: Sequence[np.ndarray]) -> list[Suggestion]:
+def suggestions(annotations: Sequence[Annotation], codes: Sequence[States]) -> list[Suggestion]:
     """The unlabelled bouts that the model is least sure of, shared evenly among the behaviours.
 
     Args:

@@ -117,7 +117,8 @@ def gradient_shares(fields: HelmholtzFields, points: Tensor, active: Tensor) -> 
     def unexplained(clips: slice) -> Tensor:
         residual = (whole[clips] - best(points[clips], times).gradient).square().sum(-1)
         size = whole[clips].square().sum(-1)
-        return (residual * active[clips]).sum((0, 1)) / (size * active[clips]).sum((0, 1))
+        shares: Tensor = (residual * active[clips]).sum((0, 1)) / (size * active[clips]).sum((0, 1))
+        return shares
 
     fitted = slice(0, None, 2)
     held_out = slice(1, None, 2)

@@ -190,7 +190,8 @@ class BehaviourModel:
 
 def likeliest_taught(probability: Floats, other: int) -> States:
     """The likeliest state of each pair `(n,)`, leaving the state `other` aside."""
-    return np.where(np.arange(probability.shape[1]) == other, -1, probability).argmax(1)
+    is_other = np.arange(probability.shape[1]) == other
+    return np.asarray(np.where(is_other, -1, probability).argmax(1))
 
 
 def taught_evidence(votes: Floats, log_densities: Floats, weight: float) -> Floats:

@@ -114,7 +114,7 @@ class TrainedSTA(Annotator):
                 "speeds are lower bounds. Train at a higher --fps, or on footage like it."
             )
         reason = pair_reasons(video.unseen_reason)
-        doubt = doubt_of(self.model, self._calibration, video, on.any(1))
+        doubt = doubt_of(self.model, self._calibration, video, np.asarray(on.any(1)))
         if doubt is not None:
             outcome = " It gets no answer." if doubt.no_answer else ""
             warn(f"{video.name} is {UNFAMILIAR}: {doubt.cause}.{outcome} Train on footage like it.")

@@ -112,10 +112,12 @@ class Teacher:
             )
         if self.config.unlabelled == "taught":
             return "All the time is taken to be one of the labels."
-        found = f"about {self._other_share:.0%}" if self._other_share else "too little to measure"
+        found = "Too little of the unlabelled time is clearly unlike them for it to be called other"
+        if self._other_share:
+            found = f"About {self._other_share:.0%} of the unlabelled time is unlike them, or other"
         return (
-            f"The labels are taken to be examples. Of the unlabelled time, {found} is unlike them "
-            "all, and so other. If you marked every bout, give --unlabelled other."
+            f"The labels are taken to be examples. {found}. If you marked every bout, give "
+            "--unlabelled other."
         )
 
     def start(self) -> BehaviourModel:
@@ -219,7 +221,7 @@ class Teacher:
             log_odds = np.log(own[:, state]) - np.log(own[:, other])
             wanted = min(np.sum(truth == state) / len(own), 1)
             margins[state] = np.quantile(log_odds, 1 - wanted)  # gives it its true total time
-        return _MARGIN_SHARE * margins.clip(-_MOST_MARGIN, _MOST_MARGIN)
+        return np.asarray(_MARGIN_SHARE * margins.clip(-_MOST_MARGIN, _MOST_MARGIN))
 
     def _one_hot(self, targets: States) -> Floats:
         return np.asarray(targets[:, None] == np.arange(self.count), float)
