@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import functools
-import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_type_hints
@@ -211,10 +210,8 @@ class TrainConfig(FileSettings, HardwareSettings, LoopSettings, OptimiserSetting
         "training": ("steps", "max_minutes", "seed", "device", "skip_bad"),
     }
     """The few fields that `--help` shows when no preset is named, under a heading for each task."""
-    RECIPES: ClassVar[Mapping[str, Any]] = {}
+    RECIPES: ClassVar[Mapping[str, Groups]] = {}
     """The groups of settings that each recipe reads. All read a group that none of them lists."""
-    ESSENTIAL: ClassVar[tuple[str, ...]] = ()
-    SECTIONS: ClassVar[Mapping[str, str]] = {}
 
     @property
     def recipe(self) -> str:
@@ -223,8 +220,6 @@ class TrainConfig(FileSettings, HardwareSettings, LoopSettings, OptimiserSetting
 
     def unread_fields(self) -> set[str]:
         """The fields that belong to other recipes, and have no effect on this one."""
-        if self.SECTIONS:
-            return set()
         listed = [group for groups in self.RECIPES.values() for group in groups]
         own = self.RECIPES.get(self.recipe, ())
         return field_names(*listed) - field_names(*own)
@@ -235,21 +230,6 @@ class TrainConfig(FileSettings, HardwareSettings, LoopSettings, OptimiserSetting
             f"Lower --batch-size (now {self.batch_size}) and raise --accumulate to match, use "
             "--precision bf16, or lower --image-size."
         )
-
-
-def unread(config: TrainConfig, recipe: str) -> set[str]:
-    """The fields that belong to other recipes than this one."""
-    titles = {}
-    section = ""
-    for field in dataclasses.fields(config):
-        titles[field.name] = section = config.SECTIONS.get(field.name, section)
-    readers = {name: {*title.split(":")[0].split(", ")} for name, title in titles.items()}
-    return {name for name, some in readers.items() if some <= {*config.RECIPES} - {recipe}}
-
-
-def recipe_of(config: TrainConfig) -> Any:
-    """The module that builds, trains and applies the model that `config` describes."""
-    return importlib.import_module(config.RECIPES[config.recipe])
 
 
 @dataclass(frozen=True, kw_only=True)

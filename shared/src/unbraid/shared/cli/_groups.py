@@ -31,7 +31,7 @@ class Flag:
     default_text: str | None = None
 
 
-def grouped_flags(kind: type[TrainConfig], presets: Mapping[str, TrainConfig] | None = None) -> Any:
+def grouped_flags(kind: type[TrainConfig], presets: Mapping[str, TrainConfig]) -> Any:
     """The annotation of a verb's parameter that accepts every field of `kind` as a flag.
 
     Args:
@@ -42,7 +42,7 @@ def grouped_flags(kind: type[TrainConfig], presets: Mapping[str, TrainConfig] | 
         The annotation. Pass the parameter's value to `given_flags`.
     """
     flags = [Flag(field.name, field.default) for field in dataclasses.fields(kind)]
-    return Annotated[annotation_of(kind, {"all": flags}), ConfigFlags(kind, presets or {})]
+    return Annotated[annotation_of(kind, {"all": flags}), ConfigFlags(kind, presets)]
 
 
 def annotation_of(kind: type[TrainConfig], groups: Mapping[str, Sequence[Flag]]) -> Any:

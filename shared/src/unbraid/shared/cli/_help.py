@@ -26,7 +26,7 @@ def with_flags_to_show(
     parameter = signature.parameters.get("config")
     marks = getattr(parameter and parameter.annotation, "__metadata__", ())
     settings = next((mark for mark in marks if isinstance(mark, ConfigFlags)), None)
-    if parameter is None or settings is None or not settings.presets:
+    if parameter is None or settings is None:
         return verb
 
     if preset := _typed_value(words, "--preset"):

@@ -14,7 +14,6 @@ from ._optimiser import learning_rate as learning_rate
 from ._random import Epochs as Epochs
 from ._random import seeded as seeded
 from ._recipes import Recipe as Recipe
-from ._recipes import RecipeObjective as RecipeObjective
 from ._recipes import fit_recipe as fit_recipe
 from ._recipes import fit_samples as fit_samples
 from .runs._checkpoints import load_weights as load_weights

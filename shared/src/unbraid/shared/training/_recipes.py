@@ -4,7 +4,7 @@ from typing import Any, Protocol, TypeVar
 
 from torch import nn
 
-from unbraid.shared.config import TrainConfig, recipe_of
+from unbraid.shared.config import TrainConfig
 from unbraid.shared.training._batches import Sampled, eval_batches, mean_losses
 from unbraid.shared.training._loop import fit
 from unbraid.shared.training._random import Epochs
@@ -53,18 +53,6 @@ def fit_recipe(
         run.close()
 
 
-class RecipeObjective(nn.Module):
-    """A method's `Objective(model, config)`, which makes that of the config's own recipe."""
-
-    def __new__(cls, model: Any = None, config: Any = None, *rest: Any, **options: Any) -> Any:
-        public = config is not None and RecipeObjective in cls.__bases__
-        if public and (own := recipe_of(config).Objective) is not cls:
-            if isinstance(own, type) and issubclass(own, cls):  # Python goes on to initialise it
-                return super().__new__(own)
-            return own(model, config, *rest, **options)
-        return super().__new__(cls)
-
-
 class Samples(Protocol):
     """Training data that is read by index."""
 
@@ -75,9 +63,23 @@ class Samples(Protocol):
 
 
 def fit_samples(
-    objective: Any, config: TrainConfig, run: Run, used: Samples, held_out: Samples, **options: Any
+    objective: nn.Module,
+    config: TrainConfig,
+    run: Run,
+    used: Samples,
+    held_out: Samples,
+    **options: Any,
 ) -> None:
-    """`fit` the objective's `model` on epochs of `used`, and validate it on `held_out`."""
+    """Train on shuffled epochs of `used`, and validate on `held_out`.
+
+    Args:
+        objective: As for `fit`. If it has a `model`, that is what the run saves.
+        config: The settings.
+        run: From `Run.start`.
+        used: The samples to train on.
+        held_out: Those for the validation curve, if any.
+        **options: More arguments of `fit`.
+    """
 
     def validate() -> dict[str, float]:
         batches = eval_batches(held_out.batch, len(held_out), config.batch_size)
