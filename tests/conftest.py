@@ -120,7 +120,7 @@ def pytest_runtest_setup(item):
 
 def pytest_collection_modifyitems(items):
     """The many short tests of shared go last, so that parallel workers finish together."""
-    items.sort(key=lambda item: item.path.parent.name == "shared")
+    items.sort(key=lambda item: item.path.is_relative_to(Path(__file__).with_name("shared")))
 
 
 def pytest_generate_tests(metafunc):

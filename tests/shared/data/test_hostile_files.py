@@ -19,7 +19,7 @@ from unbraid.shared import InputError, Limits, data
 from unbraid.shared.encoders import Backbone
 from unbraid.shared.report import write_animation
 
-FIXTURES = Path(__file__).parents[1] / "fixtures/format-2"
+FIXTURES = Path(__file__).parents[2] / "fixtures/format-2"
 READERS = {
     "image": data.read_image,
     "images": lambda path: data.open_images(path)[0],
