@@ -50,11 +50,15 @@ def test_far_apart_clouds_are_counted(noise, count):
     assert [group.verdict for group in partition.groups] == ["sure"] * count
 
 
-def test_one_clear_subtype_leaves_the_rest_undivided(noise):
-    patients = noise(300) * [3, 1, 1, 1, 1, 1, 1, 1] + [9, 4, 0, 0, 0, 0, 0, 0]
+@pytest.mark.parametrize("seed", range(4))
+def test_one_clear_subtype_leaves_the_rest_undivided(seed):
+    random = np.random.default_rng(seed)
+    controls, patients = random.normal(size=(2, 300, 8))
+    patients = patients * [3, 1, 1, 1, 1, 1, 1, 1] + [9, 4, 0, 0, 0, 0, 0, 0]
     patients[:45, 5] += 14
-    labels = search(noise(300), patients).choose().labels(patients)
-    assert adjusted_rand_score(np.arange(300) < 45, labels) > 0.95
+    labels = search(controls, patients).choose().labels(patients)
+    assert (labels == labels[0]).tolist() == [True] * 45 + [False] * 255
+    assert np.bincount(labels[45:]).max() > 0.95 * 255
 
 
 def test_clusters_that_the_controls_have_too_are_no_subtypes(noise):
@@ -87,3 +91,15 @@ def test_confidence_is_how_often_a_refit_agrees(noise, apart, low, high):
     partition = found.judge(found.cut(2), has_subtypes=bool(apart))
     assert low < partition.confidence(patients).mean() <= high
     assert {group.is_subtype for group in partition.groups} == {bool(apart)}
+
+
+@pytest.mark.parametrize("controls_have_planes", [True, False])
+def test_slice_planes_that_show_in_the_salient_patches_are_no_subtypes(noise, controls_have_planes):
+    plane = np.arange(200) % 2
+    controls, patients = noise(200), noise(200)
+    patients[:, :2] += 9 * np.eye(2)[plane]  # only patients have salient patches
+    patients[:, 4] += 6 * plane  # the second half is the look of the whole image
+    if controls_have_planes:
+        controls[:, 4] += 6 * plane
+    sample = search(controls, patients).sample.of_pooled_patches()
+    assert (Search(sample).choose() is None) == controls_have_planes

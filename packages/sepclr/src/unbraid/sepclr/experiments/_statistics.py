@@ -1,5 +1,6 @@
 """Whether what is said of subtypes can be trusted, on cohorts whose truth is known."""
 
+import itertools
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -20,14 +21,14 @@ from unbraid.sepclr.geometry import Floats, Labels, Mask
 from unbraid.sepclr.subtyping import Subtyping, assign, define, describe, table_vectors
 from unbraid.sepclr.training import train_model_only
 from unbraid.shared.outputs import Outputs
-from unbraid.shared.progress import track
+from unbraid.shared.progress import log, track
 from unbraid.shared.report import Report, Table
 
 _ROWS = 240
 _FEATURES = 20
 _MARKERS = 5  # features in which two planted subtypes differ
 _LEVEL = 0.05
-_NULL_COHORTS = 100  # of each kind, which gives an error rate to within about two points
+_NULL_COHORTS = 60  # of each kind, so that an error rate of 5% is three cohorts
 _PLANTED_COHORTS = 20
 _REFITS = 4
 _CONFIDENCE_BINS = (0.5, 0.75, 0.95)
@@ -73,7 +74,11 @@ def check_statistics(outputs: Outputs, data: Path, settings: Mapping[str, Any]) 
 
     with warnings.catch_warnings(action="ignore"):
         cohorts = read_tables(data)
-        lines = [*_nulls(ask, cohorts), *_confounds(ask), *_power(ask), *_confidence(cohorts)]
+        lines = []
+        checks = (_nulls(ask, cohorts), _confounds(ask), _power(ask), _confidence(cohorts))
+        for line in itertools.chain(*checks):
+            log.info(f"{line.name}: {line.ours:.3f}")
+            lines.append(line)
     caption = (
         "The naive rival takes Mann and Whitney's p-value for a marker at --k 2 as it is, and a "
         "confidence of 1. Cohorts have 240 rows, or fewer if the real controls are fewer."

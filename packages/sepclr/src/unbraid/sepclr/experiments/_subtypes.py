@@ -1,6 +1,5 @@
 """How well the subtypes that are written without `--k` match the known ones of real tables."""
 
-import itertools
 import warnings
 from pathlib import Path
 
@@ -27,7 +26,11 @@ from unbraid.shared.progress import track
 from unbraid.shared.report import Report, Table
 
 _RULES = [
-    Rule(*values) for values in itertools.product((2.65, 3.0, 3.46), (0.6, 0.75), (0.03, 0.06, 0.1))
+    Rule(usual_cloud, same_direction, most_control_gap, cost)
+    for usual_cloud in (2.65, 3.0)
+    for same_direction in (0.7, 1.01)
+    for most_control_gap in (0.6, 0.75)
+    for cost in (0.03, 0.06, 0.1)
 ]
 _COMPONENTS = 8  # of the baseline, as for the rival pca
 

@@ -17,6 +17,8 @@ FLAT_CLOUD = math.sqrt(12)
 
 _FOLDS = 5
 _RIDGE = 0.2  # of the mean variance; it steadies the line between two small clusters
+_SPANNED = 0.75  # of the distance between two clusters
+_MORE_SPREAD = 1.4  # a small lesion leaves its clusters as spread out as the controls are
 _TINY = 1e-12
 
 
@@ -31,13 +33,15 @@ class Borders:
         freedom: Its degrees of freedom. They are half the smaller cluster's subjects, which matches
             how often k-means cuts a tight cluster out of a small Gaussian cloud.
         control_gap: How far apart the controls would be if they were cut in the same way, as a
-            share of how far apart the patients are. It is near 1 for a scanner or a slice plane.
+            share of how far apart the patients are. It is near 1 for a scanner.
+        cosine: Of the angle between the two, as seen from the controls.
     """
 
     separation: Floats
     error: Floats
     freedom: Floats
     control_gap: Floats
+    cosine: Floats
 
     @classmethod
     def between(
@@ -57,7 +61,7 @@ class Borders:
         """
         sizes = subject_counts(labels, subjects, count)
         shape = (count, count)
-        borders = cls(np.zeros(shape), np.ones(shape), np.ones(shape), np.zeros(shape))
+        borders = cls(np.zeros(shape), np.ones(shape), np.ones(shape), *np.zeros((2, *shape)))
         for pair in itertools.combinations(np.flatnonzero(sizes >= FEWEST_SUBJECTS), 2):
             smaller, larger = sorted(pair, key=lambda label: sizes[label])
             rows = np.isin(labels, pair)
@@ -68,18 +72,51 @@ class Borders:
             cells = ([smaller, larger], [larger, smaller])
             borders.separation[cells] = _separation(codes[rows], is_smaller, subjects[rows])
             borders.error[cells] = math.sqrt(1 / sizes[smaller] + 1 / sizes[larger])
+            borders.cosine[cells] = _cosine(*(codes[labels == label].mean(0) for label in pair))
             borders.freedom[cells] = sizes[smaller] / 2
             borders.control_gap[cells] = _tail_gap(controls @ line, share) / max(patient_gap, _TINY)
         return borders
 
-    def p_values(self, bound: float) -> Floats:
+    def p_values(self, bound: float | Floats) -> Floats:
         """For each pair, the p-value of its separation being no more than `bound`."""
         return np.asarray(special.stdtr(self.freedom, (bound - self.separation) / self.error))
+
+
+def spanned_by_controls(patients: Floats, labels: Labels, controls: Floats, count: int) -> Mask:
+    """The pairs of clusters `(K, K)` that are two of the ways in which controls look too.
+
+    Slice planes are such clusters. A sagittal slice has other salient patches than an axial one,
+    and controls have none of either, so `Borders` cannot see that they come in both planes.
+
+    Args:
+        patients: The appearance of each whole image, `(N, D)`.
+        labels: Their clusters.
+        controls: The same of the controls.
+        count: K.
+
+    Returns:
+        True where, on the line between the two means, the controls reach from one to the other and
+        are clearly more spread out than either cluster.
+    """
+    spanned = np.zeros((count, count), bool)
+    for pair in itertools.combinations(np.unique(labels), 2):
+        first, second = (patients[labels == label] for label in pair)
+        step = second.mean(0) - first.mean(0)
+        line = step / max(step @ step, _TINY)
+        places = controls @ line
+        low, high = np.quantile(places, [0.05, 0.95])
+        within = ((first @ line).std() + (second @ line).std()) / 2
+        spanned[pair] = high - low >= _SPANNED and places.std() >= _MORE_SPREAD * within
+    return spanned | spanned.T
 
 
 def subject_counts(labels: Labels, subjects: Labels, count: int) -> Labels:
     """How many subjects have a row in each of `count` clusters."""
     return np.array([len(np.unique(subjects[labels == label])) for label in range(count)])
+
+
+def _cosine(first: Floats, second: Floats) -> float:
+    return float(first @ second / max(np.linalg.norm(first) * np.linalg.norm(second), _TINY))
 
 
 def _discriminant(codes: Floats, second: Mask) -> tuple[Floats, Floats]:

@@ -153,6 +153,8 @@ def define(model: TrainedSepCLR, cohort: Cohort, unseen: Mask) -> Definition:
     if not model.config.rigid and can_define(cohort, unseen[rows]):
         judges = unseen[rows]
     sample = sample_of(cohort, _vectors(source, scaling, model, cohort), judges, source == "codes")
+    if source == "patches":
+        sample = sample.of_pooled_patches()
     with one_thread():
         return _define(sample, cohort, source, scaling)
 

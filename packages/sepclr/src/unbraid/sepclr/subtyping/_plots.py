@@ -7,12 +7,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from unbraid.sepclr.geometry import Floats, Labels
+from unbraid.sepclr.geometry import Floats, Labels, directions
 from unbraid.sepclr.subtyping._assignment import Assignment
 from unbraid.shared.report import new_figure
 
 _MOST_POINTS = 2000  # of each side
 _MOST_MARKERS = 30
+_DRAWN_SATURATION = 8.0  # more than the clustering has, so that the controls bunch up
 _LEAST_FLOW = 0.05  # of a cluster, for a line to be drawn into it
 _NO_SUBTYPE = "0.25"  # a dark grey
 
@@ -71,7 +72,8 @@ def _plane(placed: Assignment) -> tuple[Floats, list[str]]:
             return np.c_[scores, severity], [*names, "severity"]
         return np.c_[space.codes(placed.vectors)[:, 0], severity], ["main component", "severity"]
     classifier = placed.partition.classifier
-    points = classifier.space.directions(placed.vectors) @ classifier.metric
+    codes = classifier.space.codes(placed.vectors)
+    points = directions(codes, _DRAWN_SATURATION) @ classifier.metric
     groups = classifier.groups
     centres = np.array([classifier.centres[groups == label].mean(0) for label in placed.groups])
     anchors = np.vstack([centres, np.zeros_like(centres[:1])])  # the controls lie at 0

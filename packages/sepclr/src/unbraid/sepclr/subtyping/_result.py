@@ -232,10 +232,13 @@ def _why_none(placed: Assignment, axes: pd.DataFrame) -> str:
     if not definition.evidence:
         return "No subtypes: there are too few patients to look for any."
     sentences = ["No subtypes."]
+    hinted = max(one.groups for one in definition.evidence)
     if definition.chosen is not None:
         sentences.append("The patients form clusters, but none holds up when they are resampled.")
     elif any(one.separated > 1 for one in definition.evidence):
         sentences.append("The patients form clusters, but the controls fall into them as well.")
+    elif hinted > 1:
+        sentences.append(f"There are signs of {hinted} groups, but no border is sure.")
     spreads = definition.axes.spreads
     if not len(spreads):
         sentences.append("No direction was found in which patients vary more than controls do.")

@@ -17,6 +17,7 @@ from unbraid.sepclr.subtyping._borders import (
     FEWEST_SUBJECTS,
     FLAT_CLOUD,
     Borders,
+    spanned_by_controls,
     subject_counts,
 )
 from unbraid.sepclr.subtyping._explanations import explains_border
@@ -51,13 +52,16 @@ class Rule:
 
     Attributes:
         usual_cloud: The separation that k-means reaches by cutting an ordinary cloud.
+        same_direction: From this cosine on, two clusters may be slices of a continuum, which are
+            as flat as a uniform cloud.
         most_control_gap: A border is not specific to patients if the controls have this much of it.
         cost: Each further group must lower the log of the scatter within groups by this much.
     """
 
     usual_cloud: float = 3.0
+    same_direction: float = 0.7
     most_control_gap: float = 0.75
-    cost: float = 0.1
+    cost: float = 0.06
 
 
 @dataclass(frozen=True)
@@ -190,7 +194,9 @@ class Search:
         strict = self._weakest_borders(classifier, FLAT_CLOUD)
         lenient = strict
         if has_subtypes:
-            lenient = self._weakest_borders(classifier, self.rule.usual_cloud)
+            lenient = self._weakest_borders(
+                classifier, self._likely_bounds(self._candidate(clusters))
+            )
 
         groups = []
         for label in range(count):
@@ -213,6 +219,11 @@ class Search:
             codes = self._codes[self._judges]
             judged = labels[self._judges]
             borders = Borders.between(codes, judged, self._subjects, self.controls, count)
+            columns = self.sample.appearance
+            if columns is not None:
+                controls = self.sample.vectors[~self.sample.is_target]
+                looks = (targets[:, columns], labels, controls[:, columns])
+                borders.control_gap[spanned_by_controls(*looks, count)] = 1
             too_small = subject_counts(judged, self._subjects, count) < FEWEST_SUBJECTS
             confounded = self._confounded(labels, count)
             self._candidates[count] = _Candidate(classifier, labels, borders, too_small, confounded)
@@ -230,12 +241,12 @@ class Search:
             found[name] = pairs | pairs.T
         return found
 
-    def _p_values(self, candidate: _Candidate, bound: float) -> Floats:
+    def _p_values(self, candidate: _Candidate, bound: float | Floats) -> Floats:
         """Those of the borders, with 1 where the controls have the same border."""
         specific = candidate.borders.control_gap < self.rule.most_control_gap
         return np.where(specific, candidate.borders.p_values(bound), 1.0)
 
-    def _apart(self, candidate: _Candidate, bound: float, level: float) -> Mask:
+    def _apart(self, candidate: _Candidate, bound: float | Floats, level: float) -> Mask:
         """The pairs with a border that is specific to patients, and is no confounder's."""
         apart = self._p_values(candidate, bound) < level
         for pairs in candidate.confounded.values():
@@ -253,7 +264,13 @@ class Search:
         return np.asarray(connected_components(linked, directed=False)[1], np.intp)
 
     def _likely_groups(self, candidate: _Candidate) -> Labels:
-        return self._joined(candidate, self._apart(candidate, self.rule.usual_cloud, _LIKELY_LEVEL))
+        bounds = self._likely_bounds(candidate)
+        return self._joined(candidate, self._apart(candidate, bounds, _LIKELY_LEVEL))
+
+    def _likely_bounds(self, candidate: _Candidate) -> Floats:
+        """The separation that each pair must exceed to have a likely border."""
+        in_line = candidate.borders.cosine >= self.rule.same_direction
+        return np.where(in_line, FLAT_CLOUD, self.rule.usual_cloud)
 
     def _evidence(self, count: int) -> Evidence:
         candidate = self._candidate(count)
@@ -281,7 +298,7 @@ class Search:
 
         return min((one for one in evidence if one.groups > 1), key=loss).k
 
-    def _weakest_borders(self, classifier: Classifier, bound: float) -> Floats:
+    def _weakest_borders(self, classifier: Classifier, bound: float | Floats) -> Floats:
         """Each group's greatest p-value over the borders between its clusters and the others."""
         candidate = self._candidate(len(classifier.centres))
         p_values = self._p_values(candidate, bound)

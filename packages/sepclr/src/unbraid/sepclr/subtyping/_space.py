@@ -64,6 +64,7 @@ class Sample:
         learned: Whether `vectors` are a model's salient codes. Otherwise they are features, and
             the salient space is fitted to them here.
         confounders: Columns such as site or age, which should not be what tells subtypes apart.
+        appearance: For pooled patches, the columns that describe the image as a whole.
     """
 
     vectors: Floats
@@ -72,6 +73,11 @@ class Sample:
     judges: Mask
     learned: bool
     confounders: Mapping[str, Attribute] = field(default_factory=dict)
+    appearance: slice | None = None
+
+    def of_pooled_patches(self) -> "Sample":
+        """The same, for vectors whose second half is an image's mean token."""
+        return replace(self, appearance=slice(self.vectors.shape[1] // 2, None))
 
     @property
     def targets(self) -> Floats:
@@ -87,6 +93,7 @@ class Sample:
             self.judges[rows],
             self.learned,
             {name: column.subset(rows) for name, column in self.confounders.items()},
+            self.appearance,
         )
 
     def resampled(self, random: np.random.Generator) -> "Sample":

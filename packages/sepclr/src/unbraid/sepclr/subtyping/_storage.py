@@ -97,6 +97,8 @@ def _definition(arrays: Arrays, facts: dict[str, Any]) -> Definition:
         sample = Sample(
             rows["vectors"], rows["is_target"], rows["subjects"], rows["judges"], learned
         )
+        if facts["source"] == "patches":
+            sample = sample.of_pooled_patches()
         cuts = SampleCuts(sample, chosen is not None)
     scaling = None
     if facts["design"] is not None:
