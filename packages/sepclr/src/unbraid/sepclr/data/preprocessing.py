@@ -128,9 +128,11 @@ class Preprocessing:
         if self.arrays is not None:
             reasons = unusable_rows(self.arrays, cohort)
         else:
-            reasons = np.where(blank_images(cohort.samples), "the image is blank", "").astype(
-                object
-            )
+            blank = blank_images(cohort.samples)
+            controls = ~cohort.is_target
+            if 2 * (blank & controls).sum() > controls.sum():  # then that is what controls are like
+                blank = blank & cohort.is_target
+            reasons = np.where(blank, "the image is blank", "").astype(object)
         if mismatch := next(self._mismatches(cohort), None):
             reasons[reasons == ""] = mismatch
         return reasons.astype(str)
