@@ -141,9 +141,10 @@ class _Trainer:
             self.objective.load_state_dict(state)
         self.run.save_initial(self.model)
 
-    def train(self, batches: Batches, validate: _Validate | None, rehearse: int | None) -> None:
+    def train(self, batches: Batches, validate: _Validate | None, later_step: int | None) -> None:
+        """Take steps until the last, the time limit or a signal, and save on stopping."""
         config = self.config
-        numbers = range(self.step * config.accumulate, config.steps * config.accumulate)
+        batch_numbers = range(self.step * config.accumulate, config.steps * config.accumulate)
         if self.step == 0 and validate is not None:
             self.record(self.validated(validate))
         self.objective.train()
@@ -152,25 +153,27 @@ class _Trainer:
             keeping_memory(),
             flushing_denormals(),
             held_signals() as signals,
-            streaming(batches, numbers, config.workers, self.device) as stream,
+            streaming(batches, batch_numbers, config.workers, self.device) as stream,
             task("Training", config.steps, self.step) as update,
         ):
-            last = self.step >= config.steps
-            vote = StopVote(signals)
-            if last:  # a crash came between the last checkpoint and the model
+            done = self.step >= config.steps
+            vote = StopVote(signals)  # so that all processes stop at one step
+            if done:  # it was stopped between its last checkpoint and its end
                 self.save()
-            while not last:
+            while not done:
                 self.advance(stream)
-                if rehearse is not None and self.step <= rehearse < config.steps:
-                    self.rehearse(batches(0), rehearse)
-                rehearse = None
-                signalled, late = vote(time.monotonic() > deadline)
-                last = self.step == config.steps or signalled or late
-                saving = last or self.step % config.checkpoint_every == 0
-                due = not signalled and (last or self.step % config.validate_every == 0)
-                if saving or due or self.step % config.log_every == 0:
+                if later_step is not None and self.step <= later_step < config.steps:
+                    self.rehearse(batches(0), later_step)  # to run out of memory now, if ever
+                later_step = None
+                signalled, out_of_time = vote(time.monotonic() > deadline)
+                done = self.step == config.steps or signalled or out_of_time
+                saving = done or self.step % config.checkpoint_every == 0
+                validating = not signalled and (done or self.step % config.validate_every == 0)
+                if saving or validating or self.step % config.log_every == 0:
                     row = self.means()
-                    self.record(row | (self.validated(validate) if due and validate else {}))
+                    if validating and validate is not None:
+                        row |= self.validated(validate)
+                    self.record(row)
                 if saving:
                     self.save()
                 update(self.step, self.note)

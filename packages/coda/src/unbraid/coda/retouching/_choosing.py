@@ -43,9 +43,9 @@ class PhotoObjects(SlottedPhoto):
         assert isinstance(model.model, SlotDiffusion)
         photo_cues = cues(model.model, self.inputs.to(self.slots.device))
         masks = self.found.masks
-        self.plain = model.cache.backbone is None
+        self.plain_ground = model.cache.backbone is None
         """Whether the model is one for objects on a plain ground."""
-        if self.plain:  # a slot's halo would join an object to its neighbour
+        if self.plain_ground:  # a slot's halo would join an object to its neighbour
             masks = functional.interpolate(masks[None], photo_cues.saliency.shape, mode="bilinear")
             ground = (photo_cues.saliency < 0).float()[None]
             masks = torch.cat([masks[0] * (1 - ground), ground])
@@ -60,24 +60,34 @@ class PhotoObjects(SlottedPhoto):
         self._coarse, self._regions = parse.coarse
 
     def named(self, flag: str, choices: Sequence[Choice]) -> Mask:
-        """The object at each pixel, and those that lie mostly in each slot."""
-        labels = self.segments.labels
-        picked = []
+        """The mask `(H, W)` of the objects that a user has chosen, by a pixel or by a slot.
+
+        Args:
+            flag: The option that they were typed after, for messages.
+            choices: A pixel picks the object that it lies in. A slot picks every object that lies
+                mostly in it, and at least the one that it covers best.
+
+        Returns:
+            Their union.
+        """
+        segment_of_pixel = self.segments.labels
+        segments = []
         grown = np.zeros(self.labels.shape, bool)
         for choice in choices:
-            slot = self.chosen(flag, [choice])[self.labels.long()]
+            in_slot = self.chosen(flag, [choice])[self.labels.long()]
             match choice_numbers(flag, choice):
-                case [x, y] if self.plain and not self.objects[y, x]:
+                case [x, y] if self.plain_ground and not self.objects[y, x]:
                     grown |= self._grown(x, y)
                 case [x, y]:
-                    picked.append(int(labels[y, x]))
+                    segments.append(int(segment_of_pixel[y, x]))
                 case _:
-                    areas = labels.flatten().bincount()
-                    shares = labels[slot].bincount(minlength=len(areas)) / areas.clamp_min(1)
-                    picked += ((shares > 0.5) | (shares == shares.max())).nonzero()[:, 0].tolist()
-        if self.plain:
-            return np.isin(labels.numpy(), picked) | grown
-        return np.asarray(np.any([grown, *map(self._whole, picked)], 0))
+                    areas = segment_of_pixel.flatten().bincount()
+                    covered = segment_of_pixel[in_slot].bincount(minlength=len(areas))
+                    shares = covered / areas.clamp_min(1)
+                    segments += ((shares > 0.5) | (shares == shares.max())).nonzero()[:, 0].tolist()
+        if self.plain_ground:
+            return np.isin(segment_of_pixel.numpy(), segments) | grown
+        return np.asarray(np.any([grown, *map(self._whole, segments)], 0))
 
     def _whole(self, segment: int) -> Mask:
         """The mask of a whole object: a segment, the neighbours that continue it, and fragments."""

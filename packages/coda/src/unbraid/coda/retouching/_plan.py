@@ -58,7 +58,7 @@ def plan_retouch(
     margin = max(round(_MARGIN * max(gone.shape)), 1)
     height, width = gone.shape
     # On a plain ground the outlines are exact. In a photo, a neighbour's rim may be the object's.
-    spared = (objects & ~gone) if own.plain or keep else np.zeros_like(gone)
+    spared = (objects & ~gone) if own.plain_ground or keep else np.zeros_like(gone)
     hole = (distance_from(gone) <= _HOLE_MARGINS * margin) & ~spared
     sketch = filled(own.photo, hole, spared)
     changed = hole

@@ -21,6 +21,8 @@ _FEWEST_CELLS = 3  # in the whole table, that hold such a code
 _FEWEST_VALUES = 10  # different ones; a column with as many is a measurement, and not a scale
 _GAP = 0.25  # of a measurement's range, which lies between it and a code
 _MOST_CODED = 0.3  # of a column's cells for a code under 10, which could be a patient's answer
+_SIMILAR_SIZE = 0.75  # of a code; outliers as near to it as this show how often chance gives one
+_SMALL = 10  # a code under this size could be a real answer on a scale
 
 _FEWEST_WITH_ZEROS = 5  # columns, to judge a table's zeros as a whole
 _WIDE = 40  # columns; such a table is one assay's, in one unit
@@ -88,7 +90,17 @@ def _as_arrays(found: dict[float, Flags], width: int) -> tuple[Floats, Flags]:
 
 
 def _codes_above(values: Floats, candidates: Floats) -> dict[float, Flags]:
-    """The candidates that stand apart above their columns more often than other numbers do."""
+    """Find codes that lie above a gap at the top of their columns, more often than by chance.
+
+    Codes below their columns, such as -1, are found by calling this with both arguments negated.
+
+    Args:
+        values: `(M, F)`.
+        candidates: The numbers that could be codes.
+
+    Returns:
+        For each code, the columns `(F,)` in which it means no value.
+    """
     highest = np.fmax.reduce(values, initial=-np.inf)
     suspects = np.flatnonzero(np.isin(highest, candidates)).tolist()
     cells = Counter[float]()
@@ -110,17 +122,18 @@ def _codes_above(values: Floats, candidates: Floats) -> dict[float, Flags]:
         by_chance = is_apart & (second > lowest) & ~np.isin(highest, candidates)
     found = {}
     for code in repeated:
-        alike = by_chance & (abs(highest - code) <= 0.75 * abs(code))
+        alike = by_chance & (abs(highest - code) <= _SIMILAR_SIZE * abs(code))
         if cells[code] > (values[:, alike] == highest[alike]).sum():
             # New rows may have it in a column that lacks it here, if that lies well below it.
             found[code] = (highest < code) & (code - highest >= highest - lowest)
             found[code][columns_of[code]] = True
-            if code > 0:  # with both negated, as -1 is wherever nothing else is negative
+            if code > 0:  # it is also a code in any column that has no other value of its sign
                 found[code] |= (highest <= 0) | ((highest == code) & (second <= 0))
     # A table that has 99 for no answer may have 88 for a refusal, if only once.
-    for code in cells.keys() - found.keys() if found else ():
-        if abs(code) > 10:
-            found[code] = np.isin(np.arange(len(highest)), columns_of[code])
+    if found:
+        for code in cells.keys() - found.keys():
+            if abs(code) > _SMALL:
+                found[code] = np.isin(np.arange(len(highest)), columns_of[code])
     return found
 
 
@@ -131,7 +144,7 @@ def _apart_at_top(column: Floats, candidates: Floats) -> dict[float, int]:
     start = max(others.max(initial=0) + 1, 2)
     for place in range(start, len(distinct)):
         if _stands_apart(distinct[place], distinct[:place]):
-            is_small = abs(distinct[place]) < 10
+            is_small = abs(distinct[place]) < _SMALL
             if not (is_small and counts[place:].sum() > _MOST_CODED * len(column)):
                 return dict(zip(distinct[place:].tolist(), counts[place:].tolist(), strict=True))
     return {}

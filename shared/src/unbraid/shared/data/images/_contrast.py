@@ -184,7 +184,14 @@ class SharedScale:
         return too_strong or too_weak
 
     def _factor(self, image: Histogram) -> float | None:
-        """What brings an image to the cohort's units: 1, or a conversion between bit depths."""
+        """The factor that brings an image to the cohort's units.
+
+        It is 1, or a conversion between bit depths. The likeliest is tried first, and the others
+        must fit more closely. `depth` is a white level, such as 255 or 4095.
+
+        Returns:
+            The first that leaves no sign of another gain. If none does, None when `strict`.
+        """
         if self._has_same_8_bits(image.dtype):
             return 1
         full_range = np.iinfo(image.dtype.name).max if image.dtype.kind in "iu" else 1
@@ -192,7 +199,7 @@ class SharedScale:
             fills_type = image.depth == full_range
             factors = [1, self.depth / full_range] if fills_type else [1]
         elif image.depth in (1, 255) or self.depth in (1, 255):
-            # Bytes and floats in 0..1 are made from deeper files by their type or their true depth.
+            # A deep file becomes bytes, or floats in 0..1, by its type's maximum or its sensor's.
             factors = [self.depth / full_range, self.depth / image.depth, 1]
         else:
             factors = [1]

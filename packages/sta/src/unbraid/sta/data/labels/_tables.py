@@ -236,14 +236,23 @@ class _LabelTable:
         leave_out_points(points, bool(events), self.path)
         return pair_events(events, self.path)
 
-    def _from_moments(self, ticks: list[str]) -> list[Bout]:
-        """Rows that each label one moment, or whole videos."""
+    def _from_moments(self, indicators: list[str]) -> list[Bout]:
+        """Join rows that each label one moment into bouts. Rows with no time label whole videos.
+
+        Args:
+            indicators: The columns of 0 and 1, one for each behaviour. With none, one column holds
+                the behaviours' names.
+        """
         time = self._time("moment")
         seconds = self._seconds(time)[0][0] if time else None
-        if ticks:  # -1 marks a frame that was not scored
-            values = self.table[ticks].astype(float)
-            scored = (values >= 0).any(axis=1).to_numpy()
-            layers = [np.array([None, name])[(values[name] == 1).to_numpy(int)] for name in ticks]
+        # Behaviours in separate columns may overlap, so each column is a layer of labels.
+        if indicators:
+            values = self.table[indicators].astype(float)
+            scored = (values >= 0).any(axis=1).to_numpy()  # -1 marks a frame that was not scored
+            layers = [
+                np.where(values[name] == 1, np.array(name, object), np.array(None))
+                for name in indicators
+            ]
         else:
             scored = np.ones(len(self.table), bool)
             layers = [np.array(self._text(self.label), object)]
@@ -260,6 +269,7 @@ class _LabelTable:
                 continue
             for layer in layers:
                 ends = _ends(starts, layer[rows], 1 / self.clocks[video].frame_rate)
+                # The last row ends with the video at the latest.
                 ends[-1] = min(ends[-1], max(starts[-1], self.clocks[video].seconds))
                 kept = scored[rows]
                 runs = _runs(starts[kept], ends[kept], layer[rows][kept])

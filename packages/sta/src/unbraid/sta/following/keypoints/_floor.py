@@ -29,7 +29,8 @@ _REFINEMENTS = 8  # each halves the step
 _HEIGHT_WEIGHT = 0.3  # of all points' changes in height, which real postures have too
 _TILT_WEIGHT = 0.5  # of the slope between left and right
 _NOISE = 0.01  # in body sizes; costs that differ by less are alike
-_DISTINCT = math.cos(math.radians(45))  # directions further apart than this are rival answers
+_SAME_ANSWER = math.cos(math.radians(45))  # directions with a greater cosine count as one answer
+_NEARLY_Z = math.cos(math.radians(10))
 _CLEAR = 1.3  # a rival that costs this many times the best is ruled out
 _NAMED_DROP = 0.03  # in body sizes: how far feet must lie below the head to tell up from down
 
@@ -51,7 +52,7 @@ class Floor(NamedTuple):
 
 
 def find_floor(points: Floats, names: Sequence[str], up: str, origin: str) -> Floor:
-    """Level the poses of one recording.
+    """Find which way is up in the 3D poses of one recording.
 
     Args:
         points: `(animals, T, P, 3)`, with NaN for gaps.
@@ -60,21 +61,22 @@ def find_floor(points: Floats, names: Sequence[str], up: str, origin: str) -> Fl
         origin: The recording, for messages.
 
     Returns:
-        The axes that have z up and are otherwise nearest to the file's.
+        The axes that have z up and are otherwise nearest to the file's, and whether they
+        mirror the animal.
     """
     poses = _some_poses(points)
     sides = left_and_right(names)
-    best, rivals = _likeliest_ups(poses, names, sides)
+    best, plausible = _likeliest_ups(poses, names, sides)
     if up != "auto":
         vertical = AXES[up]
-        if not (rivals @ vertical > _DISTINCT).any():
+        if not (plausible @ vertical > _SAME_ANSWER).any():
             warn(
-                f"{origin}: {up} is taken to point up, but the floor seems to lie across "
+                f"{origin}: {up} is taken to point up, but the floor seems perpendicular to "
                 f"{_nearest_axis(best)}. Check --up; --up auto finds the floor."
             )
-    elif (rivals @ best > _DISTINCT).all():
+    elif (plausible @ best > _SAME_ANSWER).all():
         vertical = best
-    elif (rivals @ AXES["z"] > math.cos(math.radians(10))).any():
+    elif (plausible @ AXES["z"] > _NEARLY_Z).any():
         vertical = AXES["z"]  # nothing speaks against the usual convention
     else:
         raise InputError(
@@ -158,7 +160,7 @@ def _from_feet_to_head(poses: Floats, names: Sequence[str]) -> Floats:
 
 def _axes_with_up(vertical: Floats) -> Floats:
     """The smallest turn that makes `vertical` the z axis. A z that points down is only negated."""
-    flip = np.diag([1.0, 1.0, -1.0]) if vertical[2] < -_DISTINCT else np.eye(3)
+    flip = np.diag([1.0, 1.0, -1.0]) if vertical[2] < -_SAME_ANSWER else np.eye(3)
     x, y, z = flip @ vertical
     # Rodrigues' formula, about the axis that is perpendicular to both.
     cross = np.array([[0, 0, -x], [0, 0, -y], [x, y, 0]])
