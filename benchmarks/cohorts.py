@@ -51,7 +51,9 @@ def splits(data: Path, *names: str) -> None:
             counts.append(len(placed.subtypes))
             assignments.append(placed.labels[cohort.is_target])
         least = min(adjusted_rand_score(*pair) for pair in itertools.combinations(assignments, 2))
-        print(f"{name}: {counts} subtypes, least ARI {least:.3f}", flush=True)
+        truth = cohort.attributes[TABLES[name].truth].values[cohort.is_target]
+        known = adjusted_rand_score(truth, assignments[0])
+        print(f"{name}: {counts} subtypes, least ARI {least:.3f}; with the truth {known:.2f}")
 
 
 def share(data: Path, runs: str) -> None:

@@ -6,7 +6,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from unbraid.sepclr.data.cohort import Attribute
 from unbraid.sepclr.subtyping import Sample, Search
-from unbraid.sepclr.subtyping._borders import FLAT_CLOUD, Borders
+from unbraid.sepclr.subtyping._borders import UNIFORM_SEPARATION, Borders
 
 
 def search(controls, patients, repeats=1, **confounders):
@@ -27,7 +27,7 @@ def noise():
     return lambda rows, features=8: random.normal(size=(rows, features))
 
 
-@pytest.mark.parametrize(("shape", "halves"), [("normal", 2.647), ("uniform", FLAT_CLOUD)])
+@pytest.mark.parametrize(("shape", "halves"), [("normal", 2.647), ("uniform", UNIFORM_SEPARATION)])
 def test_the_halves_of_a_cloud_are_as_far_apart_as_theory_says(shape, halves):
     line = getattr(np.random.default_rng(0), shape)(size=(20_000, 1))
     labels = (line[:, 0] > np.median(line)).astype(int)

@@ -82,7 +82,7 @@ class SepCLRConfig(
     MAIN_FLAGS: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "who is who": ("group", "background", "subject"),
         "other columns": ("exclude", "covariates", "adjust", "probe"),
-        "training": ("folds", "steps", "seed", "device", "skip_bad"),
+        "training": ("folds", "steps", "max_minutes", "seed", "device", "skip_bad"),
     }
     RECIPES: ClassVar[Mapping[str, Groups]] = {
         "contrastive": (

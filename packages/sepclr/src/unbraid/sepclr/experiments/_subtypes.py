@@ -10,6 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
 from unbraid.sepclr.data.cohort import Cohort
+from unbraid.sepclr.data.preprocessing import Preprocessing
 from unbraid.sepclr.data.scaling import Scaling
 from unbraid.sepclr.experiments._cohorts import TABLES, read_tables
 from unbraid.sepclr.geometry import kmeans
@@ -26,8 +27,8 @@ from unbraid.shared.progress import track
 from unbraid.shared.report import Report, Table
 
 _RULES = [
-    Rule(usual_cloud, same_direction, most_control_gap, cost)
-    for usual_cloud in (2.65, 3.0)
+    Rule(gaussian_separation, same_direction, most_control_gap, cost)
+    for gaussian_separation in (2.65, 3.0)
     for same_direction in (0.7, 1.01)
     for most_control_gap in (0.6, 0.75)
     for cost in (0.03, 0.06, 0.1)
@@ -42,7 +43,8 @@ def true_subtypes(name: str, cohort: Cohort) -> NDArray[np.str_]:
 
 def search_of(cohort: Cohort) -> tuple[Search, Scaling]:
     """The search that `train` makes of a table, and the scaling that it makes it on."""
-    cohort = cohort.subset(defining_rows(cohort, np.ones(len(cohort), bool)))
+    preprocessing = Preprocessing.fit(cohort, np.ones(len(cohort), bool), "auto")
+    cohort = cohort.subset(defining_rows(cohort, preprocessing.unusable(cohort) == ""))
     everyone = np.ones(len(cohort), bool)
     scaling = Scaling.fit(cohort, everyone, "auto")
     return Search(

@@ -12,7 +12,7 @@ from unbraid.sepclr.geometry import Floats, Labels, Mask
 FEWEST_SUBJECTS = 5
 """A cluster with fewer can show nothing, and would describe single people."""
 
-FLAT_CLOUD = math.sqrt(12)
+UNIFORM_SEPARATION = math.sqrt(12)
 """The separation of the halves of a uniform cloud, which no cut of a single-peaked one beats."""
 
 _FOLDS = 5

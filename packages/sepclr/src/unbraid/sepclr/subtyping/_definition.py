@@ -79,7 +79,7 @@ class SampleCuts:
         partitions = {}
         for count in range(2, min(MOST_KEPT_CLUSTERS, search.distinct_patients) + 1):
             classifier = search.cut(count)
-            labels = classifier.labels(self.sample.targets)
+            labels = classifier.labels(self.sample.patients)
             if subject_counts(labels, subjects, count).min() >= FEWEST_SUBJECTS:
                 partitions[count] = search.judge(classifier, has_subtypes=self.has_subtypes)
         return KeptCuts(partitions)
@@ -192,7 +192,7 @@ def _define(sample: Sample, cohort: Cohort, source: Source, scaling: Scaling | N
         chosen=chosen,
         cuts=SampleCuts(sample, chosen is not None),
         evidence=search.evidence(),
-        axes=Axes.fit(space.codes(sample.targets), controls),
+        axes=Axes.fit(space.codes(sample.patients), controls),
         doubts=doubts,
         joined_by=search.confounders() if chosen else (),
     )

@@ -69,20 +69,20 @@ class Classifier:
             The refits. Each of their clusters has the group that most of its members have here.
         """
         random = np.random.default_rng(0)
-        targets = sample.targets
-        labels = self.labels(targets)
+        patients = sample.patients
+        labels = self.labels(patients)
 
         def matched(refit: Classifier) -> tuple[float, Classifier]:
             votes = np.zeros((len(refit.centres), self.groups.max() + 1))
-            np.add.at(votes, (refit.labels(targets), labels), 1)
+            np.add.at(votes, (refit.labels(patients), labels), 1)
             return votes.max(1).sum(), replace(refit, groups=votes.argmax(1))
 
         refits = []
         for _ in range(_REFITS):
             drawn = sample.resampled(random)
             space, _ = drawn.fit_space()
-            possible = [min(count, len(drawn.targets)) for count in counts]
-            fits = [Classifier.fit(space, drawn.targets, k, _REFIT_STARTS) for k in possible]
+            possible = [min(count, len(drawn.patients)) for count in counts]
+            fits = [Classifier.fit(space, drawn.patients, k, _REFIT_STARTS) for k in possible]
             refits.append(max(map(matched, fits), key=lambda pair: pair[0])[1])
         return refits
 

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from unbraid.sepclr.geometry import Floats, Labels, Mask, squared_distances, subject_means
 from unbraid.sepclr.subtyping._borders import (
     FEWEST_SUBJECTS,
-    FLAT_CLOUD,
+    UNIFORM_SEPARATION,
     Borders,
     spanned_by_controls,
     subject_counts,
@@ -51,14 +51,15 @@ class Rule:
     """The thresholds that were chosen on real tables, by `sepclr reproduce subtypes`.
 
     Attributes:
-        usual_cloud: The separation that k-means reaches by cutting an ordinary cloud.
+        gaussian_separation: What k-means reaches by cutting a bell-shaped cloud. It is above the
+            2.65 of theory, since k-means picks the best of many cuts.
         same_direction: From this cosine on, two clusters may be slices of a continuum, which are
             as flat as a uniform cloud.
         most_control_gap: A border is not specific to patients if the controls have this much of it.
         cost: Each further group must lower the log of the scatter within groups by this much.
     """
 
-    usual_cloud: float = 3.0
+    gaussian_separation: float = 3.0
     same_direction: float = 0.7
     most_control_gap: float = 0.75
     cost: float = 0.06
@@ -109,8 +110,8 @@ class Search:
         self.space, controls = sample.fit_space()
         self.controls = controls[sample.judges[~sample.is_target]]
         self.sample = _thinned(sample)
-        self._codes = self.space.codes(self.sample.targets)
-        self._points = self.space.directions(self.sample.targets)
+        self._codes = self.space.codes(self.sample.patients)
+        self._points = self.space.directions(self.sample.patients)
         self._judges = self.sample.judges[self.sample.is_target]
         self._subjects = self.sample.subjects[self.sample.is_target][self._judges]
         self._candidates: dict[int, _Candidate] = {}
@@ -146,7 +147,7 @@ class Search:
         if classifier is None:
             return None
         partition = self.judge(classifier, has_subtypes=True, is_chosen=True)
-        return _subtypes_first(partition, classifier.labels(self.sample.targets))
+        return _subtypes_first(partition, classifier.labels(self.sample.patients))
 
     def cut(self, count: int) -> Classifier:
         """That many clusters from the largest down, whatever the evidence."""
@@ -162,7 +163,7 @@ class Search:
         """The columns that account for a border at some k that is otherwise sure and specific."""
         names: dict[str, None] = {}
         for candidate in self._candidates.values():
-            sure = self._p_values(candidate, FLAT_CLOUD) < _SURE_LEVEL
+            sure = self._p_values(candidate, UNIFORM_SEPARATION) < _SURE_LEVEL
             if self._joined(candidate, sure).max() > 0:
                 names |= {n: None for n, pairs in candidate.confounded.items() if pairs[sure].any()}
         return list(names)
@@ -170,59 +171,58 @@ class Search:
     def judge(
         self, classifier: Classifier, *, has_subtypes: bool, is_chosen: bool = False
     ) -> Partition:
-        """Give a verdict on each group of `cut`, or of `choose`.
+        """Give a verdict on each group. A group is one cluster, or several that were joined.
 
         Args:
-            classifier: From either.
+            classifier: From `cut` or `choose`.
             has_subtypes: Whether the cohort has a sure border at any k. Only then is a likely
                 border believed.
-            is_chosen: Whether it is from `choose`. The search may take one cluster more and join it
-                again, and so a refit may too.
+            is_chosen: Whether it is from `choose`. Its k was then not fixed, so each refit also
+                tries k + 1 clusters.
 
         Returns:
             The groups, with their refits.
         """
-        targets = self.sample.targets
-        labels = classifier.labels(targets)
-        count = int(classifier.groups.max()) + 1
-        clusters = len(classifier.centres)
-        refits = classifier.refits(
-            self.sample, [clusters, clusters + 1] if is_chosen else [clusters]
-        )
-        overlaps = [jaccard(labels, refit.labels(targets), count, count) for refit in refits]
-        stability = np.mean(overlaps, 0).diagonal()
-        strict = self._weakest_borders(classifier, FLAT_CLOUD)
-        lenient = strict
+        patients = self.sample.patients
+        labels = classifier.labels(patients)
+        n_clusters = len(classifier.centres)
+        n_groups = int(classifier.groups.max()) + 1
+        tried = [n_clusters, n_clusters + 1] if is_chosen else [n_clusters]
+        refits = classifier.refits(self.sample, tried)
+        overlaps = [jaccard(labels, refit.labels(patients), n_groups, n_groups) for refit in refits]
+        stability = np.mean(overlaps, 0).diagonal()  # a refit's groups have these groups' numbers
+
+        p_sure = self._weakest_borders(classifier, UNIFORM_SEPARATION)
+        p_likely = p_sure
         if has_subtypes:
-            lenient = self._weakest_borders(
-                classifier, self._likely_bounds(self._candidate(clusters))
-            )
+            needed = self._separation_for_likely(self._candidate(n_clusters))
+            p_likely = self._weakest_borders(classifier, needed)
 
         groups = []
-        for label in range(count):
+        for label in range(n_groups):
             verdict: Verdict = "unconfirmed"
             if self._is_like_controls(self._codes[labels == label]):
                 verdict = "like controls"
-            elif strict[label] < _SURE_LEVEL and stability[label] >= _STABLE:
+            elif p_sure[label] < _SURE_LEVEL and stability[label] >= _STABLE:
                 verdict = "sure"
-            elif lenient[label] < _LIKELY_LEVEL and stability[label] >= _DISSOLVED:
+            elif p_likely[label] < _LIKELY_LEVEL and stability[label] >= _DISSOLVED:
                 verdict = "likely"
-            groups.append(Group(verdict, float(lenient[label]), float(stability[label])))
-        reach = _REACH * float(np.quantile(classifier.distances(targets).min(1), 0.99))
+            groups.append(Group(verdict, float(p_likely[label]), float(stability[label])))
+        reach = _REACH * float(np.quantile(classifier.distances(patients).min(1), 0.99))
         return Partition(classifier, refits, groups, reach)
 
     def _candidate(self, count: int) -> _Candidate:
         if count not in self._candidates:
-            targets = self.sample.targets
-            classifier = Classifier.fit(self.space, targets, count, STARTS)
-            labels = classifier.labels(targets)
+            patients = self.sample.patients
+            classifier = Classifier.fit(self.space, patients, count, STARTS)
+            labels = classifier.labels(patients)
             codes = self._codes[self._judges]
             judged = labels[self._judges]
             borders = Borders.between(codes, judged, self._subjects, self.controls, count)
             columns = self.sample.appearance
             if columns is not None:
                 controls = self.sample.vectors[~self.sample.is_target]
-                looks = (targets[:, columns], labels, controls[:, columns])
+                looks = (patients[:, columns], labels, controls[:, columns])
                 borders.control_gap[spanned_by_controls(*looks, count)] = 1
             too_small = subject_counts(judged, self._subjects, count) < FEWEST_SUBJECTS
             confounded = self._confounded(labels, count)
@@ -264,18 +264,20 @@ class Search:
         return np.asarray(connected_components(linked, directed=False)[1], np.intp)
 
     def _likely_groups(self, candidate: _Candidate) -> Labels:
-        bounds = self._likely_bounds(candidate)
+        bounds = self._separation_for_likely(candidate)
         return self._joined(candidate, self._apart(candidate, bounds, _LIKELY_LEVEL))
 
-    def _likely_bounds(self, candidate: _Candidate) -> Floats:
+    def _separation_for_likely(self, candidate: _Candidate) -> Floats:
         """The separation that each pair must exceed to have a likely border."""
         in_line = candidate.borders.cosine >= self.rule.same_direction
-        return np.where(in_line, FLAT_CLOUD, self.rule.usual_cloud)
+        return np.where(in_line, UNIFORM_SEPARATION, self.rule.gaussian_separation)
 
     def _evidence(self, count: int) -> Evidence:
         candidate = self._candidate(count)
-        separated = self._joined(candidate, candidate.borders.p_values(FLAT_CLOUD) < _SURE_LEVEL)
-        specific = self._joined(candidate, self._apart(candidate, FLAT_CLOUD, _SURE_LEVEL))
+        separated = self._joined(
+            candidate, candidate.borders.p_values(UNIFORM_SEPARATION) < _SURE_LEVEL
+        )
+        specific = self._joined(candidate, self._apart(candidate, UNIFORM_SEPARATION, _SURE_LEVEL))
         groups = self._likely_groups(candidate)
         _, labels = np.unique(groups[candidate.labels], return_inverse=True)
         within = np.square(self._points - subject_means(self._points, labels)[labels]).sum()

@@ -80,7 +80,7 @@ class Sample:
         return replace(self, appearance=slice(self.vectors.shape[1] // 2, None))
 
     @property
-    def targets(self) -> Floats:
+    def patients(self) -> Floats:
         """The patients' vectors."""
         return self.vectors[self.is_target]
 
@@ -121,7 +121,7 @@ class Sample:
             return space, space.codes(controls)
         origin = controls.mean(0)
         whitening = whitener(controls, _SHRINKAGE)
-        targets = (self.targets - origin) @ whitening
+        targets = (self.patients - origin) @ whitening
         components = np.linalg.eigh(targets.T @ targets).eigenvectors[:, ::-1][:, :_DIMENSIONS]
         unseen = _whitened_out_of_fold(controls, self.subjects[~self.is_target]) @ components
         unit = float(np.median(np.linalg.norm(unseen, axis=1))) or 1.0

@@ -66,7 +66,7 @@ def add_details(report: Report, placed: Assignment, found: Subtyping) -> None:
     if isinstance(cuts, SampleCuts):
         search = Search(cuts.sample)
         deepest = min(max(len(placed.groups) + 1, _TREE_DEPTH), len(found.evidence) + 1)
-        levels = [search.cut(k).labels(cuts.sample.targets) for k in range(2, deepest + 1)]
+        levels = [search.cut(k).labels(cuts.sample.patients) for k in range(2, deepest + 1)]
         note = (
             "Each row cuts the run's patients into k clusters, with the numbers that `sepclr "
             "subtypes --k` gives them and their sizes. Lines show where the patients go. Read "
