@@ -31,7 +31,7 @@ def test_help_imports_nothing_heavy(method):
     command = [sys.executable, "-X", "importtime", "-m", f"unbraid.{method}", "train", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "--max-minutes" in done.stdout
+    assert "--skip-bad" in done.stdout
     assert "tyro" in imported
     assert not imported & {"torch", "numpy", "sklearn", "matplotlib", "pandas"}
 

@@ -1,6 +1,5 @@
 """Real kills, full disks and exhausted memory."""
 
-import importlib
 import multiprocessing
 import os
 import random
@@ -14,7 +13,7 @@ import torch
 from unbraid import psa
 from unbraid.psa.cli import main
 from unbraid.shared import InputError, InputWarning, TrainingError
-from unbraid.shared.training import read_tensors
+from unbraid.shared.training import _loop, read_tensors
 
 SMALL = {"preset": "scenes-cpu", "image_size": 8, "num_slots": 2, "batch_size": 4, "device": "cpu"}
 SMALL |= {"precision": "fp32", "checkpoint_every": 1, "schedule": "constant"}
@@ -156,10 +155,6 @@ def test_a_report_never_outlives_its_model(photo_folder, tmp_path, monkeypatch):
 def test_running_out_of_memory_names_the_flags(
     method, flag, scenarios, folder, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(
-        importlib.import_module(f"unbraid.{method}").Objective,
-        "forward",
-        lambda *_: torch.empty(1 << 60, dtype=torch.uint8),
-    )
+    monkeypatch.setattr(_loop, "apply", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
     with pytest.raises(TrainingError, match=f"out of memory.*--batch-size.*{flag}"):
         scenarios.train(scenarios.RESUMED[method], folder, tmp_path, steps=1)
