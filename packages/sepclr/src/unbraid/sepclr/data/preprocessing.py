@@ -56,9 +56,11 @@ class Preprocessing:
         rows = scaling.measured(cohort.samples[training])
         rows[np.apply_along_axis(outliers, 0, rows)] = np.nan
         rows[:, np.isnan(rows).all(0)] = 0
-        return replace(
-            fitted, fill=np.nanmedian(rows, 0).tolist(), scale=np.nanstd(rows, 0).tolist()
-        )
+        medians = np.nanmedian(rows, 0).tolist()
+        spreads = np.nanstd(rows, 0).tolist()
+        for place in other_units(cohort, medians, spreads):
+            spreads[place] = 0.0  # the cohort itself mixes two units here, so neither is unusual
+        return replace(fitted, fill=medians, scale=spreads)
 
     @classmethod
     def load(cls, run: Run) -> "Preprocessing":
