@@ -30,6 +30,7 @@ TAUGHT_BOUTS = 10
 LONGEST_BOUT = 3.0  # seconds of a taught bout
 FOREST = {"trees": 60, "pairs_of_a_tree": 3000}  # larger than the one in a run's report
 NULL_COMPARISONS = 200
+PLANTED = (1 / 3, 1)  # the time that is added to a treated recording, as a share of its length
 
 
 def fly_classes(signals: Path, out: Path) -> Path:
@@ -114,8 +115,9 @@ def random_groups(design: str, videos: list[str], random: np.random.Generator) -
     """Put recordings into `control` and `treated` by lot. Kinect's are named person_take."""
     table = pd.DataFrame({"video": videos})
     units = table.video
-    if design != "cage mates":
-        table["subject"] = units = table.video.str.extract(r"(s\d+)_")[0]
+    if design != "pairs of rats":
+        units = table.video.str.extract(r"(s\d+)_")[0]
+        table["cage" if design == "cage mates" else "subject"] = units
     if design == "paired":
         treated = table.groupby("subject").video.transform(lambda two: random.permutation(2))
     else:
@@ -123,7 +125,7 @@ def random_groups(design: str, videos: list[str], random: np.random.Generator) -
     return table.assign(group=np.where(treated, "treated", "control"))
 
 
-def plant(data: Path, groups: pd.DataFrame, label: str, out: Path) -> Path:
+def plant(data: Path, groups: pd.DataFrame, label: str, more: float, out: Path) -> Path:
     """Copy the recordings. Those that are treated then go on to repeat their bouts of `label`."""
     bouts = pd.read_csv(data / "labels.csv").query("label == @label")
     rate = FRAME_RATES[data.name]
@@ -134,7 +136,7 @@ def plant(data: Path, groups: pd.DataFrame, label: str, out: Path) -> Path:
             again = pd.concat(
                 poses[round(b.start * rate) : round(b.end * rate)] for b in own.itertuples()
             )
-            added = np.resize(np.arange(len(again)), len(poses) // 3)
+            added = np.resize(np.arange(len(again)), round(more * len(poses)))
             poses = pd.concat([poses, again.iloc[added]], ignore_index=True)
         (out / video).parent.mkdir(parents=True, exist_ok=True)
         poses.to_hdf(out / video, key="df_with_missing", format="table")
@@ -146,7 +148,8 @@ def comparisons(root: Path, work: Path) -> None:
     cases = {
         "independent": ("kinect", "waveHands"),
         "paired": ("kinect", "waveHands"),
-        "cage mates": ("rats", "aggression"),
+        "cage mates": ("kinect", "waveHands"),  # a person's two takes stand for two animals
+        "pairs of rats": ("rats", "aggression"),
     }
     table = work / "groups.csv"
     for design, (name, label) in cases.items():
@@ -162,10 +165,11 @@ def comparisons(root: Path, work: Path) -> None:
             found.append(bool(compare_annotations(annotations, table).findings))
         groups = random_groups(design, videos, random)
         groups.to_csv(table, index=False)
-        planted = plant(data, groups, label, work / f"{design} data")
-        result = sta.compare(run, planted, table, work / design, bin_minutes=0.5)
         print(f"\n{design}: {np.mean(found):.1%} of {len(found)} null comparisons have a finding.")
-        print(f"With more {label}: {result.verdict()}", flush=True)
+        for more in PLANTED:
+            planted = plant(data, groups, label, more, work / f"{design} {more:.2f}")
+            result = sta.compare(run, planted, table, work / design, bin_minutes=0.5)
+            print(f"With {more:.0%} more time, all {label}: {result.verdict()}", flush=True)
 
 
 def weizmann(root: Path, work: Path) -> None:

@@ -138,5 +138,6 @@ def test_the_course_over_time_and_an_animal_that_is_never_seen(tmp_path):
     with pytest.warns(InputWarning, match="c is left out"):
         result = compared(annotations, rows, tmp_path, bin_minutes=1)
     np.testing.assert_equal(result.course[..., 1], [[0, 0.5, 1], [1, 1, np.nan]])
+    assert np.isnan(result.tests[2].p)  # only one group has a bout of field 0 to measure
     with pytest.raises(InputError, match="--bin-minutes"):
         compared(annotations[:2], rows, tmp_path, bin_minutes=1e-6)

@@ -117,6 +117,8 @@ def _tests(measures: NDArray[np.float64], design: Design) -> list[Test]:
             for a, b in itertools.combinations(groups, 2)
         ]
         means = [float(own.mean()) if len(own) else math.nan for own in known]
+        if np.isfinite(means).sum() < 2:  # as for the length of bouts that only one group has
+            p[number] = corrected[number] = math.nan
         tests.append(
             Test(field, measure, means, float(p[number]), float(corrected[number]), effects)
         )

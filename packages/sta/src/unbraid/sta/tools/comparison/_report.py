@@ -60,6 +60,8 @@ def write_report(
 
     scores: dict[str, dict[str, float]] = {name: {} for name in result.names}
     for test in result.tests:
+        if np.isnan(test.p):
+            continue
         suffix = "" if test.measure == "usage" else f"_{test.measure}"
         scores[result.names[test.field]][f"p{suffix}"] = test.p
         scores[result.names[test.field]][f"corrected_p{suffix}"] = test.corrected
@@ -123,7 +125,16 @@ def _test_rows(result: Comparison) -> Rows:
     rows: Rows = [["field", "p", "corrected_p", "finding", "behaviour", "measure"]]
     for test in result.tests:
         name = result.names[test.field]
-        rows.append([test.field, test.p, test.corrected, int(test.is_finding), name, test.measure])
+        rows.append(
+            [
+                test.field,
+                _cell(test.p),
+                _cell(test.corrected),
+                int(test.is_finding),
+                name,
+                test.measure,
+            ]
+        )
     return rows
 
 

@@ -37,7 +37,8 @@ class Test:
         field: From 0.
         measure: `usage`, `bouts_per_minute` or `median_bout_seconds`.
         means: Each group's mean over its units.
-        p: The chance of so large a difference, if groups do not matter.
+        p: The chance of so large a difference, if groups do not matter. It is NaN if fewer than
+            two groups have a value.
         corrected: The same, corrected for all fields and measures together.
         effects: One for each pair of groups.
     """
@@ -142,7 +143,7 @@ class Comparison:
                 effect = test.effects[0]
                 row.append(_with_interval(effect.difference, form))
                 row.append(_number(effect.hedges_g.value, "{:.2f}"))
-            rows.append([*row, f"{test.p:.4f}", f"{test.corrected:.4f}"])
+            rows.append([*row, _number(test.p, "{:.4f}"), _number(test.corrected, "{:.4f}")])
         caption = (
             f"Means over independent units, of the time that was seen. {self.design.describe()} "
             f"The correction covers all {len(self.tests)} tests, by {PERMUTATIONS:,} permutations. "
