@@ -39,7 +39,8 @@ COMMON = {
 }
 SLOTS = {"image_size": 16, "num_slots": 3, "slot_width": 8, "hold_out": 0.5}
 PSA = SLOTS | {"preset": "scenes-cpu", "encoder_width": 8, "decoder_width": 8}
-BLOCKS = PSA | {"decoder": "additive", "image_size": 8, "restarts": 2}
+BLOCKS = {"preset": "scenes-cpu", "recipe": "additive", "decoder": "additive", "restarts": 2}
+BLOCKS |= {"image_size": 8, "encoder_width": 8, "decoder_width": 8, "hold_out": 0.5}
 CODA = SLOTS | {"preset": "scenes-cpu", "encoder_width": 16, "slot_hidden": 8, "sampling_steps": 10}
 CODA |= {"restarts": 1, "contrastive_weight": 0.5, "drop_rate": 0.3}
 SEPCLR = {"batch_size": 7, "score": False, "common_dim": 3, "salient_dim": 2, "projector_width": 4}

@@ -169,7 +169,8 @@ def test_nothing_is_written_through_a_link_in_a_run(home, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "line", ["sepclr train --help", "sepclr train {}/cohort.csv --steps 1 --probe f2"]
+    "line",
+    ["sepclr train --preset cohort --help", "sepclr train {}/cohort.csv --steps 1 --probe f2"],
 )
 def test_a_pipe_in_cp1252_gets_its_output(home, tmp_path, monkeypatch, line):
     for name in ("stdout", "stderr"):

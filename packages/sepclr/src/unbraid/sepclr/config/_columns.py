@@ -54,7 +54,21 @@ class Layout(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Columns(Layout, ChannelSettings):
+class ValueSettings(Settings):
+    """What the values of the features mean."""
+
+    order: _Names = ()
+    """Ordered words from low to high, such as never,sometimes,often; one list for each scale.
+    Columns of those words become ranks."""
+    measured: tuple[float, ...] = ()
+    """Numbers such as 0 or 99 that are measurements, although they look like codes for no value."""
+    intensity: Literal["auto", "absolute", "relative"] = "auto"
+    """absolute gives all volumes one scale, and relative gives each its own. auto is absolute for
+    CT."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns(Layout, ValueSettings, ChannelSettings):
     """What the columns of the data mean."""
 
     group: str | None = None
@@ -88,14 +102,6 @@ class Columns(Layout, ChannelSettings):
     """Columns that supervise training: each gets one salient coordinate of its own."""
     categorical: _Names = ()
     """Which of the named columns hold categories although they are numbers."""
-    order: _Names = ()
-    """Ordered words from low to high, such as never,sometimes,often; one list for each scale.
-    Columns of those words become ranks."""
-    measured: tuple[float, ...] = ()
-    """Numbers such as 0 or 99 that are measurements, although they look like codes for no value."""
-    intensity: Literal["auto", "absolute", "relative"] = "auto"
-    """absolute gives all volumes one scale, and relative gives each its own. auto is absolute for
-    CT."""
     split_column: str | None = None
     """A column that says train on the rows to train on. By default subjects are drawn by lot."""
 

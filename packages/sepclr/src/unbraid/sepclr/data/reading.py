@@ -36,6 +36,7 @@ from unbraid.shared.data import (
 )
 from unbraid.shared.data.tables import TableOptions
 from unbraid.shared.errors import USUAL_LIMITS, Limits, warn
+from unbraid.shared.outputs import note_inputs
 
 _PATHS_TRIED = 20
 _IMAGES_TRIED = 9
@@ -184,6 +185,8 @@ def _open(
 
     # New data may need no phenotypes, and the run's own file of them may be gone.
     phenotypes = None
+    if columns.phenotypes:  # even if it is not needed now, it must never be replaced
+        note_inputs([Path(columns.phenotypes).expanduser()])
     if columns.phenotypes and (
         schema is None or (columns.transpose and Path(columns.phenotypes).is_file())
     ):
