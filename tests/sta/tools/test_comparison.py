@@ -29,7 +29,7 @@ def design(kind, blocks=12):
             subject = f"{block}" if kind == "paired" else f"{block}.{member}"
             group = "ab"[member if kind in {"paired", "mixed cages"} else block % 2]
             video = f"{block}.{member}" if kind == "paired" else f"{block}"
-            observations.append(Observation(subject, group, shared={("video", video)}))
+            observations.append(Observation(subject, group, places={("video", video)}))
     return design_of(observations), np.arange(blocks).repeat(len(observations) // blocks)
 
 

@@ -135,8 +135,9 @@ def add_following(report: Report, tracks: Tracks) -> None:
 
 
 def _enlarged(picture: Image.Image) -> Image.Image:
-    height = _PICTURE_WIDTH * picture.height // picture.width
-    return picture.resize((_PICTURE_WIDTH, height), Image.Resampling.BICUBIC)
+    width = max(picture.width, _PICTURE_WIDTH)
+    height = width * picture.height // picture.width
+    return picture.resize((width, height), Image.Resampling.BICUBIC)
 
 
 def _film(bout: Bout, track: Track, fps: float) -> list[Image.Image]:

@@ -159,7 +159,7 @@ class BehaviourModel:
         return probability, probability.argmax(1)
 
     def with_margins(self, probability: Floats) -> Floats:
-        """Weigh other against the likeliest taught behaviour, which stays the likeliest of those."""
+        """Weigh other against the likeliest taught behaviour, which stays the likeliest one."""
         if not isinstance(self.margins, np.ndarray):
             return probability
         weighed = probability.copy()

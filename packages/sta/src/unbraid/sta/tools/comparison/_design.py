@@ -28,13 +28,13 @@ class Observation:
         subject: Its name.
         group: The group, or in a repeated design the condition.
         annotations: One for each of its recordings.
-        shared: The videos and cages that it may share with other subjects.
+        places: Its videos and cages, each as its kind and its name. Other subjects may share them.
     """
 
     subject: str
     group: str
     annotations: list[Annotation] = field(default_factory=list)
-    shared: set[tuple[str, str]] = field(default_factory=set)
+    places: set[tuple[str, str]] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def design_of(observations: Sequence[Observation]) -> Design:
     for observation in observations:
         subject = ("subject", observation.subject)
         linked.add(subject)
-        for place in sorted(observation.shared):
+        for place in sorted(observation.places):
             linked.add(place)
             linked.merge(subject, place)
     block_numbers: dict[tuple[str, str], int] = {}
@@ -117,58 +117,77 @@ def design_of(observations: Sequence[Observation]) -> Design:
     return Design(names, unit_of.ravel(), group=units[:, 1], block=units[:, 0])
 
 
+@dataclass(frozen=True)
+class _Headings:
+    """The columns of a table of groups. Only the first is always there.
+
+    Attributes:
+        group: Has the groups.
+        subject: Names an individual across videos.
+        animal: Picks one of the animals within a video.
+        cages: Name what several subjects share.
+    """
+
+    group: str
+    subject: str | None
+    animal: str | None
+    cages: list[str]
+
+
+def _headings(table: "DataFrame", path: str | os.PathLike[str], several_animals: bool) -> _Headings:
+    others = [name for name in table.columns if name not in {"video", *ANIMAL, *SUBJECT, *_CAGE}]
+    group = others[0] if len(others) == 1 else needed(table, _GROUP, "--groups", path)
+    subject = column(table, SUBJECT)
+    animal = column(table, ANIMAL)
+    if animal is not None and not several_animals:
+        # There is no animal to pick, so the column names the subject, unless it is our own 0.
+        if subject is None and (table[animal].astype(str) != "0").any():
+            subject = animal
+        animal = None
+    return _Headings(group, subject, animal, [name for name in _CAGE if name in table.columns])
+
+
 def read_observations(
     annotations: Sequence[Annotation], path: str | os.PathLike[str]
 ) -> list[Observation]:
-    """Sort annotations by the subject and the group that a table gives them."""
+    """Gather the annotations of each subject in each group, as the table at `path` assigns them."""
+    # This keeps the rows that are about these videos, and warns of a video that has none.
     table = read_about(path, "--groups", (annotation.video for annotation in annotations))
-    others = [name for name in table.columns if name not in {"video", *ANIMAL, *SUBJECT, *_CAGE}]
-    group = others[0] if len(others) == 1 else needed(table, _GROUP, "--groups", path)
     several_animals = any(annotation.animal for annotation in annotations)
-    subject, animal = _subject_and_animal(table, several_animals)
-    cages = [name for name in _CAGE if name in table.columns and name != group]
+    headings = _headings(table, path, several_animals)
 
     observations: dict[tuple[str, str], Observation] = {}
     for annotation in annotations:
-        name = annotation.video
+        title = annotation.video
         if several_animals:
-            name += f", {annotation.animal_name or f'animal {annotation.animal}'}"
+            title += f", {annotation.animal_name or f'animal {annotation.animal}'}"
         rows = table[table["video"] == annotation.video]
-        if rows.empty:  # the reader has warned of it
-            continue
-        if animal is not None:
-            rows = rows[is_animal(rows[animal], annotation.animal, annotation.animal_name)]
-        rows = rows.dropna(subset=group)
         if rows.empty:
-            warn(f"--groups: {path} gives no group to {name}, so it is left out.")
             continue
-        if rows[group].nunique() > 1:
+        if headings.animal is not None:
+            rows = rows[is_animal(rows[headings.animal], annotation.animal, annotation.animal_name)]
+        rows = rows.dropna(subset=headings.group)
+        if rows.empty:
+            warn(f"--groups: {path} gives no group to {title}, so it is left out.")
+            continue
+        if rows[headings.group].nunique() > 1:
             raise InputError(f"--groups: {path} gives {annotation.video} more than one group.")
         if not annotation.seen.any():
-            warn(f"{name} is left out, since none of its time has an answer.")
+            warn(f"{title} is left out, since none of its time has an answer.")
             continue
-        if subject is not None and rows[subject].notna().any():
-            name = str(rows[subject].dropna().iloc[0])
-        key = name, str(rows[group].iloc[0])
-        observation = observations.setdefault(key, Observation(*key))
+
+        group = str(rows[headings.group].iloc[0])
+        subject = title
+        if headings.subject is not None and rows[headings.subject].notna().any():
+            subject = str(rows[headings.subject].dropna().iloc[0])
+        observation = observations.setdefault((subject, group), Observation(subject, group))
         observation.annotations.append(annotation)
-        observation.shared.add(("video", annotation.video))
-        for cage in cages:
-            observation.shared.update((cage, str(value)) for value in rows[cage].dropna())
+        observation.places.add(("video", annotation.video))
+        for heading in headings.cages:
+            observation.places.update((heading, str(cage)) for cage in rows[heading].dropna())
 
     if not observations:
         raise InputError(f"--groups: {path} gives no group to any of these animals.")
-    if len({group for _, group in observations}) < 2:
+    if len({observation.group for observation in observations.values()}) < 2:
         raise InputError(f"--groups: {path} puts all these animals in one group.")
     return list(observations.values())
-
-
-def _subject_and_animal(table: "DataFrame", several: bool) -> tuple[str | None, str | None]:
-    """The column that names each subject, and the one that picks an animal within its video."""
-    subject = column(table, SUBJECT)
-    animal = column(table, ANIMAL)
-    if several or animal is None:
-        return subject, animal
-    # With one animal to a video there is none to pick, so the column names the subject.
-    is_our_number = (table[animal].astype(str) == "0").all()
-    return subject or (None if is_our_number else animal), None

@@ -124,7 +124,7 @@ def _groups(sample: Sample, codes: States, subjects: Mapping[str, str]) -> tuple
 
 
 def moment_numbers(sample: Sample) -> States:
-    """Number the pairs by their recording and then their time. A recording's animals share these."""
+    """Number the pairs by their recording and then their time. Its animals share a number."""
     recordings = np.unique([piece.video for piece in sample.pieces], return_inverse=True)[1]
     starts = recordings * _RECORDING_STRIDE + [piece.first for piece in sample.pieces]
     return np.concatenate(
