@@ -38,7 +38,8 @@ def test_no_step_waits_for_the_device(scenario, scenarios, folder, tmp_path, mon
 
     def watched(trainer, stream):
         loaded = iter([next(stream) for _ in range(trainer.config.accumulate)])
-        if trainer.step == 0:  # kernels are proven, and the optimiser's state is made
+        # The first step proves kernels and makes the optimiser's state; the last ranks restarts.
+        if trainer.step != 1:
             return advance(trainer, loaded)
         if not on_gpu:
             with waits:
@@ -50,8 +51,8 @@ def test_no_step_waits_for_the_device(scenario, scenarios, folder, tmp_path, mon
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(_loop._Trainer, "advance", watched)
-    changes = {"steps": 2, "max_grad_norm": 1.0, "device": "cuda" if on_gpu else "cpu"}
-    assert scenarios.train(scenarios.SCENARIOS[scenario], folder, tmp_path, **changes).run.step == 2
+    changes = {"steps": 3, "max_grad_norm": 1.0, "device": "cuda" if on_gpu else "cpu"}
+    assert scenarios.train(scenarios.SCENARIOS[scenario], folder, tmp_path, **changes).run.step == 3
     assert on_gpu or waits.count > 50
     assert not waits.seen
 
