@@ -1,8 +1,9 @@
 """From the net's maps to separate regions, each with a score.
 
-Foreground cells climb to the peaks of depth, which cuts the foreground into fragments. Fragments
-are then merged by their mean affinity, which also joins the halves of an object that another one
-crosses.
+A cell's depth is its distance to its object's boundary, over the greatest such distance in that
+object. Foreground cells climb to the peaks of depth, which cuts the foreground into fragments.
+Fragments are then merged by their mean affinity, which also joins the halves of an object that
+another one crosses.
 """
 
 from typing import NamedTuple
@@ -16,6 +17,9 @@ from unbraid.psa.finding.net import OFFSETS, depth_map
 Floats = NDArray[np.float32]
 Values = NDArray[np.float64]
 
+# Cells from this probability are divided among regions. It is under one half, so that a faint
+# stretch does not cut a long object in two. Outlines are drawn afterwards, at their own level.
+_LEAST_FOREGROUND = 0.25
 # Fragments merge while their mean affinity is above this.
 _SAME_OBJECT = 0.5
 # Each mean counts this many more pairs of no affinity, so that a few far pairs join nothing.
@@ -38,10 +42,10 @@ class Measures(NamedTuple):
     """The greatest predicted depth."""
     depth_error: Values
     """The mean difference between the predicted depth and that of the region's own outline."""
-    cohesion: Values
+    inner_affinity: Values
     """The mean affinity within the region."""
-    rivalry: Values
-    """Its greatest mean affinity with another region."""
+    outer_affinity: Values
+    """Its greatest mean affinity with another region. If that is high, the two may be one object."""
     inradius: Values
     """In cells."""
 
@@ -69,13 +73,14 @@ def decode(foreground: Floats, depth: Floats, affinity: Floats) -> Regions:
 
     Args:
         foreground: Probabilities, `(h, w)`.
-        depth: In 0..1, `(h, w)`.
-        affinity: Probabilities, `(O, h, w)`.
+        depth: The normalised distance to the object's boundary, in 0..1, `(h, w)`.
+        affinity: For each of the O `OFFSETS`, the probability that the cell there is in the same
+            object, `(O, h, w)`.
 
     Returns:
         The regions, with their measures.
     """
-    fragments = _climb(foreground > 0.5, depth)
+    fragments = _climb(foreground > _LEAST_FOREGROUND, depth)
     region_of, links = _merge(_link(fragments, affinity), int(fragments.max()) + 1)
     labels = region_of[fragments].astype(np.int32)
 
@@ -87,19 +92,22 @@ def decode(foreground: Floats, depth: Floats, affinity: Floats) -> Regions:
     def mean(values: Floats) -> NDArray[np.float64]:
         return np.bincount(owners, values.ravel()[inside], count) / np.maximum(cells, 1)
 
-    own_depth, inradius = depth_map(labels)
+    # The depth that the regions' own outlines imply, to compare with the predicted one.
+    implied_depth, inradius = depth_map(labels)
     peak = np.zeros(count, np.float32)
     np.maximum.at(peak, owners, depth.ravel()[inside])
     within = links.first == links.second
-    cohesion = np.ones(count)
-    cohesion[links.first[within]] = (links.total[within] + 0.5) / (links.pairs[within] + 0.5)
-    _, rivalry = links.best(count)
+    inner_affinity = np.ones(count)
+    # Half a pair of full affinity is added, so that a tiny region's mean is not one cell's noise.
+    inner_affinity[links.first[within]] = (links.total[within] + 0.5) / (links.pairs[within] + 0.5)
+    _, outer_affinity = links.best(count)
+    # Entry 0 of each array is the background's.
     measures = Measures(
         foreground=mean(foreground)[1:],
         peak=peak[1:].astype(np.float64),
-        depth_error=mean(np.abs(depth - own_depth))[1:],
-        cohesion=cohesion[1:],
-        rivalry=rivalry[1:],
+        depth_error=mean(np.abs(depth - implied_depth))[1:],
+        inner_affinity=inner_affinity[1:],
+        outer_affinity=outer_affinity[1:],
         inradius=inradius[1:].astype(np.float64),
     )
     plausible = (cells[1:] >= _LEAST_CELLS) & (measures.peak >= _LEAST_PEAK)

@@ -22,6 +22,9 @@ _TILE = 1024
 _MARGIN = 48
 # A photo is converted to floats this many rows at a time, which fit in the processor's cache.
 _STRIP = 32
+# An object's area over its squared inradius is π for a disc. Up to the first of these values it
+# is compact, and from the second it is long.
+_COMPACT_AND_LONG = (10, 22)
 
 
 class Box(NamedTuple):
@@ -146,9 +149,19 @@ def predict(net: ObjectNet, pixels: Floats, dtype: torch.dtype) -> tuple[Floats,
 
 
 def instances(
-    regions: Regions, wanted: NDArray[np.bool_], box: Box
+    regions: Regions, wanted: NDArray[np.bool_], box: Box, long_level: float
 ) -> Iterator[tuple[int, Instance]]:
-    """Each wanted region's index and object, with its outline interpolated to the photo's size."""
+    """Outline regions at the photo's own resolution.
+
+    Args:
+        regions: Of one tile.
+        wanted: Which of them to outline, `(n,)`.
+        box: What the tile covers.
+        long_level: The probability at which a long object's outline is drawn.
+
+    Yields:
+        Each region's index and its object.
+    """
     labels = regions.labels
     cell_height = (box.bottom - box.top) / labels.shape[0]
     cell_width = (box.right - box.left) / labels.shape[1]
@@ -178,6 +191,7 @@ def instances(
         enlarged = cv2.warpAffine(
             soft, np.array(to_photo), (width, height), borderMode=cv2.BORDER_REPLICATE
         )
-        mask = enlarged > 0.5
+        elongation = np.count_nonzero(own) / regions.measures.inradius[index] ** 2
+        mask = enlarged > np.interp(elongation, _COMPACT_AND_LONG, (0.5, long_level))
         if mask.any():
             yield index, Instance.of(mask, left, top)

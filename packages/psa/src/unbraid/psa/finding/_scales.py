@@ -74,7 +74,7 @@ class Reader:
             flipped = np.ascontiguousarray(np.flip(pixels, axes))
             regions = decode(*predict(self._net, flipped, self._dtype)).flipped(axes)
             wanted = regions.plausible & ~_are_cut(regions, box, self.pyramid.whole)
-            for index, instance in instances(regions, wanted, box):
+            for index, instance in instances(regions, wanted, box, float(self._net.long_level)):
                 left, top, width, height = instance.box
                 if core.holds(left + width / 2, top + height / 2):
                     objects.append(instance)

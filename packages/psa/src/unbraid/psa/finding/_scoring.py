@@ -51,7 +51,8 @@ def evidence(levels: Sequence[Level], calibration: Values) -> Values:
     maps = Measures(*np.vstack([level.measures for level in levels]).T)
     table = np.column_stack([
         np.ones(len(candidates)),
-        *(maps.foreground, maps.peak, maps.depth_error, maps.cohesion, maps.rivalry),
+        *(maps.foreground, maps.peak, maps.depth_error),
+        *(maps.inner_affinity, maps.outer_affinity),
         _agreement(levels),
         np.tile(_USUAL_PEERS, (len(candidates), 1)),
     ])  # fmt: skip

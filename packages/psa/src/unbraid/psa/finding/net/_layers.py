@@ -28,6 +28,9 @@ another one crosses.
 
 _WIDTHS = (16, 32, 64, 96)
 _HEAD_WIDTH = 32
+# People outline long, thin things more generously than the generated scenes do. At one half, the
+# worms of a training set had 0.83 of their labelled area.
+_LONG_LEVEL = 0.25
 # Where the fit of `calibration` starts: a region scores by its mean foreground alone.
 _FIRST_CALIBRATION = (-8.0, 10.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
@@ -38,9 +41,9 @@ class Maps(NamedTuple):
     foreground: Tensor
     """Whether the cell is in an object, `(B, h, w)`."""
     depth: Tensor
-    """Its distance from the outline, as a share of the object's greatest, `(B, h, w)`."""
+    """Its distance to the object's boundary, over the object's greatest, `(B, h, w)`."""
     affinity: Tensor
-    """Whether the foreground cell at each of `OFFSETS` is in the same object, `(B, O, h, w)`."""
+    """Whether the foreground cell at each of `OFFSETS` is in the same object, `(B, 16, h, w)`."""
 
 
 class ConvBlock(nn.Module):
@@ -74,9 +77,12 @@ class ObjectNet(nn.Module):
     Attributes:
         calibration: The coefficients that score the objects in its maps. They are fitted after it
             has been trained, and take no part in `forward`.
+        long_level: The probability of foreground at which a long object's outline is drawn. For
+            others it is one half.
     """
 
     calibration: Tensor
+    long_level: Tensor
 
     def __init__(self) -> None:
         super().__init__()
@@ -95,6 +101,7 @@ class ObjectNet(nn.Module):
         self.bottom = ConvBlock(_WIDTHS[-1], _WIDTHS[-1])
         self.head = nn.Linear(_HEAD_WIDTH, 2 + len(OFFSETS))
         self.register_buffer("calibration", torch.tensor(_FIRST_CALIBRATION))
+        self.register_buffer("long_level", torch.tensor(_LONG_LEVEL))
 
     @classmethod
     def pretrained(cls) -> Self:

@@ -61,6 +61,7 @@ def fit(run: Run, config: PSAConfig, data: TrainingData) -> None:
     training.fit(Objective(model, config), batches, config, run, model=model)
 
     model.taught.fill_(True)
+    model.net.long_level.fill_(0.5)  # it has learned where this user draws outlines
     result = check(taught, held, images, TrainedObjects(run, config, model, data.parts))
     if config.hold_out and not result.taught_is_better:
         model.taught.fill_(False)
