@@ -24,7 +24,7 @@ def note_places(paths: Iterable[str | os.PathLike[str]]) -> None:
         paths: As they were typed or stored, perhaps on another system. Text that is neither an
             absolute path nor one that climbs with `..` gives nothing away, and has no effect.
     """
-    _places.update(map(os.fspath, paths))
+    _places.update(os.fspath(path) for path in paths)
 
 
 def private_folders() -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -103,7 +104,7 @@ def _bars(panel: "Axes") -> Iterator[_Mark]:
 def _cells(panel: "Axes") -> Iterator[_Mark]:
     """Each cell of a heat map by its centre."""
     for number, image in enumerate(panel.images, 1):
-        values = np.ma.filled(np.ma.asarray(image.get_array(), float), np.nan)
+        values: NDArray[np.float64] = np.ma.asarray(image.get_array(), float).filled(np.nan)
         if values.ndim != 2 or values.size > _MOST_CELLS:
             continue
         left, right, bottom, top = image.get_extent()

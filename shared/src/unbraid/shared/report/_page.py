@@ -36,8 +36,6 @@ _TINY = 128  # a picture up to this size is shown with sharp pixels
 _FILM_FPS = 5
 _DPI = 130
 _CSS_PIXELS_PER_INCH = 96
-# Text stays text in the SVG, so that it can be edited, and the same plot gives the same file.
-_SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "unbraid"}
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,8 @@ def draw(figure: "Figure") -> Plot:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=_DPI)
     svg = io.BytesIO()
-    with matplotlib.rc_context(_SVG_STYLE):
+    # Text stays text in the SVG, so that it can be edited, and the same plot gives the same file.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "unbraid"}):
         figure.savefig(svg, format="svg", metadata={"Date": None})
     width = round(figure.get_figwidth() * _CSS_PIXELS_PER_INCH)
     return Plot(png.getvalue(), svg.getvalue(), numbers, width, key)
