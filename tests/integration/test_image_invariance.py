@@ -96,10 +96,15 @@ def test_a_coda_run(tmp_path, pipeline):
 def test_psa_find(tmp_path, tiny_dinov2):
     values = nuclei(0, count=12, side=128)
     wanted = ndimage.label(values > 80)[1]
-    *found, _ = psa.find(every_form(tmp_path / "forms", values), backbone=tiny_dinov2)
-    boxes = [sorted(tuple(one.box) for one in photo.objects) for photo in found]
-    assert all(own == boxes[0] for own in boxes)
-    assert wanted <= len(boxes[0]) <= 12
+    forms = every_form(tmp_path / "forms", values)
+    # In bfloat16, the last bit of a scaled value can move an outline by a pixel.
+    for precision, tolerance in (("fp32", 0), ("bf16", 1)):
+        *found, _ = psa.find(forms, backbone=tiny_dinov2, precision=precision)
+        assert len({len(photo.objects) for photo in found}) == 1
+        assert wanted <= len(found[0].objects) <= 12
+        boxes = np.array([[one.box for one in photo.objects] for photo in found])
+        to_nearest = abs(boxes[:, :, None] - boxes[0]).max(-1).min(-1)
+        assert to_nearest.max() <= tolerance
 
 
 def test_sepclr_keeps_brightness_as_a_signal_or_refuses(tmp_path):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.utils._pytree import tree_map_only
 
 from unbraid import coda, psa, sepclr, sta
@@ -68,6 +69,16 @@ def small(method, config, backbone, pipeline):
     return (random.random((24, 8, 8, 3), np.float32), labels), sizes | {"pretrained": None}
 
 
+def corrected_photo(folder):
+    """A folder with one photo of two squares, and its label image."""
+    labels = np.zeros((48, 48), np.uint8)
+    labels[4:16, 4:16] = 1
+    labels[28:40, 28:40] = 2
+    Image.fromarray(np.uint8(200) * (labels > 0)).save(folder / "a.png")
+    Image.fromarray(labels).save(folder / "a_masks.png")
+    return folder
+
+
 def public(method, config, trained):
     """The model and objective that a user would make."""
     if method is coda:
@@ -101,7 +112,7 @@ def loss_and_gradients(objective, model, batch):
 )
 @pytest.mark.usefixtures("rough_start")
 def test_the_public_objective_takes_the_first_step_of_train(
-    method, name, changes, tiny_dinov2, pipeline, tmp_path, monkeypatch
+    method, name, changes, tiny_dinov2, pipeline, tmp_path, tmp_path_factory, monkeypatch
 ):
     def stop(trainer, stream):
         raise FirstStep(trainer, next(stream).batch)
@@ -109,6 +120,10 @@ def test_the_public_objective_takes_the_first_step_of_train(
     monkeypatch.setattr(_loop._Trainer, "advance", stop)
     monkeypatch.setattr(_loop._Trainer, "validated", lambda *_: {})
     data, sizes = small(method, method.PRESETS[name], tiny_dinov2, str(pipeline))
+    if method.PRESETS[name].recipe == "objects":  # without labels it takes no step
+        data = corrected_photo(tmp_path_factory.mktemp("corrected"))
+        sizes |= {"labelled": str(data)}
+        monkeypatch.setattr("unbraid.psa.recipes.objects._crops._SCENES", 2)
     with pytest.raises(FirstStep) as stopped:
         method.train(data, tmp_path, preset=name, **ONE_STEP | sizes | changes)
     trainer, batch = stopped.value.args
@@ -119,7 +134,7 @@ def test_the_public_objective_takes_the_first_step_of_train(
     wanted = loss_and_gradients(trainer.objective, trainer.model, batch)
     torch.testing.assert_close(loss_and_gradients(objective, model, batch), wanted)
     learners = {name.partition(".")[0] for name in wanted[1]}
-    assert learners & {"encoder", "common", "fields", "stem"}
+    assert learners & {"encoder", "common", "fields", "net"}
     layers = (method, *map(type, trainer.objective.modules()), *changes.values())
     if method in {psa, sta}:
         settings = vars(trainer.config).values()
