@@ -102,7 +102,7 @@ def spanned_by_controls(patients: Floats, labels: Labels, controls: Floats, coun
     for pair in itertools.combinations(np.unique(labels), 2):
         first, second = (patients[labels == label] for label in pair)
         step = second.mean(0) - first.mean(0)
-        line = step / max(step @ step, _TINY)
+        line = step / max(float(step @ step), _TINY)
         places = controls @ line
         low, high = np.quantile(places, [0.05, 0.95])
         within = ((first @ line).std() + (second @ line).std()) / 2
