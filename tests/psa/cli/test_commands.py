@@ -45,7 +45,7 @@ def test_from_photos_to_masks(photo_folder, tiny_dinov2, tmp_path, frozen):
     assert record["settings"]["var_floor"] == psa.PRESETS[record["preset"]].var_floor
     assert not any("vit" in name for name in load_file(tmp_path / "run/model.safetensors"))
     page = (tmp_path / "run/report.html").read_text()
-    assert ("from its mirror image" if frozen else "Each slot") in page
+    assert ("agree with those of other tries" if frozen else "Each slot") in page
 
     moved = shutil.move(tmp_path / "run", tmp_path / "moved")
     assert run("segment", moved, photo_folder, "--out", tmp_path / "out", "--judge=2") == 0
