@@ -359,3 +359,14 @@ def test_our_own_results_are_never_photos(photo_folder):
     assert len(open_images(photo_folder)) == 12
     with pytest.raises(InputError, match="that Unbraid wrote"):
         open_images(photo_folder / "found")
+
+
+def test_a_dark_photo_with_a_flat_ground_is_no_label_image(tmp_path):
+    random = np.random.default_rng(0)
+    dark = np.full((64, 64), 2, np.uint8)
+    dark[20:36, 20:36] = random.integers(60, size=(16, 16))
+    dark[20, 20] = 0
+    Image.fromarray(dark).save(tmp_path / "dark.png")
+    for name in ("a.png", "b.png"):
+        Image.fromarray(random.integers(256, size=(64, 64), dtype=np.uint8)).save(tmp_path / name)
+    assert len(check_images(open_images(tmp_path), skip_bad=False).images) == 3

@@ -126,7 +126,12 @@ def _counts_objects(images: ImageSet, index: int) -> bool:
     painted = values[:, 1:] > 0
     if not painted.any() or values.max() >= 2 * len(np.unique(values)):
         return False
-    return bool((values[:, 1:] == values[:, :-1])[painted].mean() > _FLAT_SHARE)
+    # Most labels must be flat. In a dark photo only the ground's few values are.
+    labels = values[:, 1:][painted].astype(np.intp)
+    is_flat = (values[:, 1:] == values[:, :-1])[painted]
+    areas = np.bincount(labels)
+    flat_shares = np.bincount(labels, is_flat)[areas > 0] / areas[areas > 0]
+    return bool(np.median(flat_shares) > _FLAT_SHARE)
 
 
 def _stray_labels(images: ImageSet, readable: dict[int, _Readable]) -> dict[int, _Readable]:
