@@ -39,6 +39,7 @@ _MOST_CLUSTERS = 30
 _PATIENCE = 3  # beyond those always tried, the search goes on while the best k is this recent
 _SURE_LEVEL = 0.01  # strict, since several k are tried
 _LIKELY_LEVEL = 0.05
+_SURE_CONTROL_GAP = 0.65  # at the rule's looser limit, one cohort in twenty has its sites pass
 _STABLE = 0.75  # Jaccard index, from which a cluster is commonly held to be stable
 _DISSOLVED = 0.5  # below this, a refit's cluster has most of its members from elsewhere
 _CONTROL_SHIFT = 2.0  # standard deviations of the controls, within which a centre lies among them
@@ -163,7 +164,7 @@ class Search:
         """The columns that account for a border at some k that is otherwise sure and specific."""
         names: dict[str, None] = {}
         for candidate in self._candidates.values():
-            sure = self._p_values(candidate, UNIFORM_SEPARATION) < _SURE_LEVEL
+            sure = self._p_sure(candidate) < _SURE_LEVEL
             if self._joined(candidate, sure).max() > 0:
                 names |= {n: None for n, pairs in candidate.confounded.items() if pairs[sure].any()}
         return list(names)
@@ -192,11 +193,11 @@ class Search:
         overlaps = [jaccard(labels, refit.labels(patients), n_groups, n_groups) for refit in refits]
         stability = np.mean(overlaps, 0).diagonal()  # a refit's groups have these groups' numbers
 
-        p_sure = self._weakest_borders(classifier, UNIFORM_SEPARATION)
+        candidate = self._candidate(n_clusters)
+        p_sure = self._weakest_borders(classifier, self._p_sure(candidate))
         p_likely = p_sure
         if has_subtypes:
-            needed = self._separation_for_likely(self._candidate(n_clusters))
-            p_likely = self._weakest_borders(classifier, needed)
+            p_likely = self._weakest_borders(classifier, self._p_likely(candidate))
 
         groups = []
         for label in range(n_groups):
@@ -241,16 +242,24 @@ class Search:
             found[name] = pairs | pairs.T
         return found
 
-    def _p_values(self, candidate: _Candidate, bound: float | Floats) -> Floats:
-        """Those of the borders, with 1 where the controls have the same border."""
-        specific = candidate.borders.control_gap < self.rule.most_control_gap
-        return np.where(specific, candidate.borders.p_values(bound), 1.0)
+    def _p_sure(self, candidate: _Candidate) -> Floats:
+        """The p-value of each border being no sure one. It is 1 if the controls have it too."""
+        borders = candidate.borders
+        specific = borders.control_gap < min(self.rule.most_control_gap, _SURE_CONTROL_GAP)
+        return np.where(specific, borders.p_values(UNIFORM_SEPARATION), 1.0)
 
-    def _apart(self, candidate: _Candidate, bound: float | Floats, level: float) -> Mask:
-        """The pairs with a border that is specific to patients, and is no confounder's."""
-        apart = self._p_values(candidate, bound) < level
+    def _p_likely(self, candidate: _Candidate) -> Floats:
+        """The same for a likely border, which needs less if its sides differ in direction."""
+        borders = candidate.borders
+        in_line = borders.cosine >= self.rule.same_direction
+        needed = np.where(in_line, UNIFORM_SEPARATION, self.rule.gaussian_separation)
+        specific = borders.control_gap < self.rule.most_control_gap
+        return np.where(specific, borders.p_values(needed), 1.0)
+
+    def _unconfounded(self, candidate: _Candidate, apart: Mask) -> Mask:
+        """Those pairs of `apart` whose border is no confounder's."""
         for pairs in candidate.confounded.values():
-            apart &= ~pairs
+            apart = apart & ~pairs
         return apart
 
     def _joined(self, candidate: _Candidate, apart: Mask) -> Labels:
@@ -264,20 +273,16 @@ class Search:
         return np.asarray(connected_components(linked, directed=False)[1], np.intp)
 
     def _likely_groups(self, candidate: _Candidate) -> Labels:
-        bounds = self._separation_for_likely(candidate)
-        return self._joined(candidate, self._apart(candidate, bounds, _LIKELY_LEVEL))
-
-    def _separation_for_likely(self, candidate: _Candidate) -> Floats:
-        """The separation that each pair must exceed to have a likely border."""
-        in_line = candidate.borders.cosine >= self.rule.same_direction
-        return np.where(in_line, UNIFORM_SEPARATION, self.rule.gaussian_separation)
+        likely = self._p_likely(candidate) < _LIKELY_LEVEL
+        return self._joined(candidate, self._unconfounded(candidate, likely))
 
     def _evidence(self, count: int) -> Evidence:
         candidate = self._candidate(count)
         separated = self._joined(
             candidate, candidate.borders.p_values(UNIFORM_SEPARATION) < _SURE_LEVEL
         )
-        specific = self._joined(candidate, self._apart(candidate, UNIFORM_SEPARATION, _SURE_LEVEL))
+        sure = self._p_sure(candidate) < _SURE_LEVEL
+        specific = self._joined(candidate, self._unconfounded(candidate, sure))
         groups = self._likely_groups(candidate)
         _, labels = np.unique(groups[candidate.labels], return_inverse=True)
         within = np.square(self._points - subject_means(self._points, labels)[labels]).sum()
@@ -300,10 +305,9 @@ class Search:
 
         return min((one for one in evidence if one.groups > 1), key=loss).k
 
-    def _weakest_borders(self, classifier: Classifier, bound: float | Floats) -> Floats:
+    def _weakest_borders(self, classifier: Classifier, p_values: Floats) -> Floats:
         """Each group's greatest p-value over the borders between its clusters and the others."""
         candidate = self._candidate(len(classifier.centres))
-        p_values = self._p_values(candidate, bound)
         testable = ~candidate.too_small
         weakest = np.ones(classifier.groups.max() + 1)
         for label in range(len(weakest)):
