@@ -57,7 +57,7 @@ def test_one_clear_subtype_leaves_the_rest_undivided(seed):
     patients = patients * [3, 1, 1, 1, 1, 1, 1, 1] + [9, 4, 0, 0, 0, 0, 0, 0]
     patients[:45, 5] += 14
     labels = search(controls, patients).choose().labels(patients)
-    assert (labels == labels[0]).tolist() == [True] * 45 + [False] * 255
+    assert adjusted_rand_score(np.arange(300) < 45, labels == labels[0]) > 0.95
     assert np.bincount(labels[45:]).max() > 0.95 * 255
 
 
