@@ -45,7 +45,7 @@ class Measures(NamedTuple):
     inner_affinity: Values
     """The mean affinity within the region."""
     outer_affinity: Values
-    """Its greatest mean affinity with another region. If that is high, the two may be one object."""
+    """Its greatest mean affinity with another region. If high, the two may be one object."""
     inradius: Values
     """In cells."""
 

@@ -12,11 +12,11 @@ from unbraid.psa.finding._scales import Reader, scales_for
 from unbraid.psa.finding._scoring import scored
 from unbraid.shared.discovery import Instance, areas, best_ious
 
-# From this sureness the net explains a photo. On the training parts, everyday photos lie below it,
-# and micrographs and tabletops above.
-_EXPLAINED = 0.65
+# From this sureness the net explains a photo. On the training parts, nearly all everyday photos
+# lie below it, and all micrographs and tabletops above.
+_EXPLAINED = 0.73
 # A photo whose candidates cover a smaller share is nearly empty, so there is nothing to explain.
-_NEARLY_EMPTY = 0.03
+_NEARLY_EMPTY = 0.01
 # A scale that is too costly to read on trust is first tried on this many windows,
 _PROBES = 3
 # with this side in the net's pixels.

@@ -1,6 +1,5 @@
 """Class-agnostic scores of ranked objects, by COCO's rules and for any number of objects."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -98,7 +97,7 @@ def match_objects(
 
 
 def detection_scores(photos: Sequence[Matching]) -> dict[str, float]:
-    """The scores that `OBJECT_HEADINGS` names, or nothing if no photo has a true object."""
+    """The scores that `OBJECT_HEADINGS` names, less any for which there is no evidence."""
     true_count = sum(photo.true_count for photo in photos)
     if not true_count:
         return {}
@@ -110,15 +109,17 @@ def detection_scores(photos: Sequence[Matching]) -> dict[str, float]:
     envelope = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
     area_ratios = np.concatenate([photo.area_ratios for photo in photos])
     miscounted = sum(abs(len(photo.scores) - photo.true_count) for photo in photos)
-    return {
+    scores = {
         "ap50": float(envelope[np.searchsorted(hits / true_count, _RECALLS)].mean()),
         "f1": 2 * int(np.count_nonzero(iou)) / (len(iou) + true_count),
         "pq": 2 * float(iou.sum()) / (len(iou) + true_count),
         "count_error": miscounted / true_count,
-        "area_ratio": float(np.median(area_ratios)) if len(area_ratios) else math.nan,
         "ar": sum(photo.recalled for photo in photos) / true_count,
         "corloc": float(np.mean([photo.top_box_hits for photo in photos if photo.true_count])),
     }
+    if len(area_ratios):
+        scores["area_ratio"] = float(np.median(area_ratios))
+    return scores
 
 
 def _box_iou(first: Instance, second: Instance) -> float:

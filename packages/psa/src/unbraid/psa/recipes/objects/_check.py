@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -99,6 +98,7 @@ def _scores(found: Sequence[Sequence[Instance]], lessons: Sequence[Lesson]) -> d
     ]
     scores = detection_scores(matchings)
     complete = [each for each, lesson in zip(matchings, lessons, strict=True) if lesson.complete]
-    scores["count_error"] = detection_scores(complete).get("count_error", math.nan)
-    names = ("ap50", "f1", "pq", "count_error", "area_ratio")
-    return {name: scores[name] for name in names if not math.isnan(scores[name])}
+    kept = {name: scores[name] for name in ("ap50", "f1", "pq", "area_ratio") if name in scores}
+    if complete:
+        kept["count_error"] = detection_scores(complete)["count_error"]
+    return kept
