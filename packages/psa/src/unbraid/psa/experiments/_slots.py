@@ -167,7 +167,7 @@ def _run(
         results[row] += [scores for pair, scores in comparison.pairs.items() if TRUTH not in pair]
         results[row] += [{"contrast_score": value} for value in comparison.contrast.values()]
         evaluations = [discovery.evaluate(model, test, baselines=False) for model in models]
-        results[row] += [evaluation.scores["model"] for evaluation in evaluations]
+        results[row] += [_of_masks(evaluation.scores["model"]) for evaluation in evaluations]
         results[row] += [{"unexplained": _unexplained(model, test)} for model in models]
         examples[row] = evaluations[0].examples
 
@@ -183,15 +183,20 @@ def _run(
     return summarise_seeds(outputs, "", results, _HEADINGS, {}, report=report, seeds=len(seeds))
 
 
+def _of_masks(scores: Scores) -> Scores:
+    """The scores of the slots' masks, without those of the objects that were exported from them."""
+    return {name: scores[name] for name in ("fg_ari", "mbo") if name in scores}
+
+
 def _baseline_rows(models: Sequence[TrainedPSA], test: ImageSet) -> dict[str, list[Scores]]:
     """The scores of `models` before training, and those of the cheap baselines."""
     rows: dict[str, list[Scores]] = defaultdict(list)
     for number, model in enumerate(models):
         start = model.initialised() or model.untrained()
         scores = discovery.evaluate(start, test, baselines=number == 0).scores
-        rows["initialised"].append(scores.pop("model"))
+        rows["initialised"].append(_of_masks(scores.pop("model")))
         for baseline, own in scores.items():
-            rows[baseline].append(own)
+            rows[baseline].append(_of_masks(own))
     return rows
 
 
