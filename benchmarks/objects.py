@@ -89,7 +89,9 @@ class Bench:
 
 def print_row(name: str, row: str, scores: dict[str, float], *more: str) -> None:
     """Print the cells that `main` names."""
-    values = [f"{scores.get(key, np.nan):.3f}" for key in ("ap50", "f1", "count_error", "area_ratio")]
+    values = [
+        f"{scores.get(key, np.nan):.3f}" for key in ("ap50", "f1", "count_error", "area_ratio")
+    ]
     print("|", " | ".join([name, row, *values, *more]), "|", flush=True)
 
 

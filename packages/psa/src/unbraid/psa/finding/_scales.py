@@ -13,6 +13,7 @@ from unbraid.psa.finding._pyramid import Box, Pyramid, instances, predict
 from unbraid.psa.finding.net import ObjectNet
 from unbraid.shared.discovery import Instance
 from unbraid.shared.progress import track
+from unbraid.shared.training import keeping_memory
 
 # The finest scale. At it, an object 5 pixels across is about the smallest that the net knows.
 _FINEST = 1.5
@@ -62,7 +63,13 @@ class Reader:
         tiles = list(self.pyramid.tiles(scale))
         if len(tiles) < _MANY_TILES:
             return self.read(scale, tiles)
-        return self.read(scale, track(tiles, f"Reading tiles at {scale:g} times", len(tiles)))
+        parts = []
+        for tile in track(tiles, f"Reading tiles at {scale:g} times", len(tiles)):
+            # Small masks fragment the heap, and leaving this block hands the gaps back.
+            with keeping_memory():
+                parts.append(self.read(scale, [tile]))
+        objects = [instance for part in parts for instance in part.objects]
+        return Level(scale, objects, np.vstack([part.measures for part in parts]))
 
     def read(self, scale: float, tiles: Iterable[tuple[Box, Box]]) -> Level:
         """The candidates whose centres lie in the tiles' cores, less any that a tile cuts."""
