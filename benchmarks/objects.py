@@ -285,7 +285,7 @@ def sam(benches: dict[str, Bench]) -> None:
     )
     # Its default filters keep hardly any nuclei. Masks of over half the photo are its ground.
     filters = {"pred_iou_thresh": 0.7, "stability_score_thresh": 0.85}
-    for bench in benches.values():
+    for bench in (benches[name] for name in FOUR):
         chosen = evenly_spaced(len(bench.images), SAM_PHOTOS)
         found = []
         start = time.process_time()

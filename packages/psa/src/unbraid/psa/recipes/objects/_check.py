@@ -20,6 +20,7 @@ from unbraid.shared.report import write_json
 from unbraid.shared.training import Run
 
 _FILE = "teaching.json"
+_SHOWN_SCORES = ("ap50", "f1", "pq", "area_ratio")
 
 DECIDING_SCORE = "pq"
 """Panoptic quality decides, since it also sees outlines, and so needs fewer objects than F1."""
@@ -98,7 +99,7 @@ def _scores(found: Sequence[Sequence[Instance]], lessons: Sequence[Lesson]) -> d
     ]
     scores = detection_scores(matchings)
     complete = [each for each, lesson in zip(matchings, lessons, strict=True) if lesson.complete]
-    kept = {name: scores[name] for name in ("ap50", "f1", "pq", "area_ratio") if name in scores}
+    kept = {name: value for name, value in scores.items() if name in _SHOWN_SCORES}
     if complete:
         kept["count_error"] = detection_scores(complete)["count_error"]
     return kept
