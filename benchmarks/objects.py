@@ -90,7 +90,8 @@ class Bench:
 def print_row(name: str, row: str, scores: dict[str, float], *more: str) -> None:
     """Print the cells that `main` names."""
     values = [
-        f"{scores.get(key, np.nan):.3f}" for key in ("ap50", "f1", "count_error", "area_ratio")
+        f"{scores.get(key, np.nan):.3f}"
+        for key in ("ap50", "f1", "relative_count_error", "area_ratio")
     ]
     print("|", " | ".join([name, row, *values, *more]), "|", flush=True)
 

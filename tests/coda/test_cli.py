@@ -134,6 +134,9 @@ def test_eval_names_its_distances_by_their_features(
         "miou",
         "segments",
         "ap50",
+        "pq",
+        "relative_count_error",
+        "area_ratio",
         "ar",
         "corloc",
     }

@@ -168,7 +168,7 @@ def test_a_plain_vit_has_its_own_normalisation_unless_a_run_had_another(tmp_path
     backbone, images = Backbone(str(tmp_path)), torch.rand(1, 3, 32, 32)
     wanted = vit(2 * images - 1).last_hidden_state[:, 1:]
     torch.testing.assert_close(backbone(images).flatten(2).mT, wanted)
-    backbone.normalise_as({"backbones": {"features": {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}}})
+    backbone.match(backbone.metadata() | {"mean": IMAGENET_MEAN, "std": IMAGENET_STD})
     assert backbone.mean[0] == 0.485
 
 

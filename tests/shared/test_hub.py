@@ -72,7 +72,7 @@ def test_a_failure_is_never_taken_for_a_file_that_a_model_lacks(hub, tiny_dinov2
     hub.folder = Path(tiny_dinov2)
     hub.failures["preprocessor_config.json"] = 429
     with pytest.raises(InputError, match="too many requests"):
-        Backbone("lab/model")
+        Backbone("lab/model").metadata()  # only a stored run may go without the file
     hub.failures.clear()
     fingerprint = Backbone("lab/model").fingerprint
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)

@@ -2,6 +2,7 @@ import csv
 
 import nibabel
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -213,3 +214,22 @@ def test_outcomes_are_no_features_and_explain_nothing_away(cohort_table):
     with pytest.raises(InputError, match=r"--outcome.*no column relapse"):
         read_cohort(table, Columns(outcome="years:relapse"))
     assert not read_cohort(table, Columns(outcome="relapse"), labelled=None).outcomes
+
+
+@pytest.mark.parametrize(
+    ("heading", "names"),
+    [
+        ("Patient Number", [f"P-{n}" for n in range(40, 0, -1)]),
+        ("patient_id", [str(n) for n in range(140, 100, -1)]),
+        ("who", [f"case {n}" for n in range(40)]),
+    ],
+)
+def test_results_take_the_names_that_the_table_has(heading, names):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3))).add_prefix("f")
+    table["group"] = ["control", "case"] * 20
+    numbered = read_cohort(table, Columns())
+    table.insert(0, heading, names)
+    named = read_cohort(table, Columns())
+    assert named.ids.tolist() == names
+    assert numbered.ids.tolist() == [str(n) for n in range(40)]
+    assert named.has_subjects == (heading == "patient_id")

@@ -91,7 +91,7 @@ def test_animals_that_share_a_video_or_a_cage_are_one_unit(tmp_path):
     assert (len(result.subjects), len(result.design.group)) == (12, 6)
     assert result.p[0] == pytest.approx(2 / 20, abs=0.01)
     assert not result.findings
-    assert "No test is possible" in result.verdict()
+    assert "No finding is possible" in result.verdict()
 
     rows = [(f"v{v}", "ab"[v // 4], v // 2) for v in range(6)]
     with pytest.warns(InputWarning, match="too small"):

@@ -45,7 +45,7 @@ def test_a_corrected_export_teaches_which_objects_count(discs, tmp_path):
     check = teaching(tmp_path / "run")
     assert check["photos"] == check["complete"] == list(complete)
     assert check["scores"]["taught"]["f1"] == 1 > check["scores"]["find"]["f1"]
-    assert check["scores"]["taught"]["count_error"] == 0
+    assert check["scores"]["taught"]["relative_count_error"] == 0
     assert "The taught net is kept" in (tmp_path / "run/report.html").read_text()
 
     packed = psa.pack(tmp_path / "run", tmp_path / "packed")

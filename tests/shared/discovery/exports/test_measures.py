@@ -72,6 +72,9 @@ def test_only_a_photo_with_a_scale_gets_micrometres(given, labels, stack, tmp_pa
     assert table(model.export(tmp_path / "in", tmp_path / "own")).area_um2.notna().sum() == 3
     rows = table(model.export(tmp_path / "in", tmp_path / "given", pixel_size=2))
     assert rows.area_um2.tolist() == (4 * rows.area).tolist()
+    assert pd.read_csv(tmp_path / "given/objects/counts.csv").area_um2.sum() == rows.area_um2.sum()
+    mixed = pd.read_csv(tmp_path / "own/objects/counts.csv")
+    assert set(mixed.image[mixed.area_um2.isna()]) == {"b.tif"}
     with pytest.raises(InputError, match=r"b\.tif does not say how large.*--pixel-size"):
         model.export(tmp_path / "in", tmp_path / "refused", min_area="10um2")
 

@@ -69,5 +69,5 @@ def test_counts_areas_and_panoptic_quality():
     too_few = match_objects([Instance(0, 0, square[:8])], truth)
     too_many = match_objects([*truth, Instance(40, 0, square)], truth)
     scores = detection_scores([too_few, too_many])
-    assert (scores["count_error"], scores["area_ratio"], scores["f1"]) == (0.5, 1, 0.75)
+    assert (scores["relative_count_error"], scores["area_ratio"], scores["f1"]) == (0.5, 1, 0.75)
     assert scores["pq"] == pytest.approx(2 * 2.8 / 8)

@@ -106,6 +106,8 @@ def test_the_report_leads_with_cross_validation_and_suggests_bouts(lab, tmp_path
     assert "restart agreement" not in page
     scores = model.evaluation.scores
     assert min(scores[row]["cv_accuracy"] for row in ("model", "forest")) > 0.85
+    assert f"{scores['model']['cv_strict_accuracy']:.0%} of the labelled time gets its own" in page
+    assert scores["model"]["cv_strict_accuracy"] <= scores["model"]["cv_accuracy"]
     assert scores["commonest"]["cv_accuracy"] == pytest.approx(0.25, abs=0.01)
 
     project = tmp_path / "run/label_next.boris"

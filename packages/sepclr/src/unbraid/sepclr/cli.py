@@ -177,8 +177,9 @@ def _subtypes(
     sides = [
         name for name in ("markers", "axes", "outcomes", "survival") if len(getattr(found, name))
     ]
-    beside = f", and beside it: {', '.join(sides)}" if sides else ""
-    print(f"{found.verdict}\nWrote {len(found.patients)} patients to {out}{beside}.")
+    print(f"{found.verdict}\nWrote {len(found.patients)} patients to {out}.")
+    if sides:
+        print(f"Beside it are the tables of {' and '.join(sides)}.")
 
 
 def _heatmaps(

@@ -64,7 +64,7 @@ def describe_images(images: ImageSet) -> list[str]:
     sizes = least if least == most else f"from {least} to {most}"
     return [
         f"{len(images)} images from {images.origin}.",
-        f"Sizes, of some: {sizes} pixels.",
+        f"The size in pixels is {sizes}, in a sample of {len(chosen)}.",
         *images.reading().describe(),
     ]
 

@@ -15,6 +15,7 @@ from unbraid.sepclr.data.cohort import Attribute, Flags, Floats, listed
 from unbraid.sepclr.data.sources import Source, as_text
 from unbraid.sepclr.data.suspects import outliers
 from unbraid.sepclr.data.words import given_order, ranks
+from unbraid.shared.data import is_id_name
 from unbraid.shared.errors import InputError, warn
 
 _GROUPS = ("group", "labels")
@@ -133,6 +134,23 @@ class CohortTable:
             kept = "" if self.subject else " Rows with one id are taken for one subject."
             warn(f"{self.origin}: ids repeat; {name} is on {count} rows.{kept}")
         return ids
+
+    def own_names(self, features: Sequence[str]) -> NDArray[np.str_] | None:
+        """Without an `id`, the first column that gives each row a name of its own, if any does.
+
+        Results are written under these names. They do not say who is who in another table, since
+        two cohorts may both count from 1.
+        """
+        taken = {*features, *self.roles()} - {self.subject}
+        for place, name in enumerate(self.rows):
+            if name in taken:
+                continue
+            is_first_text = place == 0 and self.rows[name].dtype.kind not in "iufbM"
+            if is_first_text or is_id_name(name) or headings.names_samples(name):
+                names = as_text(self.rows[name])
+                if len(set(names.tolist()) - {""}) == len(names):
+                    return names
+        return None
 
     def attributes(self, groups: NDArray[np.str_], is_target: Flags) -> dict[str, Attribute]:
         """The columns to probe for, by name."""

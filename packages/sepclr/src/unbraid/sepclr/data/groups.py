@@ -78,8 +78,9 @@ class _Groups:
         if table.group is None:
             raise InputError(
                 f"{table.origin} has no groups. Name their column with --group, or keep each "
-                f"group's files in a subfolder. They may be in a table of --phenotypes, and if "
-                f"features are in rows, pass --transpose. Its columns are {listed(table.rows, 12)}."
+                "group's files in a subfolder. If the groups are in another table, give that as "
+                "--phenotypes. If features are in rows, pass --transpose. Its columns are "
+                f"{listed(table.rows, 12)}."
             )
         may_be_blank = table.columns.target or table.optional
         stored = as_text(table.rows[table.group]) if may_be_blank else table.text(table.group)

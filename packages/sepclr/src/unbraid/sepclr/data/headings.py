@@ -35,6 +35,9 @@ _OUR_REPAIRS = frozenset({"clipped", "filled"})
 _OUR_RESULTS = _OUR_REPAIRS | {"subtype", "confidence", "severity", "explained_by", "reason"}
 _TALLY = re.compile(r"__[a-z_]+(Qual)?|N_(unmapped|multimapping|noFeature|ambiguous)|no_feature")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SAMPLE_NAME = re.compile(
+    r"(subject|patient|participant|donor|case|sample)([\W_]?(number|no|nr|name|code))?\W?", re.I
+)
 _PLACE = re.compile(r"site|centre|center|scanner|batch|plate|hospital", re.I)
 
 
@@ -66,6 +69,11 @@ def mentions_place(heading: str) -> bool:
 def mentions_time(heading: str) -> bool:
     """Whether it speaks of a moment, as `visit_date` and `DOB` do."""
     return bool(_words(heading) & _TIMES)
+
+
+def names_samples(heading: str) -> bool:
+    """Whether it is like `Sample` or `Patient Number`."""
+    return bool(_SAMPLE_NAME.fullmatch(heading))
 
 
 def describes_donor(heading: str) -> bool:

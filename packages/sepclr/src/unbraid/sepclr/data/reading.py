@@ -102,6 +102,9 @@ def read_cohort(
     if labelled and not table.subject:
         find_subjects_by_heading(table, is_target, samples.schema.columns)
     subjects = ids = table.ids()
+    own_names = None if table.id else table.own_names(samples.schema.columns)
+    if own_names is not None:
+        ids = own_names
     if table.subject and labelled is not False:
         subjects = read_subjects(table, table.subject, is_guessed=named_subject is None)
     if labelled:

@@ -163,7 +163,16 @@ class Evaluation:
             )
         sentences.append(self.method)
         if has_clusters:
-            sentences.append("Clusters are by k-means, with as many as the column has categories.")
+            sentences.append(
+                "Clusters are a k-means of each row's salient codes, with as many as the column "
+                "has categories. They are not the run's subtypes."
+            )
+        if "delta" in self.scores["model"]:
+            sentences.append("δ is the probes' total distance from their ideal, in points.")
+        sentences.append(
+            "initialised is the model before its first gradient step, and untrained has random "
+            "weights."
+        )
         sentences.append(
             f"cpca is contrastive PCA, with α = {self.scores['cpca']['alpha']:.3g} chosen without "
             "labels; gcpca is its generalised form; and linear takes the targets' components after "

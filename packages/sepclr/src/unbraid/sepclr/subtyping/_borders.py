@@ -116,7 +116,8 @@ def subject_counts(labels: Labels, subjects: Labels, count: int) -> Labels:
 
 
 def _cosine(first: Floats, second: Floats) -> float:
-    return float(first @ second / max(np.linalg.norm(first) * np.linalg.norm(second), _TINY))
+    lengths = float(np.linalg.norm(first) * np.linalg.norm(second))
+    return float(first @ second) / max(lengths, _TINY)
 
 
 def _discriminant(codes: Floats, second: Mask) -> tuple[Floats, Floats]:

@@ -83,7 +83,7 @@ class Subtyping:
         markers = self.markers
         own = markers[(markers["subtype"] == subtype) & (markers["against"] == "other targets")]
         top = own[own["corrected_p"] < _MARKER_LEVEL][:_TOP_MARKERS]
-        words = [f"{row.direction} {row.feature}" for row in top.itertuples()]
+        words = [_marker_text(row.feature, row.direction == "higher") for row in top.itertuples()]
         return ", ".join(words) or "none is significant"
 
     def _outcomes_table(self) -> Table:
@@ -257,6 +257,11 @@ def axis_features(axes: pd.DataFrame, axis: int) -> str:
     """The features that go most closely with an axis, in words."""
     top = axes[axes["axis"] == axis][:_TOP_MARKERS]
     top = top[top["correlation"].abs() >= top["correlation"].abs().max() / 2]
-    return ", ".join(
-        f"{'higher' if row.correlation > 0 else 'lower'} {row.feature}" for row in top.itertuples()
-    )
+    return ", ".join(_marker_text(row.feature, row.correlation > 0) for row in top.itertuples())
+
+
+def _marker_text(feature: str, is_higher: bool) -> str:
+    """Such as `higher ALT`, or for a category `more often smoker=yes`."""
+    if "=" in feature:
+        return f"{'more' if is_higher else 'less'} often {feature}"
+    return f"{'higher' if is_higher else 'lower'} {feature}"

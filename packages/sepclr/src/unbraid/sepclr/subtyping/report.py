@@ -95,8 +95,8 @@ def evidence_table(evidence: Sequence[Evidence]) -> Table:
         "k-means cuts the patients into each number of clusters, and those that have no border "
         "are joined. The columns count the groups that are left. A border is not specific if "
         "the controls have it too, or a covariate accounts for it. There are subtypes only if some "
-        "line has two specific groups. The line is then chosen whose groups explain most of the "
-        "patients' scatter for their number."
+        "row has two specific groups. The subtypes come from the row whose groups explain most of "
+        "the patients' scatter, after a penalty for each group."
     )
     return Table(header, lines, caption)
 

@@ -78,11 +78,17 @@ def _summary(trained: TrainedBehaviour, result: Evaluation, tracks: Tracks) -> s
         f"in {len(tracks.tracks)} track(s) of {tracks.origin}."
     )
     if "forest" in result.scores:
-        accuracy, forest = (result.scores[row]["cv_accuracy"] for row in ("model", "forest"))
+        ours = result.scores["model"]
+        forest = result.scores["forest"]
         summary += (
-            f" Under cross-validation, the likeliest label is right in {accuracy:.0%} of the "
-            f"labelled time, and a random forest's in {forest:.0%}."
+            f" Under cross-validation, {ours['cv_strict_accuracy']:.0%} of the labelled time gets "
+            f"its own label, where a random forest has {forest['cv_strict_accuracy']:.0%}."
         )
+        if "cv_whole_accuracy" in ours:
+            summary += (
+                f" With the unlabelled time as other, {ours['cv_whole_accuracy']:.0%} of all the "
+                f"time is right, where the forest has {forest['cv_whole_accuracy']:.0%}."
+            )
     elif model.trees is None and model.fitted:
         summary += (
             f" The model was fitted to {model.fitted:.0f} pairs of frames. As evidence for the "

@@ -40,6 +40,9 @@ def validation_findings(validation: Validation, names: Sequence[str]) -> Finding
     scores: Scores = {}
     for row, agreement in validation.agreements.items():
         scores[row] = {"cv_accuracy": agreement.accuracy}
+        labelled = np.arange(len(true)) != other
+        own_label = counts[row].diagonal()[labelled].sum()
+        scores[row]["cv_strict_accuracy"] = float(own_label / true[labelled].sum())
         if has_other:
             whole = whole_scores(counts[row], other)
             scores[row] |= {f"cv_{name}": value for name, value in whole.items()}
@@ -62,8 +65,9 @@ def validation_findings(validation: Validation, names: Sequence[str]) -> Finding
     )
     header = ["", "precision", "recall", "forest's precision", "forest's recall"]
     caption = (
-        "The cv scores are under cross-validation. Their accuracy takes the likeliest label in "
-        "labelled pairs; whole accuracy and the time error also count other."
+        "The cv scores are under cross-validation. Accuracy is of the labelled time, with a choice "
+        "among your labels alone. Strict accuracy also counts an answer of other there as wrong. "
+        "Whole accuracy and the time error cover the unlabelled time too."
     )
     return Findings(scores, caption, {CROSS_VALIDATION: Table(header, rows, how)})
 

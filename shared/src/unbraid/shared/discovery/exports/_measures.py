@@ -81,7 +81,7 @@ def measure(instance: Instance, raw: RawImage, pixel_size: PixelSize | None) -> 
         values["minor_axis_um"] = minor_axis
     # The perimeter of a few pixels is too short, so that the formula can exceed a circle's 1.
     values["circularity"] = min(4 * math.pi * area / perimeter**2, 1)
-    columns_by_name = {name: float(f"{value:.{_DIGITS}g}") for name, value in values.items()}
+    columns_by_name = {name: rounded(value) for name, value in values.items()}
     columns_by_name["touches_edge"] = int(instance.touches_edge(*raw.values.shape[1:]))
 
     for name, channel in zip(raw.channels, raw.values, strict=True):
@@ -90,10 +90,15 @@ def measure(instance: Instance, raw: RawImage, pixel_size: PixelSize | None) -> 
             samples = samples[np.isfinite(samples)]
         if len(samples):
             total = float(samples.sum(dtype=np.float64))
-            columns_by_name[f"mean_{name}"] = float(f"{total / len(samples):.{_DIGITS}g}")
+            columns_by_name[f"mean_{name}"] = rounded(total / len(samples))
             columns_by_name[f"max_{name}"] = float(samples.max())
             columns_by_name[f"sum_{name}"] = total
     return columns_by_name
+
+
+def rounded(value: float) -> float:
+    """A measurement, without the digits that mean nothing."""
+    return float(f"{value:.{_DIGITS}g}")
 
 
 def _lengths(instance: Instance, pixel_size: PixelSize) -> tuple[float, float, float]:

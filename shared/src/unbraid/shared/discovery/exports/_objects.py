@@ -14,7 +14,7 @@ from unbraid.shared.discovery.exports._analysis import Analysis
 from unbraid.shared.discovery.exports._coco import CocoWriter, joined, outlines
 from unbraid.shared.discovery.exports._formats import YoloWriter, write_label_tiff, write_rois
 from unbraid.shared.discovery.exports._groups import group_vectors
-from unbraid.shared.discovery.exports._measures import measure, pixel_size_of
+from unbraid.shared.discovery.exports._measures import measure, pixel_size_of, rounded
 from unbraid.shared.discovery.exports._paths import inside_path, new_file
 from unbraid.shared.discovery.objects._instances import painted
 from unbraid.shared.discovery.objects._photo import Photo
@@ -30,6 +30,7 @@ _SHAPE_COLUMNS = (
     *("circularity", "touches_edge"),
 )
 _COUNT_COLUMNS = ("image", "group", "class", "count", "area", "median_area", "min_area", "max_area")
+_SCALED_COUNT_COLUMNS = ("area_um2", "median_area_um2")
 _PHOTO_COLUMNS = ("image", "objects", "trust", "flagged", "reason", "pixel_size_um")
 _JPEG_QUALITY = 90
 
@@ -128,18 +129,26 @@ class ObjectWriter:
         columns = list(dict.fromkeys([*_FIRST_COLUMNS, *_SHAPE_COLUMNS, *measured]))
         cells = ([row.get(name) for name in columns] for row in self._rows)
         write_table(self._folder / "table.csv", columns, cells)
-        write_table(self._folder / "counts.csv", _COUNT_COLUMNS, self._counts())
+        self._write_counts()
         write_table(self._folder / "photos.csv", _PHOTO_COLUMNS, map(_photo_row, self.photos))
 
-    def _counts(self) -> list[list[object]]:
+    def _write_counts(self) -> None:
         """The number and the areas of the objects of each photo, group and class."""
         areas = defaultdict(list)
         for row, area in zip(self._rows, self._areas, strict=True):
             areas[row["image_id"], row["image"], row["group"], row["class"]].append(area)
-        return [
-            [*key[1:], len(own), sum(own), float(np.median(own)), min(own), max(own)]
-            for key, own in sorted(areas.items())
-        ]
+        pixel_sizes = {photo.verdict.name: photo.pixel_size for photo in self.photos}
+        has_scale = any(pixel_sizes.values())
+        rows = []
+        for (_, image, group, category), own in sorted(areas.items()):
+            median = float(np.median(own))
+            cells = [image, group, category, len(own), sum(own), median, min(own), max(own)]
+            if has_scale:
+                side = pixel_sizes[str(image)]
+                cells += [side and rounded(area * side**2) for area in (sum(own), median)]
+            rows.append(cells)
+        columns = _COUNT_COLUMNS + _SCALED_COUNT_COLUMNS if has_scale else _COUNT_COLUMNS
+        write_table(self._folder / "counts.csv", columns, rows)
 
 
 def _photo_row(photo: WrittenPhoto) -> list[object]:

@@ -13,7 +13,7 @@ OBJECT_HEADINGS = {
     "ap50": "mask AP50",
     "f1": "F1",
     "pq": "PQ",
-    "count_error": "count error",
+    "relative_count_error": "count error",
     "area_ratio": "area ratio",
     "ar": "AR",
     "corloc": "CorLoc",
@@ -113,7 +113,7 @@ def detection_scores(photos: Sequence[Matching]) -> dict[str, float]:
         "ap50": float(envelope[np.searchsorted(hits / true_count, _RECALLS)].mean()),
         "f1": 2 * int(np.count_nonzero(iou)) / (len(iou) + true_count),
         "pq": 2 * float(iou.sum()) / (len(iou) + true_count),
-        "count_error": miscounted / true_count,
+        "relative_count_error": miscounted / true_count,
         "ar": sum(photo.recalled for photo in photos) / true_count,
         "corloc": float(np.mean([photo.top_box_hits for photo in photos if photo.true_count])),
     }

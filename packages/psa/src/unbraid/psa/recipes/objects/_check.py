@@ -101,5 +101,5 @@ def _scores(found: Sequence[Sequence[Instance]], lessons: Sequence[Lesson]) -> d
     complete = [each for each, lesson in zip(matchings, lessons, strict=True) if lesson.complete]
     kept = {name: value for name, value in scores.items() if name in _SHOWN_SCORES}
     if complete:
-        kept["count_error"] = detection_scores(complete)["count_error"]
+        kept["relative_count_error"] = detection_scores(complete)["relative_count_error"]
     return kept

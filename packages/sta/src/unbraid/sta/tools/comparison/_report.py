@@ -51,7 +51,7 @@ def write_report(
         note = "Each group's mean over its units, and one standard error. Bins are not tested."
         report.figure("Course over time", _course(result, result.course, result.bin_minutes), note)
         tables["course.csv"] = _course_rows(result, result.course, result.bin_minutes)
-    note = "The share of a field's bouts that each field follows."
+    note = "The share of a behaviour's bouts that each behaviour follows."
     report.figure("Transitions", _transitions(result), note)
     add_unseen_time(report, annotations)
     add_skipped(report, recordings.skipped)

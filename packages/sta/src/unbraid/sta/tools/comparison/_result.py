@@ -114,11 +114,11 @@ class Comparison:
         smallest = smallest_p(self.design)
         if smallest > LEVEL:
             return (
-                "No test is possible: with so few independent animals, even the clearest "
+                "No finding is possible: with so few independent animals, even the clearest "
                 f"difference would have a p of {smallest:.2f}."
             )
         if not self.findings:
-            return "No finding: the groups differ in no measure of any field beyond chance."
+            return "No finding: the groups differ in no measure of any behaviour beyond chance."
         found = [
             f"{self.names[test.field]} ({MEASURES[test.measure].partition(',')[0]})"
             for test in self.tests
@@ -133,7 +133,8 @@ class Comparison:
         header = ["", "measure"]
         header += [f"{name} (n = {n})" for name, n in zip(self.design.names, sizes, strict=True)]
         if two_groups:
-            header += ["difference [95% CI]", "Hedges' g"]
+            first, second = self.design.names
+            header += [f"{second} less {first} [95% CI]", "Hedges' g"]
         rows = []
         for test in self.tests:
             form = "{:.1%}" if test.measure == "usage" else "{:.2f}"
@@ -147,7 +148,8 @@ class Comparison:
         caption = (
             f"Means over independent units, of the time that was seen. {self.design.describe()} "
             f"The correction covers all {len(self.tests)} tests, by {PERMUTATIONS:,} permutations. "
-            "The intervals are not corrected."
+            "The intervals are not corrected. A unit without a bout has no length of bouts, so "
+            "those rows may rest on fewer than n, and a paired difference on fewer still."
         )
         return Table([*header, "p", "corrected p"], rows, caption)
 
