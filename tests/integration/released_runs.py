@@ -23,7 +23,9 @@ from unbraid.shared.training import FORMAT_VERSION
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 METHODS = {"psa": psa, "coda": coda, "sepclr": sepclr, "sta": sta}
 
-_COMMON = {"steps": 4, "batch_size": 4, "warmup_steps": 0, "device": "cpu", "precision": "fp32"}
+_COMMON = {"steps": 4, "device": "cpu", "precision": "fp32"}
+_GRADIENTS = {"batch_size": 4, "warmup_steps": 0}
+_WITHOUT_GRADIENTS = {"sta-behaviour", "sta-taught"}
 _SLOTS = {"preset": "scenes-cpu", "image_size": 8, "num_slots": 2, "slot_width": 4}
 _SMALL = _SLOTS | {"encoder_width": 4, "decoder_width": 4}
 _SPACES = {"widths": (4,), "common_dim": 2, "salient_dim": 2}
@@ -31,14 +33,16 @@ _CONV = _SPACES | {"strides": (2,), "image_size": 8}
 _FROZEN = {"image_size": 16, "num_slots": 3, "slot_width": 6, "decoder_width": 4}
 SETTINGS = {
     "psa": _SMALL,
-    "psa-blocks": _SMALL | {"decoder": "additive", "decoder_width": 2, "fade_steps": 2},
+    "psa-blocks": {"preset": "additive", "image_size": 8, "encoder_width": 4}
+    | {"decoder_width": 2, "fade_steps": 2},
     "psa-sprites": _SMALL | {"preset": "sprites-cpu", "slot_width": 8},
     "psa-vit": _FROZEN | {"preset": "photos-cpu", "backbone": "vit"},
     "psa-paste": _FROZEN | {"preset": "photos-paste-cpu", "backbone": "vit", "composites": 4},
-    "psa-objects": {"preset": "objects", "backbone": "vit", "image_size": 16, "num_slots": 3},
+    "psa-taught": {"preset": "objects", "labelled": "scenes.npz", "hold_out": 0},
     "coda": _SLOTS
     | {"encoder_width": 16, "slot_hidden": 4, "restarts": 1, "contrastive_warmup": 1},
     "sepclr": _SPACES,
+    "sepclr-subtypes": _SPACES,
     "sepclr-attributes": _SPACES | {"attributes": "f2"},
     "sepclr-images": _CONV,
     "sepclr-volumes": _CONV,
@@ -46,8 +50,10 @@ SETTINGS = {
     "sta": {"image_size": 8, "latent": 3, "width": 4, "layers": 1, "fields": 2}
     | {"field_width": 2, "motion_width": 4},
     "sta-behaviour": {"fields": 2, "latent": 3, "frame_rate": 10},
+    "sta-taught": {"latent": 3, "frame_rate": 10, "labels": "bouts.csv", "unlabelled": "taught"},
 }
-PACKED = {"sepclr-packed": "sepclr"}
+# A packed run takes the place of one that it shares its name with, whose checkpoints are large.
+PACKED = {"sepclr-packed": "sepclr", "psa-taught": "psa-taught"}
 
 
 def method_of(name):
@@ -59,8 +65,12 @@ def inputs(name, folder):
     if name in {"sepclr-images", "sepclr-patches", "sepclr-volumes"}:
         shape = (1, 8, 8, 8) if name == "sepclr-volumes" else (8, 8, 3)
         return random.integers(256, size=(24, *shape)).astype(np.float32) / 255, groups
-    if name == "sta-behaviour":
+    if name in _WITHOUT_GRADIENTS:
         return Path("keypoints.csv")
+    if name == "psa-taught":
+        return Path("scenes.npz")
+    if name == "sepclr-subtypes":
+        return Path("cohort.csv")
     with np.load(folder / "inputs.npz") as arrays:
         if name.startswith("sepclr"):
             table = pd.DataFrame(arrays["table"]).add_prefix("f")
@@ -74,9 +84,12 @@ def outputs(name, model, data):
         found = {"codes": model.embed(data).drop(columns="id").to_numpy()}
         if name in PACKED:
             found["severity"] = sepclr.subtypes(model, data).patients["severity"].to_numpy()
+        if name == "sepclr-subtypes":
+            patients = sepclr.subtypes(model, data).patients
+            found |= {key: patients[key].to_numpy(float) for key in ("subtype", "confidence")}
         return found
     if name.startswith("sta"):
-        behaviour = name == "sta-behaviour"
+        behaviour = name in _WITHOUT_GRADIENTS
         found = model.annotate(data, **{"frame_rate": 10} if behaviour else {})[0]
         film = {} if behaviour else {"film": model.traverse()}
         return {"probability": found.probability, "speed": found.speed} | film
@@ -166,14 +179,28 @@ def write_inputs():
         for number, point in enumerate(("nose", "back", "tail")):
             columns |= {f"{point}.x": points[:, number], f"{point}.y": sideways[:, number]}
         pd.DataFrame(columns).round(1).to_csv("keypoints.csv", index=False)
+    if not Path("bouts.csv").exists():
+        starts = np.arange(0, 10, 2)
+        bouts = {"start": starts, "end": starts + 2, "label": np.resize(["wag", "walk"], 5)}
+        pd.DataFrame(bouts).to_csv("bouts.csv", index=False)
+    if not Path("scenes.npz").exists():
+        Scenes(2).save("scenes.npz")
+    if not Path("cohort.csv").exists():  # two subtypes, each far out in a feature of its own
+        kind = np.arange(90) % 3
+        values = np.random.default_rng(0).normal(size=(90, 3)) + 8 * np.diag([0, 1, 1])[kind]
+        table = pd.DataFrame(values.round(2)).add_prefix("f")
+        table.assign(group=np.where(kind, "case", "control")).to_csv("cohort.csv", index=False)
 
 
 def add(name, folder):
     method, data = method_of(name), inputs(name, folder)
+    if name in SETTINGS:
+        gradients = {} if name in _WITHOUT_GRADIENTS else _GRADIENTS
+        method.train(data, name, **_COMMON, **gradients, **SETTINGS[name])
     if name in PACKED:
-        method.pack(PACKED[name], name)
-    else:
-        method.train(data, name, **_COMMON, **SETTINGS[name])
+        method.pack(PACKED[name], "packed", public_data=True)
+        shutil.rmtree(name, ignore_errors=True)
+        Path("packed").rename(name)
     record = Path(name, "config.json")
     record.write_text(record.read_text().replace(f"{folder}/", ""))
     found = outputs(name, method.load(name, device="cpu"), data)
@@ -181,7 +208,8 @@ def add(name, folder):
     Path(f"{name}.json").write_text(json.dumps(lists) + "\n")
     for spare in ("report.html", ".lock", ".unbraid-lock"):  # `train` writes them again
         Path(name, spare).unlink(missing_ok=True)
-    shutil.rmtree(Path(name, "heatmaps"), ignore_errors=True)
+    for spare in ("heatmaps", "figures"):
+        shutil.rmtree(Path(name, spare), ignore_errors=True)
     if name == "psa-paste":  # its checkpoint is over a megabyte, and mostly zeros
         shutil.make_archive(f"{name}/checkpoints", "zip", f"{name}/checkpoints")
         shutil.rmtree(f"{name}/checkpoints")

@@ -68,6 +68,11 @@ def test_it_trains_on_from_its_checkpoint(old):
             old.method.train(old.data, old.run, preset=config)
         return
     before = model.run.history()
+    if old.name == "sta-taught":  # it is fitted anew, so only its times may differ
+        before = [
+            line | {"seconds": mock.ANY, "loss": pytest.approx(line["loss"], 1e-3)}
+            for line in before
+        ]
     further = old.method.train(old.data, old.run, preset=config)
     assert further.run.history()[: len(before)] == before
     assert further.run.step == 6
@@ -97,7 +102,7 @@ def test_it_is_scored_beside_its_start(old):
     options = {"samples": 0} if old.name == "coda" else {}
     scores = old.method.evaluate(old.run, data, **options).scores
     unknown = not (old.run / "initial.safetensors").exists() and old.name in {"psa-blocks", "sta"}
-    assert scores["untrained"]
+    assert scores["forest" if old.name == "sta-taught" else "untrained"]
     assert ("initialised" in scores) != unknown
 
 

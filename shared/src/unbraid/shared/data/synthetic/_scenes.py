@@ -1,5 +1,6 @@
 """Generated scenes of flat shapes, with true masks and factors."""
 
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,7 +103,7 @@ class Scenes(ImageSet):
         return images
 
     @on_main
-    def save(self, path: Path) -> None:
+    def save(self, path: str | os.PathLike[str]) -> None:
         """Write an .npz of `images`, `masks`, `factors` (padded with NaN) and `factor_names`.
 
         Args:
@@ -114,7 +115,7 @@ class Scenes(ImageSet):
         for index in range(len(self)):
             images[index], masks[index], rows = self.scene(index)
             factors[index, : len(rows)] = rows
-        with atomic(path) as scratch:
+        with atomic(Path(path)) as scratch:
             np.savez_compressed(
                 scratch, images=images, masks=masks, factors=factors, factor_names=self.FACTORS
             )
