@@ -104,9 +104,11 @@ def score(folder: Path, scene: str, *flags: str) -> dict[str, float]:
         raise RuntimeError("sta failed")
     with table.open(newline="") as file:
         rows = list(csv.DictReader(file))
-    found = np.array([float(row["probability"]) > 0.5 for row in rows]).reshape(-1, 3)
+    probability = np.array([float(row["probability"] or "nan") for row in rows]).reshape(-1, 3)
+    found = probability > 0.5
     true = np.array([truth[row["video"]][round(float(row["seconds"]) * FPS)] for row in rows[::3]])
     scores = dict(zip(motions, match_spikes(true, found).accuracy.tolist(), strict=True))
+    scores["without an answer"] = float(np.isnan(probability).mean())
     return scores | {"active in pauses": float(found[~true.any(1)].any(1).mean())}
 
 

@@ -74,7 +74,7 @@ class STAConfig(
         "behaviour": (TrackSettings, BehaviourSettings),
     }
 
-    steps: Count = 1000
+    steps: Count = 600
     """Optimiser steps, or rounds of EM. Raise it to train a finished run further."""
     batch_size: Annotated[int, Ge(2)] = 24
     """Clips in one forward pass."""
