@@ -160,7 +160,7 @@ def untrained(benches: dict[str, Bench]) -> None:
     """The net with random weights, on three photos of each set."""
     with seeded(0):
         finder = Finder(ObjectNet().eval(), psa.PRESETS["objects"], None, "fp32")
-    finder.pools_slots = False
+    finder.net_alone = True
     for bench in benches.values():
         chosen = evenly_spaced(len(bench.images), 3)
         found = [finder.detect(Photo(bench.images, index)).objects for index in chosen]

@@ -19,6 +19,7 @@ from unbraid.psa.finding._scales import Reader
 from unbraid.psa.finding._scoring import evidence
 from unbraid.psa.finding.net import WEIGHTS, ObjectNet, augment, map_losses, scene_example, stack
 from unbraid.psa.finding.scenes import draw_scene
+from unbraid.shared.cli import terminal
 from unbraid.shared.discovery import best_ious, instances_of
 from unbraid.shared.progress import track
 from unbraid.shared.training import keeping_memory
@@ -87,12 +88,12 @@ def calibrate(net: ObjectNet, rng: np.random.Generator, scenes: int = CALIBRATIO
         net.calibration.copy_(torch.from_numpy(regression.coef_[0]))
 
 
-def main(out: Path = WEIGHTS, steps: int = 12_800, seed: int = 0, bfloat16: bool = True) -> None:
+def main(out: Path = WEIGHTS, steps: int = 40_000, seed: int = 0, bfloat16: bool = True) -> None:
     """Train from scratch, and write the weights in float16."""
     cv2.setNumThreads(1)
     torch.manual_seed(seed)
     net = ObjectNet()
-    with keeping_memory():
+    with terminal(), keeping_memory():
         train(net, steps, np.random.default_rng(seed), bfloat16)
         calibrate(net, np.random.default_rng(seed + 1))
     save_file({name: value.half() for name, value in net.state_dict().items()}, out)

@@ -10,6 +10,7 @@ import yaml
 
 from unbraid import psa
 from unbraid.psa.finding import ObjectNet, _finder
+from unbraid.psa.recipes.objects._check import Check
 from unbraid.shared import InputError, InputWarning
 
 pytestmark = [
@@ -100,3 +101,13 @@ def test_without_labels_a_run_is_find_and_says_so(discs, tmp_path, monkeypatch):
     assert len(surveys) == 2 * 2  # once for the model and its start, and once for random weights
     assert scores["model"]["ap50"] == scores["initialised"]["ap50"] == 1
     assert scores["untrained"]["ap50"] < 0.5 < scores["threshold"]["ap50"]
+
+
+@pytest.mark.parametrize(
+    ("complete", "quality", "kept"),
+    [(1, 0.81, True), (1, 0.79, False), (4, 0.79, True), (4, 0.7, False)],
+)
+def test_a_tie_goes_to_the_taught_net_only_after_several_complete_photos(complete, quality, kept):
+    scores = {"taught": {"pq": quality}, "find": {"pq": 0.8}}
+    photos = list("abcd")
+    assert Check(photos, photos[:complete], ["a"], 30, 10, scores).keeps_taught == kept

@@ -14,5 +14,5 @@ from unbraid.shared.cli._flags import (
     print_next,
 )
 from unbraid.shared.cli._groups import grouped_flags
-from unbraid.shared.cli._terminal import print_results, print_segmented, print_table
+from unbraid.shared.cli._terminal import print_results, print_segmented, print_table, terminal
 from unbraid.shared.cli._verbs import check_verb, pack_verb

@@ -38,7 +38,7 @@ OBJECT_PRESETS: Mapping[str, Mapping[str, object]] = {
     "objects": {
         "recipe": "objects",
         **{name: PASTE_CPU[name] for name in ("backbone", "image_size", "num_slots")},
-        "steps": 200,
+        "steps": 400,
         "batch_size": 8,
         "learning_rate": 2e-3,
         "warmup_steps": 10,

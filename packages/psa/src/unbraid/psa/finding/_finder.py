@@ -12,6 +12,7 @@ from torch import Tensor
 
 from unbraid.psa.config import PSAConfig
 from unbraid.psa.finding._appearance import appearance_vectors
+from unbraid.psa.finding._faintness import doubt_the_faint
 from unbraid.psa.finding._pooling import pool, pooled_trust
 from unbraid.psa.finding._pyramid import Pyramid
 from unbraid.psa.finding._scales import Reader
@@ -43,7 +44,8 @@ class Finder(Detector):
         precision: Of the net: `fp32`, `bf16` or `fp16`.
 
     Attributes:
-        pools_slots: Whether slots may add objects. A taught net finds only what it was taught.
+        net_alone: Whether the net's objects are taken as they are, as those of a taught net are.
+            Otherwise slots may add some, and faint ones are doubted.
         vector_kind: What objects are grouped and searched by.
     """
 
@@ -54,7 +56,7 @@ class Finder(Detector):
     ) -> None:
         self.net = net
         self.config = config
-        self.pools_slots = True
+        self.net_alone = False
         self.vector_kind: VectorKind = "appearance"
         self._slots = slots
         self._dtype = _DTYPES[precision]
@@ -65,18 +67,21 @@ class Finder(Detector):
         found = self._survey(photo)
         if found.is_blank:
             return Detection([], 0.0, "The photo is blank: all of its pixels are the same.")
-        needs_slots = self.pools_slots and not found.is_explained
+        needs_slots = not (self.net_alone or found.is_explained)
         candidates = found.candidates
         if needs_slots:
             segments = photo.once(self._slots, lambda: large_things(self.parse(photo)))
             candidates = pool(candidates, segments)
+        elif not self.net_alone:
+            candidates = doubt_the_faint(candidates, Pyramid.of(photo))
         objects = [instance for instance in candidates if instance.score >= self.min_score]
         if not objects:
             return Detection([], 0.0, "Nothing stands out from the background.")
         if needs_slots:
             reason = "The net does not explain this photo, so slots looked for large things too."
-            return Detection(objects, pooled_trust(objects), reason)
-        return Detection(objects, trust(candidates, self.min_score))
+            return Detection(objects, pooled_trust(objects, photo.size), reason)
+        doubt = 0.0 if self.net_alone else found.doubt  # a taught net may well ignore the clutter
+        return Detection(objects, (1 - doubt) * trust(candidates, self.min_score))
 
     def _survey(self, photo: Photo) -> Survey:
         """What the net alone makes of a photo."""
@@ -97,7 +102,7 @@ class Finder(Detector):
     def for_photos(self, images: ImageSet) -> Self:
         """The same model, with the backbone's vectors if most of these photos need it anyway."""
         other = copy.copy(self)
-        if not (self.pools_slots and images.repeatable):
+        if self.net_alone or not images.repeatable:
             return other
         other._read_ahead = {}
         explained = []
@@ -117,7 +122,7 @@ class Finder(Detector):
 
     def identity(self) -> str | None:
         """A hash of the settings and the weights."""
-        settings = repr((self.config, self.pools_slots, self.vector_kind, self._dtype))
+        settings = repr((self.config, self.net_alone, self.vector_kind, self._dtype))
         weights = self.net.state_dict().values()
         return digest_of(settings, *(tensor.cpu().numpy().tobytes() for tensor in weights))
 
@@ -127,7 +132,7 @@ class Finder(Detector):
             "Objects were found at several scales by the U-Net of Unbraid's `psa`, which is "
             "pretrained on generated scenes alone."
         )
-        if self.pools_slots:
+        if not self.net_alone:
             method += (
                 " Where it did not explain a photo, its objects were pooled with the segments of "
                 "Probabilistic Slot Attention (Kori et al. 2024) on frozen DINOv2 features."

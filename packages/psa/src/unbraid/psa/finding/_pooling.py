@@ -40,6 +40,8 @@ def pool(from_net: Sequence[Instance], segments: Sequence[Instance]) -> list[Ins
     return [instance for index, instance in enumerate(candidates) if index not in dropped]
 
 
-def pooled_trust(objects: Sequence[Instance]) -> float:
-    """In an everyday photo, one sure thing is usually right, and each further one is a guess."""
-    return objects[0].score ** 2 / math.sqrt(len(objects) + 1)
+def pooled_trust(objects: Sequence[Instance], photo_size: tuple[int, int]) -> float:
+    """In an everyday photo, sure and large things are usually right, and small ones are guesses."""
+    mean_score = np.mean([instance.score for instance in objects])
+    mean_side = np.sqrt(areas(objects) / math.prod(photo_size)).mean()  # as a share of the photo's
+    return float(mean_score**2 * math.sqrt(mean_side))

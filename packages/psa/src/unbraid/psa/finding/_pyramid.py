@@ -91,6 +91,15 @@ class Pyramid:
         standardised = cv2.resize(self.exposure.standardise(part), size)
         return net_input(np.asarray(standardised, np.float32)), covered
 
+    def tones(self, rows: slice, columns: slice) -> Floats:
+        """Some of the photo's own pixels, on one scale for the whole photo, `(h, w, C)`."""
+        return self.exposure.toned(self._values[rows, columns])
+
+    def thumbnail(self, side: int) -> Floats:
+        """The whole photo, standardised, with no side longer than `side`: `(h, w, 3)`."""
+        scale = side / max(self.size)
+        return self.exposure.standardise(self._reduced(scale) if scale < 1 else self._values)
+
     def detail(self, scale: float) -> Floats:
         """How much fine structure each pixel has, at a scale under 1."""
         if scale not in self._details:

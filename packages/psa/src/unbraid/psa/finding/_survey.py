@@ -7,14 +7,19 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from unbraid.psa.finding._clutter import clutter
 from unbraid.psa.finding._pyramid import Box, Pyramid
 from unbraid.psa.finding._scales import Reader, scales_for
 from unbraid.psa.finding._scoring import scored
 from unbraid.shared.discovery import Instance, areas, best_ious
 
+# Each share of a photo that is clutter lowers the net's sureness by this much.
+_CLUTTER_WEIGHT = 2.0
 # From this sureness the net explains a photo. On the training parts, nearly all everyday photos
-# lie below it, and all micrographs and tabletops above.
-_EXPLAINED = 0.73
+# lie below it, and nearly all micrographs and tabletops above.
+_EXPLAINED = 0.6
+# Objects from this score account for the edges under them.
+_LIKELY = 0.5
 # A photo whose candidates cover a smaller share is nearly empty, so there is nothing to explain.
 _NEARLY_EMPTY = 0.01
 # A scale that is too costly to read on trust is first tried on this many windows,
@@ -23,8 +28,10 @@ _PROBES = 3
 _PROBE_SIDE = 224
 # It is read if the net is sure of this many objects there that coarser scales have missed,
 _LEAST_NEW = 3
-# and if those are at least this share of all that it is sure of there.
+# if those are at least this share of all that it is sure of there,
 _NEW_SHARE = 0.1
+# and if the windows have this sureness as a whole.
+_SURE_PROBE = 0.73
 _SURE = 0.7
 # Under this IoU with every known object, an object is new.
 _NEW_IOU = 0.5
@@ -38,6 +45,8 @@ class Survey(NamedTuple):
     is_blank: bool
     is_explained: bool
     """Whether slots would add nothing."""
+    doubt: float = 0.0
+    """What the photo's clutter takes from the net's sureness."""
 
 
 def survey(reader: Reader) -> Survey:
@@ -56,8 +65,10 @@ def survey(reader: Reader) -> Survey:
             levels = [*map(reader.level, unread), *levels]
             candidates = scored(levels, reader.calibration)
     is_nearly_empty = areas(candidates).sum() < _NEARLY_EMPTY * math.prod(pyramid.size)
-    is_explained = bool(is_nearly_empty) or sureness(candidates) >= _EXPLAINED
-    return Survey(candidates, is_blank=False, is_explained=is_explained)
+    likely = [instance for instance in candidates if instance.score >= _LIKELY]
+    doubt = min(_CLUTTER_WEIGHT * clutter(likely, pyramid), 1.0)
+    is_explained = bool(is_nearly_empty) or sureness(candidates) - doubt >= _EXPLAINED
+    return Survey(candidates, is_blank=False, is_explained=is_explained, doubt=doubt)
 
 
 def sureness(candidates: Sequence[Instance]) -> float:
@@ -80,7 +91,7 @@ def _shows_more(probed: Sequence[Instance], known: Sequence[Instance]) -> bool:
     sure = [instance for instance in probed if instance.score >= _SURE]
     known_and_sure = [instance for instance in known if instance.score >= _SURE]
     new = int(np.count_nonzero(best_ious(sure, known_and_sure) < _NEW_IOU))
-    return new >= max(_LEAST_NEW, _NEW_SHARE * len(sure)) and sureness(probed) >= _EXPLAINED
+    return new >= max(_LEAST_NEW, _NEW_SHARE * len(sure)) and sureness(probed) >= _SURE_PROBE
 
 
 def _busiest_windows(

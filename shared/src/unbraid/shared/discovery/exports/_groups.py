@@ -8,6 +8,8 @@ _MOST_LINKED = 3000
 _GROUP_COUNTS = (*range(2, 9), 10, 12, 16, 20, 28, 40)
 # Kaufman and Rousseeuw's bound for any structure at all.
 _LEAST_SILHOUETTE = 0.25
+# Of the cuts whose silhouettes are this near the best, the one with the fewest groups is taken.
+_AS_GOOD = 0.05
 # Unit vectors whose total variance is above this are never of one kind of thing.
 _VARIED = 0.5
 
@@ -31,7 +33,8 @@ def group_vectors(vectors: NDArray[np.float32]) -> NDArray[np.intp]:
     scores = [silhouette(distances, cut) for cut in cuts]
     if max(scores) < _LEAST_SILHOUETTE and vectors.var(0).sum() < _VARIED:
         return one_group
-    groups = cuts[int(np.argmax(scores))]
+    is_as_good = np.array(scores) >= max(scores) - _AS_GOOD
+    groups = cuts[int(is_as_good.argmax())]
     if len(sample) < len(points):
         means = np.stack([sample[groups == group].mean(0) for group in range(groups.max() + 1)])
         groups = (points @ means.T).argmax(1)

@@ -46,7 +46,7 @@ class Exposure(NamedTuple):
             black = float(photo.min())
             white = float(photo.max())
         exposure = cls(black, white)
-        _, unit = exposure._moments(exposure._toned(sample))
+        _, unit = exposure._moments(exposure.toned(sample))
         return cls(black, white, max(_LEAST_UNIT, _LEAST_SHARE * unit))
 
     def standardise(self, part: Samples) -> NDArray[np.float32]:
@@ -60,13 +60,13 @@ class Exposure(NamedTuple):
         Returns:
             Channels with zero mean, of which the first has unit variance, `(h, w, 3)`.
         """
-        toned = self._toned(part)
+        toned = self.toned(part)
         mean, unit = self._moments(toned)
         return np.asarray(
             cv2.transform(toned, np.hstack([_opponents(toned), -mean]) / unit), np.float32
         )
 
-    def _toned(self, part: Samples) -> NDArray[np.float32]:
+    def toned(self, part: Samples) -> NDArray[np.float32]:
         """The square root of the values, scaled from black to white."""
         scaled = part.astype(np.float32) - np.float32(self.black)
         scaled /= np.float32(self.white - self.black or 1)

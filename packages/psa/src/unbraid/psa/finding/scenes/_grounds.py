@@ -49,7 +49,21 @@ def material(rng: Generator) -> Floats:
         for turn in range(rng.integers(1, 3)):
             joints = ramp(angle + turn * math.pi / 2) % log_uniform(rng, 5, 60) < 1.3
             shade[joints] += rng.uniform(-0.35, 0.2)
+    if chance(rng, 0.4):
+        shade += _blemishes(rng)
     return np.asarray((1 + shade[..., None]) * colour, np.float32)
+
+
+def _blemishes(rng: Generator) -> Floats:
+    """The faint, ragged marks of a surface: stains, chips, knots and veins, `(SIZE, SIZE)`."""
+    grain = log_uniform(rng, 3, 14)
+    ragged = noise(rng, grain, stretch=rng.uniform(1, 2)) + 0.4 * noise(rng, max(grain / 4, 1))
+    marks = np.clip(log_uniform(rng, 1, 5) * (ragged - rng.uniform(1, 2.4)), 0, 1)
+    if chance(rng, 0.4):
+        veins = noise(rng, log_uniform(rng, 12, 50)) + 0.15 * noise(rng, 4)
+        marks += 0.6 * np.exp(-np.abs(veins) / 0.06) * np.clip(noise(rng, 20), 0, 1)
+    darkens = 1 if chance(rng, 0.7) else -1
+    return np.asarray(-darkens * log_uniform(rng, 0.06, 0.35) * marks, np.float32)
 
 
 def terrain(rng: Generator, angle: float, regions: int) -> Floats:

@@ -21,6 +21,7 @@ from unbraid.shared.training import Run
 
 _FILE = "teaching.json"
 _SHOWN_SCORES = ("ap50", "f1", "pq", "area_ratio")
+_WELL_TAUGHT_PHOTOS = 4
 
 DECIDING_SCORE = "pq"
 """Panoptic quality decides, since it also sees outlines, and so needs fewer objects than F1."""
@@ -43,11 +44,22 @@ class Check:
     """The share of the held-out objects that got the right class, if there are classes."""
 
     @property
-    def taught_is_better(self) -> bool:
-        """Whether the taught net beats `find` on the held-out labels."""
+    def lead(self) -> float:
+        """By how much the taught net beats `find` on the held-out labels."""
+        return self.scores["taught"][DECIDING_SCORE] - self.scores["find"][DECIDING_SCORE]
+
+    @property
+    def keeps_taught(self) -> bool:
+        """Whether the taught net leads, or ties after several complete photos.
+
+        A gap that one false object would make is a tie. A net that has learned from several
+        complete photos is then the better bet, and one that has learned from less is not.
+        """
         if not self.scores:
             return False
-        return self.scores["taught"][DECIDING_SCORE] > self.scores["find"][DECIDING_SCORE]
+        if len(self.complete) < _WELL_TAUGHT_PHOTOS:
+            return self.lead > 0
+        return self.lead > -1 / (2 * self.held_out_objects)
 
     def save(self, run: Run) -> None:
         """Write it into a run. It names photos, so `pack` leaves it out."""

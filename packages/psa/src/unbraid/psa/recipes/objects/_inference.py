@@ -29,7 +29,7 @@ class TrainedObjects(Finder):
         super().__init__(model.net.eval(), config, slots, parts.precision)
         self.run = run
         self.model = model
-        self.pools_slots = not model.taught
+        self.net_alone = bool(model.taught)
         self.classes = run.record["classes"] if model.class_weights.numel() else ()
         self._parts = parts
 
@@ -71,7 +71,7 @@ class TrainedObjects(Finder):
         """The rows `initialised`, which is `find`, and `untrained`, a net with random weights."""
         with seeded(self.config.seed):
             untrained = self._with_net(ObjectNet().state_dict())
-        untrained.pools_slots = False
+        untrained.net_alone = True
         if not self.model.taught:
             return {"initialised": self, "untrained": untrained}
         stored = self.run.initial_weights() or ObjectModel().state_dict()

@@ -12,6 +12,8 @@ from unbraid.shared.report import Report, Table, score_table
 
 # Below this accuracy, counts by class are too far off to use.
 _GOOD_CLASSES = 0.8
+# With fewer held-out objects, one of them moves the panoptic quality by more than teaching does.
+_ENOUGH_HELD_OUT = 30
 
 
 def add_scores(result: Evaluation, model: TrainedObjects, images: ImageSet) -> None:
@@ -80,7 +82,8 @@ def _add_scores(report: Report, check: Check, model: TrainedObjects) -> list[str
         ]
     caption = (
         f"On {check.held_out_objects} object(s) that were held out of teaching. The model with the "
-        "higher panoptic quality (PQ) is kept. The threshold is Otsu's, in the variant that suits "
+        "higher panoptic quality (PQ) is kept, and after four complete photos a tie goes to the "
+        "taught net. The threshold is Otsu's, in the variant that suits "
         "these labels best. Counts are judged only where every object is outlined."
     )
     report.table("Held-out labels", score_table(check.scores, OBJECT_HEADINGS, caption))
@@ -90,13 +93,16 @@ def _add_scores(report: Report, check: Check, model: TrainedObjects) -> list[str
         f"{quality['taught']:.2f}, `find` {quality['find']:.2f} and a threshold "
         f"{quality['threshold']:.2f}."
     )
+    if check.held_out_objects < _ENOUGH_HELD_OUT:
+        comparison += " So few objects are only a rough check."
     problems = []
     if model.model.taught:
-        report.summary += f" {comparison} The taught net is kept."
-        log.info(f"{comparison} The taught net is kept.")
+        tie = "" if check.lead > 0 else " The two differ by less than one object would make."
+        report.summary += f" {comparison}{tie} The taught net is kept."
+        log.info(f"{comparison}{tie} The taught net is kept.")
     else:
         problems.append(
-            f"{comparison} So this run gives the objects of `find`. More corrected photos may help."
+            f"{comparison} This run gives the objects of `find`. More corrected photos may help."
         )
     if quality["threshold"] > max(quality["taught"], quality["find"]):
         problems.append("A plain threshold does better on the held-out labels than either net.")

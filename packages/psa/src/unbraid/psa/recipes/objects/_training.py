@@ -63,7 +63,7 @@ def fit(run: Run, config: PSAConfig, data: TrainingData) -> None:
     model.taught.fill_(True)
     model.net.long_level.fill_(0.5)  # it has learned where this user draws outlines
     result = check(taught, held, images, TrainedObjects(run, config, model, data.parts))
-    if config.hold_out and not result.taught_is_better:
+    if config.hold_out and not result.keeps_taught:
         model.taught.fill_(False)
         model.net.load_state_dict(ObjectNet.pretrained().state_dict())
     if run.record.get("classes"):
