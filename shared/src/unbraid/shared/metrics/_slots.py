@@ -256,7 +256,10 @@ def _present_rows(a: Array, b: Array) -> tuple[Array, Array]:
 def _least_squares(a: Array, b: Array) -> Array:
     """The affine map of least norm from `b` to `a`."""
     targets, inputs = _present_rows(a, b)
-    return np.linalg.lstsq(_with_intercept(inputs), targets, rcond=_FLAT)[0].astype(np.float64)
+    inputs = _with_intercept(inputs)
+    # The normal equations square the singular values, and so the bound on them too.
+    inverse = np.linalg.pinv(inputs.T @ inputs, _FLAT**2, hermitian=True)
+    return np.asarray(inverse @ (inputs.T @ targets), np.float64)
 
 
 def _assign(costs: Array) -> Matches:
@@ -268,8 +271,9 @@ def _assign(costs: Array) -> Matches:
     matches = np.full(costs.shape[:2], -1)
     for image, cost in enumerate(filled):
         rows, columns = linear_sum_assignment(cost)
-        matches[image, rows] = np.where(absent[image, rows, columns], -1, columns)
-    return matches
+        matches[image, rows] = columns
+    is_absent = np.take_along_axis(absent, matches[..., None], 2)[..., 0]
+    return np.where(is_absent, -1, matches)
 
 
 def _match(a: Array, mapped: Array) -> Matches:

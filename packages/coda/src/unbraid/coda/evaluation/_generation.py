@@ -18,7 +18,7 @@ from unbraid.shared.metrics import feature_distances, inception
 from unbraid.shared.processes import distributed_map, on_main
 from unbraid.shared.progress import log, track
 from unbraid.shared.storage import atomic
-from unbraid.shared.training import seeded
+from unbraid.shared.training import pick_precision, seeded
 
 Embedder = tuple[tuple[str, str], Callable[[Tensor], Tensor]]
 """The names of the two distances, and what gives the features of pictures."""
@@ -137,6 +137,7 @@ def embedder(device: torch.device) -> Embedder:
     except InputError as error:
         message = f"Neither Inception nor {_STAND_IN} can be fetched, so pictures cannot be scored."
         raise InputError(message) from error
+    backbone.lower(pick_precision("auto", device))
 
     def embed(pictures: Tensor) -> Tensor:
         resized = torch.stack([_STAND_IN_VIEW(picture) for picture in pictures]).to(device)

@@ -1,4 +1,4 @@
-"""The CPU time of `read_table`, beside that of pandas: `python benchmarks/tables.py`."""
+"""The CPU time of `read_table`, beside that of pandas: `python benchmarks/table_reading.py`."""
 
 import tempfile
 import time
