@@ -1,7 +1,7 @@
 """A whole training step of each paper's preset, beside the same networks in plain PyTorch.
 
-A step is both passes and the optimiser. The batches are smaller than the papers', so that a CPU
-takes seconds. `coda` is left out, since its step is nearly all Stable Diffusion's.
+A step is both passes and the optimiser. PSA has its preset's batch, and the others a smaller one, so
+that a CPU takes seconds. `coda` is left out, since its step is nearly all Stable Diffusion's.
 """
 
 from collections.abc import Callable
@@ -47,7 +47,7 @@ def our_steps(objective: nn.Module, batch: object, device: torch.device) -> dict
     }
 
 
-def clevr(device: torch.device, count: int = 8) -> None:
+def clevr(device: torch.device, count: int = 32) -> None:
     """Probabilistic Slot Attention, and the same preset with plain slot attention."""
     images = torch.rand(count, 3, 64, 64, device=device)
     cached = images.contiguous(memory_format=torch.channels_last)  # as the loader gives them

@@ -95,3 +95,17 @@ def test_the_sprite_decoder_keeps_float64():
     assert {part.dtype for part in model(torch.rand(1, 3, 16, 16).double()).decoded} == {
         torch.float64
     }
+
+
+def test_slots_that_are_painted_in_parts_give_what_each_gives_alone():
+    decoder = BroadcastDecoder(3, (1, 256, 256), hidden=8, depth=3, kernel=3, upsamplings=3)
+    calls = []
+    decoder.layers.register_forward_hook(lambda *_: calls.append(1))
+    slots = torch.randn(2 * torch.get_num_threads() + 1, 1, 3)
+    together = decoder(slots).reconstruction
+    assert len(calls) == 2
+    alone = torch.cat([decoder(one).reconstruction for one in slots.split(1)])
+    assert_close(together, alone)
+    weights = decoder.embed.weight
+    gradients = [torch.autograd.grad(each.mean(), weights) for each in (together, alone)]
+    assert_close(*gradients)

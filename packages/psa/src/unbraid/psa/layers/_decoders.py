@@ -16,6 +16,9 @@ from unbraid.psa.layers._networks import Shape
 from unbraid.shared.encoders.layers import at_least_float32, grid_positions
 from unbraid.shared.errors import InputError
 
+# A layer's output of this many values for each thread stays in a processor's last cache.
+_VALUES_PER_THREAD = 2**20
+
 
 class Decoded(NamedTuple):
     """A reconstruction, with each slot's part in it where the decoder has such a thing."""
@@ -98,8 +101,16 @@ class BroadcastDecoder(MaskedDecoder):
             )
             self.layers.extend([layer, nn.LeakyReLU(inplace=True)])
         self.layers.append(nn.Conv2d(hidden, shape[0] + 1, 1))
+        self._values_per_slot = hidden * shape[1] * shape[2]
 
     def _paint(self, slots: Tensor) -> Tensor:
+        if not slots.is_cpu or torch.compiler.is_compiling():
+            return self._convolve(slots)
+        values = _VALUES_PER_THREAD * torch.get_num_threads()
+        parts = slots.split(max(values // self._values_per_slot, 1))
+        return torch.cat([self._convolve(part) for part in parts])
+
+    def _convolve(self, slots: Tensor) -> Tensor:
         tiled = self.embed(slots)[:, None] + self.place(self.positions)
         painted: Tensor = self.layers(tiled.unflatten(1, self.grid).permute(0, 3, 1, 2))
         return painted
