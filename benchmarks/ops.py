@@ -177,8 +177,16 @@ def limits(device: torch.device) -> None:
     side = 8192 if device.type == "cuda" else 2048
     a, product = torch.randn(2, side, side)
     source, copy = torch.randn(2, 1 << 26)
-    best = in_turn({"mm": partial(torch.mm, a, a, out=product), "copy": lambda: copy.copy_(source)})
-    rate, bandwidth = 2 * side**3 / best["mm"], 2 * source.nbytes / best["copy"]
+    maps = torch.randn(8, 32, 32, 256).permute(0, 3, 1, 2)
+    filters = torch.randn(256, 3, 3, 256).permute(0, 3, 1, 2)
+    works = {
+        "mm": partial(torch.mm, a, a, out=product),
+        "conv": partial(functional.conv2d, maps, filters, padding=1),  # faster on AMD processors
+        "copy": partial(copy.copy_, source),
+    }
+    best = in_turn(works)
+    rate = 2 * max(side**3 / best["mm"], maps.numel() * filters[0].numel() / best["conv"])
+    bandwidth = 2 * source.nbytes / best["copy"]
     print(f"\nMatrix products: {rate / 1e9:.0f} GFLOP/s. Copies: {bandwidth / 1e9:.1f} GB/s.")
     print(f"{'One call (B, N, K, D)':<44}{'ms':>9}  share of the limit      10 N takes")
     for op, (B, N, K, D) in (

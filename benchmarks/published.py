@@ -1,7 +1,7 @@
 """A whole training step of each paper's preset, beside the same networks in plain PyTorch.
 
-A step is both passes and the optimiser. PSA has its preset's batch, and the others a smaller one, so
-that a CPU takes seconds. `coda` is left out, since its step is nearly all Stable Diffusion's.
+A step is both passes and the optimiser. PSA has its preset's batch, and the others a smaller one,
+so that a CPU takes seconds. `coda` is left out, since its step is nearly all Stable Diffusion's.
 """
 
 from collections.abc import Callable
