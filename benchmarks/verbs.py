@@ -117,7 +117,10 @@ start = time.process_time()
 from unbraid import {method}
 OUT = {out!r}
 {call}
-print(time.process_time() - start)
+seconds = time.process_time() - start
+# getrusage would also count the memory of the process that started this one.
+peak_kb = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
+print(seconds, peak_kb)
 """
 
 
@@ -125,7 +128,6 @@ class Cost(NamedTuple):
     """What a process took, and what it printed."""
 
     seconds: float
-    megabytes: float
     printed: str
 
 
@@ -145,25 +147,25 @@ def cost(folder: Path, *words: str) -> Cost:
         text = printed.read()
     if status:
         raise RuntimeError(f"{' '.join(words)}\n{text}")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, text)
+    return Cost(usage.ru_utime + usage.ru_stime, text)
 
 
 def time_verb(folder: Path, command: str, call: str) -> str:
-    """The seconds and the peak memory of the command, and the seconds of the call."""
+    """The seconds of the command, and the seconds and the peak memory of the call."""
     command, _, kept = command.partition(" > ")
     scratch = Path(tempfile.mkdtemp(dir=folder)).name
     method, *words = command.replace("OUT", kept or f"{scratch}/command").split()
     typed = cost(folder, "-m", f"unbraid.{method}", *words)
     called = cost(folder, "-c", _CALL.format(method=method, out=f"{scratch}/call", call=call))
-    in_python = float(called.printed.split()[-1])
-    return f"{typed.seconds:7.1f}{in_python:7.1f}{typed.megabytes:7.0f}"
+    in_python, peak_kb = map(float, called.printed.split()[-2:])
+    return f"{typed.seconds:7.1f}{in_python:7.1f}{peak_kb / 1024:7.0f}"
 
 
 def time_all(inputs: list[str]) -> None:
     """Print a row for each verb."""
     miniature()
     print(f"import torch: {cost(Path(), '-c', 'import torch').seconds:.1f} s")
-    print("For each size: the command's seconds, those from Python, and the command's peak MB.")
+    print("For each size: the command's seconds, those from Python, and Python's peak MB.")
     for fill, verbs in VERBS.items():
         if fill.__name__ not in inputs:
             continue
