@@ -5,6 +5,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import BinaryIO
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -46,10 +47,10 @@ def write_frames(
 ) -> None:
     """Write an H.264 MP4 to an open file, one frame at a time. Arrays are RGB, `(H, W, 3)`."""
     av = require("av", "video")
-    reformatter = av.video.reformatter.VideoReformatter()  # a new one for each frame is slow
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("h264", Fraction(fps).limit_denominator(1001), {"crf": "18"})
         stream.pix_fmt = "yuv420p"
+        stream.thread_type = "FRAME"  # so that it encodes while the next frame is being made
         for number, frame in enumerate(frames):
             pixels = np.asarray(frame.convert("RGB") if isinstance(frame, Image.Image) else frame)
             if number == 0:
@@ -58,7 +59,8 @@ def write_frames(
                 stream.height = height + height % 2
                 if width * height > _LARGE:
                     stream.options = {"crf": "20", "preset": "veryfast"}
-            rgb = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), format="rgb24")
-            yuv = reformatter.reformat(rgb, stream.width, stream.height, "yuv420p")
-            container.mux(stream.encode(yuv))
+            # H.264 needs even sides. OpenCV converts the colours faster than FFmpeg does.
+            even = cv2.copyMakeBorder(pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+            planes = cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420)
+            container.mux(stream.encode(av.VideoFrame.from_numpy_buffer(planes, format="yuv420p")))
         container.mux(stream.encode())

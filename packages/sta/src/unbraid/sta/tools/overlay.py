@@ -191,8 +191,9 @@ def _draw_label(
     """Black text on a patch of colour, moved as far as it must be to fit in the picture."""
     font = cv2.FONT_HERSHEY_SIMPLEX
     size = 0.55 * unit
-    (width, height), _ = cv2.getTextSize(text, font, size, 1)
+    thickness = max(round(unit), 1)
+    (width, height), _ = cv2.getTextSize(text, font, size, thickness)
     x = int(min(max(corner[0], 0), picture.shape[1] - width))
     y = int(min(max(corner[1], height + 2), picture.shape[0] - 3))
     cv2.rectangle(picture, (x - 2, y - height - 2), (x + width + 2, y + 3), colour, cv2.FILLED)
-    cv2.putText(picture, text, (x, y), font, size, (0, 0, 0), max(round(unit), 1), cv2.LINE_AA)
+    cv2.putText(picture, text, (x, y), font, size, (0, 0, 0), thickness, cv2.LINE_AA)
