@@ -62,5 +62,5 @@ def write_frames(
             # H.264 needs even sides. OpenCV converts the colours faster than FFmpeg does.
             even = cv2.copyMakeBorder(pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
             planes = cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420)
-            container.mux(stream.encode(av.VideoFrame.from_numpy_buffer(planes, format="yuv420p")))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
         container.mux(stream.encode())
