@@ -118,10 +118,12 @@ def training() -> None:
     groups, frozen = np.arange(64) % 2, {"backbone": str(fixtures / "format-3/vit")}
     miniature = {"pipeline": str(fixtures / "format-1/coda/pipeline"), "contrastive_warmup": 1}
     photos, unscored = images[: 4 if SMALL else 16], {"batch_size": 32, "score": False}
+    labelled = WORK / "labelled.npz"
+    Scenes(len(photos)).save(labelled)
     recipes: dict[str, tuple[Any, Row]] = {
         "psa": {
             "scenes-cpu": (images, {}),
-            "objects": (photos, frozen | {"image_size": 32}),
+            "objects": (labelled, frozen | {"image_size": 32, "labelled": str(labelled)}),
             "photos-paste-cpu": (photos, frozen | {"image_size": 32, "composites": 8}),
             "additive": (images, {}),
         },
