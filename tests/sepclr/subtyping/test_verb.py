@@ -192,7 +192,8 @@ def test_a_second_cohort_replicates_the_subtypes_that_it_has(planted):
     assert sepclr.evaluate(model, table[:400]).replication == []
     second = table[400:].copy()
     assert [one.replicates for one in sepclr.evaluate(model, second).replication] == [True] * 3
-    lost = sepclr.subtypes(model, second).patients["subtype"][(second["kind"][1::2] == "c").array]
+    is_lost = (second["kind"][1::2] == "c").to_numpy()
+    lost = sepclr.subtypes(model, second).patients["subtype"][is_lost]
     result = sepclr.evaluate(
         model, second[(second["kind"] != "c") | (second["group"] == "control")]
     )

@@ -37,6 +37,7 @@ def test_it_finds_motions_and_pauses_in_mp4_files(tmp_path):
     script = runpy.run_path(Path(__file__).parents[3] / "benchmarks/generated/known_videos.py")
     scores = script["score"](tmp_path, "digits", "--steps", "400", "--device", "cpu")
     assert scores.pop("active in pauses") < 0.01
+    assert scores.pop("without an answer") <= 0.05  # the accuracies count those pairs as off
     assert min(scores.values()) >= 0.9
 
 
