@@ -336,7 +336,8 @@ def _channels(plane: _Plane) -> Values:
         values = values[(..., *plane.where[pages.ndim :])]
     axes = [axis for axis in series.axes if axis in _PLANE_AXES]
     order = sorted(range(len(axes)), key=lambda place: "CSYX".index(axes[place]))
-    height, width = (series.sizes.get(side, 1) for side in ("height", "width"))
+    sizes = dict(zip(axes, values.shape, strict=True))
+    height, width = sizes.get("Y", 1), sizes.get("X", 1)
     native = values.dtype.newbyteorder("=")
     return np.array(values.transpose(order), native).reshape(-1, height, width)
 
