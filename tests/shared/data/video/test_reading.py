@@ -235,6 +235,14 @@ def test_misshapen_arrays_are_refused(tmp_path, arrays, cause):
         open_footage(tmp_path / "a.npz", size=8)
 
 
+def test_a_video_keeps_the_size_of_its_first_frame(tmp_path):
+    frames = [Image.new("RGB", (16, 16), (50,) * 3), Image.new("RGB", (31, 21), (200,) * 3)]
+    write_animation(tmp_path / "a.mp4", frames, 5)
+    read = [frame for _, frame in read_video(tmp_path / "a.mp4", fps=None)]
+    assert [frame.shape for frame in read] == [(3, 16, 16)] * 2
+    assert [255 * float(frame.mean()) for frame in read] == pytest.approx([50, 200], abs=2)
+
+
 def test_animations_keep_their_frames_and_rate(tmp_path):
     frames = [Image.new("RGB", (15, 9), (grey,) * 3) for grey in (0, 100, 200)]
     write_animation(tmp_path / "a.gif", frames, 5)

@@ -59,8 +59,13 @@ def write_frames(
                 stream.height = height + height % 2
                 if width * height > _LARGE:
                     stream.options = {"crf": "20", "preset": "veryfast"}
-            # H.264 needs even sides. OpenCV converts the colours faster than FFmpeg does.
-            even = cv2.copyMakeBorder(pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
-            planes = cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420)
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
+            yuv = av.VideoFrame.from_ndarray(_to_yuv420(pixels), format="yuv420p")
+            container.mux(stream.encode(yuv))  # which scales it to the first frame's size
         container.mux(stream.encode())
+
+
+def _to_yuv420(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The planes of an RGB picture, padded to even sides. OpenCV is faster at this than FFmpeg."""
+    height, width = pixels.shape[:2]
+    even = cv2.copyMakeBorder(pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+    return np.asarray(cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420), np.uint8)
