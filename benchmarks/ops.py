@@ -185,7 +185,9 @@ def limits(device: torch.device) -> None:
         "copy": partial(copy.copy_, source),
     }
     best = in_turn(works)
-    rate = 2 * max(side**3 / best["mm"], maps.numel() * filters[0].numel() / best["conv"])
+    mm_flops = 2 * side**3
+    conv_flops = 2 * maps.numel() * filters[0].numel()
+    rate = max(mm_flops / best["mm"], conv_flops / best["conv"])
     bandwidth = 2 * source.nbytes / best["copy"]
     print(f"\nMatrix products: {rate / 1e9:.0f} GFLOP/s. Copies: {bandwidth / 1e9:.1f} GB/s.")
     print(f"{'One call (B, N, K, D)':<44}{'ms':>9}  share of the limit      10 N takes")

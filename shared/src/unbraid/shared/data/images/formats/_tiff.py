@@ -336,8 +336,9 @@ def _channels(plane: _Plane) -> Values:
         values = values[(..., *plane.where[pages.ndim :])]
     axes = [axis for axis in series.axes if axis in _PLANE_AXES]
     order = sorted(range(len(axes)), key=lambda place: "CSYX".index(axes[place]))
-    sizes = dict(zip(axes, values.shape, strict=True))
-    height, width = sizes.get("Y", 1), sizes.get("X", 1)
+    # A side of one pixel may have no axis.
+    height = values.shape[axes.index("Y")] if "Y" in axes else 1
+    width = values.shape[axes.index("X")] if "X" in axes else 1
     native = values.dtype.newbyteorder("=")
     return np.array(values.transpose(order), native).reshape(-1, height, width)
 
