@@ -25,6 +25,7 @@ nav:
   - Tutorials: [tutorials/photos.md, tutorials/cohort.md, tutorials/footage.md]
   - results.md
   - claims.md
+  - ablations.md
   - Methods: [objects.md, psa.md, identifiability.md, coda.md, sepclr.md, subtypes.md, sta.md, behaviour.md]
   - Using them: [data.md, runs.md, api.md, scaling.md, performance.md]
   - architecture.md
